@@ -1,0 +1,21 @@
+"""A streaming, plugin-based recommender whose answers always equal a fresh build."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from streamrec.errors import StreamrecError
+
+if TYPE_CHECKING:
+    from streamrec.engine import Recommender
+    from streamrec.service.client import Client
+
+__all__ = ["Client", "Recommender", "StreamrecError"]
+
+# Imported on first use, so that the command line starts without numba or redis.
+_HOMES = {"Client": "streamrec.service.client", "Recommender": "streamrec.engine"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

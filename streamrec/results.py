@@ -1,0 +1,120 @@
+"""The answers. The same types serve Python, HTTP and `--json`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True, kw_only=True)
+class Answer:
+    """What any answer may say about itself."""
+
+    stale: bool = False
+    """True if the answer may miss events that were appended before the query began."""
+    lag: int = 0
+    """How many log entries a stale answer is behind."""
+    fit_age: float | None = None
+    """Seconds since the fitted model that answered took its view of the ratings."""
+    note: str | None = None
+    """Why a fallback answered, when one did."""
+
+
+@dataclass(slots=True)
+class Recommendation:
+    item: str
+    score: float
+    source: str
+    """`neighbors`, `model`, or the name of the blended or fallback model that found the item."""
+
+
+@dataclass(slots=True)
+class Recommendations(Answer):
+    user: str
+    items: list[Recommendation]
+
+
+@dataclass(slots=True)
+class Prediction(Answer):
+    user: str
+    item: str
+    rating: float
+    source: str
+
+
+@dataclass(slots=True)
+class Neighbor:
+    id: str
+    similarity: float
+    support: int
+    """How many co-raters (or, between users, co-rated items) the similarity rests on."""
+
+
+@dataclass(slots=True)
+class Neighborhood(Answer):
+    id: str
+    neighbors: list[Neighbor]
+
+
+@dataclass(slots=True)
+class Rated:
+    """One entry of a user's history. A bare like has no rating."""
+
+    item: str
+    rating: float | None
+    timestamp: float
+
+
+@dataclass(slots=True)
+class FitStatus:
+    """The state of one fitted model."""
+
+    model: str
+    age: float | None
+    """Seconds since the fit in use took its view of the ratings; None before the first."""
+    fitting: bool
+    error: str | None
+    """Why the latest fit failed, if it did."""
+
+
+@dataclass(slots=True)
+class Summary:
+    """What an engine holds."""
+
+    ratings: int
+    users: int
+    items: int
+    scale: tuple[float, float] | None
+    """The declared or inferred scale; None while there is neither."""
+    memory_used: int
+    """Bytes of statistics and neighbour lists, which `memory` bounds."""
+    memory: int
+    models: list[FitStatus] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class OptionInfo:
+    name: str
+    default: Any
+    description: str
+
+
+@dataclass(slots=True)
+class ComponentInfo:
+    kind: str
+    name: str
+    distribution: str
+    version: str
+    summary: str
+    options: list[OptionInfo]
+
+
+@dataclass(slots=True)
+class PluginFailure:
+    plugin: str
+    distribution: str
+    reason: str
+
+
+@dataclass(slots=True)
+class Plugins:
+    components: list[ComponentInfo]
+    failed: list[PluginFailure]
