@@ -1,0 +1,90 @@
+"""The Typer app, and how a run ends."""
+
+import sys
+from collections.abc import Callable, Sequence
+from io import TextIOWrapper
+from typing import Annotated, NoReturn
+
+import typer
+
+from streamrec.cli import output, plugins, queries, worker, writes
+from streamrec.cli.flags import SettingsFlags, expand_flags
+from streamrec.cli.parsing import Command, Group, Root
+from streamrec.errors import StreamrecError
+
+# In the order that `--help` lists them.
+COMMANDS: list[Callable[..., None]] = [
+    writes.rate,
+    writes.unrate,
+    writes.forget,
+    queries.recommend,
+    queries.predict,
+    queries.similar,
+    worker.worker,
+    worker.status,
+    writes.configure,
+]
+PLUGIN_COMMANDS: list[Callable[..., None]] = []
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        output.say(f"streamrec {version('streamrec')}")
+        raise typer.Exit
+
+
+def _root(
+    context: typer.Context,
+    settings: SettingsFlags,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Exact, live recommendations from a stream of ratings.
+
+    New here? Run `streamrec demo`. Settings may stand before or after the command.
+    """
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def _group(
+    bare: Callable[..., None], commands: Sequence[Callable[..., None]], cls: type[Group]
+) -> typer.Typer:
+    group = typer.Typer(
+        cls=cls,
+        callback=expand_flags(bare),
+        invoke_without_command=True,
+        add_completion=False,
+        # Rich's help pages would double the start-up time.
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for command in commands:
+        group.command(cls=Command)(expand_flags(command))
+    return group
+
+
+app = _group(_root, COMMANDS, Root)
+app.add_typer(_group(plugins.plugins, PLUGIN_COMMANDS, Group), name="plugins")
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    """Run one command. Typer itself ends quietly on Ctrl-C (130) and on a broken pipe (1)."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = app(args, prog_name="streamrec", standalone_mode=False)
+    except typer.TyperException as misuse:
+        context = getattr(misuse, "ctx", None)
+        command = context.command_path if context else "streamrec"
+        output.error(f"{misuse.format_message().rstrip('.')} (see `{command} --help`)")
+        status = misuse.exit_code
+    except (StreamrecError, OSError) as failure:
+        output.error(str(failure))
+        status = 1
+    sys.exit(status or 0)

@@ -1,0 +1,123 @@
+"""The arguments and flags that several commands share, each declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+
+import typer
+
+from streamrec.cli.progress import progress_bar
+from streamrec.errors import QueryError
+
+if TYPE_CHECKING:
+    from streamrec.service.client import Client
+    from streamrec.settings import Choices, Settings
+
+User = Annotated[str, typer.Argument(metavar="USER", help="The user's id.")]
+Item = Annotated[str, typer.Argument(metavar="ITEM", help="The item's id.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one line of JSON.")]
+
+
+def _setting(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Settings")
+
+
+def _choice(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Pipeline")
+
+
+Scale = Annotated[str | None, _setting("LOW,HIGH", "The rating scale, such as 1,5.")]
+Memory = Annotated[str | None, _setting("SIZE", "Budget for statistics and lists, such as 2GB.")]
+
+
+@dataclass
+class SettingsFlags:
+    """The settings, as typed. `load_settings` checks them and fills in the rest."""
+
+    config: Annotated[Path | None, _setting("FILE", "Read this instead of streamrec.toml.")] = None
+    redis_url: Annotated[str | None, _setting("URL", "Keep the log in this Redis.")] = None
+    data_dir: Annotated[Path | None, _setting("DIR", "Where the log is without Redis.")] = None
+    namespace: Annotated[str | None, _setting("NAME", "Which log of the store to use.")] = None
+    scale: Scale = None
+    memory: Memory = None
+    host: Annotated[str | None, _setting("ADDRESS", "Where the worker listens.")] = None
+    port: Annotated[int | None, _setting("NUMBER", "The worker's HTTP port.")] = None
+    api_key: Annotated[str | None, _setting("KEY", "The key that the worker asks for.")] = None
+    wait: Annotated[float | None, _setting("SECONDS", "How long a query waits for the worker.")] = (
+        None
+    )
+    max_staleness: Annotated[
+        float | None, _setting("SECONDS", "How long HTTP may reuse a neighbour list.")
+    ] = None
+    blocked_plugins: Annotated[str | None, _setting("A,B", "Plugins not to load.")] = None
+
+    def load(self) -> "Settings":
+        from streamrec.settings import load_settings
+
+        return load_settings(**vars(self))
+
+    @contextmanager
+    def client(self) -> Iterator["Client"]:
+        """A client that shows a progress bar on long work. Print results after it has closed."""
+        from streamrec.service.client import Client
+
+        with progress_bar() as progress, Client(progress=progress, **vars(self)) as client:
+            yield client
+
+
+@dataclass
+class PipelineFlags:
+    """A query's `Choices`, as typed."""
+
+    pipeline: Annotated[str | None, _choice("NAME", "Start from this configured pipeline.")] = None
+    similarity: Annotated[str | None, _choice("SPEC", "Such as pearson:shrink=25.")] = None
+    selector: Annotated[list[str] | None, _choice("SPEC", "Such as top-k:k=30; repeats.")] = None
+    combiner: Annotated[str | None, _choice("SPEC", "Such as mean-centered.")] = None
+    by: Annotated[Literal["item", "user"] | None, _choice("item|user", "What to compare.")] = None
+    history: Annotated[int | None, _choice("COUNT", "How many latest ratings to go by.")] = None
+    model: Annotated[str | None, _choice("SPEC", "Answer with a model, such as popular.")] = None
+    blend: Annotated[
+        list[str] | None, _choice("SPEC=WEIGHT", "Mix in a model; repeats. 'none' mixes in none.")
+    ] = None
+    fallback: Annotated[str | None, _choice("SPEC", "What answers without evidence.")] = None
+
+    def choices(self) -> "Choices":
+        given = vars(self) | {"blend": _weights(self.blend) if self.blend else None}
+        return cast("Choices", {name: value for name, value in given.items() if value is not None})
+
+
+def _weights(blend: list[str]) -> dict[str, float]:
+    parts = [part.rpartition("=") for part in blend if part != "none"]
+    try:
+        return {model: float(weight) for model, _, weight in parts}
+    except ValueError:
+        raise QueryError("give --blend a model and its weight, as in trending=0.3") from None
+
+
+def expand_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each dataclass parameter as its fields, and rebuild it for the call."""
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(groups[name], eval_str=True).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def expanded(**given: Any) -> None:
+        built = {
+            name: group(**{field.name: given.pop(field.name) for field in fields(group)})
+            for name, group in groups.items()
+        }
+        command(**given, **built)
+
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    vars(expanded)["__signature__"] = inspect.Signature(parameters)
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded
