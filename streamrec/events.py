@@ -159,10 +159,13 @@ class Batch:
             np.full(size, now) if timestamps is None else _parse_times(timestamps),
             np.full(size, timestamps is not None),
         )
-        others = {"items": item_ids.codes, "ratings": batch.ratings, "timestamps": batch.times}
-        for name, column in others.items():
-            if len(column) != size:
-                raise EventError(f"there are {size} users but {len(column)} {name}")
+        for name, length in [
+            ("items", len(item_ids.codes)),
+            ("ratings", len(batch.ratings)),
+            ("timestamps", len(batch.times)),
+        ]:
+            if length != size:
+                raise EventError(f"there are {size} users but {length} {name}")
         return batch
 
     @classmethod

@@ -1,0 +1,31 @@
+"""The default components: an ordinary plugin that ships with the core."""
+
+from streamrec.builtin import combiners, models, selectors, similarities
+from streamrec.plugin import Combiner, Model, Selector, Similarity, hookimpl
+
+
+@hookimpl
+def streamrec_similarities() -> list[type[Similarity]]:
+    return [
+        similarities.Cosine,
+        similarities.Pearson,
+        similarities.AdjustedCosine,
+        similarities.ResidualCosine,
+        similarities.Jaccard,
+        similarities.Nearby,
+    ]
+
+
+@hookimpl
+def streamrec_selectors() -> list[type[Selector]]:
+    return [selectors.TopK, selectors.Threshold, selectors.All]
+
+
+@hookimpl
+def streamrec_combiners() -> list[type[Combiner]]:
+    return [combiners.WeightedAverage, combiners.MeanCentered, combiners.Baseline, combiners.Sum]
+
+
+@hookimpl
+def streamrec_models() -> list[type[Model]]:
+    return [models.Popular, models.Trending, models.Baseline]

@@ -1,0 +1,68 @@
+"""Combiners. s is a neighbour's similarity and r its rating."""
+
+import numpy as np
+from pydantic import Field
+
+from streamrec.plugin import Combiner, Floats, Neighbors, denoised, ratio
+
+
+class WeightedAverage(Combiner):
+    """The neighbours' ratings, averaged by similarity: Σ s·r / Σ|s|."""
+
+    name = "weighted-average"
+
+    def combine(self, neighbors: Neighbors) -> Floats:
+        return _average(neighbors, neighbors.rating)
+
+
+class MeanCentered(Combiner):
+    """The target's mean, plus the average of how far the neighbours lie from their own means."""
+
+    name = "mean-centered"
+
+    def combine(self, neighbors: Neighbors) -> Floats:
+        deviations = neighbors.rating - neighbors.right.mean
+        return neighbors.subjects.mean + _average(neighbors, deviations)
+
+
+class Baseline(Combiner):
+    """The target's baseline, plus the average of how far the neighbours lie from theirs."""
+
+    name = "baseline"
+
+    damping: float = Field(default=0.1, ge=0, description="Added to the sum of the weights.")
+    bias_damping: float = Field(default=5.0, ge=0, description="Added to each bias's count.")
+
+    def combine(self, neighbors: Neighbors) -> Floats:
+        data = neighbors.data
+        residuals = neighbors.rating - data.baseline(neighbors.rated, self.bias_damping)
+        expected = data.baseline(neighbors.targets, self.bias_damping)
+        return expected + _average(neighbors, residuals, self.damping)
+
+
+class Sum(Combiner):
+    """A ranking score: the similarities to what the user liked, added up.
+
+    Σ s · max(0, z − floor) · (1 + age)^−decay, z being the rating's place on the scale. It
+    abstains where no rating lies above the floor.
+    """
+
+    name = "sum"
+    gives = "score"
+
+    floor: float = Field(
+        default=0.3, ge=0, lt=1, description="Ratings up to this place on the scale weigh nothing."
+    )
+    decay: float = Field(default=0.0, ge=0, description="How fast older ratings lose weight.")
+
+    def combine(self, neighbors: Neighbors) -> Floats:
+        liking = np.maximum(denoised(neighbors.place - self.floor, neighbors.place), 0)
+        weights = liking * (1.0 + neighbors.age) ** -self.decay
+        scores = neighbors.sum(neighbors.similarity * weights)
+        return np.where(neighbors.sum(weights) > 0, scores, np.nan)
+
+
+def _average(neighbors: Neighbors, values: Floats, damping: float = 0.0) -> Floats:
+    """Σ s·v / (Σ|s| + damping). A signed sum of weights could cancel."""
+    weights = neighbors.sum(np.abs(neighbors.similarity))
+    return ratio(neighbors.sum(neighbors.similarity * values), weights + damping)

@@ -1,0 +1,89 @@
+"""Live models: cheap enough to follow every event, and so always exact."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field
+
+from streamrec.plugin import (
+    Cells,
+    Data,
+    Floats,
+    Ints,
+    ItemScores,
+    Model,
+    Observed,
+    Profile,
+    Statistic,
+    one,
+)
+
+DAY = 86_400.0
+HALF_LIVES_PER_ORIGIN = 64
+
+
+class Popular(Model):
+    """The number of ratings of each item."""
+
+    name = "popular"
+    gives = "score"
+    live = True
+
+    def fit(self, data: Data) -> ItemScores:
+        return ItemScores(data.items.count)
+
+
+@dataclass(frozen=True)
+class Growth:
+    """A feature that doubles with every half-life after `origin`."""
+
+    origin: float
+    half_life: float
+
+    def __call__(self, observed: Observed) -> Floats:
+        return np.exp2((observed.time - self.origin) / self.half_life)
+
+
+class Trending(Model):
+    """The number of ratings of each item, with older ones fading.
+
+    Σ (2^(−age / half_life) + floor), age being measured from the newest rating of all. The floor
+    lets popularity decide once everything has faded.
+    """
+
+    name = "trending"
+    gives = "score"
+    live = True
+
+    half_life: float = Field(default=7.0, ge=1e-4, le=1e6, description="In days.")
+    floor: float = Field(default=1e-4, ge=0, description="What a rating weighs for ever.")
+
+    def fit(self, data: Data) -> ItemScores:
+        half_life = self.half_life * DAY
+        # An origin that follows the present in long strides keeps the sums from overflowing.
+        stride = HALF_LIVES_PER_ORIGIN * half_life
+        origin = data.now // stride * stride
+        grown = data.items[Statistic(Growth(origin, half_life), one)]
+        faded = grown * 2 ** ((origin - data.now) / half_life)
+        return ItemScores(faded + self.floor * data.items.count)
+
+
+@dataclass(frozen=True)
+class Biases:
+    data: Data
+    damping: float
+
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        return self.data.baseline(Cells(np.full(len(items), profile.user), items), self.damping)
+
+
+class Baseline(Model):
+    """The overall mean, plus the item's and the user's bias."""
+
+    name = "baseline"
+    live = True
+
+    damping: float = Field(default=5.0, ge=0, description="Added to each bias's count.")
+
+    def fit(self, data: Data) -> Biases:
+        return Biases(data, self.damping)

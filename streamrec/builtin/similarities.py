@@ -1,0 +1,166 @@
+"""Similarities. x and y are a co-rater's ratings of the two items, and n counts the co-raters."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from streamrec.plugin import (
+    COUNT,
+    SUM_X,
+    SUM_XX,
+    SUM_XY,
+    SUM_Y,
+    SUM_YY,
+    Declared,
+    Floats,
+    Pairs,
+    Scale,
+    Similarity,
+    Statistic,
+    Totals,
+    Usage,
+    centered,
+    centered_squared,
+    denoised,
+    one,
+    ratio,
+)
+
+# As SUM_X and its kin, on ratings less their user's mean.
+CENTERED_X = Statistic(centered, one)
+CENTERED_Y = CENTERED_X.transposed
+CENTERED_XX = Statistic(centered_squared, one)
+CENTERED_YY = CENTERED_XX.transposed
+CENTERED_XY = Statistic(centered, centered)
+
+
+def _cosine(xy: Floats, xx: Floats, yy: Floats) -> Floats:
+    return np.clip(ratio(xy, np.sqrt(xx * yy)), -1.0, 1.0)
+
+
+def _about(products: Floats, x: Floats, y: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
+    """Σ (x − a)(y − b), from Σxy, Σx and Σy."""
+    return denoised(products - b * x - a * y + n * a * b, products)
+
+
+class Cosine(Similarity):
+    """The cosine of the angle between two vectors of ratings.
+
+    Σxy / √(Σx² · Σy²). The squares run over all ratings, or over those of the co-raters.
+    """
+
+    name = "cosine"
+
+    over: Literal["all", "co-raters"] = Field(
+        default="all", description="Whose ratings make up the norms."
+    )
+
+    def declare(self, scale: Scale) -> tuple[Declared, ...]:
+        return (SUM_XY,) if self.over == "all" else (SUM_XY, SUM_XX, SUM_YY)
+
+    def score(self, pairs: Pairs) -> Floats:
+        if self.over == "all":
+            return _cosine(pairs[SUM_XY], pairs.left[SUM_XX], pairs.right[SUM_XX])
+        return _cosine(pairs[SUM_XY], pairs[SUM_XX], pairs[SUM_YY])
+
+
+class Pearson(Similarity):
+    """The correlation of the co-raters' ratings.
+
+    Σ(x − a)(y − b) / √(Σ(x − a)² · Σ(y − b)²), summed over the co-raters. a and b are the
+    co-raters' means, or the means of all ratings of each item.
+    """
+
+    name = "pearson"
+    statistics = (COUNT, SUM_X, SUM_Y, SUM_XX, SUM_YY, SUM_XY)
+
+    min_support: int = Field(default=2, ge=1, description="The fewest co-raters that count.")
+    center: Literal["co-raters", "overall"] = Field(
+        default="co-raters",
+        description="Whose means to subtract. `overall` is Resnick's formula, and is not shrunk "
+        "unless `shrink` is given.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _overall_is_unshrunk(cls, options: dict[str, Any]) -> dict[str, Any]:
+        return {"shrink": 0.0, **options} if options.get("center") == "overall" else options
+
+    def score(self, pairs: Pairs) -> Floats:
+        n, x, y = pairs[COUNT], pairs[SUM_X], pairs[SUM_Y]
+        a, b = (pairs.left.mean, pairs.right.mean) if self.center == "overall" else (x / n, y / n)
+        return _cosine(
+            _about(pairs[SUM_XY], x, y, n, a, b),
+            _about(pairs[SUM_XX], x, x, n, a, a),
+            _about(pairs[SUM_YY], y, y, n, b, b),
+        )
+
+
+class AdjustedCosine(Similarity):
+    """The cosine of the co-raters' ratings, each less its user's mean."""
+
+    name = "adjusted-cosine"
+    statistics = (CENTERED_XY, CENTERED_XX, CENTERED_YY)
+
+    def score(self, pairs: Pairs) -> Floats:
+        return _cosine(pairs[CENTERED_XY], pairs[CENTERED_XX], pairs[CENTERED_YY])
+
+
+class ResidualCosine(Similarity):
+    """The cosine of whole vectors of ratings, centred on user and then on item means.
+
+    With d a rating less its user's mean, and e that less its item's mean d:
+    Σ e_i·e_j / √((Σe_i² + damping) · (Σe_j² + damping)), the squares over all ratings.
+    """
+
+    name = "residual-cosine"
+    statistics = (COUNT, CENTERED_X, CENTERED_Y, CENTERED_XY)
+
+    shrink: float = Field(default=0.0, ge=0, description="Multiply by n / (n + shrink).")
+    damping: float = Field(default=10.0, ge=0, description="Added to each squared norm.")
+
+    def score(self, pairs: Pairs) -> Floats:
+        (a, left_norm), (b, right_norm) = self._spread(pairs.left), self._spread(pairs.right)
+        x, y = pairs[CENTERED_X], pairs[CENTERED_Y]
+        return _cosine(_about(pairs[CENTERED_XY], x, y, pairs[COUNT], a, b), left_norm, right_norm)
+
+    def _spread(self, item: Totals) -> tuple[Floats, Floats]:
+        total, squares = item[CENTERED_X], item[CENTERED_XX]
+        mean = total / item.count
+        return mean, denoised(squares - total * mean, squares) + self.damping
+
+
+class Jaccard(Similarity):
+    """Those who rated both items, as a share of those who rated either."""
+
+    name = "jaccard"
+    statistics = (COUNT,)
+
+    def score(self, pairs: Pairs) -> Floats:
+        return pairs[COUNT] / (pairs.left.count + pairs.right.count - pairs[COUNT])
+
+
+class Nearby(Similarity):
+    """How often users rate the two items at about the same point in their history.
+
+    Σ_u (1 − steps / (window + 1)) / (√(n_i · n_j) + damping), over the users who rated both
+    within `window` steps. n_i counts all raters of i.
+    """
+
+    name = "nearby"
+
+    shrink: float = Field(default=0.0, ge=0, description="Multiply by n / (n + shrink).")
+    window: int = Field(default=20, ge=0, le=1000, description="The most steps that count.")
+    damping: float = Field(default=20.0, ge=0, description="Added to the norm.")
+
+    def objection(self, usage: Usage) -> str | None:
+        return "steps in a history exist only between items" if usage.by == "user" else None
+
+    def declare(self, scale: Scale) -> tuple[Statistic]:
+        steps = np.arange(-self.window, self.window + 1)
+        return (Statistic(one, one, tuple(1 - np.abs(steps) / (self.window + 1))),)
+
+    def score(self, pairs: Pairs) -> Floats:
+        (closeness,) = self.declare(pairs.scale)
+        return pairs[closeness] / (np.sqrt(pairs.left.count * pairs.right.count) + self.damping)

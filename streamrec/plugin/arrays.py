@@ -1,0 +1,26 @@
+"""Array types, and the one rule for telling a sum from its rounding error."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.signedinteger[Any]]
+Mask = NDArray[np.bool_]
+
+RELATIVE_TOLERANCE = 1e-10
+
+
+def denoised(difference: Floats, magnitude: Floats) -> Floats:
+    """`difference`, or 0 where it is only the rounding error of terms as large as `magnitude`.
+
+    Five ratings of 2.3 have a one-pass variance just beside zero. Pass any variance through
+    this before dividing by it.
+    """
+    return np.where(np.abs(difference) > RELATIVE_TOLERANCE * np.abs(magnitude), difference, 0.0)
+
+
+def ratio(numerator: Floats, denominator: Floats) -> Floats:
+    """The quotient, and NaN (no evidence) wherever the denominator is not above 0."""
+    return numerator / np.where(denominator > 0, denominator, np.nan)

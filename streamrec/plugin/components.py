@@ -1,0 +1,127 @@
+"""The four kinds of component. A component's fields are its options."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Protocol
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from streamrec.plugin.arrays import Floats, Ints, Mask
+from streamrec.plugin.scale import Scale
+from streamrec.plugin.statistics import Declared
+from streamrec.plugin.views import Candidates, Data, Neighbors, Pairs, Profile
+from streamrec.settings import By
+
+Gives = Literal["rating", "score"]
+
+
+class Component(BaseModel):
+    """A named, immutable part of a pipeline. Its methods are pure, and may run on any thread."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    kind: ClassVar[str]
+    name: ClassVar[str]
+
+    def __str__(self) -> str:
+        """The component as a user would name it, with the options that were given."""
+        options = [f"{key}={value}" for key, value in self if key in self.model_fields_set]
+        return f"{self.name}:{','.join(options)}" if options else self.name
+
+
+class Stage(Component):
+    """A similarity, selector or combiner: a component that works on pairs."""
+
+    statistics: ClassVar[tuple[Declared, ...]] = ()
+
+    def declare(self, scale: Scale) -> tuple[Declared, ...]:
+        """The pair statistics to keep. Override this where they depend on options or the scale."""
+        return self.statistics
+
+    def objection(self, usage: Usage) -> str | None:
+        """Why this component makes no sense in `usage`, if it does not."""
+        return None
+
+
+class Similarity(Stage):
+    """Says how alike the two sides of each pair are."""
+
+    kind = "similarity"
+
+    shrink: float = Field(
+        default=10.0, ge=0, description="Multiply by n / (n + shrink), n being the co-raters."
+    )
+    min_support: int = Field(default=1, ge=1, description="The fewest co-raters that count.")
+
+    @abstractmethod
+    def score(self, pairs: Pairs) -> Floats:
+        """One finite value a pair, from that pair alone: above 0 is alike, NaN is no evidence."""
+
+
+class Selector(Stage):
+    """Picks the neighbours to keep."""
+
+    kind = "selector"
+
+    negative: bool = Field(default=False, description="Also consider similarities of 0 and below.")
+
+    @abstractmethod
+    def select(self, candidates: Candidates) -> Mask:
+        """True for each candidate to keep."""
+
+
+class Combiner(Stage):
+    """Turns each target's neighbours into a rating, or into a score that only ranks."""
+
+    kind = "combiner"
+    gives: ClassVar[Gives] = "rating"
+
+    @abstractmethod
+    def combine(self, neighbors: Neighbors) -> Floats:
+        """One finite value a target, or NaN to abstain. The core clips ratings to the scale."""
+
+
+class Fit(Protocol):
+    """What a model learned. Unless the model is live, it must pickle and not keep the `Data`."""
+
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        """This user's rating or score of each item, or NaN to abstain.
+
+        The profile is current, so fold it in. It holds, like `items`, only items that the
+        fit's data had numbered.
+        """
+
+
+class Model(Component):
+    """Answers from something learned on all the ratings, in place of neighbours."""
+
+    kind = "model"
+    gives: ClassVar[Gives] = "rating"
+    live: ClassVar[bool] = False
+    """Whether `fit` is cheap enough to run after every change, which keeps answers exact."""
+
+    @abstractmethod
+    def fit(self, data: Data) -> Fit:
+        """Learn from at least one rating."""
+
+
+@dataclass(frozen=True, slots=True)
+class ItemScores:
+    """A fit that gives every user the same value for an item."""
+
+    scores: Floats
+
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        return self.scores[items]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The stages of a neighbourhood pipeline, in order."""
+
+    by: By
+    similarity: Similarity
+    selectors: tuple[Selector, ...]
+    combiner: Combiner

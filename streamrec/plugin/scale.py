@@ -1,0 +1,44 @@
+"""The rating scale, and what "like" means on it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamrec.plugin.arrays import RELATIVE_TOLERANCE, Floats, Mask
+
+LIKE = 0.7
+"""A rating from this place on, the top 30% of the scale, is a like."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """The declared or inferred range of the ratings."""
+
+    low: float
+    high: float
+    counts: bool = False
+    """Whether the ratings are counts, such as plays. A count is never a dislike."""
+    declared: bool = False
+    levels: tuple[float, ...] = ()
+    """The distinct ratings in use, rising; empty where there are too many to call them levels."""
+
+    def place(self, ratings: Floats, stated: Mask | None = None) -> Floats:
+        """Where ratings lie on the scale, from 0 to 1. What was not stated is at least a like."""
+        if self.counts:
+            size = np.log1p(np.clip(ratings, 0, self.high)) / np.log1p(self.high)
+            places: Floats = LIKE + (1 - LIKE) * size
+            return places
+        # Seeing only 4s and 5s so far does not make a 4 the worst possible rating.
+        bottom = self.low if self.declared else min(self.low, 1.0)
+        if bottom == self.high:
+            return np.ones(len(ratings))
+        places = (np.minimum(np.maximum(ratings, bottom), self.high) - bottom) / (
+            self.high - bottom
+        )
+        return places if stated is None else np.where(stated, places, np.maximum(places, LIKE))
+
+    def likes(self, ratings: Floats, stated: Mask | None = None) -> Mask:
+        return self.place(ratings, stated) >= LIKE - RELATIVE_TOLERANCE
+
+    def clip(self, ratings: Floats) -> Floats:
+        return np.minimum(np.maximum(ratings, self.low), self.high)

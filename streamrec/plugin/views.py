@@ -1,0 +1,210 @@
+"""What the core hands to components. Arrays are read-only, and users and items are numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.plugin.arrays import Floats, Ints, Mask
+from streamrec.plugin.scale import Scale
+from streamrec.plugin.statistics import Declared, Histogram, RawCoRatings, Statistic
+from streamrec.settings import By
+
+
+class Totals(Protocol):
+    """Facts about single items (or users), over all their ratings."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, statistic: Statistic) -> Floats:
+        """Σ left · right over each one's own ratings. This needs no declaration."""
+
+    @property
+    def number(self) -> Ints:
+        """The core's number for each one, which indexes `Data.items` or `Data.users`."""
+
+    @property
+    def ids(self) -> Sequence[str]: ...
+
+    @property
+    def rank(self) -> Ints:
+        """Each one's place among all ids in text order, for breaking ties."""
+
+    @property
+    def count(self) -> Floats: ...
+
+    @property
+    def mean(self) -> Floats:
+        """NaN without ratings."""
+
+
+class CoRatings(NamedTuple):
+    """Pair p's co-ratings are `left[offsets[p]:offsets[p + 1]]` and the same part of `right`."""
+
+    offsets: Ints
+    left: Floats
+    right: Floats
+
+
+class Pairs(Protocol):
+    """A block of pairs of different items, each with a co-rater. One array element a pair."""
+
+    def __len__(self) -> int: ...
+
+    @overload
+    def __getitem__(self, statistic: Statistic) -> Floats: ...
+    @overload
+    def __getitem__(self, statistic: Histogram) -> NDArray[np.unsignedinteger[Any]]: ...
+    @overload
+    def __getitem__(self, statistic: RawCoRatings) -> CoRatings: ...
+    def __getitem__(self, statistic: Declared) -> object:
+        """A declared statistic. A histogram has the shape (pairs, left bins, right bins)."""
+
+    @property
+    def left(self) -> Totals: ...
+
+    @property
+    def right(self) -> Totals: ...
+
+    @property
+    def support(self) -> Floats:
+        """The number of co-raters; under a windowed similarity, those within the window."""
+
+    @property
+    def scale(self) -> Scale: ...
+
+
+class Grouped(Pairs, Protocol):
+    """Scored pairs that fall into groups, each of which is decided by itself."""
+
+    @property
+    def similarity(self) -> Floats: ...
+
+    @property
+    def group(self) -> Ints:
+        """Each pair's group. `per_group[group]` spreads a value over the group's pairs."""
+
+    @property
+    def sizes(self) -> Ints:
+        """The number of pairs in each group."""
+
+    @property
+    def data(self) -> Data: ...
+
+    def sum(self, values: Floats) -> Floats:
+        """Each group's sum of `values`."""
+
+    def top(self, values: Floats, k: int | Ints) -> Mask:
+        """Each group's k highest `values`, never a NaN, ties going to the lower neighbour id."""
+
+
+class Candidates(Grouped, Protocol):
+    """Possible neighbours (`right`) of some items (`left`); a group is one list to cut."""
+
+
+class Neighbors(Grouped, Protocol):
+    """The kept neighbours of many targets. A group is one target: a user and an item to score.
+
+    By item, `left` is the target item, `right` a neighbour, and `rating` the target user's
+    rating of the neighbour. By user, `left` is the target user, `right` a neighbour, and
+    `rating` the neighbour's rating of the target item. Every target has a neighbour.
+    """
+
+    @property
+    def rating(self) -> Floats: ...
+
+    @property
+    def place(self) -> Floats:
+        """The rating's place on the scale, from 0 to 1."""
+
+    @property
+    def time(self) -> Floats: ...
+
+    @property
+    def age(self) -> Ints:
+        """By item, how many distinct timestamps of the user are later. By user, 0."""
+
+    @property
+    def rated(self) -> Cells:
+        """Who gave each rating, and to what."""
+
+    @property
+    def targets(self) -> Cells:
+        """One element a group."""
+
+    @property
+    def subjects(self) -> Totals:
+        """`left`, with one element a group."""
+
+
+class Cells(NamedTuple):
+    """Places in the table of users by items."""
+
+    users: Ints
+    items: Ints
+
+
+class Table(NamedTuple):
+    """Ratings in compressed rows: row k is `offsets[k]:offsets[k + 1]` of the other arrays."""
+
+    offsets: Ints
+    numbers: Ints
+    """The items in a user's row, oldest first; the users in an item's row, in no set order."""
+    ratings: Floats
+    times: Floats
+    stated: Mask
+
+
+class Profile(NamedTuple):
+    """One user's current ratings, oldest first."""
+
+    user: int
+    """The user's number, or -1 for one whom the fit never saw."""
+    items: Ints
+    ratings: Floats
+    times: Floats
+    stated: Mask
+
+
+class Data(Protocol):
+    """All the ratings. Some numbered users and items may have none."""
+
+    @property
+    def scale(self) -> Scale: ...
+
+    @property
+    def size(self) -> int:
+        """The number of ratings."""
+
+    @property
+    def mean(self) -> float: ...
+
+    @property
+    def now(self) -> float:
+        """The time of the newest rating."""
+
+    @property
+    def users(self) -> Totals: ...
+
+    @property
+    def items(self) -> Totals: ...
+
+    def by_user(self, users: Ints | None = None) -> Table:
+        """The ratings of these users, or of all."""
+
+    def by_item(self, items: Ints | None = None) -> Table:
+        """The ratings of these items, or of all."""
+
+    def baseline(self, cells: Cells, damping: float) -> Floats:
+        """μ + b(i) + b(u), each bias a mean residual with `damping` added to its count.
+
+        The number -1 stands for an unknown user or item, whose bias is 0.
+        """
+
+    def pairs(
+        self, statistics: Sequence[Declared], rows: Ints | None = None, by: By = "item"
+    ) -> Iterator[Pairs]:
+        """Blocks that together hold every pair whose left side is in `rows`, or every pair."""
