@@ -7,13 +7,14 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from streamrec.cli import output, plugins, queries, worker, writes
+from streamrec.cli import demo, output, plugins, queries, worker, writes
 from streamrec.cli.flags import SettingsFlags, expand_flags
 from streamrec.cli.parsing import Command, Group, Root
 from streamrec.errors import StreamrecError
 
 # In the order that `--help` lists them.
 COMMANDS: list[Callable[..., None]] = [
+    demo.demo,
     writes.rate,
     writes.unrate,
     writes.forget,

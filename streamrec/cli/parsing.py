@@ -77,4 +77,6 @@ class Root(Group):
             at += 1 + known.get(args[at], 0)
         if at < len(args) and args[at] in self.commands and "--version" not in args[:at]:
             args = [args[at], *args[:at], *args[at + 1 :]]
+            # None is left to read here, and Typer imports pydantic even to read an absent one.
+            self.params = []
         return super().parse_args(ctx, args)
