@@ -1,0 +1,73 @@
+import os
+import subprocess
+import sys
+from dataclasses import fields
+
+import pytest
+
+from streamrec.cli.flags import PipelineFlags, SettingsFlags
+from streamrec.settings import Choices, Settings
+
+
+@pytest.mark.parametrize("words", [[], ["recommend"], ["demo"], ["plugins"]])
+def test_help_imports_nothing_heavy(words):
+    command = [sys.executable, "-X", "importtime", "-m", "streamrec", *words, "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    heavy = {"numpy", "numba", "scipy", "redis", "pydantic", "fastapi", "duckdb", "pluggy", "rich"}
+    assert not imported & heavy
+    assert done.stdout.startswith("Usage: streamrec")
+
+
+def test_no_command_shows_the_commands(cli):
+    run = cli()
+    assert run.status == 0
+    assert run.out == cli("--help").out
+    assert "recommend" in run.out
+
+
+def test_version(cli):
+    assert cli("--version").out.startswith("streamrec 0.")
+
+
+def test_every_setting_and_choice_has_a_flag():
+    flags = {field.name for field in fields(SettingsFlags)}
+    assert flags ^ Settings.model_fields.keys() == {"config", "pipelines"}
+    assert {field.name for field in fields(PipelineFlags)} == Choices.__annotations__.keys()
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["recomend", "42"], "Did you mean 'recommend'"),
+        (["recommend"], "streamrec recommend --help"),
+        (["recommend", "42", "--simlarity", "cosine"], "--similarity"),
+        (["recommend", "42", "--similarity"], "needs a value"),
+        (["recommend", "42", "-n", "ten"], "valid integer"),
+        (["recommend", "42", "--by", "shop"], "'user'"),
+        (["recommend", "42", "43"], "43"),
+        (["--redis-uri", "x", "status"], "--redis-url"),
+    ],
+)
+def test_misuse_is_one_line_and_status_2(cli, words, hint):
+    run = cli(*words)
+    assert hint in run.error()
+    assert run.status == 2
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "streamrec", "--version"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_ctrl_c_is_quiet(cli, monkeypatch):
+    def interrupted(self):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(SettingsFlags, "load", interrupted)
+    assert cli("worker") == (130, "", "")
