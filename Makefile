@@ -1,0 +1,56 @@
+# Each target sets up what it needs in .venv. All it takes is Python 3.11 or later.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+PLUGIN_PROJECTS := $(wildcard plugins/*/pyproject.toml)
+PLUGINS := $(PLUGIN_PROJECTS:/pyproject.toml=)
+# One pip command for all, so that the plugins' need for streamrec is met by this checkout.
+INSTALL := $(BIN)/python -m pip install --quiet $(addprefix --editable ./,$(PLUGINS)) --editable
+
+.PHONY: help demo test test-install lint format docs clean
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
+
+demo: $(VENV)/.runtime ## Watch recommendations follow a user's ratings; FILE=... uses your own
+	@$(BIN)/streamrec demo $(if $(FILE),"$$FILE")
+	@echo
+	@echo "To put streamrec on your PATH first: . $(BIN)/activate"
+
+test: $(VENV)/.dev ## Run the tests, the plugins' too; ARGS=... goes to pytest
+	$(BIN)/python -m pytest tests $(wildcard plugins/*/tests) $(ARGS)
+
+test-install: $(VENV)/.dev ## Install a wheel and the last commit elsewhere, and run the demo there
+	$(BIN)/python -m pytest -m install tests/test_install.py
+
+lint: $(VENV)/.dev ## Check style, formatting, types and the import contract
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --exclude '/(tests|build)/' streamrec $(PLUGINS)
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev ## Format the code and sort its imports
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+docs: $(VENV)/.dev ## Write the commands' help into docs/cli.md
+	$(BIN)/python -m tests.cli.reference
+
+clean: ## Remove the environment and the tools' caches
+	rm -rf $(VENV) build dist .hypothesis .*_cache
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("streamrec needs Python 3.11 or later; name one, as in: make PYTHON=python3.12 $(MAKECMDGOALS)")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml $(PLUGIN_PROJECTS) | $(BIN)/pip
+	@echo "Installing streamrec in $(VENV), which takes a minute the first time"
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml $(PLUGIN_PROJECTS) | $(BIN)/pip
+	@echo "Installing streamrec and its development tools in $(VENV)"
+	$(INSTALL) '.[dev]'
+	@touch $@ $(VENV)/.runtime
