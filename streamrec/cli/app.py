@@ -1,5 +1,6 @@
 """The Typer app, and how a run ends."""
 
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from io import TextIOWrapper
@@ -74,10 +75,18 @@ app = _group(_root, COMMANDS, Root)
 app.add_typer(_group(plugins.plugins, PLUGIN_COMMANDS, Group), name="plugins")
 
 
+class _Warnings(logging.Handler):
+    """Prints what the library logs, where no command has set up a log of its own."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        output.warn(record.getMessage())
+
+
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run one command. Typer itself ends quietly on Ctrl-C (130) and on a broken pipe (1)."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    logging.lastResort = _Warnings(logging.WARNING)
     try:
         status = app(args, prog_name="streamrec", standalone_mode=False)
     except typer.TyperException as misuse:

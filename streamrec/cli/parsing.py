@@ -78,5 +78,5 @@ class Root(Group):
         if at < len(args) and args[at] in self.commands and "--version" not in args[:at]:
             args = [args[at], *args[:at], *args[at + 1 :]]
             # None is left to read here, and Typer imports pydantic even to read an absent one.
-            self.params = []
+            self.params, self.add_help_option = [], False
         return super().parse_args(ctx, args)
