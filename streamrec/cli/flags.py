@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
@@ -92,10 +92,10 @@ class PipelineFlags:
 
 def _weights(blend: list[str]) -> dict[str, float]:
     parts = [part.rpartition("=") for part in blend if part != "none"]
-    try:
-        return {model: float(weight) for model, _, weight in parts}
-    except ValueError:
-        raise QueryError("give --blend a model and its weight, as in trending=0.3") from None
+    with suppress(ValueError):
+        if all(model for model, _, _ in parts):
+            return {model: float(weight) for model, _, weight in parts}
+    raise QueryError("give --blend a model and its weight, as in trending=0.3")
 
 
 def expand_flags(command: Callable[..., None]) -> Callable[..., None]:
