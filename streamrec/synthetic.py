@@ -79,7 +79,7 @@ def generate(
         Ids(_uuids(rng, users) if uuids else _user_names(world.first_taste), user[order]),
         Ids(_uuids(rng, items) if uuids else _item_names(rng, items), item[order]),
         stars[order].astype(np.float64),
-        times[order] + float(_START),
+        times[order].astype(np.float64) + _START,
         np.ones(ratings, np.bool_),
     )
 
@@ -103,7 +103,7 @@ class _World:
         joined = rng.uniform(0, _SPAN - _DAY, users)
         # A few hits, a broad shoulder and then a steep tail, as in MovieLens.
         rank = np.arange(0, items, len(TASTES))
-        share = np.cumsum((rank + 20.0) ** -0.35 * (rank + 1500.0 + items / 50) ** -2.2)
+        share = np.cumsum((rank + 40.0) ** -0.4 * (rank + 650.0 + (items / 4000) ** 2) ** -2.2)
         return cls(
             first_taste=first,
             second_taste=(first + rng.integers(1, len(TASTES), users)) % len(TASTES),
@@ -147,7 +147,7 @@ class _World:
         taste = item % len(TASTES)
         fit = 1.5 * (taste == self.first_taste[user]) + 0.9 * (taste == self.second_taste[user])
         opinion = rng.normal(2.7 + fit + self.generosity[user] + self.quality[item], 0.65)
-        return np.clip(np.rint(opinion), 1, 5).astype(np.int8)
+        return np.asarray(np.clip(np.rint(opinion), 1, 5), np.int8)
 
     def times(self, rng: np.random.Generator, user: Integers) -> Integers:
         """Seconds since the start. People rate most just after they join."""
