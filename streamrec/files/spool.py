@@ -1,0 +1,94 @@
+"""Any input becomes one local file: unzipped and, unless it is Parquet, in UTF-8."""
+
+import gzip
+import shutil
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import IO
+
+from streamrec.errors import FileError
+
+STANDARD_INPUT = "-"
+
+_BLOCK = 1 << 20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def spool(path: str, folder: Path) -> Path:
+    """Copy the input into `folder`, unzipped. Pipes can then be read twice, like any file."""
+    copy = folder / "input"
+    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else Path(path).open("rb") as file:
+        _save(file, copy)
+    if _start(copy).startswith(b"\x1f\x8b"):
+        packed = copy.rename(folder / "input.gz")
+        try:
+            with gzip.open(packed) as unpacked:
+                _save(unpacked, copy)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise FileError("the gzip data is damaged or cut short; fetch it again") from None
+        packed.unlink()
+    if _start(copy).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise FileError("this is a workbook or a zip archive; save it as CSV, or unpack it")
+    return copy
+
+
+def is_parquet(path: Path) -> bool:
+    return _start(path).startswith(b"PAR1\x15")
+
+
+def as_utf8(path: Path) -> Path:
+    """The file's text in UTF-8 without a byte-order mark."""
+    sample = next((block for block in _blocks(path) if not block.isascii()), b"")
+    if not sample and b"\0" not in _start(path):
+        return path
+    from charset_normalizer import from_bytes
+
+    # Ids are not prose, so no text counts as too odd, and the order above settles a tie.
+    matches = from_bytes(sample or _start(path), cp_isolation=_ENCODINGS, threshold=100)
+    fitting = {name for match in matches for name in match.could_be_from_charset}
+    encoding = next((name for name in _ENCODINGS if name in fitting), "utf_8")
+    text = path.with_name("text")
+    try:
+        with (
+            path.open(encoding=encoding.replace("utf_8", "utf_8_sig"), newline="") as original,
+            text.open("w", encoding="utf_8", newline="") as copy,
+        ):
+            shutil.copyfileobj(original, copy, _BLOCK)
+        readable = b"\0" not in _start(text)
+    except UnicodeError:
+        readable = False
+    if not readable:
+        raise FileError("this is not text in UTF-8, UTF-16 or cp1252 throughout; save it as UTF-8")
+    path.unlink()
+    return text
+
+
+def count_lines(path: Path) -> int:
+    """The number of the last line that is not empty."""
+    breaks = last = 0
+    for block in _blocks(path):
+        in_block = block.count(b"\n")
+        if text := len(block.rstrip(b"\r\n")):
+            last = breaks + in_block - block.count(b"\n", text) + 1
+        breaks += in_block
+    return last
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    """The file in blocks that end with a line, so that no character is cut in two."""
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK) + file.readline(_BLOCK):
+            yield block + file.read(len(block) % 2 if block.startswith(b"\xff\xfe") else 0)
+
+
+def _save(file: IO[bytes] | gzip.GzipFile, path: Path) -> None:
+    with path.open("wb") as copy:
+        shutil.copyfileobj(file, copy, _BLOCK)
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(8)

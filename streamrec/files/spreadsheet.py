@@ -1,0 +1,27 @@
+"""Ids in CSV cells, where spreadsheets and stray spaces would change them."""
+
+import re
+
+from streamrec.errors import EventError
+
+_FORMULA_SIGNS = ("=", "+", "-", "@")
+# What a spreadsheet leaves of a long number, such as an ISBN. Many ids then look the same.
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
+
+
+def protect(name: str) -> str:
+    """The cell for an id: `'=1+1` stays text in a spreadsheet, and `' a '` keeps its spaces."""
+    core = name.strip("'")
+    if core != core.strip():
+        return f"'{name}'"
+    return f"'{name}" if core.startswith(_FORMULA_SIGNS) or _ROUNDED.fullmatch(core) else name
+
+
+def restore(cell: str) -> str:
+    """The id in a cell: the reverse of `protect`, without the spaces around it."""
+    cell = cell.strip()
+    if cell.startswith("'"):
+        return next((name for name in (cell[1:], cell[1:-1]) if protect(name) == cell), cell)
+    if "E+" in cell and _ROUNDED.fullmatch(cell):
+        raise EventError(f"id {cell} was rounded by a spreadsheet; save its column as text")
+    return cell

@@ -1,0 +1,124 @@
+"""Times as people write them. The whole column decides what an unclear one means."""
+
+import reprlib
+from collections.abc import Callable
+
+import duckdb
+
+from streamrec import fields
+from streamrec.errors import EventError, FileError, unknown
+from streamrec.files.numbers import Reading, plain_number
+from streamrec.files.options import ReadOptions
+from streamrec.files.scratch import Scratch
+from streamrec.files.table import Table
+
+_NAMED_FORMATS = ("day-first", "month-first", "epoch", "spreadsheet")
+
+_NUMBER = plain_number('"timestamp"')
+_TEXT = 'trim("timestamp")'
+_EPOCH = f"""CASE WHEN {_NUMBER} >= 0 AND {_NUMBER} < {fields.MILLISECONDS_FROM} THEN {_NUMBER}
+    WHEN {_NUMBER} >= 0 AND isfinite({_NUMBER}) THEN {_NUMBER} / 1000 END"""
+# Spreadsheets count days, and their day 25569 is 1970-01-01.
+_DAYS = """try_cast(replace("timestamp", ',', '.') AS DOUBLE)"""
+_SERIAL = f"CASE WHEN isfinite({_DAYS}) THEN round(({_DAYS} - 25569) * 86400) END"
+_SERIAL_RANGE = (25_569, 73_050)
+_YEAR_FIRST = r"""CASE WHEN regexp_full_match("timestamp",
+        '\d{4}[-/]\d\d?[-/]\d\d?([T ][\d:.]+(Z| UTC|[-+]\d\d(:?\d\d)?)?)?')
+    THEN epoch(try_cast("timestamp" AS TIMESTAMPTZ)) END"""
+
+# With this, `14.03.2021, 10:00` and `Mar 14, 2021` need no patterns of their own.
+_TIDIED = rf"""replace(replace(
+    regexp_replace({_TEXT}, '^(\d+)[-.](\d+)[-.](\d{{4}})|^(\d+)\.(\d+)\.(\d+)', '\1\4/\2\5/\3\6'),
+    ',', ''), chr(8239), ' ')"""
+_DAY_OR_MONTH = r"^\s*(\d\d?)[-/.](\d\d?)[-/.]\d{2}"
+_ORDERED = {"day-first": ["%d/%m/%y", "%d/%m/%Y"], "month-first": ["%m/%d/%y", "%m/%d/%Y"]}
+_CLEAR = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y", "%a %d %b %Y"]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S.%f"]
+_ZONED_CLOCKS = [" %H:%M:%S %z", " %H:%M:%S GMT", " %H:%M:%S UTC"]
+_COMPACT = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
+
+
+def time_reading(scratch: Scratch, table: Table, options: ReadOptions) -> Reading:
+    """An empty cell is time 0, like a row of a file without times."""
+    form = options.time_format
+    if form and "%" in form:
+        return _by_pattern(scratch, form)
+    if form and form not in _NAMED_FORMATS:
+        raise FileError(
+            unknown("--time-format", form, [*_NAMED_FORMATS, "a pattern like %d.%m.%Y"])
+        )
+    least, most, texts = scratch.row(
+        f"""SELECT min(number), max(number), count("timestamp") - count(plain) FROM (
+            SELECT "timestamp", {_NUMBER} AS plain, coalesce(plain, {_DAYS}) AS number FROM cells)"""
+    )
+    if form is None and least is not None and (pattern := _compact(scratch, least, most)):
+        return _by_pattern(scratch, pattern)
+    if form is None and table.delimiter and least and least >= _SERIAL_RANGE[0]:
+        _refuse_serials(least, most)
+    ways = [_SERIAL if form == "spreadsheet" else _EPOCH]
+    if not texts:
+        return _reading(ways)
+    order = form if form in _ORDERED else _day_or_month_first(scratch)
+    dates = [*_ORDERED.get(order or "", []), *_CLEAR, "%Y/%m/%d", "%Y-%m-%d"]
+    patterns = [date + clock for date in dates for clock in _CLOCKS + _ZONED_CLOCKS]
+    # Patterns with a zone give another type, so they are tried apart.
+    ways.append(_YEAR_FIRST)
+    groups = [[p for p in patterns if ("%z" in p) == zoned] for zoned in (False, True)]
+    ways += [f"epoch(try_strptime({_TIDIED}, {group!r}))" for group in groups]
+    return _reading(ways)
+
+
+def _by_pattern(scratch: Scratch, pattern: str) -> Reading:
+    scratch.db.execute("SET VARIABLE pattern = ?", [pattern])
+    way = f"epoch(try_strptime({_TEXT}, getvariable('pattern')))"
+
+    def refuse(cell: str) -> float:
+        raise EventError(f"timestamp {reprlib.repr(cell)} does not fit {pattern}")
+
+    try:
+        scratch.db.execute(f"SELECT {way} FROM cells LIMIT 0")
+    except duckdb.Error:
+        raise FileError(f"--time-format {pattern!r} is not a strptime pattern") from None
+    return _reading([way], refuse)
+
+
+def _reading(ways: list[str], parse: Callable[[str], float] = fields.parse_time) -> Reading:
+    seconds = f"""coalesce({", ".join(ways)}, CASE WHEN "timestamp" IS NULL THEN 0 END)"""
+    return Reading(seconds, lambda cell: parse(cell) if cell and cell.strip() else 0.0)
+
+
+def _compact(scratch: Scratch, least: float, most: float) -> str | None:
+    """The pattern of a column of numbers such as 20210314, if every one of them is a date."""
+    for digits, pattern in _COMPACT.items():
+        if least / 10 ** (digits - 4) >= 1970 and most / 10 ** (digits - 4) < 2100:
+            dates = f"try_strptime({_TEXT}, '{pattern}') IS NOT NULL"
+            if scratch.row(f"SELECT bool_and({dates}) FROM cells WHERE {_NUMBER} > 0") == (True,):
+                return pattern
+    return None
+
+
+def _refuse_serials(least: float, most: float) -> None:
+    if most <= _SERIAL_RANGE[1]:
+        raise FileError(
+            f"times such as {least:g} may be a spreadsheet's day numbers or seconds in 1970; "
+            "give --time-format spreadsheet or --time-format epoch"
+        )
+
+
+def _day_or_month_first(scratch: Scratch) -> str | None:
+    day_first, month_first, unclear = scratch.row(
+        """SELECT min(cell) FILTER (a > 12 AND b <= 12), min(cell) FILTER (b > 12 AND a <= 12),
+            min(cell) FILTER (a <> b AND a <= 12 AND b <= 12)
+        FROM (SELECT "timestamp" AS cell, regexp_extract(cell, $1, 1)::INTEGER AS a,
+                regexp_extract(cell, $1, 2)::INTEGER AS b
+            FROM cells WHERE regexp_matches("timestamp", $1))""",
+        _DAY_OR_MONTH,
+    )
+    remedy = "give --time-format day-first or --time-format month-first"
+    if day_first and month_first:
+        raise FileError(
+            f"{day_first[:30]!r} has the day first but {month_first[:30]!r} the month; {remedy}"
+        )
+    if unclear and not (day_first or month_first):
+        raise FileError(f"day and month are ambiguous in dates such as {unclear[:30]!r}; {remedy}")
+    return "month-first" if month_first else "day-first"
