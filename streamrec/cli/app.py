@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from streamrec.cli import demo, output, plugins, queries, worker, writes
+from streamrec.cli import demo, output, plugins, queries, transfer, worker, writes
 from streamrec.cli.flags import SettingsFlags, expand_flags
 from streamrec.cli.parsing import Command, Group, Root
 from streamrec.errors import StreamrecError
@@ -16,6 +16,7 @@ from streamrec.errors import StreamrecError
 # In the order that `--help` lists them.
 COMMANDS: list[Callable[..., None]] = [
     demo.demo,
+    transfer.ingest,
     writes.rate,
     writes.unrate,
     writes.forget,
@@ -25,6 +26,7 @@ COMMANDS: list[Callable[..., None]] = [
     worker.worker,
     worker.status,
     writes.configure,
+    transfer.export,
 ]
 PLUGIN_COMMANDS: list[Callable[..., None]] = []
 

@@ -49,7 +49,8 @@ def time_reading(scratch: Scratch, table: Table, options: ReadOptions) -> Readin
         )
     least, most, texts = scratch.row(
         f"""SELECT min(number), max(number), count("timestamp") - count(plain) FROM (
-            SELECT "timestamp", {_NUMBER} AS plain, coalesce(plain, {_DAYS}) AS number FROM cells)"""
+            SELECT "timestamp", {_NUMBER} AS plain, coalesce(plain, {_DAYS}) AS number
+            FROM cells)"""
     )
     if form is None and least is not None and (pattern := _compact(scratch, least, most)):
         return _by_pattern(scratch, pattern)
