@@ -78,6 +78,9 @@ class EngineSettings(BaseModel):
         None
     )
     memory: ByteSize = ByteSize(10**9)
+    fit_memory: ByteSize = ByteSize(2 * 10**9)
+    refit_share: Annotated[FiniteFloat, Field(ge=0)] = 0.05
+    refit_interval: Annotated[FiniteFloat, Field(ge=0)] = 3600.0
     pipelines: dict[str, PipelineSpec] = {}
     blocked_plugins: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)] = ()
 

@@ -1,5 +1,6 @@
 """Similarities. x and y are a co-rater's ratings of the two items, and n counts the co-raters."""
 
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -157,10 +158,15 @@ class Nearby(Similarity):
     def objection(self, usage: Usage) -> str | None:
         return "steps in a history exist only between items" if usage.by == "user" else None
 
-    def declare(self, scale: Scale) -> tuple[Statistic]:
-        steps = np.arange(-self.window, self.window + 1)
-        return (Statistic(one, one, tuple(1 - np.abs(steps) / (self.window + 1))),)
+    def declare(self, scale: Scale) -> tuple[Declared, ...]:
+        return (_closeness(self.window),)
 
     def score(self, pairs: Pairs) -> Floats:
-        (closeness,) = self.declare(pairs.scale)
-        return pairs[closeness] / (np.sqrt(pairs.left.count * pairs.right.count) + self.damping)
+        norm = np.sqrt(pairs.left.count * pairs.right.count) + self.damping
+        return pairs[_closeness(self.window)] / norm
+
+
+@cache
+def _closeness(window: int) -> Statistic:
+    steps = np.arange(-window, window + 1)
+    return Statistic(one, one, tuple(1 - np.abs(steps) / (window + 1)))

@@ -109,9 +109,7 @@ class Registry:
 
     def _clash(self, kind: str, name: str) -> str:
         owners = " and ".join(origin.distribution for origin in self._offers[kind, name].values())
-        return (
-            f"{kind} {name!r} is offered by {owners}; uninstall one or list it in blocked_plugins"
-        )
+        return f"{kind} {name!r} is offered by {owners}; remove one or list it in blocked_plugins"
 
 
 def one_line(error: BaseException) -> str:

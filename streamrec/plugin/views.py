@@ -187,6 +187,10 @@ class Data(Protocol):
         """The time of the newest rating."""
 
     @property
+    def memory(self) -> int:
+        """The bytes that a fit may use. Refuse beforehand a fit that needs more."""
+
+    @property
     def users(self) -> Totals: ...
 
     @property
@@ -208,3 +212,6 @@ class Data(Protocol):
         self, statistics: Sequence[Declared], rows: Ints | None = None, by: By = "item"
     ) -> Iterator[Pairs]:
         """Blocks that together hold every pair whose left side is in `rows`, or every pair."""
+
+    def rounds(self, total: int) -> Iterator[int]:
+        """`range(total)` that moves the progress bar of a fit."""

@@ -1,0 +1,144 @@
+"""Array tools that the whole engine shares."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.plugin import Floats, Ints, Mask
+
+Array = NDArray[Any]
+F = TypeVar("F", bound=Callable[..., Any])
+A = TypeVar("A", bound=Array)
+T = TypeVar("T")
+
+# An unsigned index spares a hot loop numba's test for negative ones.
+unsigned: Callable[[Any], int] = numba.uint64
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, keep the result on disk, and run without the GIL.
+
+    numba's cache does not notice edits to other files, so kernels call only their own file's.
+    """
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+class _Lazy(Generic[T]):
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type) -> T:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
+
+
+if TYPE_CHECKING:
+    from functools import cached_property
+
+    lazy = cached_property
+else:
+    # Python 3.11's cached_property holds one lock for all instances, which threads queue on.
+    lazy = _Lazy
+
+
+def grown(array: A, size: int, fill: float = 0) -> A:
+    """`array` if it holds `size` elements, else a copy with room to spare, padded by `fill`."""
+    if len(array) >= size:
+        return array
+    larger = np.full(max(size, len(array) * 3 // 2), fill, array.dtype)
+    larger[: len(array)] = array
+    return cast(A, larger)
+
+
+def readonly(array: A) -> A:
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def as_numbers(values: Array) -> Ints:
+    """Users' or items' numbers in the one layout that kernels are compiled for."""
+    return np.require(values, np.int32, "CW")
+
+
+def offsets_of(sizes: Array) -> Ints:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def chunks(weights: Array, limit: float) -> Iterator[slice]:
+    """Consecutive slices that each weigh about `limit`, and hold at least one element."""
+    totals = np.cumsum(weights)
+    start = 0
+    while start < len(totals):
+        before = totals[start - 1] if start else 0
+        stop = max(start + 1, int(totals.searchsorted(before + limit, side="right")))
+        yield slice(start, stop)
+        start = stop
+
+
+@kernel
+def ranges(starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
+    """The offsets and the concatenation of `range(start, start + size)` for each element."""
+    offsets = np.zeros(len(starts) + 1, np.int64)
+    for k in range(len(starts)):
+        offsets[k + 1] = offsets[k] + sizes[k]
+    positions = np.empty(offsets[-1], np.int64)
+    for k in range(len(starts)):
+        start, at = starts[k], offsets[k]
+        for step in range(sizes[k]):
+            positions[unsigned(at + step)] = start + step
+    return offsets, positions
+
+
+@kernel
+def group(keys: Ints, scratch: Ints) -> tuple[Ints, Ints, Ints]:
+    """Sort stably by key in linear time: the distinct keys, their offsets, and the order.
+
+    `scratch` has an element for each possible key, and is -1 before and after.
+    """
+    distinct = np.empty(min(len(keys), len(scratch)), np.int32)
+    offsets = np.zeros(len(distinct) + 2, np.int64)
+    found = 0
+    for key in keys:
+        if scratch[key] < 0:
+            scratch[key] = found
+            distinct[found] = key
+            found += 1
+        offsets[scratch[key] + 2] += 1
+    for g in range(found):
+        offsets[g + 2] += offsets[g + 1]
+    order = np.empty(len(keys), np.int64)
+    for k in range(len(keys)):
+        g = scratch[keys[k]] + 1
+        order[offsets[g]] = k
+        offsets[g] += 1
+    for g in range(found):
+        scratch[distinct[g]] = -1
+    return distinct[:found], offsets[: found + 1], order
+
+
+@kernel
+def _add(total: float, lost: float, value: float) -> tuple[float, float]:
+    """One step of a compensated sum, whose result does not depend on the order of its terms."""
+    after = total + value
+    taken = after - total
+    return after, lost + ((total - (after - taken)) + (value - taken))
+
+
+@kernel
+def exact_sums(values: Floats, present: Mask, starts: Ints, sizes: Ints) -> tuple[Floats, Floats]:
+    """The sum and the number of the values in each range. An empty `present` means all."""
+    sums, counts = np.empty(len(starts)), np.empty(len(starts))
+    for k in range(len(starts)):
+        total, lost, count = 0.0, 0.0, 0
+        for at in range(starts[k], starts[k] + sizes[k]):
+            if len(present) == 0 or present[unsigned(at)]:
+                total, lost = _add(total, lost, values[unsigned(at)])
+                count += 1
+        sums[k], counts[k] = total + lost, count
+    return sums, counts

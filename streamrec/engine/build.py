@@ -1,0 +1,263 @@
+"""Builds sparse rows of statistics from nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streamrec.engine.arrays import Array, kernel, offsets_of, unsigned
+from streamrec.engine.features import Stored, evaluate
+from streamrec.engine.profiles import Pool, Profiles
+from streamrec.plugin import CoRatings, Feature, Floats, Histogram, Ints, Statistic
+
+NO_WINDOW = -1
+_NO_WEIGHTS = np.empty(0)
+
+Layout = tuple[Ints, Ints, Ints, Ints]
+"""Some rows, their pairs' offsets and partners, and the offsets of the rows' own ratings."""
+Reach = tuple[Ints, Ints, Ints]
+"""For each rating in some rows: the first and stop positions of the ratings that it pairs with in
+its rater's list, and its own step there."""
+
+
+def reach_of(statistic: Statistic | Histogram) -> int:
+    window = statistic.window if isinstance(statistic, Statistic) else None
+    return NO_WINDOW if window is None else len(window) // 2
+
+
+def histogram_dtype(raters: Profiles) -> type[np.unsignedinteger[Any]]:
+    return np.uint16 if len(raters) <= np.iinfo(np.uint16).max else np.uint32
+
+
+class RowBuilder:
+    """The pairs of some rows: all that have a co-rater within `reach`, less the diagonal."""
+
+    def __init__(
+        self,
+        subjects: Profiles,
+        raters: Profiles,
+        column: Callable[[Feature, Ints], Floats],
+        rows: Ints,
+        reach: int,
+    ) -> None:
+        self._raters, self._column, self.rows = raters, column, rows
+        self._entries, positions = subjects.positions(rows)
+        self._who, self._times = subjects.pool.ids[positions], subjects.pool.times[positions]
+        self._observed = Stored(subjects, positions, raters, self._who)
+        self._reaches: dict[int, Reach] = {}
+        self._width = len(subjects)
+        first, stop, _ = self._reach(reach)
+        self.offsets, self.ids, self.counts, self.costs = _find_pairs(
+            rows, self._entries, first, stop, raters.pool.ids, self._width
+        )
+
+    def sums(self, statistic: Statistic) -> Floats:
+        pool = self._raters.pool
+        return _sum_pairs(
+            self._layout,
+            self._reach(reach_of(statistic)),
+            evaluate(statistic.left, self._observed),
+            self._column(statistic.right, self._who),
+            np.array(statistic.window) if statistic.window else _NO_WEIGHTS,
+            pool.ids,
+            pool.steps,
+            self._width,
+        )
+
+    def histogram(self, histogram: Histogram) -> Array:
+        shape = (len(self.ids), histogram.bins, histogram.bins)
+        cells = np.zeros(shape, histogram_dtype(self._raters))
+        bins = evaluate(histogram, self._observed), self._column(histogram, self._who)
+        _count_cells(self._layout, self._reach(NO_WINDOW), *bins, *self._partners, cells)
+        return cells
+
+    def co_ratings(self) -> CoRatings:
+        offsets = offsets_of(self.counts.astype(np.int64))
+        left, right = np.empty(offsets[-1]), np.empty(offsets[-1])
+        values = np.array(self._observed.rating), self._raters.pool.values
+        cursors = offsets[:-1].copy()
+        reach = self._reach(NO_WINDOW)
+        _list_co_ratings(self._layout, reach, *values, *self._partners, cursors, left, right)
+        return CoRatings(offsets, left, right)
+
+    @property
+    def _layout(self) -> Layout:
+        return self.rows, self.offsets, self.ids, self._entries
+
+    @property
+    def _partners(self) -> tuple[Ints, int]:
+        return self._raters.pool.ids, self._width
+
+    def _reach(self, reach: int) -> Reach:
+        if reach not in self._reaches:
+            self._reaches[reach] = _find_reach(self._raters.pool, self._who, self._times, reach)
+        return self._reaches[reach]
+
+
+@kernel
+def plain_costs(subjects: Pool, raters: Pool, rows: Ints) -> Floats:
+    """How many terms each row has without a window."""
+    costs = np.empty(len(rows))
+    for r in range(len(rows)):
+        start, cost = subjects.start[rows[r]], 0
+        for at in range(start, start + subjects.length[rows[r]]):
+            cost += raters.length[unsigned(subjects.ids[unsigned(at)])]
+        costs[r] = cost
+    return costs
+
+
+@kernel
+def _first_from(values: Array, start: int, size: int, value: float) -> int:
+    """The position of the first element that is not below `value`, without a branch to miss."""
+    while size > 1:
+        half = size >> 1
+        start += half * (values[unsigned(start + half - 1)] < value)
+        size -= half
+    return int(start + (size == 1 and values[unsigned(start)] < value))
+
+
+@kernel
+def _find_reach(pool: Pool, who: Ints, times: Floats, reach: int) -> Reach:
+    first, stop = np.empty(len(who), np.int64), np.empty(len(who), np.int64)
+    own = np.zeros(len(who), np.int64)
+    for e in range(len(who)):
+        start, size = pool.start[who[e]], pool.length[who[e]]
+        first[e], stop[e] = start, start + size
+        if reach != NO_WINDOW:
+            at = _first_from(pool.times, start, size, times[e])
+            own[e] = pool.steps[at]
+            first[e] = _first_from(pool.steps, start, at - start, own[e] - reach)
+            stop[e] = _first_from(pool.steps, at, start + size - at, own[e] + reach + 1)
+    return first, stop, own
+
+
+@kernel
+def _find_pairs(
+    rows: Ints, entries: Ints, first: Ints, stop: Ints, partners: Ints, width: int
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """Each row's offset, partners, their counts, and the row's number of terms."""
+    costs, most = np.zeros(len(rows)), 1
+    for r in range(len(rows)):
+        for e in range(entries[r], entries[r + 1]):
+            costs[r] += stop[e] - first[e]
+        most += min(int(costs[r]), width)
+    offsets, ids, counts = (
+        np.zeros(len(rows) + 1, np.int64),
+        np.empty(most, np.int32),
+        np.empty(most),
+    )
+    seen, at = np.zeros(width, np.int32), 0
+    for r in range(len(rows)):
+        if costs[r] > width:
+            for e in range(entries[r], entries[r + 1]):
+                for k in range(unsigned(first[e]), unsigned(stop[e])):
+                    seen[unsigned(partners[k])] += 1
+            seen[rows[r]] = 0
+            for j in range(width):
+                ids[unsigned(at)] = j
+                at += seen[j] > 0
+        else:
+            seen[rows[r]] = 1
+            for e in range(entries[r], entries[r + 1]):
+                for k in range(unsigned(first[e]), unsigned(stop[e])):
+                    ids[unsigned(at)] = partners[k]
+                    at += seen[unsigned(partners[k])] == 0
+                    seen[unsigned(partners[k])] += 1
+            seen[rows[r]] = 0
+        for p in range(unsigned(offsets[r]), unsigned(at)):
+            counts[p] = seen[unsigned(ids[p])]
+            seen[unsigned(ids[p])] = 0
+        offsets[r + 1] = at
+    return offsets, ids[:at], counts[:at], costs
+
+
+@kernel
+def _sum_pairs(
+    layout: Layout,
+    reach: Reach,
+    left: Floats,
+    right: Floats,
+    window: Floats,
+    partners: Ints,
+    steps: Ints,
+    width: int,
+) -> Floats:
+    """Σ left · right · window for each pair. An empty `right` or `window` is all ones."""
+    rows, offsets, ids, entries = layout
+    first, stop, own = reach
+    sums, row = np.empty(len(ids)), np.zeros(width)
+    for r in range(len(rows)):
+        for e in range(entries[r], entries[r + 1]):
+            value, begin, end = left[e], unsigned(first[e]), unsigned(stop[e])
+            if value == 0:
+                continue
+            if len(window):
+                shift = len(window) // 2 - own[e]
+                for k in range(begin, end):
+                    term = value * right[k] if len(right) else value
+                    row[unsigned(partners[k])] += term * window[unsigned(steps[k] + shift)]
+            elif len(right):
+                for k in range(begin, end):
+                    row[unsigned(partners[k])] += value * right[k]
+            else:
+                for k in range(begin, end):
+                    row[unsigned(partners[k])] += value
+        for p in range(unsigned(offsets[r]), unsigned(offsets[r + 1])):
+            sums[p] = row[unsigned(ids[p])]
+            row[unsigned(ids[p])] = 0
+        row[rows[r]] = 0
+    return sums
+
+
+@kernel
+def _number_pairs(pair_of: Ints, offsets: Ints, ids: Ints, r: int) -> None:
+    for p in range(offsets[r], offsets[r + 1]):
+        pair_of[ids[p]] = p
+
+
+@kernel
+def _count_cells(
+    layout: Layout,
+    reach: Reach,
+    left: Floats,
+    right: Floats,
+    partners: Ints,
+    width: int,
+    cells: Array,
+) -> None:
+    rows, offsets, ids, entries = layout
+    first, stop, _ = reach
+    pair_of = np.empty(width, np.int64)
+    for r in range(len(rows)):
+        _number_pairs(pair_of, offsets, ids, r)
+        for e in range(entries[r], entries[r + 1]):
+            x = unsigned(left[e])
+            for k in range(unsigned(first[e]), unsigned(stop[e])):
+                if partners[k] != rows[r]:
+                    cells[unsigned(pair_of[unsigned(partners[k])]), x, unsigned(right[k])] += 1
+
+
+@kernel
+def _list_co_ratings(
+    layout: Layout,
+    reach: Reach,
+    left: Floats,
+    right: Floats,
+    partners: Ints,
+    width: int,
+    cursors: Ints,
+    left_out: Floats,
+    right_out: Floats,
+) -> None:
+    rows, offsets, ids, entries = layout
+    first, stop, _ = reach
+    pair_of = np.empty(width, np.int64)
+    for r in range(len(rows)):
+        _number_pairs(pair_of, offsets, ids, r)
+        for e in range(entries[r], entries[r + 1]):
+            for k in range(unsigned(first[e]), unsigned(stop[e])):
+                if partners[k] != rows[r]:
+                    pair = unsigned(pair_of[unsigned(partners[k])])
+                    to = unsigned(cursors[pair])
+                    left_out[to], right_out[to] = left[e], right[k]
+                    cursors[pair] += 1

@@ -1,0 +1,122 @@
+"""All the ratings, as models and other components see them."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from streamrec.engine.arrays import as_numbers, chunks, kernel, lazy, readonly, unsigned
+from streamrec.engine.build import plain_costs
+from streamrec.engine.pairs import PairLists, TotalsView
+from streamrec.engine.profiles import Pool, Profiles
+from streamrec.engine.ratings import Ratings
+from streamrec.engine.rows import BLOCK_PAIRS, build_block, counter
+from streamrec.engine.side import Side
+from streamrec.events import Kind
+from streamrec.plugin import CO_RATINGS, Cells, Declared, Floats, Ints, Profile, Table
+from streamrec.settings import By
+
+
+def sides_of(ratings: Ratings) -> dict[By, Side]:
+    return {"item": Side(ratings.items, ratings.users), "user": Side(ratings.users, ratings.items)}
+
+
+class DataView:
+    """`Data` at one version of the ratings. It must not outlive that version."""
+
+    def __init__(
+        self,
+        ratings: Ratings,
+        sides: dict[By, Side],
+        memory: int,
+        report: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
+        self._ratings, self._sides, self._report = ratings, sides, report
+        self.version, self.size, self.memory = ratings.version, ratings.size, memory
+        self.scale, self.now = ratings.spread.scale, ratings.spread.newest
+        self.users, self.items = TotalsView(sides["user"]), TotalsView(sides["item"])
+        self._biases: dict[float, tuple[Floats, Floats]] = {}
+
+    @lazy
+    def mean(self) -> float:
+        return float(self._ratings.items.sums.sum() / self.size)
+
+    def by_user(self, users: Ints | None = None) -> Table:
+        return _table(self._ratings.users, users)
+
+    def by_item(self, items: Ints | None = None) -> Table:
+        return _table(self._ratings.items, items)
+
+    def profile(self, user: int) -> Profile:
+        pool, span = self._ratings.users.pool, self._ratings.users.span(user)
+        columns = pool.ids[span], pool.values[span], pool.times[span]
+        return Profile(user, *map(readonly, columns), pool.kinds[span] == Kind.RATE.value)
+
+    def baseline(self, cells: Cells, damping: float) -> Floats:
+        users, items = self._ratings.users, self._ratings.items
+        if len(self._biases) > 8:
+            self._biases = {}
+        biases = self._biases.get(damping)
+        if biases is None:
+            weights = np.where(items.counts > 0, items.counts + damping, 1)
+            item_biases = (items.sums - self.mean * items.counts) / weights
+            biases = self._biases[damping] = (np.full(len(users), np.nan), item_biases)
+        who, what = _within(cells.users, len(users), -1), _within(cells.items, len(items), -1)
+        if who.shape != what.shape:
+            raise ValueError("`baseline` needs as many users as items")
+        return _baseline(users.pool, who, what, self.mean, float(damping), *biases)
+
+    def pairs(
+        self, statistics: Sequence[Declared], rows: Ints | None = None, by: By = "item"
+    ) -> Iterator[PairLists]:
+        side, counted = self._sides[by], counter(statistics)
+        rows = side.subjects.numbers if rows is None else _within(rows, len(side.subjects), 0)
+        costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
+        for part in chunks(side.effort(costs, CO_RATINGS in statistics), BLOCK_PAIRS):
+            block = build_block(side.builder(rows[part], counted), counted, statistics)
+            columns = {**block.columns, "ids": block.ids, "support": block.columns[counted]}
+            yield PairLists(side, self, block.rows, block.offsets, columns)
+
+    def rounds(self, total: int) -> Iterator[int]:
+        for done in range(total):
+            self._report(done, total)
+            yield done
+
+
+def _within(numbers: Ints, size: int, lowest: int) -> Ints:
+    """Check a component's numbers, as kernels do not."""
+    if len(numbers) and not lowest <= np.min(numbers) <= np.max(numbers) < size:
+        raise IndexError(f"a user's or item's number is outside {lowest} to {size - 1}")
+    return as_numbers(numbers)
+
+
+def _table(profiles: Profiles, owners: Ints | None) -> Table:
+    owners = profiles.numbers if owners is None else _within(owners, len(profiles), 0)
+    pool, (offsets, at) = profiles.pool, profiles.positions(owners)
+    stated = pool.kinds[at] == Kind.RATE.value
+    return Table(offsets, pool.ids[at], pool.values[at], pool.times[at], stated)
+
+
+@kernel
+def _baseline(
+    pool: Pool,
+    users: Ints,
+    items: Ints,
+    mean: float,
+    damping: float,
+    user_biases: Floats,
+    item_biases: Floats,
+) -> Floats:
+    """A user's bias is NaN until someone needs it."""
+    baselines = np.full(len(users), mean)
+    for k in range(len(users)):
+        user = users[k]
+        if user >= 0 and pool.length[user]:
+            if np.isnan(user_biases[user]):
+                residuals = 0.0
+                for at in range(pool.start[user], pool.start[user] + pool.length[user]):
+                    residuals += pool.values[at] - mean - item_biases[unsigned(pool.ids[at])]
+                user_biases[user] = residuals / (pool.length[user] + damping)
+            baselines[k] += user_biases[user]
+        if items[k] >= 0:
+            baselines[k] += item_biases[items[k]]
+    return baselines

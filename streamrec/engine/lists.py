@@ -1,0 +1,80 @@
+"""Selected neighbour lists, cached until the ratings change."""
+
+import time
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from streamrec.engine.arrays import Array, grown, ranges
+from streamrec.plugin import Ints
+
+Computed = tuple[Ints, Ints, dict[Hashable, Array]]
+"""Some rows, the offsets of their lists, and the lists' columns."""
+
+
+class Lists:
+    """One pipeline's lists, end to end in a pool of columns."""
+
+    def __init__(self) -> None:
+        self.columns: dict[Hashable, Array] = {}
+        self._start, self._size = np.empty(0, np.int64), np.empty(0, np.int64)
+        self._version, self._born = np.empty(0, np.int64), np.empty(0)
+        self._end = 0
+        self._tolerated = 0.0
+
+    @property
+    def bytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+    def missing(self, rows: Ints, size: int, version: int, max_age: float) -> Ints:
+        """Those of `rows` whose list is neither of this version nor younger than `max_age`."""
+        if size > len(self._start):
+            self._start, self._size = grown(self._start, size), grown(self._size, size)
+            self._version = grown(self._version, size, -1)
+            self._born = grown(self._born, size, -np.inf)
+        self._tolerated = max(self._tolerated, max_age)
+        return rows[~self._usable(rows, version, max_age)]
+
+    def store(self, computed: Sequence[Computed], version: int, needed: Ints, limit: int) -> None:
+        """Add lists. To stay near `limit` bytes, any but the `needed` ones may go."""
+        for rows, _, _ in computed:
+            self._size[rows] = 0
+        extra = sum(int(offsets[-1]) for _, offsets, _ in computed)
+        if not self.columns or self._end + extra > len(self.columns["ids"]):
+            self._repack(computed[0][2], extra, version, needed, limit)
+        now = time.monotonic()
+        for rows, offsets, columns in computed:
+            self._start[rows], self._size[rows] = self._end + offsets[:-1], np.diff(offsets)
+            self._version[rows], self._born[rows] = version, now
+            for key, column in columns.items():
+                self.columns[key][self._end : self._end + len(column)] = column
+            self._end += int(offsets[-1])
+
+    def locate(self, rows: Ints) -> tuple[Ints, Ints]:
+        """The offsets of these rows' lists, and their positions in `columns`."""
+        return ranges(self._start[rows], self._size[rows])
+
+    def _usable(self, rows: Ints | slice, version: int, max_age: float) -> Array:
+        usable: Array = self._version[rows] == version
+        if max_age:
+            usable |= self._born[rows] >= time.monotonic() - max_age
+        return usable
+
+    def _repack(
+        self, like: dict[Hashable, Array], extra: int, version: int, needed: Ints, limit: int
+    ) -> None:
+        most = limit // sum(int(np.prod(c.shape[1:])) * c.itemsize for c in like.values())
+        keep = self._usable(slice(None), version, self._tolerated)
+        if self._size[keep].sum() + extra > 0.8 * most:
+            keep[:] = False
+        keep[needed] = True
+        self._size[~keep], self._version[~keep], self._born[~keep] = 0, -1, -np.inf
+        offsets, positions = ranges(self._start, self._size)
+        self._start, self._end = offsets[:-1], len(positions)
+        size = self._end + extra
+        capacity = max(size, min(most, 2 * size + (1 << 17)))
+        for key, column in like.items():
+            packed = np.empty((capacity, *column.shape[1:]), column.dtype)
+            if key in self.columns:
+                packed[: self._end] = self.columns[key][positions]
+            self.columns[key] = packed

@@ -1,0 +1,218 @@
+"""Rows of statistics, resident or built on request: all that the rest of the engine sees."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from streamrec.engine.arrays import as_numbers, chunks, grown
+from streamrec.engine.build import NO_WINDOW, RowBuilder, histogram_dtype, plain_costs, reach_of
+from streamrec.engine.features import Transition
+from streamrec.engine.residents import Kept, Residents
+from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Statistic, one
+
+if TYPE_CHECKING:
+    from streamrec.engine.side import Side
+
+T = TypeVar("T")
+
+BLOCK_PAIRS = 1 << 16
+"""Blocks of about this many pairs keep a component's arrays in the processor's cache."""
+TERMS_PER_PAIR = 16
+"""Summing this many terms takes about as long as scoring one pair."""
+THREADS = min(
+    8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+)
+THREADED_BLOCKS = 4
+SCAN_ROWS = 512
+"""A request for more rows than this is a scan, which keeps only rows asked for before."""
+DEMAND_HALF_LIFE = 1 << 20
+WARM_TERMS = 4e6
+
+
+class Block(NamedTuple):
+    """Sparse rows: row k pairs with `ids[offsets[k]:offsets[k + 1]]`, and never with itself."""
+
+    rows: Ints
+    offsets: Ints
+    ids: Ints
+    columns: dict[Declared, Any]
+
+
+def counter(statistics: Iterable[Declared]) -> Statistic:
+    """The statistic that counts the co-raters whom any of `statistics` reaches."""
+    reaches = [NO_WINDOW if each == CO_RATINGS else reach_of(each) for each in statistics]  # type: ignore[arg-type]
+    if not reaches or NO_WINDOW in reaches:
+        return Statistic(one, one)
+    return Statistic(one, one, (1.0,) * (2 * max(reaches) + 1))
+
+
+def kept_for(statistics: Sequence[Declared]) -> tuple[Kept, ...]:
+    """What must be kept to serve `statistics`: their counter, then each that is a sum."""
+    sums = (each for each in statistics if isinstance(each, Statistic | Histogram))
+    return tuple(dict.fromkeys((counter(statistics), *sums)))
+
+
+class Rows:
+    """One set of statistics. Rows that are dear to build stay, as far as the budget allows."""
+
+    def __init__(self, side: Side, statistics: tuple[Kept, ...]) -> None:
+        self._side, self.statistics = side, statistics
+        self._budget = 0
+        self._residents = self._empty()
+        self._demand = np.empty(0)
+        self._requests = 0
+
+    @property
+    def bytes(self) -> int:
+        return self._residents.bytes
+
+    @property
+    def full_bytes(self) -> int:
+        """The size with every row resident."""
+        return self._current().row_bytes * self._residents.width
+
+    @property
+    def follows_changes(self) -> bool:
+        return len(self._residents.rows) > 0
+
+    def limit(self, budget: int) -> None:
+        self._budget = budget
+        self._residents.limit(budget)
+
+    def clear(self) -> None:
+        self._residents = self._empty()
+
+    def patch(self, transition: Transition) -> None:
+        self._current().patch(transition)
+
+    def note_read(self, rows: Ints) -> None:
+        """Note that these rows, or lists made from them, were of use."""
+        self._current().renew(rows)
+        self._demand = grown(self._demand, len(self._side.subjects))
+        self._demand[rows] += 1
+        self._requests += len(rows)
+        if self._requests > DEMAND_HALF_LIFE:
+            self._demand /= 2
+            self._requests = 0
+
+    def map(self, rows: Ints, wanted: Sequence[Declared], work: Callable[[Block], T]) -> list[T]:
+        """Run `work`, on threads if there is much, over blocks that hold each row once."""
+        rows, residents = as_numbers(rows), self._current()
+        self._demand = grown(self._demand, len(self._side.subjects))
+        # Raw co-ratings come from the ratings, so resident sums would save nothing.
+        raw = CO_RATINGS in wanted
+        at_hand = np.zeros(len(rows), np.bool_) if raw else residents.settle(rows)
+        ready, absent = rows[at_hand], rows[~at_hand]
+        per_block = max(1, BLOCK_PAIRS // max(1, len(self._side.subjects)))
+        jobs = [
+            partial(self._read, ready[start : start + per_block], wanted)
+            for start in range(0, len(ready), per_block)
+        ]
+        if len(absent):
+            costs = plain_costs(self._side.subjects.pool, self._side.raters.pool, absent)
+            eligible = self._dear(costs) & (not raw)
+            if len(rows) > SCAN_ROWS:
+                eligible &= self._demand[absent] > 0
+            slots = self._admit(absent, eligible, protected=ready)
+            for part in chunks(self._side.effort(costs, raw), BLOCK_PAIRS):
+                jobs.append(partial(self._build, absent[part], wanted, slots[part]))
+        self.note_read(rows)
+        if len(jobs) < THREADED_BLOCKS or THREADS == 1:
+            return [work(job()) for job in jobs]
+        with ThreadPoolExecutor(THREADS) as threads:
+            return list(threads.map(lambda job: work(job()), jobs))
+
+    def warm(self) -> bool:
+        """Build a few of the most useful absent rows. False if none is worth a slot."""
+        subjects, residents = self._side.subjects, self._current()
+        self._demand = grown(self._demand, len(subjects))
+        absent = np.flatnonzero((residents.slot_of[: len(subjects)] < 0) & (subjects.counts > 0))
+        best = as_numbers(absent[np.argsort(-self._worth(absent))[:SCAN_ROWS]])
+        costs = plain_costs(subjects.pool, self._side.raters.pool, best)
+        best, costs = best[self._dear(costs)], costs[self._dear(costs)]
+        step = next(chunks((costs + residents.width) * len(self.statistics), WARM_TERMS), slice(0))
+        best = best[step]
+        slots = self._admit(best, np.ones(len(best), np.bool_), protected=best[:0])
+        if (slots >= 0).any():
+            self._build(best[slots >= 0], (), slots[slots >= 0])
+            return True
+        return False
+
+    def _empty(self) -> Residents:
+        side = self._side
+        residents = Residents(self.statistics, len(side.subjects), self._cell_type())
+        residents.limit(self._budget)
+        return residents
+
+    def _cell_type(self) -> type:
+        counts_cells = any(isinstance(kept, Histogram) for kept in self.statistics)
+        return histogram_dtype(self._side.raters) if counts_cells else np.uint16
+
+    def _current(self) -> Residents:
+        """The residents, started afresh if the ratings have outgrown their layout."""
+        residents = self._residents
+        if residents.width < len(self._side.subjects) or residents.cell_type != self._cell_type():
+            self.clear()
+        return self._residents
+
+    def _dear(self, costs: Floats) -> Any:
+        """Whether building a row takes longer than scanning a dense one."""
+        return costs > 2 * len(self._side.subjects)
+
+    def _worth(self, rows: Ints) -> Floats:
+        return self._side.subjects.counts[rows] * (self._demand[rows] + 0.1)
+
+    def _admit(self, rows: Ints, eligible: Any, protected: Ints) -> Ints:
+        """A slot or -1 for each row. A row displaces only one that is worth clearly less."""
+        residents, slots = self._residents, np.full(len(rows), -1, np.int32)
+        hopeful = np.flatnonzero(eligible)
+        hopeful = hopeful[np.argsort(-self._worth(rows[hopeful]))]
+        admitted = min(len(hopeful), residents.vacancies())
+        if admitted < len(hopeful):
+            rivals = np.setdiff1d(residents.rows, protected, assume_unique=True)
+            rivals = rivals[np.argsort(self._worth(rivals))][: len(hopeful) - admitted]
+            challengers = rows[hopeful[admitted : admitted + len(rivals)]]
+            beaten = rivals[2 * self._worth(rivals) < self._worth(challengers)]
+            residents.drop(beaten)
+            admitted += len(beaten)
+        slots[hopeful[:admitted]] = residents.take_slots(admitted)
+        return slots
+
+    def _read(self, rows: Ints, wanted: Sequence[Declared]) -> Block:
+        residents = self._residents
+        offsets, ids, counts = residents.occupied(rows, len(self._side.subjects))
+        columns: dict[Declared, Any] = {self.statistics[0]: counts}
+        for kept in self.statistics[1:]:
+            if kept in wanted:
+                columns[kept] = residents.pick(kept, rows, offsets, ids)
+        return Block(rows, offsets, ids, columns)
+
+    def _build(self, rows: Ints, wanted: Sequence[Declared], slots: Ints) -> Block:
+        keep = bool((slots >= 0).any())
+        builder = self._side.builder(rows, self.statistics[0])
+        block = build_block(builder, self.statistics[0], (*wanted, *self.statistics * keep))
+        if keep:
+            self._residents.fill(
+                rows, slots, block.offsets, block.ids, block.columns, builder.costs
+            )
+        return block
+
+
+def build_block(builder: RowBuilder, counted: Statistic, wanted: Iterable[Declared]) -> Block:
+    columns: dict[Declared, Any] = {counted: builder.counts}
+    for each in wanted:
+        if each in columns:
+            continue
+        if isinstance(each, Statistic):
+            columns[each] = builder.sums(each)
+        elif isinstance(each, Histogram):
+            columns[each] = builder.histogram(each)
+        else:
+            columns[each] = builder.co_ratings()
+    return Block(builder.rows, builder.offsets, builder.ids, columns)

@@ -1,0 +1,80 @@
+"""The statistics between items, or those between users: the same code on transposed ratings."""
+
+from collections.abc import Callable, Iterable
+from threading import Lock
+
+import numpy as np
+
+from streamrec.engine.build import RowBuilder, reach_of
+from streamrec.engine.features import Column, Transition
+from streamrec.engine.fold import Change
+from streamrec.engine.profiles import Profiles
+from streamrec.engine.rows import TERMS_PER_PAIR, Rows
+from streamrec.engine.totals import Diagonal
+from streamrec.errors import StreamrecError
+from streamrec.plugin import Feature, Floats, Ints, Statistic
+
+MAX_COLUMNS = 12
+MAX_DIAGONALS = 32
+
+
+class Side:
+    """Statistics between `subjects`, summed over `raters`."""
+
+    def __init__(self, subjects: Profiles, raters: Profiles) -> None:
+        self.subjects, self.raters = subjects, raters
+        self._diagonals: dict[Statistic, Diagonal] = {}
+        self._columns: dict[Feature, Column] = {}
+        self._filling = Lock()
+
+    def total(self, statistic: Statistic) -> Floats:
+        """Each subject's sum over its own raters."""
+        with self._filling:
+            diagonal = self._diagonals.pop(statistic, None)
+            diagonal = diagonal or Diagonal(statistic, self.subjects, self.raters)
+            sums = diagonal.read()
+            self._diagonals[statistic] = diagonal
+            if len(self._diagonals) > MAX_DIAGONALS:
+                del self._diagonals[next(iter(self._diagonals))]
+            return sums
+
+    def builder(self, rows: Ints, counted: Statistic) -> RowBuilder:
+        return RowBuilder(self.subjects, self.raters, self._column, rows, reach_of(counted))
+
+    def effort(self, costs: Floats, raw: bool) -> Floats:
+        """The work and memory that rows of so many terms take, in pairs."""
+        pairs: Floats = np.minimum(costs, len(self.subjects))
+        return pairs + costs / (4 if raw else 4 * TERMS_PER_PAIR) + 1
+
+    def follow(self, change: Callable[[], Change], tables: Iterable[Rows], ratings: int) -> None:
+        """Patch all that is kept. What a faulty feature spoils is dropped, and fails when read."""
+        self._diagonals = {s: kept for s, kept in self._diagonals.items() if kept.unread <= ratings}
+        tables = [table for table in tables if table.follows_changes]
+        if not tables and not self._diagonals:
+            return
+        transition = Transition(change())
+        for statistic, diagonal in list(self._diagonals.items()):
+            try:
+                diagonal.patch(transition)
+            except StreamrecError:
+                del self._diagonals[statistic]
+        for table in tables:
+            try:
+                table.patch(transition)
+            except StreamrecError:
+                table.clear()
+
+    def clear(self) -> None:
+        self._diagonals.clear()
+        self.release_columns()
+
+    def release_columns(self) -> None:
+        self._columns.clear()
+
+    def _column(self, feature: Feature, who: Ints) -> Floats:
+        with self._filling:
+            if feature not in self._columns:
+                if len(self._columns) >= MAX_COLUMNS:
+                    self.release_columns()
+                self._columns[feature] = Column(feature, self.raters)
+            return self._columns[feature].covering(who)

@@ -1,0 +1,147 @@
+"""The ratings and all that is derived from them, inside the memory budget."""
+
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+from streamrec.engine.data import DataView, sides_of
+from streamrec.engine.lists import Computed, Lists
+from streamrec.engine.pairs import PairLists
+from streamrec.engine.ratings import Ratings
+from streamrec.engine.residents import Kept
+from streamrec.engine.rows import Block, Rows
+from streamrec.engine.stages import Stages
+from streamrec.events import Batch
+from streamrec.plugin import Ints
+from streamrec.settings import By, EngineSettings
+
+T = TypeVar("T")
+
+LISTS_SHARE = 0.2
+MAX_TABLES = 6
+MAX_LIST_CACHES = 32
+MAX_BATCH = 1 << 21
+"""Larger batches are folded in parts, which bounds the memory that folding takes."""
+IDLE_READS = 20_000
+"""A set of statistics gives up its share of the budget after this many reads of others."""
+
+
+class Store:
+    """Hands out rows of statistics and neighbour lists that are exact for the current ratings."""
+
+    def __init__(self, settings: EngineSettings) -> None:
+        self.ratings = Ratings(settings.scale)
+        self.sides = sides_of(self.ratings)
+        self._fit_memory = int(settings.fit_memory)
+        self._lists_budget = int(settings.memory * LISTS_SHARE)
+        self._rows_budget = int(settings.memory) - self._lists_budget
+        # Both are in order of last use.
+        self._tables: dict[tuple[By, tuple[Kept, ...]], Rows] = {}
+        self._lists: dict[Hashable, Lists] = {}
+        self._last_read: dict[Rows, int] = {}
+        self._reads = 0
+        self._needs: dict[Rows, int] = {}
+        self._data: DataView | None = None
+
+    @property
+    def data(self) -> DataView:
+        if self._data is None or self._data.version != self.ratings.version:
+            self._data = DataView(self.ratings, self.sides, self._fit_memory)
+        return self._data
+
+    @property
+    def bytes(self) -> int:
+        tables = sum(table.bytes for table in self._tables.values())
+        return tables + sum(lists.bytes for lists in self._lists.values())
+
+    def apply(self, batch: Batch) -> None:
+        if len(batch) > MAX_BATCH:
+            for start in range(0, len(batch), MAX_BATCH):
+                self.apply(batch.take(slice(start, start + MAX_BATCH)))
+            return
+        ratings = self.ratings
+        if (changes := ratings.apply(batch)) is None:
+            return
+        if ratings.revalue_likes() or changes.size > ratings.size // 2 + 1000:
+            self._clear()
+            return
+        for by, side in self.sides.items():
+            tables = [table for (of, _), table in self._tables.items() if of == by]
+            side.follow(
+                changes.of_users if by == "item" else changes.of_items, tables, ratings.size
+            )
+
+    def declare(self, scale: tuple[float, float] | None) -> None:
+        self.ratings.declare(scale)
+        if self.ratings.revalue_likes():
+            self._clear()
+
+    def map(self, stages: Stages, rows: Ints, work: Callable[[PairLists], T]) -> list[T]:
+        """Run `work` on the scored pairs of these rows, a block at a time."""
+        side, data = self.sides[stages.usage.by], self.data
+
+        def score_and_work(block: Block) -> T:
+            return work(stages.score(side, data, block))
+
+        return self.table(stages).map(rows, stages.wanted, score_and_work)
+
+    def lists(self, stages: Stages, rows: Ints, max_age: float) -> PairLists:
+        """The selected neighbours of each row, with the columns of `Stages.evidence`."""
+        side, version = self.sides[stages.usage.by], self.ratings.version
+        lists = self._lists.pop(stages.identity, None) or Lists()
+        self._lists[stages.identity] = lists
+        missing = lists.missing(rows, len(side.subjects), version, max_age)
+        if len(missing):
+
+            def select(candidates: PairLists) -> Computed:
+                selected = stages.select(candidates)
+                return selected.rows, selected.offsets, stages.evidence(selected)
+
+            lists.store(self.map(stages, missing, select), version, rows, self._lists_budget)
+            self._trim_lists()
+        if len(missing) < len(rows):
+            self.table(stages).note_read(rows)
+        offsets, positions = lists.locate(rows)
+        return PairLists(side, self.data, rows, offsets, dict(lists.columns), positions)
+
+    def table(self, stages: Stages) -> Rows:
+        """The statistics that `stages` needs: a set that is kept already, if one covers them."""
+        key = (stages.usage.by, stages.kept)
+        if key not in self._tables:
+            key = next((known for known in self._tables if _covers(known, key)), key)
+        table = self._tables.pop(key, None) or Rows(self.sides[key[0]], key[1])
+        self._tables[key] = table
+        self._last_read[table] = self._reads = self._reads + 1
+        oldest = next(iter(self._tables))
+        idle = self._reads - self._last_read[self._tables[oldest]]
+        if len(self._tables) > MAX_TABLES or (idle > IDLE_READS and self._is_crowded()):
+            del self._last_read[self._tables.pop(oldest)]
+            self.sides[oldest[0]].release_columns()
+        self._share_budget()
+        return table
+
+    def _is_crowded(self) -> bool:
+        return sum(self._needs.values()) > self._rows_budget
+
+    def _share_budget(self) -> None:
+        """Equal shares, with what a small table cannot use going to the larger ones."""
+        needs = {table: table.full_bytes for table in self._last_read}
+        if needs == self._needs:
+            return
+        self._needs, left = needs, self._rows_budget
+        for place, table in enumerate(sorted(needs, key=needs.__getitem__)):
+            share = min(needs[table], left // (len(needs) - place))
+            table.limit(share)
+            left -= share
+
+    def _trim_lists(self) -> None:
+        used = sum(lists.bytes for lists in self._lists.values())
+        while used > self._lists_budget or len(self._lists) > MAX_LIST_CACHES:
+            used -= self._lists.pop(next(iter(self._lists))).bytes
+
+    def _clear(self) -> None:
+        for each in (*self._tables.values(), *self.sides.values()):
+            each.clear()
+
+
+def _covers(known: tuple[By, tuple[Kept, ...]], wanted: tuple[By, tuple[Kept, ...]]) -> bool:
+    return known[0] == wanted[0] and known[1][0] == wanted[1][0] and {*known[1]} >= {*wanted[1]}

@@ -1,0 +1,75 @@
+"""A statistic's diagonal: each item's sum over its own raters."""
+
+import numpy as np
+
+from streamrec.engine.arrays import chunks, grown, kernel, unsigned
+from streamrec.engine.features import REFRESH_SIZE, Stored, Transition, evaluate
+from streamrec.engine.profiles import Profiles
+from streamrec.plugin import Floats, Ints, Statistic
+
+EPSILON = float(np.finfo(np.float64).eps)
+TRUSTED_RATIO = 1e11
+"""A total counts as exact while it is this many times its possible residue."""
+
+
+class Diagonal:
+    """Patched by every batch, and summed afresh wherever retraction has eaten its precision."""
+
+    def __init__(self, statistic: Statistic, subjects: Profiles, raters: Profiles) -> None:
+        self._statistic, self._subjects, self._raters = statistic, subjects, raters
+        self._sums = np.zeros(len(subjects))
+        self._residue = np.full(len(subjects), np.inf)
+        self._settled = False
+        self.unread = 0
+        """The entries patched since the last read."""
+
+    def read(self) -> Floats:
+        self._grow()
+        if not self._settled:
+            doubtful = np.flatnonzero(self._residue * TRUSTED_RATIO > np.abs(self._sums))
+            for part in chunks(self._subjects.pool.length[doubtful], REFRESH_SIZE):
+                self._resum(doubtful[part])
+            self._settled = True
+        self.unread = 0
+        return self._sums[: len(self._subjects)]
+
+    def patch(self, transition: Transition) -> None:
+        self._grow()
+        left, right = transition[self._statistic.left], transition[self._statistic.right]
+        if _patch(self._sums, self._residue, transition.change.ids, *left, *right):
+            self._settled = False
+        self.unread += len(transition.change.ids)
+
+    def _grow(self) -> None:
+        size = len(self._subjects)
+        self._sums, self._residue = grown(self._sums, size), grown(self._residue, size)
+
+    def _resum(self, rows: Ints) -> None:
+        subjects, statistic = self._subjects, self._statistic
+        offsets, positions = subjects.positions(rows)
+        observed = Stored(subjects, positions, self._raters, subjects.pool.ids[positions])
+        terms = evaluate(statistic.left, observed) * evaluate(statistic.right, observed)
+        owners = np.repeat(np.arange(len(rows)), np.diff(offsets))
+        self._sums[rows], self._residue[rows] = np.bincount(owners, terms, len(rows)), 0
+
+
+@kernel
+def _patch(
+    sums: Floats,
+    residue: Floats,
+    ids: Ints,
+    left_old: Floats,
+    left_new: Floats,
+    right_old: Floats,
+    right_new: Floats,
+) -> bool:
+    """Add each entry's change, and say whether any total has become doubtful."""
+    doubt = False
+    for k in range(len(ids)):
+        old, new, at = left_old[k] * right_old[k], left_new[k] * right_new[k], unsigned(ids[k])
+        if old != new:
+            if old != 0:
+                residue[at] += EPSILON * (abs(old) + abs(sums[at]))
+            sums[at] += new - old
+            doubt |= residue[at] * TRUSTED_RATIO > abs(sums[at])
+    return doubt

@@ -1,0 +1,69 @@
+"""The translation between people's ids and the dense numbers that kernels use."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from threading import Lock
+
+import numpy as np
+
+from streamrec.events import Ids
+from streamrec.plugin import Ints
+
+
+class Vocabulary:
+    """Numbers ids in order of first sight, and never renumbers."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self._numbers: dict[str, int] = {}
+        self._sorted = np.empty(0, np.int32)
+        self._ranks = np.empty(0, np.int32)
+        self._ranking = Lock()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def number(self, name: str) -> int:
+        """The id's number, or -1. Looking never adds."""
+        return self._numbers.get(name, -1)
+
+    def find(self, ids: Ids) -> Ints:
+        return self._find(ids.names)[ids.codes]
+
+    def add(self, ids: Ids) -> Ints:
+        numbers = self._find(ids.names)
+        for at in np.flatnonzero(numbers < 0).tolist():
+            name = ids.names[at]
+            numbers[at] = number = self._numbers.setdefault(name, len(self.names))
+            if number == len(self.names):
+                self.names.append(name)
+        return numbers[ids.codes]
+
+    def names_of(self, numbers: Ints) -> list[str]:
+        return [self.names[number] for number in numbers.tolist()]
+
+    @property
+    def ranks(self) -> Ints:
+        """Each id's place in text order. Ties break on this, as numbers depend on arrival."""
+        with self._ranking:
+            if len(self._ranks) < len(self.names):
+                self._rank_new_names()
+        return self._ranks
+
+    def _rank_new_names(self) -> None:
+        known, size = len(self._ranks), len(self.names)
+        name_of = self.names.__getitem__
+        if size - known > known // 16:
+            order = np.array(sorted(range(size), key=name_of), np.int32)
+        else:
+            new = sorted(range(known, size), key=name_of)
+            old = self._sorted.data
+            places = [bisect_left(old, name_of(number), key=name_of) for number in new]
+            order = np.insert(self._sorted, places, new)
+        ranks = np.empty(size, np.int32)
+        ranks[order] = np.arange(size, dtype=np.int32)
+        self._sorted, self._ranks = order, ranks
+
+    def _find(self, names: Sequence[str]) -> Ints:
+        find = self._numbers.get
+        return np.array([find(name, -1) for name in names], np.int32)
