@@ -59,9 +59,14 @@ def readonly(array: A) -> A:
     return view
 
 
+def as_plain(values: Array, dtype: type) -> Array:
+    """`values` in the one layout that kernels are compiled for, copied only if need be."""
+    fits = values.dtype == dtype and values.flags.carray
+    return values if fits else np.array(values, dtype, order="C")
+
+
 def as_numbers(values: Array) -> Ints:
-    """Users' or items' numbers in the one layout that kernels are compiled for."""
-    return np.require(values, np.int32, "CW")
+    return as_plain(values, np.int32)
 
 
 def offsets_of(sizes: Array) -> Ints:

@@ -8,7 +8,7 @@ import numpy as np
 from streamrec.engine.arrays import Array, kernel, offsets_of, unsigned
 from streamrec.engine.features import Stored, evaluate
 from streamrec.engine.profiles import Pool, Profiles
-from streamrec.plugin import CoRatings, Feature, Floats, Histogram, Ints, Statistic
+from streamrec.plugin import CoRatings, Declared, Feature, Floats, Histogram, Ints, Statistic
 
 NO_WINDOW = -1
 _NO_WEIGHTS = np.empty(0)
@@ -20,7 +20,7 @@ Reach = tuple[Ints, Ints, Ints]
 its rater's list, and its own step there."""
 
 
-def reach_of(statistic: Statistic | Histogram) -> int:
+def reach_of(statistic: Declared) -> int:
     window = statistic.window if isinstance(statistic, Statistic) else None
     return NO_WINDOW if window is None else len(window) // 2
 

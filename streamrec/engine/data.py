@@ -49,7 +49,7 @@ class DataView:
     def profile(self, user: int) -> Profile:
         pool, span = self._ratings.users.pool, self._ratings.users.span(user)
         columns = pool.ids[span], pool.values[span], pool.times[span]
-        return Profile(user, *map(readonly, columns), pool.kinds[span] == Kind.RATE.value)
+        return Profile._make((user, *map(readonly, columns), pool.kinds[span] == Kind.RATE.value))
 
     def baseline(self, cells: Cells, damping: float) -> Floats:
         users, items = self._ratings.users, self._ratings.items
@@ -73,7 +73,7 @@ class DataView:
         costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
         for part in chunks(side.effort(costs, CO_RATINGS in statistics), BLOCK_PAIRS):
             block = build_block(side.builder(rows[part], counted), counted, statistics)
-            columns = {**block.columns, "ids": block.ids, "support": block.columns[counted]}
+            columns = block.columns | {"ids": block.ids, "support": block.columns[counted]}
             yield PairLists(side, self, block.rows, block.offsets, columns)
 
     def rounds(self, total: int) -> Iterator[int]:

@@ -35,7 +35,7 @@ class Stored:
 
     @lazy
     def stated(self) -> Mask:
-        return readonly(self._pool.kinds[self._positions] == Kind.RATE.value)
+        return np.equal(self._pool.kinds[self._positions], Kind.RATE.value)
 
     @lazy
     def mean(self) -> Floats:
@@ -59,8 +59,7 @@ class State:
 
     @property
     def stated(self) -> Mask:
-        stated: Mask = self._change.kinds == Kind.RATE.value
-        return stated
+        return np.equal(self._change.kinds, Kind.RATE.value)
 
     @property
     def mean(self) -> Floats:

@@ -62,7 +62,7 @@ class Fitted:
         if not self.model.live:
             seen = profile.items < size
             user = profile.user if profile.user < users else -1
-            profile = Profile(user, *(readonly(column[seen]) for column in profile[1:]))
+            profile = Profile._make((user, *(readonly(column[seen]) for column in profile[1:])))
         known = (items >= 0) & (items < size)
         scores, items = np.full(len(items), np.nan), readonly(items[known])
         if len(items):
@@ -102,7 +102,7 @@ class Fits:
         """The fit that answers now; None while a first one is under way in the background."""
         if model.live:
             return self._get_live(model)
-        slot = self._slots[model] = self._slots.pop(model, None) or _Slot()
+        slot = self._slots[model] = self._slots.pop(model, _Slot())
         for spare in [m for m in self._slots if m not in self._configured][:-MAX_UNCONFIGURED]:
             del self._slots[spare]
         if self.in_background:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamrec.engine.arrays import Array
+from streamrec.engine.arrays import Array, as_plain
 from streamrec.errors import PluginError, StreamrecError
 from streamrec.plugin import Floats, Mask
 from streamrec.plugin.components import Component
@@ -33,7 +33,7 @@ def describe(owner: object) -> str:
 
 def checked_values(owner: object, result: object, size: int) -> Floats:
     """`result` as `size` floats, none of them infinite."""
-    values = np.require(_checked(owner, result, size, "fiub", "numbers"), np.float64, "CAW")
+    values = as_plain(_checked(owner, result, size, "fiub", "numbers"), np.float64)
     if np.isinf(values).any():
         raise PluginError(f"{describe(owner)} returned an infinite value; NaN means no evidence")
     return values

@@ -125,9 +125,9 @@ class PairLists(PairView):
         offsets: Ints,
         shared: Columns,
         index: Ints | None = None,
-        own: Columns = {},
+        own: Columns | None = None,
     ) -> None:
-        super().__init__(side, data, shared, index, own)
+        super().__init__(side, data, shared, index, own or {})
         self.rows, self.offsets = rows, offsets
 
     @lazy

@@ -80,8 +80,9 @@ def patch_sums(
         if windowed:
             _number_steps(change.times, change.was, base, base + size, old)
             _number_steps(change.times, change.now, base, base + size, new)
-        found = 0
+        found, largest = 0, 0.0
         for b in range(size):
+            largest = max(largest, abs(right_old[unsigned(base + b)]))
             moved[found] = b
             found += right_old[unsigned(base + b)] != right_new[unsigned(base + b)]
         moved[found] = size
@@ -107,7 +108,7 @@ def patch_sums(
             while moved[end] < inner_high:
                 end += 1
             singles = end - begin
-            if l_old != l_new:
+            if l_old != l_new or 2 * singles > size:
                 inner_low = inner_high = high
                 singles = 0
             cells = (inner_low - low) + (high - inner_high) + singles
@@ -116,6 +117,10 @@ def patch_sums(
                 continue
 
             retracted, at = 0.0, unsigned(slot)
+            if not windowed and not singles:
+                for k in range(unsigned(base), unsigned(base + size)):
+                    slab[at, unsigned(ids[k])] += l_new * right_new[k] - l_old * right_old[k]
+                retracted, cells = abs(l_old) * largest, 0
             for n in range(cells):
                 if n < inner_low - low:
                     b = low + n

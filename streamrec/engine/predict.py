@@ -93,7 +93,7 @@ def _by_neighbors(store: Store, stages: Stages, cells: Cells, ratings: Floats) -
 def _rated_among(
     offsets: Ints, ids: Ints, runs: Ints, pool: Pool, raters: Ints, width: int
 ) -> tuple[Ints, Ints, Ints]:
-    """For each query, the pairs of its run that its rater has rated, and where those ratings are."""
+    """For each query, the pairs of its run that its rater has rated, and where the ratings are."""
     most = 1
     for rater in raters:
         most += pool.length[rater]

@@ -36,10 +36,8 @@ class Profiles:
 
     def __init__(self, ordered: bool) -> None:
         self.vocabulary = Vocabulary()
-        self.pool = Pool(
-            *(np.empty(0, np.int64) for _ in range(3)),
-            *(np.empty(0, dtype) for dtype in (np.int32, float, float, np.uint8, np.int32)),
-        )
+        dtypes = (np.int64, np.int64, np.int64, np.int32, float, float, np.uint8, np.int32)
+        self.pool = Pool._make(np.empty(0, dtype) for dtype in dtypes)
         self.scratch = np.empty(0, np.int32)
         """-1 for each owner, except while a kernel of the one writer uses it."""
         self.stamps = np.empty(0, np.int64)
@@ -139,7 +137,7 @@ class Profiles:
             old = getattr(self.pool, name)
             new = np.empty(int(self._end * SPARE_POOL) + 1024, old.dtype)
             _copy_ranges(old, self.pool.start, new, offsets, self.pool.held)
-            self.pool = self.pool._replace(**{name: new})  # type: ignore[arg-type]
+            self.pool = self.pool._replace(**{name: new})
         self.pool.start[:] = offsets[:-1]
         self.changed(self.numbers)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.engine import fold
-from streamrec.engine.arrays import chunks, group, ranges
+from streamrec.engine.arrays import as_plain, chunks, group, ranges
 from streamrec.engine.profiles import Profiles
 from streamrec.engine.spread import Spread
 from streamrec.events import Batch, Ids, Kind
@@ -48,8 +48,8 @@ class Ratings:
         items.admit_new_owners()
         # A marker has no value; it borrows a like's, so that features stay finite.
         values = np.where(batch.kinds == Kind.RATE.value, batch.ratings, self._like_value)
-        columns = (batch.times, batch.kinds, batch.dated)
-        events = fold.Events(what, values, *(np.require(c, None, "CAW") for c in columns))
+        times, kinds = as_plain(batch.times, np.float64), as_plain(batch.kinds, np.uint8)
+        events = fold.Events(what, values, times, kinds, as_plain(batch.dated, np.bool_))
         change = fold.resolve(users.pool, *group(who, users.scratch), events, items.scratch)
         if not len(change.owners):
             return None

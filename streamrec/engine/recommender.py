@@ -253,11 +253,10 @@ class Recommender:
             self._fits.start_configured()
             if time.monotonic() < self._warm_after or not store.ratings.size:
                 return False
-            for pipeline in self._pipelines.configured:
-                # A faulty component is for a query to report.
-                with suppress(StreamrecError):
-                    if store.table(pipeline.stages(store.data.scale)).warm():
-                        return True
+            # A faulty component is for a query to report.
+            with suppress(StreamrecError):
+                if store.warm(self._pipelines.resolve("recommend", {}).stages(store.data.scale)):
+                    return True
             self._warm_after = time.monotonic() + WARM_REST_SECONDS
             return False
 

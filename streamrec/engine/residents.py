@@ -1,6 +1,6 @@
 """The rows of one set of statistics that stay in memory, dense, and follow every batch."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -11,14 +11,18 @@ from streamrec.engine.patch import Residence, patch_histogram, patch_sums
 from streamrec.plugin import Floats, Histogram, Ints, Mask, Statistic
 
 Kept = Statistic | Histogram
+KeptSet = tuple[Statistic, *tuple[Kept, ...]]
+"""Statistics that are kept together. The first counts each pair's co-raters."""
 SPARE_WIDTH = 1.125
+PATCH_COST = 3
+"""Patching a cell in a slab takes about as long as summing this many terms in the cache."""
 _NO_WINDOW = np.empty(0)
 
 
 class Residents:
-    """A slab of slots for each statistic. The first statistic counts each pair's co-raters."""
+    """A slab of slots for each statistic."""
 
-    def __init__(self, statistics: tuple[Kept, ...], size: int, cell_type: type) -> None:
+    def __init__(self, statistics: KeptSet, size: int, cell_type: type) -> None:
         self.statistics, self.cell_type = statistics, cell_type
         self.width = int(size * SPARE_WIDTH) + 16
         self._slabs: dict[Kept, Array] = {
@@ -77,7 +81,7 @@ class Residents:
         slots: Ints,
         offsets: Ints,
         ids: Ints,
-        columns: Mapping[Kept, Array],
+        columns: Mapping[Hashable, Array],
         costs: Floats,
     ) -> None:
         """Keep the freshly built rows whose slot is not -1."""
@@ -86,7 +90,9 @@ class Residents:
         rows, costs, slots = rows[slots >= 0], costs[slots >= 0], slots[slots >= 0]
         for residue in self._residues.values():
             residue[slots] = 0
-        self._cost[slots] = self._credit[slots] = (costs + self.width) * len(self._slabs)
+        self._cost[slots] = self._credit[slots] = (
+            (costs + self.width) * len(self._slabs) / PATCH_COST
+        )
         self._row_in[slots], self.slot_of[rows], self._unsettled[slots] = rows, slots, False
 
     def renew(self, rows: Ints) -> None:

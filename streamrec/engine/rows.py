@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -13,7 +13,7 @@ import numpy as np
 from streamrec.engine.arrays import as_numbers, chunks, grown
 from streamrec.engine.build import NO_WINDOW, RowBuilder, histogram_dtype, plain_costs, reach_of
 from streamrec.engine.features import Transition
-from streamrec.engine.residents import Kept, Residents
+from streamrec.engine.residents import KeptSet, Residents
 from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Statistic, one
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ SCAN_ROWS = 512
 """A request for more rows than this is a scan, which keeps only rows asked for before."""
 DEMAND_HALF_LIFE = 1 << 20
 WARM_TERMS = 4e6
+WARM_DEMAND = 2
 
 
 class Block(NamedTuple):
@@ -41,27 +42,28 @@ class Block(NamedTuple):
     rows: Ints
     offsets: Ints
     ids: Ints
-    columns: dict[Declared, Any]
+    columns: dict[Hashable, Any]
 
 
 def counter(statistics: Iterable[Declared]) -> Statistic:
     """The statistic that counts the co-raters whom any of `statistics` reaches."""
-    reaches = [NO_WINDOW if each == CO_RATINGS else reach_of(each) for each in statistics]  # type: ignore[arg-type]
+    reaches = [reach_of(each) for each in statistics]
     if not reaches or NO_WINDOW in reaches:
         return Statistic(one, one)
     return Statistic(one, one, (1.0,) * (2 * max(reaches) + 1))
 
 
-def kept_for(statistics: Sequence[Declared]) -> tuple[Kept, ...]:
+def kept_for(statistics: Sequence[Declared]) -> KeptSet:
     """What must be kept to serve `statistics`: their counter, then each that is a sum."""
+    counted = counter(statistics)
     sums = (each for each in statistics if isinstance(each, Statistic | Histogram))
-    return tuple(dict.fromkeys((counter(statistics), *sums)))
+    return (counted, *(each for each in dict.fromkeys(sums) if each != counted))
 
 
 class Rows:
     """One set of statistics. Rows that are dear to build stay, as far as the budget allows."""
 
-    def __init__(self, side: Side, statistics: tuple[Kept, ...]) -> None:
+    def __init__(self, side: Side, statistics: KeptSet) -> None:
         self._side, self.statistics = side, statistics
         self._budget = 0
         self._residents = self._empty()
@@ -128,11 +130,12 @@ class Rows:
         with ThreadPoolExecutor(THREADS) as threads:
             return list(threads.map(lambda job: work(job()), jobs))
 
-    def warm(self) -> bool:
-        """Build a few of the most useful absent rows. False if none is worth a slot."""
+    def warm(self, unasked: bool) -> bool:
+        """Build a few of the most useful absent rows, perhaps `unasked` ones. False if none is."""
         subjects, residents = self._side.subjects, self._current()
         self._demand = grown(self._demand, len(subjects))
-        absent = np.flatnonzero((residents.slot_of[: len(subjects)] < 0) & (subjects.counts > 0))
+        wanted = subjects.counts > 0 if unasked else self._demand[: len(subjects)] >= WARM_DEMAND
+        absent = np.flatnonzero(wanted & (residents.slot_of[: len(subjects)] < 0))
         best = as_numbers(absent[np.argsort(-self._worth(absent))[:SCAN_ROWS]])
         costs = plain_costs(subjects.pool, self._side.raters.pool, best)
         best, costs = best[self._dear(costs)], costs[self._dear(costs)]
@@ -187,7 +190,7 @@ class Rows:
     def _read(self, rows: Ints, wanted: Sequence[Declared]) -> Block:
         residents = self._residents
         offsets, ids, counts = residents.occupied(rows, len(self._side.subjects))
-        columns: dict[Declared, Any] = {self.statistics[0]: counts}
+        columns: dict[Hashable, Any] = {self.statistics[0]: counts}
         for kept in self.statistics[1:]:
             if kept in wanted:
                 columns[kept] = residents.pick(kept, rows, offsets, ids)
@@ -205,7 +208,7 @@ class Rows:
 
 
 def build_block(builder: RowBuilder, counted: Statistic, wanted: Iterable[Declared]) -> Block:
-    columns: dict[Declared, Any] = {counted: builder.counts}
+    columns: dict[Hashable, Any] = {counted: builder.counts}
     for each in wanted:
         if each in columns:
             continue

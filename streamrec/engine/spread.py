@@ -29,11 +29,11 @@ class Highest:
             self.value, self._holders = highest, 0
         if highest == self.value:
             at_top = added[values == highest]
-            self._holders += 2 * np.count_nonzero(at_top) - len(at_top)
+            self._holders += 2 * int(np.count_nonzero(at_top)) - len(at_top)
             if not self._holders and len(values):
                 present = self._scan()
                 self.value = float(present.max(initial=-np.inf))
-                self._holders = np.count_nonzero(present == self.value)
+                self._holders = int(np.count_nonzero(present == self.value))
 
 
 class Spread:
@@ -75,7 +75,7 @@ class Spread:
 
     def _stated_values(self) -> Floats:
         pool, (_, positions) = self._users.pool, self._users.positions(self._users.numbers)
-        return pool.values[positions[pool.kinds[positions] == Kind.RATE]]
+        return pool.values[np.compress(pool.kinds[positions] == Kind.RATE, positions)]
 
     def _catch_up(self) -> None:
         if not self._pending:

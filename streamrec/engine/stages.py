@@ -7,7 +7,7 @@ import numpy as np
 
 from streamrec.engine import ranking
 from streamrec.engine.guard import checked_mask, checked_values, describe, guarded
-from streamrec.engine.pairs import PairLists
+from streamrec.engine.pairs import Columns, PairLists
 from streamrec.engine.rows import Block, counter, kept_for
 from streamrec.engine.side import Side
 from streamrec.errors import PluginError, QueryError
@@ -59,7 +59,7 @@ class Stages:
             float(similarity.min_support),
             -np.inf if self.usage.selectors[0].negative else 0.0,
         )
-        own = {"ids": ids, "similarity": values}
+        own: Columns = {"ids": ids, "similarity": values}
         return PairLists(side, data, block.rows, offsets, columns, positions, own)
 
     def select(self, candidates: PairLists) -> PairLists:

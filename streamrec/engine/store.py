@@ -7,7 +7,7 @@ from streamrec.engine.data import DataView, sides_of
 from streamrec.engine.lists import Computed, Lists
 from streamrec.engine.pairs import PairLists
 from streamrec.engine.ratings import Ratings
-from streamrec.engine.residents import Kept
+from streamrec.engine.residents import KeptSet
 from streamrec.engine.rows import Block, Rows
 from streamrec.engine.stages import Stages
 from streamrec.events import Batch
@@ -35,7 +35,7 @@ class Store:
         self._lists_budget = int(settings.memory * LISTS_SHARE)
         self._rows_budget = int(settings.memory) - self._lists_budget
         # Both are in order of last use.
-        self._tables: dict[tuple[By, tuple[Kept, ...]], Rows] = {}
+        self._tables: dict[tuple[By, KeptSet], Rows] = {}
         self._lists: dict[Hashable, Lists] = {}
         self._last_read: dict[Rows, int] = {}
         self._reads = 0
@@ -119,6 +119,12 @@ class Store:
         self._share_budget()
         return table
 
+    def warm(self, default: Stages) -> bool:
+        """Build some rows: any of the `default` pipeline's, or others that are in demand."""
+        if self.table(default).warm(unasked=True):
+            return True
+        return any(table.warm(unasked=False) for table in self._tables.values())
+
     def _is_crowded(self) -> bool:
         return sum(self._needs.values()) > self._rows_budget
 
@@ -139,9 +145,11 @@ class Store:
             used -= self._lists.pop(next(iter(self._lists))).bytes
 
     def _clear(self) -> None:
-        for each in (*self._tables.values(), *self.sides.values()):
-            each.clear()
+        for table in self._tables.values():
+            table.clear()
+        for side in self.sides.values():
+            side.clear()
 
 
-def _covers(known: tuple[By, tuple[Kept, ...]], wanted: tuple[By, tuple[Kept, ...]]) -> bool:
+def _covers(known: tuple[By, KeptSet], wanted: tuple[By, KeptSet]) -> bool:
     return known[0] == wanted[0] and known[1][0] == wanted[1][0] and {*known[1]} >= {*wanted[1]}
