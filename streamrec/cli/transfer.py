@@ -72,7 +72,7 @@ class _Ingested:
 
 def ingest(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Files to load; - is standard input.")
+        list[str], typer.Argument(metavar="FILE", help="Files to load; - is standard input.")
     ],
     reading: ReadFlags,
     settings: SettingsFlags,

@@ -140,6 +140,13 @@ def by_position(rows: Sequence[Sequence[str]], options: ReadOptions) -> Roles:
     return roles
 
 
+def look_rated(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether rows hold ratings, which a list of whole numbers or of words need not."""
+    held = [_holds([cell.strip() for cell in cells]) for cells in zip(*rows, strict=True)]
+    whole = all(cell.strip().isdecimal() for row in rows for cell in row)
+    return held[2:3] == ["rating"] and (not whole or "timestamp" in held)
+
+
 def _from_flags(options: ReadOptions, names: Sequence[str] | None, width: int) -> Roles:
     roles = {
         role: find(column, names, width)

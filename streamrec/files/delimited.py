@@ -29,7 +29,7 @@ def load_long(scratch: Scratch, path: Path, options: ReadOptions, bad: BadRows) 
     if names:
         roles = columns.by_name(names, options, empty)
     else:
-        _refuse_baskets(body, width)
+        _refuse_baskets(body, rows)
         roles = columns.by_position(rows, options)
     table = Table(
         {role: columns.label(names, k) for role, k in roles.items()},
@@ -51,6 +51,7 @@ def load_long(scratch: Scratch, path: Path, options: ReadOptions, bad: BadRows) 
             record for record in split(read_lines(path), head.delimiter) if record[0] > start
         )
         load_rows(scratch, list(roles), _pick(records, least + 1, width, roles, bad))
+    _mend_float_ids(scratch)
     return table
 
 
@@ -60,7 +61,7 @@ def load_rows(scratch: Scratch, roles: Sequence[str], rows: Iterable[Sequence[ob
     with tidy.open("w", encoding="utf_8", newline="") as file:
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(rows)
     types = {"line": "BIGINT"} | dict.fromkeys(roles, "VARCHAR")
-    _read_csv(scratch, tidy, "*", types, delim=",", skip=0, max_line_size=1 << 24)
+    _read_csv(scratch, tidy, "*", types, delim=",", new_line="\\n", max_line_size=1 << 24)
     tidy.unlink()
 
 
@@ -97,6 +98,14 @@ def _read_csv(
     )
 
 
+def _mend_float_ids(scratch: Scratch) -> None:
+    """A column of nothing but `42.0` and the like holds numbers, and the number 42 is `42`."""
+    for column in ('"user"', "item"):
+        others = f"FROM cells WHERE NOT regexp_full_match(trim({column}), ?) LIMIT 1"
+        if not scratch.db.execute(others, [spreadsheet.WHOLE_FLOAT]).fetchall():
+            scratch.db.execute(f"UPDATE cells SET {column} = trim({column})[:-3]")
+
+
 def _pick(
     records: Iterable[Record], least: int, width: int, roles: columns.Roles, bad: BadRows
 ) -> Iterator[list[object]]:
@@ -108,9 +117,11 @@ def _pick(
             bad.add(line, f"expected {width} cells, found {len(cells)}" if cells else OPEN_QUOTE)
 
 
-def _refuse_baskets(records: Sequence[Record], width: int) -> None:
+def _refuse_baskets(records: Sequence[Record], regular: Sequence[Sequence[str]]) -> None:
+    """Without a header, only plain signs of ratings excuse many rows of another length."""
+    width = len(regular[0])
     odd = [record for record in records if len(record.cells) != width]
-    if len(odd) > max(1, len(records) / 10):
+    if len(odd) > len(records) / 10 and not columns.look_rated(regular):
         raise FileError(
             f"there is no header, and rows differ in length (line {odd[0].line} has "
             f"{len(odd[0].cells)} cells, most have {width}); add a header, "

@@ -101,6 +101,8 @@ def _json_lines() -> str:
 
 
 def _shortest(column: str) -> str:
-    """SQL for a number as exact text, without `.0` on a whole one."""
+    """SQL for a number as exact text. Of whole ones, only 20210314 and the like keep `.0`."""
     value = f'"{column}"'
-    return f"if({value} = trunc({value}), {value}::BIGINT::VARCHAR, {value}::VARCHAR)"
+    # Bare, eight digits could be read as a date.
+    bare = f"{value} = trunc({value}) AND {value} NOT BETWEEN 19700101 AND 21000101"
+    return f"if({bare}, {value}::BIGINT::VARCHAR, {value}::VARCHAR)"

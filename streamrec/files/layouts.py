@@ -107,10 +107,7 @@ def _body(path: Path, head: Head, header: Record | None, bad: BadRows) -> Iterat
 def _wide_header(head: Head, options: ReadOptions) -> Record | None:
     if options.header is False:
         return None
-    # A title has one cell, though a spreadsheet pads it to the table's width.
-    first = next(
-        (record for record in head.records if "".join(record.cells[1:]).strip()), head.records[0]
-    )
+    first = next((record for record in head.records if not record.is_title()), head.records[0])
     if options.header or not first.cells or columns.plain(first.cells[0]) in _CORNERS:
         return first
     return (

@@ -49,8 +49,10 @@ def _decimal_mark(scratch: Scratch, table: Table) -> DecimalMark:
     continental = table.delimiter == ";"
     comma, point, doubtful = scratch.row(
         r"""SELECT
-            bool_or(regexp_full_match(cell, '[-+]?[\d.]*,\d+([eE][-+]?\d+)?') AND NOT doubtful),
-            bool_or(regexp_full_match(cell, '[-+]?[\d,]*\.\d+|.*,\d+,\d+') AND NOT doubtful),
+            bool_or(regexp_full_match(cell, '[-+]?[\d.]*,\d+([eE][-+]?\d+)?|\d+(\.\d{3}){2,}'))
+                FILTER (NOT doubtful),
+            bool_or(regexp_full_match(cell, '[-+]?[\d,]*\.\d+([eE][-+]?\d+)?|\d+(,\d{3}){2,}'))
+                FILTER (NOT doubtful),
             min(cell) FILTER (doubtful AND (contains(cell, ',') OR ?))
         FROM (
             SELECT cell, regexp_full_match(cell, '[-+]?[1-9]\d{0,2}[.,]\d{3}') AS doubtful

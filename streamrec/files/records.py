@@ -27,6 +27,10 @@ class Record(NamedTuple):
     # Empty where a quote was left open.
     cells: list[str]
 
+    def is_title(self) -> bool:
+        """A title has one cell, though a spreadsheet pads it to the table's width."""
+        return not "".join(self.cells[1:]).strip()
+
 
 @dataclass(frozen=True)
 class Head:
@@ -74,7 +78,7 @@ class Head:
         """The record that names the columns, below any title."""
         if options.header is False:
             return None
-        top = [record for record in self.records[:_TITLE_LINES] if len(record.cells) > 1]
+        top = [record for record in self.records[:_TITLE_LINES] if not record.is_title()]
         known = [columns.count_known(record.cells, options) for record in top]
         if max(known, default=0) > 1:
             return top[known.index(max(known))]
@@ -83,7 +87,7 @@ class Head:
             return None
         first, *rest = (record.cells for record in full)
         named = columns.count_known(first, options) and _heads(first, rest)
-        return full[0] if options.header or named or _words_above_numbers(first, rest) else None
+        return full[0] if options.header or named or _unlike_the_rest(first, rest) else None
 
 
 def _heads(first: list[str], rest: list[list[str]]) -> bool:
@@ -94,12 +98,14 @@ def _heads(first: list[str], rest: list[list[str]]) -> bool:
     )
 
 
-def _words_above_numbers(first: list[str], rest: list[list[str]]) -> bool:
-    if not rest or any(map(columns.is_number, first)):
-        return False
-    return any(
-        re.fullmatch(r"\D+", name) and all(columns.is_number(row[k]) for row in rest)
-        for k, name in enumerate(first)
+def _unlike_the_rest(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a row has words above numbers, or the empty corner of a matrix."""
+    if rest and not first[0].strip() and len({row[0] for row in rest}) == len(rest):
+        return True
+    below = [[cell for cell in cells if cell.strip()] for cells in zip(*rest, strict=True)]
+    return not any(map(columns.is_number, first)) and any(
+        re.fullmatch(r"\D+", name) and cells and all(map(columns.is_number, cells))
+        for name, cells in zip(first, below, strict=False)
     )
 
 

@@ -92,3 +92,9 @@ def _save(file: IO[bytes] | gzip.GzipFile, path: Path) -> None:
 def _start(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(8)
+
+
+def end(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _BLOCK))
+        return file.read()

@@ -7,6 +7,9 @@ from streamrec.errors import EventError
 _FORMULA_SIGNS = ("=", "+", "-", "@")
 # What a spreadsheet leaves of a long number, such as an ISBN. Many ids then look the same.
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
+# What a data frame makes of whole numbers, once their column has a gap.
+WHOLE_FLOAT = r"\d+\.0"
+_MISTAKABLE = re.compile(f"{_ROUNDED.pattern}|{WHOLE_FLOAT}")
 
 
 def protect(name: str) -> str:
@@ -14,7 +17,7 @@ def protect(name: str) -> str:
     core = name.strip("'")
     if core != core.strip():
         return f"'{name}'"
-    return f"'{name}" if core.startswith(_FORMULA_SIGNS) or _ROUNDED.fullmatch(core) else name
+    return f"'{name}" if core.startswith(_FORMULA_SIGNS) or _MISTAKABLE.fullmatch(core) else name
 
 
 def restore(cell: str) -> str:

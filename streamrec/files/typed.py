@@ -13,7 +13,7 @@ from streamrec.files.delimited import load_rows
 from streamrec.files.options import ReadOptions
 from streamrec.files.records import read_lines
 from streamrec.files.scratch import Scratch
-from streamrec.files.spool import count_lines
+from streamrec.files.spool import count_lines, end
 from streamrec.files.table import BadRows, Table
 
 _JSON_START = re.compile(r'^\s*(?:(\[)\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:', re.MULTILINE)
@@ -76,6 +76,9 @@ def load_json(
 
 def _load_objects(scratch: Scratch, path: Path, shape: str, bad: BadRows) -> str:
     """Fill the table `objects`, and return the SQL for an object's place in the file."""
+    if shape == "array" and not end(path).rstrip().endswith(b"]"):
+        # duckdb would read it up to the cut without a word.
+        raise FileError("the JSON array is cut short; fetch it again")
     try:
         (count,) = scratch.row(
             """CREATE TABLE objects AS

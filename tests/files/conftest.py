@@ -1,0 +1,33 @@
+import math
+from typing import NamedTuple
+
+import pytest
+
+from streamrec.files import ReadOptions, read_ratings
+
+
+class Read(NamedTuple):
+    rows: list
+    bad: list
+    columns: dict
+    ignored: list
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Read a path, text or bytes. A row is (user, item, rating or else the event's type, time)."""
+
+    def run(content, name="ratings.csv", scale=None, size=1000, **options):
+        path = content
+        if isinstance(content, str | bytes):
+            path = tmp_path / name
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        rows = []
+        with read_ratings(path, ReadOptions(**options), scale) as source:
+            for batch in source.batches(size):
+                assert batch.dated.all()
+                for kind, user, item, rating, time, _ in map(batch.event, range(len(batch))):
+                    rows.append((user, item, kind.name if math.isnan(rating) else rating, time))
+        return Read(rows, source.bad, source.columns, source.ignored)
+
+    return run

@@ -1,0 +1,109 @@
+import csv
+import json
+import math
+
+import duckdb
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamrec.errors import FileError
+from streamrec.events import Batch, Event, Kind
+from streamrec.files import spreadsheet, write_ratings
+
+SUFFIXES = [".jsonl", ".csv", ".parquet"]
+IDS = ["007", "7", "=1+1", "'=1+1", "-5", "@a", " a ", "' a '", "\t=1", " ", "a,b;c", 'say "hi"']
+IDS += ["a\r\nb", "a\\n", "Café 🎬", "NULL", "1.0", "1.2E+12", "user", "item", "a\0b", "'", "#a"]
+
+
+def batch(*rows):
+    events = [
+        Event(Kind[what], user, item, math.nan, time, True)
+        if isinstance(what, str)
+        else Event(Kind.RATE, user, item, what, time, True)
+        for user, item, what, time in rows
+    ]
+    return Batch.of(events)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(user, IDS[-k], k / 7 - 1, 1.7e9 + k / 3) for k, user in enumerate(IDS)],
+        [("a", "A", 4, 0), ("a", "B", "LIKE", 1700000000), ("b", "A", "LIKE", 0), ("b", "B", 0, 5)],
+        [("a", "A", "LIKE", 0)],
+        [("1.0", "2.0", 1e15, 0), ("3.0", "2.0", 1.234, 0), ("3.0", "4.0", 1e-9, 1e-7)],
+        [("user", "item", 4, 0)],
+        [("a", "A", 4, 20210314)],
+    ],
+)
+def test_an_export_reads_back_exactly(read, tmp_path, suffix, rows):
+    path = tmp_path / f"it's [out]{suffix}"
+    assert write_ratings(path, [batch(*rows[:2]), batch(*rows[2:])]) == len(rows)
+    assert read(path)[:2] == (rows, [])
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_only_json_lines_keeps_markers(read, tmp_path, suffix):
+    rows = [("a", "A", 4, 10), ("a", "B", "UNRATE", 20)]
+    kept = rows if suffix == ".jsonl" else rows[:1]
+    assert write_ratings(tmp_path / f"out{suffix}", [batch(*rows)]) == len(kept)
+    assert read(tmp_path / f"out{suffix}").rows == kept
+
+
+def test_other_programs_see_plain_columns(tmp_path):
+    for suffix in SUFFIXES:
+        write_ratings(tmp_path / f"out{suffix}", [batch(("007", "=1+1", 4.5, 1700000000))])
+    row = {"user": "007", "item": "=1+1", "rating": 4.5, "timestamp": 1700000000}
+    assert json.loads((tmp_path / "out.jsonl").read_text()) == row
+    parquet = duckdb.read_parquet(str(tmp_path / "out.parquet"))
+    assert dict(zip(parquet.columns, *parquet.fetchall(), strict=True)) == row
+    lines = (tmp_path / "out.csv").read_text().splitlines()
+    assert list(csv.reader(lines)) == [list(row), ["007", "'=1+1", "4.5", "1700000000"]]
+
+
+@settings(derandomize=True, database=None, max_examples=500)
+@given(st.text("'=+-@ \t\ra1.0", min_size=1, max_size=6))
+def test_a_protected_id_is_no_formula_and_comes_back(name):
+    cell = spreadsheet.protect(name)
+    assert cell[0] not in "=+-@\t\r "
+    assert spreadsheet.restore(cell) == name
+
+
+def test_an_id_that_a_spreadsheet_rounded_is_a_bad_row(read):
+    assert "rounded by a spreadsheet" in read("user,isbn,rating\nu,9.78035E+12,4\n").bad[0].reason
+
+
+def test_a_failed_export_leaves_the_old_file(tmp_path):
+    def interrupted():
+        yield batch(("a", "A", 4, 0))
+        raise KeyboardInterrupt
+
+    path = tmp_path / "exports" / "out.csv"
+    path.parent.mkdir()
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        write_ratings(path, interrupted())
+    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+def test_a_private_file_stays_private(tmp_path):
+    path = tmp_path / "out.csv"
+    path.touch(0o600)
+    write_ratings(path, [batch(("a", "A", 4, 0))])
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_an_empty_state(tmp_path, suffix):
+    assert write_ratings(tmp_path / f"out{suffix}", []) == 0
+    assert (tmp_path / f"out{suffix}").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("out.xlsx", "end the name"), ("no/out.csv", "No such")]
+)
+def test_a_name_that_cannot_be_written(tmp_path, name, cause):
+    with pytest.raises(FileError, match=cause):
+        write_ratings(tmp_path / name, [])

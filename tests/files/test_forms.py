@@ -1,0 +1,174 @@
+"""However a file was saved, it gives the same ratings."""
+
+import gzip
+import io
+import json
+import random
+import sys
+
+import duckdb
+import pytest
+
+from streamrec.errors import FileError
+from streamrec.files import read_ratings
+
+ROWS = [
+    ("1", "Café", 4.5, 1700000000),
+    ("1", "007", 3, 1700000100),
+    ("22", "Brazil", 0, 1600000000),
+    ("3", "7", -1.5, 1700000300),
+]
+NAMES = ("user", "item", "rating", "timestamp")
+
+
+def table(delimiter=",", header=NAMES, cell=str):
+    rows = [header, *ROWS] if header else ROWS
+    return "".join(delimiter.join(map(cell, row)) + "\n" for row in rows)
+
+
+CLEAN = table()
+OBJECTS = [dict(zip(NAMES, row, strict=True)) for row in ROWS]
+JSON_LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in OBJECTS)
+
+FORMS = {
+    "clean": CLEAN,
+    "no header": table(header=None),
+    "tabs": table("\t"),
+    "u.data": table("\t", None),
+    "ratings.dat": table("::", None),
+    "ratings.csv": table(header=("userId", "movieId", "rating", "timestamp")),
+    "RecBole": table("\t", ("user_id:token", "item_id:token", "rating:float", "timestamp:float")),
+    "capitals": table(header=(" USER ID", "Product-ID ", "Stars", "Created At")),
+    "spaces": table(" "),
+    "spaces, no header": table(" ", None),
+    "aligned": table(" ", cell=lambda value: f"{value:>12}"),
+    "bars": table("|"),
+    "decimal commas": table(";").replace(".", ","),
+    "decimal commas, no header": table(";", None).replace(".", ","),
+    "decimal commas and spaces": table(" ", None).replace(".", ","),
+    "quoted decimal commas": table(cell=lambda value: f'"{value}"').replace(".", ","),
+    "space after comma": table(", "),
+    "spaces before quotes": table(",  ", cell=lambda value: f'"{value}"'),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "trailing delimiter on rows": table(header=None).replace("\n", ",\n"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "no last line end": CLEAN.rstrip(),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
+    "rows of delimiters": CLEAN + ",,,\n,,,\n",
+    "title": 'Ratings; spring, "2024"\n\n' + CLEAN,
+    "padded title": "Ratings,,,\nExported,2024-01-01,,\n" + CLEAN,
+    "excel hint": "sep=;\n" + table(";"),
+    "repeated header": CLEAN.replace("22,", ",".join(NAMES) + "\n22,"),
+    "data frame index": "".join(f"{k or ''},{row}\n" for k, row in enumerate(CLEAN.split())),
+    "float users": CLEAN.replace("\n1,", "\n1.0,")
+    .replace("22,", "22.0,")
+    .replace("\n3,", "\n3.0,"),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "bom, no header": table(header=None).encode("utf-8-sig"),
+    "utf-16": table("\t").replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "gzip": gzip.compress(CLEAN.encode("cp1252")),
+    "json lines": JSON_LINES,
+    "json lines, gaps": JSON_LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "json lines, gzip": gzip.compress(JSON_LINES.encode()),
+    "json numbers as ids": JSON_LINES.replace('"1"', "1").replace('"22"', "22.0"),
+    "json array": json.dumps(OBJECTS, indent=2),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_ratings(read, form):
+    assert read(FORMS[form])[:2] == (ROWS, [])
+
+
+def test_parquet(read, tmp_path):
+    (tmp_path / "in.jsonl").write_text(JSON_LINES, encoding="utf-8")
+    query = """SELECT to_timestamp("timestamp") AS "Time", rating::FLOAT AS "it's", item AS ISBN,
+        "user"::INTEGER AS user_id FROM read_json(?)"""
+    duckdb.sql(query, params=[str(tmp_path / "in.jsonl")]).to_parquet(str(tmp_path / "out"))
+    assert read(tmp_path / "out", rating_column="it's")[:2] == (ROWS, [])
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS["gzip"])))
+    with read_ratings("-") as source:
+        (batch,) = source.batches()
+    assert batch.items.tolist() == [item for _, item, _, _ in ROWS]
+
+
+@pytest.mark.parametrize("name", ["a[1].csv", "*.csv", "it's; --.csv", "user=9.gz", "x.parquet"])
+def test_a_name_is_only_a_name(read, name):
+    read("user,item\nother,file\n", name="a1.csv")
+    assert read(CLEAN, name=name).rows == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_an_accent_far_into_a_large_file(read, encoding):
+    text = "user,item,rating\n" + f"u,{'a' * 900},1\n" * 2500 + "u,½ Amélie,2\n"
+    assert read(text.encode(encoding)).rows[-1] == ("u", "½ Amélie", 2, 0)
+
+
+def test_chunks_keep_file_order(read):
+    rows = [(f"u{k % 7}", f"i{k % 11}", k % 5, 1e9 - k) for k in range(100)]
+    text = "".join(f"{u},{i},{r},{t:.0f}\n" for u, i, r, t in rows)
+    assert read(text, size=33).rows == rows
+
+
+@pytest.mark.parametrize("form", ["{},{},5\n", "{}::{}::5\n", '{{"user":"{}","item":"{}"}}\n'])
+def test_ids_come_back_as_typed(read, form):
+    items = ["007", "7", "16777216", "16777217", "034545104X", "7.0", "NA", "null", "1e3", "'a"]
+    rows = read("".join(form.format("u1", item) for item in items)).rows
+    assert [item for _, item, _, _ in rows] == items
+
+
+def test_quotes(read):
+    text = 'user,item,rating\na,"Good, ""Bad""\nand Ugly",5\nb,12" single,4\nc,"open,3\nd,"x",2\n'
+    rows, bad, *_ = read(text)
+    assert [item for _, item, _, _ in rows] == ['Good, "Bad"\nand Ugly', '12" single', "x"]
+    assert [line for line, _ in bad] == [5]
+    assert read('a\t"Weird Al" Y\t5\nb\tX\t4\n').rows[0][1] == '"Weird Al" Y'
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b" \n\n", "empty"),
+        (b"PK\x03\x04rest", "save it as CSV"),
+        (FORMS["gzip"][:-9], "cut short"),
+        (b"PAR1\x15\x00\x00", "cut short"),
+        (CLEAN.encode("utf-16-le"), "save it as UTF-8"),
+        (b"\x89PNG\x81\x8d", "save it as UTF-8"),
+        (b'[{"user": 1, "item": 2},', "cut short"),
+        (b'[{"user": 1, "item": 2}, {]', "not valid"),
+        (json.dumps(OBJECTS[0], indent=1), "one object a line"),
+    ],
+)
+def test_a_file_that_cannot_be_read_says_why(read, content, cause):
+    with pytest.raises(FileError, match=rf"ratings\.csv: .*{cause}"):
+        read(content)
+
+
+def test_a_missing_file(read, tmp_path):
+    with pytest.raises(FileError, match=r"absent\.csv: No such file"):
+        read(tmp_path / "absent.csv")
+
+
+def test_damage_never_crashes_the_reader(read):
+    rng = random.Random(4)
+    outcomes = set()
+    for _ in range(80):
+        content = rng.choice([CLEAN, table("::", None), JSON_LINES]).encode()
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(content))
+            noise = rng.choice([b'"', b"\n", b"\r", b",", b"\0", b"\xff", b"{", b" ", b"e9", b""])
+            content = content[:at] + noise + content[at + rng.randint(0, 3) :]
+        try:
+            outcomes.add("bad rows" if read(content).bad else "read")
+        except FileError as error:
+            assert "Error" not in str(error), content
+            outcomes.add("refused")
+    assert outcomes == {"read", "bad rows", "refused"}
