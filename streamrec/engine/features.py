@@ -100,11 +100,20 @@ class Transition:
         self.change = change
         self._before, self._after = State(change, change.was), State(change, change.now)
         self._values: dict[Feature, tuple[Floats, Floats]] = {}
+        self._stacks: dict[tuple[Feature, ...], Floats] = {}
 
     def __getitem__(self, feature: Feature) -> tuple[Floats, Floats]:
         if feature not in self._values:
             self._values[feature] = self._evaluate(feature)
         return self._values[feature]
+
+    def stacked(self, features: tuple[Feature, ...]) -> Floats:
+        """The values by entry, feature, and before or after."""
+        if features not in self._stacks:
+            stack = self._stacks[features] = np.empty((len(self.change.ids), len(features), 2))
+            for place, feature in enumerate(features):
+                stack[:, place, 0], stack[:, place, 1] = self[feature]
+        return self._stacks[features]
 
     def _evaluate(self, feature: Feature) -> tuple[Floats, Floats]:
         was, now = self.change.was, self.change.now

@@ -17,7 +17,8 @@ from streamrec.engine.fold import Change
 from streamrec.plugin import Floats, Ints, Mask
 
 EPSILON = float(np.finfo(np.float64).eps)
-VISIT_COST = 8
+OLD, NEW = 0, 1
+VISIT_COST = 2
 """Reaching a row at all costs about as much as this many of its cells."""
 
 
@@ -42,18 +43,99 @@ def _charge(residence: Residence, row: int, cells: int) -> int:
 
 
 @kernel
-def _number_steps(times: Floats, present: Mask, start: int, stop: int, steps: Ints) -> None:
-    step, previous = 0, -1.0
-    for k in range(start, stop):
+def _measure(times: Floats, present: Mask, reach: int, steps: Ints, low: Ints, high: Ints) -> None:
+    """Number one user's steps, and widen each present entry's [low, high) to its window."""
+    size, step, previous = len(times), 0, -1.0
+    for k in range(size):
         if present[k] and times[k] != previous:
             step, previous = step + 1, times[k]
-        steps[k - start] = step
+        steps[k] = step
+    first = ahead = stop = 0
+    for k in range(size):
+        if present[k]:
+            while steps[k] - steps[unsigned(first)] > reach or not present[unsigned(first)]:
+                first += 1
+            while ahead < size and steps[unsigned(ahead)] - steps[k] <= reach:
+                stop = ahead + 1 if present[unsigned(ahead)] else stop
+                ahead += 1
+            low[k], high[k] = min(low[k], first), max(high[k], stop)
 
 
 @kernel
-def _weight(window: Floats, steps: int) -> float:
-    at = unsigned(steps + len(window) // 2)
-    return float(window[at]) if at < unsigned(len(window)) else 0.0
+def _mark_changes(values: Floats, changed: Mask) -> None:
+    for k in range(len(values)):
+        changed[k] = False
+        for s in range(values.shape[1]):
+            changed[k] |= values[k, s, OLD] != values[k, s, NEW]
+
+
+@kernel
+def _patch_user(
+    slab: Floats,
+    residue: Floats,
+    residence: Residence,
+    entries: tuple[Ints, Floats, Mask, Mask],
+    left: Floats,
+    right: Floats,
+    weights: Floats,
+    reach: int,
+) -> None:
+    ids, times, was, now = entries
+    size, statistics, middle = len(ids), slab.shape[2], len(weights) // 2
+    work = np.zeros((7, size + 1), np.int64)
+    old, new, low, high = work[0], work[1], work[2], work[3]
+    visits, moved, moved_before = work[4], work[5], work[6]
+    terms, changed = np.empty((size, statistics)), np.empty(size, np.bool_)
+    if middle:
+        low[:] = size
+        _measure(times, was, reach, old, low, high)
+        _measure(times, now, reach, new, low, high)
+    else:
+        high[:] = size
+    _mark_changes(right, changed)
+    for b in range(size):
+        moved[unsigned(moved_before[b])] = b
+        moved_before[b + 1] = moved_before[b] + changed[b]
+    _mark_changes(left, changed)
+
+    calm = stir = 0  # the run of entries whose steps moved just as a's did
+    for a in range(size):
+        if a == stir:
+            calm = a
+            while stir < size and new[stir] - old[stir] == new[a] - old[a]:
+                stir += 1
+        if residence.slot_of[unsigned(ids[a])] < 0 or not (was[a] or now[a]):
+            continue
+        begin, end = (a, a) if changed[a] else (max(low[a], calm), min(high[a], stir))
+        cells = 0
+        for b in range(low[a], begin):
+            visits[unsigned(cells)], cells = b, cells + 1
+        for n in range(moved_before[begin], moved_before[end]):
+            visits[unsigned(cells)], cells = moved[unsigned(n)], cells + 1
+        for b in range(end, high[a]):
+            visits[unsigned(cells)], cells = b, cells + 1
+        slot = _charge(residence, ids[a], cells) if cells else -1
+        if slot < 0:
+            continue
+
+        for s in range(statistics):
+            l_old, l_new, retracted = left[a, s, OLD], left[a, s, NEW], 0.0
+            for n in range(cells):
+                other = unsigned(visits[n])
+                before, after = l_old * right[other, s, OLD], l_new * right[other, s, NEW]
+                if middle:
+                    steps_before = min(max(old[other] - old[a], -middle), middle)
+                    steps_after = min(max(new[other] - new[a], -middle), middle)
+                    before *= weights[unsigned(middle + steps_before), s]
+                    after *= weights[unsigned(middle + steps_after), s]
+                terms[n, s] = after - before
+                retracted = max(retracted, abs(before) * (before != after))
+            residue[slot, s] += EPSILON * retracted
+        # Apart from the arithmetic, so that the processor can overlap the cache misses.
+        for n in range(cells):
+            column = unsigned(ids[unsigned(visits[n])])
+            for s in range(statistics):
+                slab[unsigned(slot), column, s] += terms[n, s]
 
 
 @kernel
@@ -62,81 +144,21 @@ def patch_sums(
     residue: Floats,
     residence: Residence,
     change: Change,
-    left: tuple[Floats, Floats],
-    right: tuple[Floats, Floats],
-    window: Floats,
+    left: Floats,
+    right: Floats,
+    weights: Floats,
+    reach: int,
 ) -> None:
-    """Patch one statistic, and add to `residue` the error that retracting may leave in a row."""
-    (left_old, left_new), (right_old, right_new) = left, right
-    ids, offsets, slot_of = change.ids, change.offsets, residence.slot_of
-    windowed, reach = len(window) > 0, len(window) // 2
-    longest = 0
-    for g in range(len(change.owners)):
-        longest = max(longest, offsets[g + 1] - offsets[g])
-    old, new = np.zeros(longest, np.int64), np.zeros(longest, np.int64)
-    moved = np.empty(longest + 1, np.int64)
-    for g in range(len(change.owners)):
-        base, size = offsets[g], offsets[g + 1] - offsets[g]
-        if windowed:
-            _number_steps(change.times, change.was, base, base + size, old)
-            _number_steps(change.times, change.now, base, base + size, new)
-        found, largest = 0, 0.0
-        for b in range(size):
-            largest = max(largest, abs(right_old[unsigned(base + b)]))
-            moved[found] = b
-            found += right_old[unsigned(base + b)] != right_new[unsigned(base + b)]
-        moved[found] = size
+    """Patch all of a slab's statistics, and add to `residue` the error that retracting may leave.
 
-        # As `a` advances so do its window [low, high), the run [calm, stir) of entries whose
-        # steps moved as its own did, and the part [begin, end) of `moved` inside both.
-        low = high = calm = stir = begin = end = 0
-        for a in range(size):
-            if a == stir:
-                calm = a
-                while stir < size and new[stir] - old[stir] == new[a] - old[a]:
-                    stir += 1
-            row, l_old, l_new = ids[base + a], left_old[base + a], left_new[base + a]
-            if slot_of[unsigned(row)] < 0 or (l_old == 0 and l_new == 0):
-                continue
-            while old[a] - old[low] > reach and new[a] - new[low] > reach:
-                low += 1
-            while high < size and (old[high] - old[a] <= reach or new[high] - new[a] <= reach):
-                high += 1
-            inner_low, inner_high = max(low, calm), min(high, stir)
-            while moved[begin] < inner_low:
-                begin += 1
-            while moved[end] < inner_high:
-                end += 1
-            singles = end - begin
-            if l_old != l_new or 2 * singles > size:
-                inner_low = inner_high = high
-                singles = 0
-            cells = (inner_low - low) + (high - inner_high) + singles
-            slot = _charge(residence, row, cells) if cells else -1
-            if slot < 0:
-                continue
-
-            retracted, at = 0.0, unsigned(slot)
-            if not windowed and not singles:
-                for k in range(unsigned(base), unsigned(base + size)):
-                    slab[at, unsigned(ids[k])] += l_new * right_new[k] - l_old * right_old[k]
-                retracted, cells = abs(l_old) * largest, 0
-            for n in range(cells):
-                if n < inner_low - low:
-                    b = low + n
-                elif n < cells - singles:
-                    b = inner_high + n - (inner_low - low)
-                else:
-                    b = moved[unsigned(end - cells + n)]
-                k = unsigned(base + b)
-                before, after = l_old * right_old[k], l_new * right_new[k]
-                if windowed:
-                    before *= _weight(window, old[unsigned(b)] - old[a])
-                    after *= _weight(window, new[unsigned(b)] - new[a])
-                if before != after:
-                    slab[at, unsigned(ids[k])] += after - before
-                    retracted = max(retracted, abs(before))
-            residue[slot] += EPSILON * retracted
+    `left` and `right` are indexed by entry, statistic and OLD or NEW. `weights` is indexed by
+    steps, counted from its middle, and by statistic; its ends stand for all steps beyond. A pair's
+    statistics lie side by side in the slab, so that one cache miss serves them all.
+    """
+    for g in range(len(change.owners)):
+        own = slice(change.offsets[g], change.offsets[g + 1])
+        entries = change.ids[own], change.times[own], change.was[own], change.now[own]
+        _patch_user(slab, residue, residence, entries, left[own], right[own], weights, reach)
 
 
 @kernel

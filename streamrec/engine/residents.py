@@ -1,44 +1,42 @@
 """The rows of one set of statistics that stay in memory, dense, and follow every batch."""
 
-from collections.abc import Hashable, Mapping
+import math
+import sys
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 
 from streamrec.engine import dense
 from streamrec.engine.arrays import Array, grown
+from streamrec.engine.build import NO_WINDOW, reach_of
 from streamrec.engine.features import Transition
 from streamrec.engine.patch import Residence, patch_histogram, patch_sums
-from streamrec.plugin import Floats, Histogram, Ints, Mask, Statistic
+from streamrec.plugin import Declared, Floats, Histogram, Ints, Mask, Statistic
 
 Kept = Statistic | Histogram
 KeptSet = tuple[Statistic, *tuple[Kept, ...]]
 """Statistics that are kept together. The first counts each pair's co-raters."""
 SPARE_WIDTH = 1.125
-PATCH_COST = 3
+PATCH_COST = 4
 """Patching a cell in a slab takes about as long as summing this many terms in the cache."""
-_NO_WINDOW = np.empty(0)
 
 
 class Residents:
-    """A slab of slots for each statistic."""
+    """Slots of dense rows: one slab for all the sums, and one for each histogram."""
 
     def __init__(self, statistics: KeptSet, size: int, cell_type: type) -> None:
-        self.statistics, self.cell_type = statistics, cell_type
-        self.width = int(size * SPARE_WIDTH) + 16
-        self._slabs: dict[Kept, Array] = {
-            kept: np.zeros((0, self.width, kept.bins, kept.bins), cell_type)
-            if isinstance(kept, Histogram)
-            else np.zeros((0, self.width))
-            for kept in statistics
-        }
-        self.row_bytes = sum(
-            int(np.prod(slab.shape[1:])) * slab.itemsize for slab in self._slabs.values()
-        )
+        self.cell_type, self.width = cell_type, int(size * SPARE_WIDTH) + 16
+        self._planes = [kept for kept in statistics if isinstance(kept, Statistic)]
+        self._histograms = [kept for kept in statistics if isinstance(kept, Histogram)]
+        self._slabs: list[Array] = [np.empty((0, self.width, len(self._planes)))] + [
+            np.empty((0, self.width, kept.bins, kept.bins), cell_type) for kept in self._histograms
+        ]
+        self._weights, self._reach = _weights_of(self._planes)
+        self.row_bytes = sum(math.prod(slab.shape[1:]) * slab.itemsize for slab in self._slabs)
         self.slot_of = np.full(self.width, -1, np.int32)
         self._row_in = np.empty(0, np.int32)
         self._credit, self._cost = np.empty(0), np.empty(0)
-        self._residues = {kept: np.empty(0) for kept in statistics[1:]}
-        self._unsettled = np.empty(0, np.bool_)
+        self._residue = np.empty((0, len(self._planes)))
         self._used = 0
         """The slots ever written. The rest of a slab is address space, not yet memory."""
         self._limit = 0
@@ -85,15 +83,21 @@ class Residents:
         costs: Floats,
     ) -> None:
         """Keep the freshly built rows whose slot is not -1."""
-        for kept, slab in self._slabs.items():
-            dense.place(slab, slots, offsets, ids, columns[kept])
-        rows, costs, slots = rows[slots >= 0], costs[slots >= 0], slots[slots >= 0]
-        for residue in self._residues.values():
-            residue[slots] = 0
+        kept = slots >= 0
+        for slab in self._slabs:
+            slab[slots[kept]] = 0
+        for plane, statistic in enumerate(self._planes):
+            dense.place(self._slabs[0], plane, slots, offsets, ids, columns[statistic])
+        for histogram, slab in zip(self._histograms, self._slabs[1:], strict=True):
+            pair_slots = slots.repeat(np.diff(offsets))
+            slab[pair_slots[pair_slots >= 0], ids[pair_slots >= 0]] = columns[histogram][
+                pair_slots >= 0
+            ]
+        rows, costs, slots = rows[kept], costs[kept], slots[kept]
         self._cost[slots] = self._credit[slots] = (
             (costs + self.width) * len(self._slabs) / PATCH_COST
         )
-        self._row_in[slots], self.slot_of[rows], self._unsettled[slots] = rows, slots, False
+        self._row_in[slots], self.slot_of[rows], self._residue[slots] = rows, slots, 0
 
     def renew(self, rows: Ints) -> None:
         """Note that these rows, or lists made from them, were read."""
@@ -103,50 +107,66 @@ class Residents:
 
     def settle(self, rows: Ints) -> Mask:
         """Which of `rows` are resident and exact. Those that residue has spoilt are dropped."""
-        slots = self.slot_of[rows]
-        patched = rows[slots >= 0][self._unsettled[slots[slots >= 0]]]
-        if len(patched):
-            slots, spoilt = self.slot_of[patched], np.zeros(len(patched), np.bool_)
-            for kept, residue in self._residues.items():
-                if isinstance(kept, Statistic):
-                    spoilt |= dense.settle(self._slabs[kept], self._counts, residue, slots, patched)
-            self._unsettled[slots] = False
-            self.drop(patched[spoilt])
+        resident = rows[self.slot_of[rows] >= 0]
+        self.drop(
+            resident[dense.settle(self._slabs[0], self._residue, self.slot_of[resident], resident)]
+        )
         return self.slot_of[rows] >= 0
 
-    def occupied(self, rows: Ints, size: int) -> tuple[Ints, Ints, Floats]:
-        return dense.occupied(self._counts, self.slot_of[rows], rows, size)
-
-    def pick(self, kept: Kept, rows: Ints, offsets: Ints, ids: Ints) -> Array:
-        return dense.pick(self._slabs[kept], self.slot_of[rows], offsets, ids)
+    def read(
+        self, rows: Ints, size: int, wanted: Collection[Declared]
+    ) -> tuple[Ints, Ints, dict[Hashable, Array]]:
+        """Resident rows in sparse form: their offsets, ids and `wanted` columns."""
+        slots = self.slot_of[rows]
+        planes = [plane for plane, statistic in enumerate(self._planes) if statistic in wanted]
+        offsets, ids, sums = dense.occupied(
+            self._slabs[0], slots, rows, size, np.array(planes, int)
+        )
+        columns: dict[Hashable, Array] = {
+            self._planes[plane]: sums[n, : len(ids)] for n, plane in enumerate(planes)
+        }
+        for histogram, slab in zip(self._histograms, self._slabs[1:], strict=True):
+            if histogram in wanted:
+                cells = (slots.astype(np.int64) * self.width).repeat(np.diff(offsets)) + ids
+                columns[histogram] = slab.reshape(-1, *slab.shape[2:]).take(cells, axis=0)
+        return offsets, ids, columns
 
     def patch(self, transition: Transition) -> None:
         residence, change = Residence(self.slot_of, self._row_in, self._credit), transition.change
-        for kept, slab in self._slabs.items():
-            if isinstance(kept, Histogram):
-                patch_histogram(slab, residence, change, *transition[kept])
-            else:
-                # Counts are whole numbers, so their residue is of no interest.
-                residue = self._residues.get(kept, np.zeros(len(self._row_in)))
-                window = np.array(kept.window) if kept.window else _NO_WINDOW
-                features = transition[kept.left], transition[kept.right]
-                patch_sums(slab, residue, residence, change, *features, window)
-        self._unsettled[:] = True
-
-    @property
-    def _counts(self) -> Floats:
-        return self._slabs[self.statistics[0]]
+        left = transition.stacked(tuple(statistic.left for statistic in self._planes))
+        right = transition.stacked(tuple(statistic.right for statistic in self._planes))
+        patch_sums(
+            self._slabs[0],
+            self._residue,
+            residence,
+            change,
+            left,
+            right,
+            self._weights,
+            self._reach,
+        )
+        for histogram, slab in zip(self._histograms, self._slabs[1:], strict=True):
+            patch_histogram(slab, residence, change, *transition[histogram])
 
     def _resize(self, slots: int) -> None:
         self._used = min(self._used, slots)
-        for kept, slab in self._slabs.items():
-            shape = (slots, *slab.shape[1:])
-            if self._used:
+        if self._used:
+            for slab in self._slabs:
                 # In place, as a copy would briefly double the budget. No view outlives a call.
-                slab.resize(shape, refcheck=False)
-            else:
-                self._slabs[kept] = np.empty(shape, slab.dtype)
+                slab.resize((slots, *slab.shape[1:]), refcheck=False)
+        else:
+            self._slabs = [np.empty((slots, *slab.shape[1:]), slab.dtype) for slab in self._slabs]
         self._row_in = grown(self._row_in, slots, -1)[:slots]
         self._credit, self._cost = grown(self._credit, slots), grown(self._cost, slots)
-        self._unsettled = grown(self._unsettled, slots)
-        self._residues = {kept: grown(sums, slots) for kept, sums in self._residues.items()}
+        self._residue = np.resize(self._residue, (slots, len(self._planes)))
+
+
+def _weights_of(statistics: Sequence[Statistic]) -> tuple[Floats, int]:
+    """The table of weights by steps that `patch_sums` takes, and how many steps can matter."""
+    reaches = [reach_of(statistic) for statistic in statistics]
+    middle = max(reaches) + 1
+    weights = np.ones((2 * middle + 1, len(statistics)))
+    for plane, statistic in enumerate(statistics):
+        if statistic.window:
+            weights[:, plane] = np.pad(statistic.window, middle - reaches[plane])
+    return weights, sys.maxsize if NO_WINDOW in reaches else max(reaches)

@@ -32,6 +32,8 @@ THREADED_BLOCKS = 4
 SCAN_ROWS = 512
 """A request for more rows than this is a scan, which keeps only rows asked for before."""
 DEMAND_HALF_LIFE = 1 << 20
+RATER_COST = 100
+"""Reaching a rater's list takes about as long as summing this many of its terms."""
 WARM_TERMS = 4e6
 WARM_DEMAND = 2
 
@@ -188,13 +190,7 @@ class Rows:
         return slots
 
     def _read(self, rows: Ints, wanted: Sequence[Declared]) -> Block:
-        residents = self._residents
-        offsets, ids, counts = residents.occupied(rows, len(self._side.subjects))
-        columns: dict[Hashable, Any] = {self.statistics[0]: counts}
-        for kept in self.statistics[1:]:
-            if kept in wanted:
-                columns[kept] = residents.pick(kept, rows, offsets, ids)
-        return Block(rows, offsets, ids, columns)
+        return Block(rows, *self._residents.read(rows, len(self._side.subjects), wanted))
 
     def _build(self, rows: Ints, wanted: Sequence[Declared], slots: Ints) -> Block:
         keep = bool((slots >= 0).any())
@@ -202,7 +198,12 @@ class Rows:
         block = build_block(builder, self.statistics[0], (*wanted, *self.statistics * keep))
         if keep:
             self._residents.fill(
-                rows, slots, block.offsets, block.ids, block.columns, builder.costs
+                rows,
+                slots,
+                block.offsets,
+                block.ids,
+                block.columns,
+                builder.costs + RATER_COST * self._side.subjects.counts[rows],
             )
         return block
 
