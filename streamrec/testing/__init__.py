@@ -1,0 +1,38 @@
+"""Conformance checks for components. They run on the real engine, and need no test framework."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from streamrec.errors import StreamrecError
+from streamrec.plugin.components import Component
+from streamrec.testing import model_checks, shared_checks
+from streamrec.testing.bench import Bench, NonconformingError
+
+__all__ = ["check_component"]
+
+
+def check_component(
+    component: type[Component], beside: Mapping[str, str] | None = None, /, **options: object
+) -> None:
+    """Run every check of the component's kind, or raise an AssertionError naming those that fail.
+
+    `options` are the component's own. `beside` names the other parts of the pipeline, for one that
+    does not work with just any: `{"similarity": "cosine"}`.
+    """
+    try:
+        bench = Bench(component, options, beside or {})
+    except StreamrecError as error:
+        raise AssertionError(f"{component!r} fails the check 'loads': {error}") from error
+    checks = shared_checks.CHECKS | (model_checks.CHECKS if bench.is_fitted else {})
+    failed: dict[str, list[str]] = defaultdict(list)
+    first: Exception | None = None
+    for name, check in checks.items():
+        try:
+            check(bench)
+        except (NonconformingError, StreamrecError) as error:
+            failed[str(error)].append(repr(name))
+            first = first or error
+    if failed:
+        lines = [f"  {', '.join(names)}: {reason}" for reason, names in failed.items()]
+        title = f"{component.kind} {bench.spec!r} fails these checks:"
+        raise AssertionError("\n".join([title, *lines])) from first

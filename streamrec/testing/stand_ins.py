@@ -1,0 +1,68 @@
+"""Components that wrap the one under test, to call it in ways that no query does."""
+
+import io
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamrec.engine.data import DataView
+from streamrec.engine.frozen import checked_fit
+from streamrec.errors import PluginError
+from streamrec.plugin import Combiner, Data, Fit, Floats, Ints, Model, Neighbors, Profile
+
+
+def as_rating(combiner: type[Combiner]) -> type[Combiner]:
+    """A scoring combiner that may predict, since only `predict` asks for one target alone."""
+    base: Any = combiner
+
+    class AsRating(base):  # type: ignore[misc]
+        name, gives = f"{combiner.name}-as-rating", "rating"
+
+        def combine(self, neighbors: Neighbors) -> Floats:
+            scores: Floats = super().combine(neighbors)
+            # Into 1 to 5, so that clipping hides no difference.
+            return np.asarray(3 + 2 * scores / (1 + np.abs(scores)))
+
+    return AsRating
+
+
+def item_by_item(model: Model) -> type[Model]:
+    return _wrapped(model, "item-by-item", lambda data: _ItemByItem(checked_fit(model, data)))
+
+
+def pickled(model: Model) -> type[Model]:
+    """The model as a worker runs it: sent to another process, and its fit sent back."""
+    return _wrapped(model, "pickled", lambda data: _copied(checked_fit(_copied(model), data)))
+
+
+def _wrapped(model: Model, how: str, learn: Callable[[Data], Fit]) -> type[Model]:
+    class Wrapped(Model):
+        name, gives, live = f"{model.name}-{how}", model.gives, model.live
+
+        def fit(self, data: Data) -> Fit:
+            return learn(data)
+
+    return Wrapped
+
+
+@dataclass(frozen=True)
+class _ItemByItem:
+    fit: Fit
+
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        return np.concatenate([self.fit.score(profile, one) for one in items[:, None]])
+
+
+class _Pickler(pickle.Pickler):
+    def persistent_id(self, value: object) -> None:
+        if isinstance(value, DataView):
+            raise PluginError("the fit keeps the `Data`; keep the arrays that it needs instead")
+
+
+def _copied(value: object) -> Any:
+    buffer = io.BytesIO()
+    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
+    return pickle.loads(buffer.getvalue())
