@@ -1,0 +1,1 @@
+"""Measures pipelines on ratings that they have not seen."""

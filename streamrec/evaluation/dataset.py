@@ -1,0 +1,120 @@
+"""The ratings to evaluate on, as columns with one row for each user and item."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamrec.engine.ratings import Ratings
+from streamrec.errors import EventError, FileError, NoDataError
+from streamrec.events import Batch, Column, Ids, Kind
+from streamrec.plugin import Floats, Ints, Mask, Scale
+
+Bounds = tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The ratings that stand once all edits, repeats and deletions have been played.
+
+    No pair has two rows, so a held-out rating has no twin in training. Rows are in order of ids,
+    so a split does not depend on the order of a file.
+    """
+
+    events: Batch
+    scale: Scale
+
+    @classmethod
+    def of(cls, batches: Iterable[Batch], scale: Bounds = None) -> Dataset:
+        """Play checked events, such as those of `Client.dump`, by the engine's own rules."""
+        current = Ratings(scale)
+        for batch in batches:
+            current.apply(batch)
+        if not current.size:
+            raise NoDataError("there are no ratings to evaluate on; name a file that holds some")
+        held = current.dump(current.users.numbers)
+        held = held.take(held.kinds != Kind.UNRATE)
+        users, items = _sorted(held.users), _sorted(held.items)
+        events = Batch(held.kinds, users, items, held.ratings, held.times, held.dated)
+        order = np.argsort(users.codes.astype(np.int64) * len(items.names) + items.codes)
+        return cls(events.take(order), current.spread.scale)
+
+    @classmethod
+    def from_columns(
+        cls,
+        users: Column,
+        items: Column,
+        ratings: Column = None,
+        timestamps: Column = None,
+        *,
+        scale: Bounds = None,
+    ) -> Dataset:
+        """Lists, arrays or a data frame's columns. Without ratings, each row is a like."""
+        batch = Batch.parse(users, items, ratings, timestamps, now=0.0)
+        for row, fault in batch.faults(scale, time.time()).items():
+            raise EventError(f"row {row}: {fault}")
+        return cls.of([batch], scale)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str], *, scale: Bounds = None, **options: Any) -> Dataset:
+        """A file that `streamrec ingest` reads, with `ReadOptions`. A bad row is an error."""
+        from streamrec.files import ReadOptions, read_ratings
+
+        with read_ratings(path, ReadOptions(**options), scale) as source:
+            batches = list(source.batches())
+        for line, reason in source.bad:
+            raise FileError(
+                f"{source.name}, {source.unit} {line}: {reason}; mend it, or list all "
+                f"{source.bad_count:,} bad rows with `streamrec ingest --dry-run`"
+            )
+        return cls.of(batches, scale)
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    @property
+    def users(self) -> Ints:
+        """Each row's user, as a place in `events.users.names`."""
+        return self.events.users.codes
+
+    @property
+    def items(self) -> Ints:
+        """Each row's item, as a place in `events.items.names`."""
+        return self.events.items.codes
+
+    @property
+    def ratings(self) -> Floats:
+        """NaN for a bare like."""
+        return self.events.ratings
+
+    @property
+    def times(self) -> Floats:
+        return self.events.times
+
+    @property
+    def stated(self) -> Mask:
+        """The rows that have a rating to predict."""
+        return ~np.isnan(self.ratings)
+
+    @property
+    def likes(self) -> Mask:
+        stated = self.stated
+        return self.scale.likes(np.where(stated, self.ratings, self.scale.high), stated)
+
+    @property
+    def is_dated(self) -> bool:
+        return bool(self.times.min() < self.times.max())
+
+    def take(self, rows: Ints) -> Dataset:
+        """These rows, on the same scale. Users and items are numbered afresh."""
+        return Dataset(self.events.take(np.sort(rows)), self.scale)
+
+
+def _sorted(ids: Ids) -> Ids:
+    names, codes = np.unique(np.array(ids.names, object), return_inverse=True)
+    return Ids(names.tolist(), codes.astype(np.int32)[ids.codes])

@@ -1,0 +1,86 @@
+"""Measures of predicted ratings and of top-n lists, and how sure they are."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamrec.plugin import Floats, Ints
+
+NO_ITEM = -1
+RESAMPLES = 1000
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A measured value and, where it has one, its 95% confidence interval."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+def rating_terms(predicted: Floats, actual: Floats) -> dict[str, Floats]:
+    """Each prediction's term of RMSE and MAE. `average` or `estimate` makes the metric."""
+    errors = predicted - actual
+    return {"rmse": errors**2, "mae": np.abs(errors)}
+
+
+def ranking_terms(lists: Ints, offsets: Ints, liked: Ints) -> dict[str, Floats]:
+    """Each list's nDCG, recall, precision, hit and reciprocal rank.
+
+    `lists` has a row of n item numbers for each query, best first and padded with `NO_ITEM`.
+    Query q should have found the items `liked[offsets[q]:offsets[q + 1]]`, at least one.
+    """
+    (queries, n), wanted = lists.shape, np.diff(offsets)
+    width = max(int(lists.max(initial=0)), int(liked.max(initial=0))) + 2
+    bases = np.arange(queries) * width
+    # An item that is listed twice counts at its first place only.
+    keys, first = np.unique(bases[:, None] + lists, return_index=True)
+    hits = np.zeros(lists.shape, np.bool_)
+    hits.flat[first] = np.isin(keys, bases.repeat(wanted) + liked)
+    ranks, found = np.arange(1, n + 1), hits.sum(axis=1)
+    gains = 1 / np.log2(ranks + 1)
+    return {
+        "ndcg": hits @ gains / gains.cumsum()[np.minimum(wanted, n) - 1],
+        "recall": found / wanted,
+        "precision": found / n,
+        "hit_rate": (found > 0).astype(np.float64),
+        "mrr": (hits / ranks).max(axis=1),
+    }
+
+
+def coverage(lists: Ints, catalog_size: int) -> float:
+    """The share of all items that are in some list."""
+    return len(np.unique(lists[lists != NO_ITEM])) / catalog_size
+
+
+def average(metric: str, terms: Floats) -> float:
+    return float(_finish(metric, terms.mean()))
+
+
+def estimate(terms: Mapping[str, Floats], users: Ints, seed: int = 0) -> dict[str, Estimate]:
+    """Each metric, with a percentile bootstrap that resamples whole users.
+
+    One user's terms are not independent, so resampling single terms would be too sure.
+    """
+    _, groups, sizes = np.unique(users, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return {metric: Estimate(average(metric, each)) for metric, each in terms.items()}
+    sums = np.array([sizes, *(np.bincount(groups, each) for each in terms.values())])
+    rng, count = np.random.default_rng(seed), len(sizes)
+    draws = (
+        np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES)
+    )
+    totals = np.array([sums @ draw for draw in draws])
+    tail = (1 - CONFIDENCE) / 2
+    bounds = np.quantile(totals[:, 1:] / totals[:, :1], [tail, 1 - tail], axis=0).T
+    return {
+        metric: Estimate(average(metric, each), *_finish(metric, interval).tolist())
+        for (metric, each), interval in zip(terms.items(), bounds, strict=True)
+    }
+
+
+def _finish(metric: str, means: Floats) -> Floats:
+    return np.sqrt(means) if metric == "rmse" else means
