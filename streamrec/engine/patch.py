@@ -18,6 +18,7 @@ from streamrec.plugin import Floats, Ints, Mask
 
 EPSILON = float(np.finfo(np.float64).eps)
 OLD, NEW = 0, 1
+QUEUED = 4096
 VISIT_COST = 2
 """Reaching a row at all costs about as much as this many of its cells."""
 
@@ -70,6 +71,13 @@ def _mark_changes(values: Floats, changed: Mask) -> None:
 
 
 @kernel
+def _scatter(flat: Floats, places: Ints, terms: Floats, size: int) -> None:
+    """A long, bare loop lets the processor overlap its cache misses, which are most of the cost."""
+    for n in range(size):
+        flat[unsigned(places[n])] += terms[n]
+
+
+@kernel
 def _patch_user(
     slab: Floats,
     residue: Floats,
@@ -85,7 +93,9 @@ def _patch_user(
     work = np.zeros((7, size + 1), np.int64)
     old, new, low, high = work[0], work[1], work[2], work[3]
     visits, moved, moved_before = work[4], work[5], work[6]
-    terms, changed = np.empty((size, statistics)), np.empty(size, np.bool_)
+    flat, changed = slab.reshape(-1), np.empty(size, np.bool_)
+    room = QUEUED + size * statistics
+    places, terms, queued = np.empty(room, np.int64), np.empty(room), 0
     if middle:
         low[:] = size
         _measure(times, was, reach, old, low, high)
@@ -128,14 +138,16 @@ def _patch_user(
                     steps_after = min(max(new[other] - new[a], -middle), middle)
                     before *= weights[unsigned(middle + steps_before), s]
                     after *= weights[unsigned(middle + steps_after), s]
-                terms[n, s] = after - before
+                to = unsigned(queued + n * statistics + s)
+                places[to] = (slot * slab.shape[1] + ids[other]) * statistics + s
+                terms[to] = after - before
                 retracted = max(retracted, abs(before) * (before != after))
             residue[slot, s] += EPSILON * retracted
-        # Apart from the arithmetic, so that the processor can overlap the cache misses.
-        for n in range(cells):
-            column = unsigned(ids[unsigned(visits[n])])
-            for s in range(statistics):
-                slab[unsigned(slot), column, s] += terms[n, s]
+        queued += cells * statistics
+        if queued >= QUEUED:
+            _scatter(flat, places, terms, queued)
+            queued = 0
+    _scatter(flat, places, terms, queued)
 
 
 @kernel
