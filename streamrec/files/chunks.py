@@ -88,8 +88,9 @@ class Chunk:
         names, codes = self._distinct(
             role, lambda cell: fields.parse_id(cell and read(cell), role), "", needed
         )
-        codes[~needed] = len(names) - 1
-        return Ids(names, codes)
+        empty = len(names) - 1
+        codes[~needed] = empty
+        return Ids(names if (codes == empty).any() else names[:empty], codes)
 
     def _distinct(
         self, role: str, parse: Callable[[str | None], T], placeholder: T, needed: Mask

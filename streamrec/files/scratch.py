@@ -13,6 +13,8 @@ from streamrec.errors import FileError
 
 # Past this, duckdb moves the rest of a table to the folder.
 _MEMORY = "512MB"
+# Each thread needs buffers of its own, which must fit in that memory on any machine.
+_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ def open_scratch() -> Iterator[Scratch]:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "memory_limit": _MEMORY,
+            "threads": _THREADS,
             "temp_directory": str(Path(folder, "spill")),
         }
         with duckdb.connect(config=config) as db:

@@ -22,9 +22,13 @@ _EPOCH = f"""CASE WHEN {_NUMBER} >= 0 AND {_NUMBER} < {fields.MILLISECONDS_FROM}
 _DAYS = """try_cast(replace("timestamp", ',', '.') AS DOUBLE)"""
 _SERIAL = f"CASE WHEN isfinite({_DAYS}) THEN round(({_DAYS} - 25569) * 86400) END"
 _SERIAL_RANGE = (25_569, 73_050)
-_YEAR_FIRST = r"""CASE WHEN regexp_full_match("timestamp",
-        '\d{4}[-/]\d\d?[-/]\d\d?([T ][\d:.]+(Z| UTC|[-+]\d\d(:?\d\d)?)?)?')
-    THEN epoch(try_cast("timestamp" AS TIMESTAMPTZ)) END"""
+_ISO = r"\d{4}[-/]\d\d?[-/]\d\d?([T ][\d:.]+{zone})?"
+# The second way reads offsets, but is several times slower.
+_YEAR_FIRST = [
+    f"""CASE WHEN regexp_full_match("timestamp", '{_ISO.replace("{zone}", zone)}')
+        THEN epoch(try_cast("timestamp" AS {kind})) END"""
+    for zone, kind in (("(Z| UTC)?", "TIMESTAMP"), (r"[-+]\d\d(:?\d\d)?", "TIMESTAMPTZ"))
+]
 
 # With this, `14.03.2021, 10:00` and `Mar 14, 2021` need no patterns of their own.
 _TIDIED = rf"""replace(replace(
@@ -33,8 +37,9 @@ _TIDIED = rf"""replace(replace(
 _DAY_OR_MONTH = r"^\s*(\d\d?)[-/.](\d\d?)[-/.]\d{2}"
 _ORDERED = {"day-first": ["%d/%m/%y", "%d/%m/%Y"], "month-first": ["%m/%d/%y", "%m/%d/%Y"]}
 _CLEAR = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y", "%a %d %b %Y"]
+_CLEAR += ["%Y/%m/%d", "%Y-%m-%d"]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S.%f"]
-_ZONED_CLOCKS = [" %H:%M:%S %z", " %H:%M:%S GMT", " %H:%M:%S UTC"]
+_CLOCKS += [" %H:%M:%S %z", " %H:%M:%S GMT", " %H:%M:%S UTC"]
 _COMPACT = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
 
 
@@ -57,16 +62,26 @@ def time_reading(scratch: Scratch, table: Table, options: ReadOptions) -> Readin
     if form is None and table.delimiter and least and least >= _SERIAL_RANGE[0]:
         _refuse_serials(least, most)
     ways = [_SERIAL if form == "spreadsheet" else _EPOCH]
-    if not texts:
-        return _reading(ways)
-    order = form if form in _ORDERED else _day_or_month_first(scratch)
-    dates = [*_ORDERED.get(order or "", []), *_CLEAR, "%Y/%m/%d", "%Y-%m-%d"]
-    patterns = [date + clock for date in dates for clock in _CLOCKS + _ZONED_CLOCKS]
-    # Patterns with a zone give another type, so they are tried apart.
-    ways.append(_YEAR_FIRST)
-    groups = [[p for p in patterns if ("%z" in p) == zoned] for zoned in (False, True)]
-    ways += [f"epoch(try_strptime({_TIDIED}, {group!r}))" for group in groups]
+    if texts:
+        order = form if form in _ORDERED else _day_or_month_first(scratch)
+        ways += [*_YEAR_FIRST, *_spelled(scratch, _ORDERED[order])]
     return _reading(ways)
+
+
+def _spelled(scratch: Scratch, ordered: list[str]) -> list[str]:
+    """SQL for the other spellings. Each miss costs time, so the first text's own comes first."""
+    patterns = [date + clock for date in ordered + _CLEAR for clock in _CLOCKS]
+    tries = ", ".join(f"try_strptime(cell, '{pattern}') IS NOT NULL" for pattern in patterns)
+    (fits,) = scratch.row(
+        f"""SELECT [{tries}] FROM (SELECT {_TIDIED} AS cell FROM cells
+            WHERE "timestamp" IS NOT NULL AND {_NUMBER} IS NULL LIMIT 1)"""
+    )
+    likely = [pattern for pattern, fit in zip(patterns, fits, strict=True) if fit]
+    # Patterns with an offset give another type, so they are tried apart.
+    groups = [[p for p in patterns if ("%z" in p) == offset] for offset in (False, True)]
+    return [
+        f"epoch(try_strptime({_TIDIED}, {group!r}))" for group in (likely[:1], *groups) if group
+    ]
 
 
 def _by_pattern(scratch: Scratch, pattern: str) -> Reading:
@@ -106,7 +121,7 @@ def _refuse_serials(least: float, most: float) -> None:
         )
 
 
-def _day_or_month_first(scratch: Scratch) -> str | None:
+def _day_or_month_first(scratch: Scratch) -> str:
     day_first, month_first, unclear = scratch.row(
         """SELECT min(cell) FILTER (a > 12 AND b <= 12), min(cell) FILTER (b > 12 AND a <= 12),
             min(cell) FILTER (a <> b AND a <= 12 AND b <= 12)
