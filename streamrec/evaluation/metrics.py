@@ -1,6 +1,6 @@
 """Measures of predicted ratings and of top-n lists, and how sure they are."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,11 @@ class Estimate:
     value: float
     low: float | None = None
     high: float | None = None
+
+    @property
+    def excludes_zero(self) -> bool:
+        """For a difference: whether it is more than chance."""
+        return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
 
 
 def rating_terms(predicted: Floats, actual: Floats) -> dict[str, Floats]:
@@ -65,21 +70,35 @@ def estimate(terms: Mapping[str, Floats], users: Ints, seed: int = 0) -> dict[st
 
     One user's terms are not independent, so resampling single terms would be too sure.
     """
-    _, groups, sizes = np.unique(users, return_inverse=True, return_counts=True)
-    if len(sizes) < 2:
-        return {metric: Estimate(average(metric, each)) for metric, each in terms.items()}
-    sums = np.array([sizes, *(np.bincount(groups, each) for each in terms.values())])
-    rng, count = np.random.default_rng(seed), len(sizes)
-    draws = (
-        np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES)
-    )
-    totals = np.array([sums @ draw for draw in draws])
-    tail = (1 - CONFIDENCE) / 2
-    bounds = np.quantile(totals[:, 1:] / totals[:, :1], [tail, 1 - tail], axis=0).T
+    resampled = _resampled_means(terms.values(), users, seed)
     return {
-        metric: Estimate(average(metric, each), *_finish(metric, interval).tolist())
-        for (metric, each), interval in zip(terms.items(), bounds, strict=True)
+        metric: _with_interval(average(metric, each), _finish(metric, means))
+        for (metric, each), means in zip(terms.items(), resampled, strict=True)
     }
+
+
+def difference(metric: str, terms: Floats, others: Floats, users: Ints, seed: int = 0) -> Estimate:
+    """One recommender's metric less another's on the same queries, by a paired bootstrap."""
+    ours, theirs = _finish(metric, _resampled_means([terms, others], users, seed))
+    return _with_interval(average(metric, terms) - average(metric, others), ours - theirs)
+
+
+def _resampled_means(columns: Iterable[Floats], users: Ints, seed: int) -> Floats:
+    """A row for each column of terms, with its mean in each resample. One user allows none."""
+    _, groups, sizes = np.unique(users, return_inverse=True, return_counts=True)
+    sums = np.array([sizes, *(np.bincount(groups, column) for column in columns)])
+    rng, count = np.random.default_rng(seed), len(sizes)
+    totals = np.empty((len(sums), RESAMPLES if count > 1 else 0))
+    for total in totals.T:
+        total[:] = sums @ np.bincount(rng.integers(count, size=count), minlength=count)
+    means: Floats = totals[1:] / totals[0]
+    return means
+
+
+def _with_interval(value: float, resampled: Floats) -> Estimate:
+    tail = (1 - CONFIDENCE) / 2
+    bounds = np.quantile(resampled, [tail, 1 - tail]).tolist() if len(resampled) else []
+    return Estimate(value, *bounds)
 
 
 def _finish(metric: str, means: Floats) -> Floats:

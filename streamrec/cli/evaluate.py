@@ -1,0 +1,240 @@
+"""The `evaluate` command, and what `tune` shares with it."""
+
+import itertools
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from streamrec.cli import output
+from streamrec.cli.flags import Json, PipelineFlags, SettingsFlags, expand_flags
+from streamrec.cli.progress import Report, progress_bar
+from streamrec.cli.transfer import ReadFlags
+from streamrec.errors import FileError, QueryError, SettingsError
+
+if TYPE_CHECKING:
+    from streamrec.evaluation import Dataset, Estimate, Evaluation, Protocol
+    from streamrec.settings import Choices, Settings
+
+File = Annotated[
+    str | None,
+    typer.Argument(metavar="[FILE]", help="Ratings as `ingest` reads them; else those in the log."),
+]
+Length = Annotated[int, typer.Option("-n", "--n", metavar="COUNT", help="The length of a list.")]
+ReportFile = Annotated[
+    Path | None,
+    typer.Option("--report", metavar="FILE.html", help="Also write a page with plots."),
+]
+Many = list[str] | None
+
+
+def _protocol(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Protocol")
+
+
+def _entry(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Pipelines to compare")
+
+
+@dataclass
+class ProtocolFlags:
+    """A `Protocol` and its options, as typed."""
+
+    protocol: Annotated[
+        Literal["replay", "holdout", "k-fold", "time", "given-n"] | None,
+        _protocol("NAME", "replay, holdout, k-fold, time or given-n."),
+    ] = None
+    test_share: Annotated[float | None, _protocol("SHARE", "What to hold out (0.2).")] = None
+    folds: Annotated[int | None, _protocol("COUNT", "For k-fold (5).")] = None
+    given: Annotated[int | None, _protocol("COUNT", "For given-n: ratings to reveal (10).")] = None
+    train_users: Annotated[int | None, _protocol("COUNT", "For given-n (200).")] = None
+    queries: Annotated[int | None, _protocol("COUNT", "The most lists to ask for (20,000).")] = None
+    seed: Annotated[int | None, _protocol("NUMBER", "Decides all that is random (0).")] = None
+
+    def build(self, usual: "type[Protocol]") -> "Protocol":
+        """The named protocol, or else `usual` or the one that the options belong to."""
+        from streamrec.evaluation.protocols import PROTOCOLS
+
+        options = {key: value for key, value in vars(self).items() if value is not None}
+        name = options.pop("protocol", None)
+        candidates = [PROTOCOLS[name]] if name else [usual, *PROTOCOLS.values()]
+        for protocol in candidates:
+            if options.keys() <= protocol.model_fields.keys():
+                return protocol(**options)
+        shared = candidates[0].model_fields if name else ("queries", "seed")
+        flags = " and ".join(f"--{key.replace('_', '-')}" for key in options if key not in shared)
+        whose = f"--protocol {name} does not take" if name else "no one protocol takes"
+        raise SettingsError(f"{whose} {flags}; see --help")
+
+
+@dataclass
+class EntryFlags:
+    """A query's flags, of which most repeat here to make a row for each combination."""
+
+    pipeline: Annotated[Many, _entry("NAME", "A configured pipeline, or default; repeats.")] = None
+    similarity: Annotated[Many, _entry("SPEC", "Such as pearson:shrink=25; repeats.")] = None
+    combiner: Annotated[Many, _entry("SPEC", "Such as mean-centered; repeats.")] = None
+    by: Annotated[Many, _entry("item|user", "What to compare; repeats.")] = None
+    history: Annotated[list[int] | None, _entry("COUNT", "Ratings to go by; repeats.")] = None
+    model: Annotated[Many, _entry("SPEC", "A model, in a row of its own; repeats.")] = None
+    fallback: Annotated[Many, _entry("SPEC", "What answers without evidence; repeats.")] = None
+    selector: Annotated[Many, _entry("SPEC", "As in a query: repeats form a chain.")] = None
+    blend: Annotated[Many, _entry("SPEC=WEIGHT", "As in a query: repeats add up.")] = None
+    compare: Annotated[
+        Many, _entry("FLAGS", "One more row, such as '--selector all --by user'; repeats.")
+    ] = None
+
+    def entries(self) -> "dict[str, Choices]":
+        rows = [*self._combinations(), *map(_parse_flags, self.compare or [])]
+        return {_row_name(row): row.choices() for row in rows if row.choices()}
+
+    def _combinations(self) -> Iterator[PipelineFlags]:
+        def crossed(*keys: str) -> Iterator[dict[str, Any]]:
+            offers = [getattr(self, key) or [None] for key in keys]
+            return (dict(zip(keys, each, strict=True)) for each in itertools.product(*offers))
+
+        stages = self.similarity or self.combiner or self.by or self.history or self.selector
+        for shared in crossed("pipeline", "fallback"):
+            if stages or not self.model:
+                for parts in crossed("similarity", "combiner", "by", "history"):
+                    yield PipelineFlags(selector=self.selector, blend=self.blend, **shared, **parts)
+            for model in self.model or []:
+                yield PipelineFlags(model=model, blend=self.blend, **shared)
+
+
+def _parse_flags(text: str) -> PipelineFlags:
+    parsed, parser = [], typer.Typer(add_completion=False)
+
+    def read(flags: PipelineFlags) -> None:
+        parsed.append(flags)
+
+    parser.command(add_help_option=False)(expand_flags(read))
+    try:
+        parser(shlex.split(text), standalone_mode=False)
+    except (typer.TyperException, ValueError) as misuse:
+        reason = misuse.format_message() if isinstance(misuse, typer.TyperException) else misuse
+        raise QueryError(
+            f"--compare takes a query's flags in quotes, but in {text!r}: {reason}"
+        ) from None
+    return parsed[0]
+
+
+def _row_name(flags: PipelineFlags) -> str:
+    """Components go by their own names; other choices also need their flag's."""
+    words = []
+    for key, given in vars(flags).items():
+        if given is not None:
+            value = "+".join(given) if isinstance(given, list) else str(given)
+            bare = key in ("pipeline", "similarity", "selector", "model")
+            words.append(value if bare else f"{key}={value}")
+    return " ".join(words)
+
+
+def evaluate(
+    protocol: ProtocolFlags,
+    entries: EntryFlags,
+    reading: ReadFlags,
+    settings: SettingsFlags,
+    file: File = None,
+    metrics: Annotated[
+        Literal["all", "ranking", "rating"],
+        typer.Option(metavar="all|ranking|rating", help="Which metrics to measure."),
+    ] = "all",
+    n: Length = 10,
+    report: ReportFile = None,
+    as_json: Json = False,
+) -> None:
+    """Measure pipelines on ratings that they have not seen.
+
+    Without flags, it replays the ratings (or holds some out, if they have no timestamps) through
+    the default and all configured pipelines. The popular, trending and baseline models always
+    stand beside them. Nothing is stored.
+    """
+    from streamrec import evaluation
+    from streamrec.evaluation.protocols import usual_protocol
+
+    loaded, rows = settings.load(), entries.entries()
+    check_report(report)
+    with progress_bar() as progress:
+        data, source = load(file, reading, settings, progress)
+        result = evaluation.evaluate(
+            data,
+            rows,
+            protocol=protocol.build(usual_protocol(data)),
+            metrics=metrics,
+            n=n,
+            progress=progress,
+            **engine_settings(loaded),
+        )
+    if as_json:
+        output.print_json(result)
+    else:
+        print_evaluation(result)
+    save_report(result, report, source)
+
+
+def load(
+    file: str | None, reading: ReadFlags, settings: SettingsFlags, progress: Report
+) -> "tuple[Dataset, str]":
+    """The ratings of a file or else of the log, and what to call them."""
+    from streamrec.evaluation import Dataset
+
+    progress(f"Reading {file or 'the log'}", 0, None)
+    if file is not None:
+        data = Dataset.read(file, scale=settings.load().scale, **vars(reading))
+        return data, "standard input" if file == "-" else Path(file).name
+    from streamrec.service.client import Client
+
+    with Client(progress=progress, **vars(settings)) as client:
+        return Dataset.of(client.dump(), client.scale()), "the log"
+
+
+def engine_settings(settings: "Settings") -> dict[str, Any]:
+    """The scale travels with the dataset."""
+    from streamrec.settings import EngineSettings
+
+    return {key: getattr(settings, key) for key in EngineSettings.model_fields if key != "scale"}
+
+
+def check_report(path: Path | None) -> None:
+    """Refuse, before the long work, a name that would fail after it or overwrite other data."""
+    if path and path.suffix.lower() not in (".html", ".htm"):
+        raise FileError(f"the report is a web page, so end its name in .html, unlike {path}")
+    if path and not path.parent.is_dir():
+        raise FileError(f"there is no folder {path.parent} for the report; create it first")
+
+
+def save_report(result: "Evaluation", path: Path | None, source: str) -> None:
+    from streamrec.evaluation import write_report
+
+    if path:
+        write_report(result, path, source)
+        output.note(f"Wrote the report to {path}")
+
+
+def print_evaluation(result: "Evaluation") -> None:
+    from streamrec.evaluation.results import HEADLINE, METRICS
+
+    output.say(result.describe())
+    for task in result.queries:
+        output.say()
+        output.say(result.heading(task))
+        headline, *others = METRICS[task].values()
+        table: list[list[output.Cell]] = []
+        for row in result.doing(task):
+            first, *rest = (row.metrics[metric].value for metric in METRICS[task])
+            span = interval(row.metrics[HEADLINE[task]])
+            table.append([row.name, first, span, *rest, row.query_ms[task]])
+        output.print_table(["pipeline", headline, "95% interval", *others, "ms/query"], table)
+    for row in result.rows:
+        if row.note:
+            output.note(f"note: {output.show_id(row.name)} has {row.note}")
+    for note in result.notes:
+        output.note(f"note: {note}")
+
+
+def interval(estimate: "Estimate") -> str:
+    return "none" if estimate.low is None else f"{estimate.low:.4f} to {estimate.high:.4f}"

@@ -1,0 +1,110 @@
+"""`evaluate`: several pipelines on the same folds."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, Literal
+
+from streamrec.builtin.pipelines import Task
+from streamrec.engine.fits import Progress
+from streamrec.engine.recommender import MAX_N
+from streamrec.errors import NoDataError, QueryError, StreamrecError, unknown
+from streamrec.evaluation.dataset import Dataset
+from streamrec.evaluation.engines import Engines, Entrance, Entrant, Entries
+from streamrec.evaluation.jobs import Answers, Job, Map, run_jobs, silent
+from streamrec.evaluation.protocols import Protocol, usual_protocol
+from streamrec.evaluation.results import Evaluation
+from streamrec.evaluation.scoring import Scorer, score
+
+Metrics = Literal["all", "ranking", "rating"]
+_TASKS: dict[str, tuple[Task, ...]] = {
+    "all": ("recommend", "predict"),
+    "ranking": ("recommend",),
+    "rating": ("predict",),
+}
+_WHY_NO_QUERIES = {
+    "recommend": "no held-out like comes from a user with other ratings, so no list can be scored",
+    "predict": "no held-out row has a rating, so there is no RMSE or MAE",
+}
+
+
+def evaluate(
+    data: Dataset,
+    compare: Entries | None = None,
+    *,
+    protocol: Protocol | None = None,
+    metrics: Metrics = "all",
+    n: int = 10,
+    plugins: Iterable[object] = (),
+    progress: Progress = silent,
+    map: Map | None = None,
+    **settings: Any,
+) -> Evaluation:
+    """Measure pipelines beside the popular, trending and baseline models.
+
+    `compare` maps the name of each row to a query's choices, or lists configured pipelines.
+    `plugins` and `settings` are as for `Recommender`. `map` runs the jobs, one for each pipeline
+    and fold, and may be an executor's.
+    """
+    if metrics not in _TASKS:
+        raise QueryError(unknown("choice of metrics", metrics, _TASKS))
+    engines = Engines.of(data, plugins, settings)
+    exam = Exam(data, protocol or usual_protocol(data)(), _TASKS[metrics], n, engines)
+    return exam.compare(compare, map, progress)
+
+
+class Exam:
+    """The folds of one protocol on one dataset, on which any pipeline can be run and scored."""
+
+    def __init__(
+        self, data: Dataset, protocol: Protocol, tasks: Sequence[Task], n: int, engines: Engines
+    ) -> None:
+        if not isinstance(n, int) or not 1 <= n <= MAX_N:
+            raise QueryError(f"n must be a whole number from 1 to {MAX_N}, not {n!r}")
+        self._data, self._protocol, self._n, self._engines = data, protocol, n, engines
+        self.entrance, self.folds = Entrance(engines), protocol.divide(data)
+        for fold in self.folds:
+            if not 0 < len(fold.train) < len(data):
+                left_out = "test" if len(fold.train) else "learn from"
+                raise NoDataError(
+                    f"with {len(data):,} in all, {protocol.describe()} leaves no ratings to "
+                    f"{left_out}; use more ratings or another split"
+                )
+        scorers = {task: Scorer(data, protocol, self.folds, task) for task in tasks}
+        self.scorers = {task: scorer for task, scorer in scorers.items() if scorer.queries}
+        self._notes = [_WHY_NO_QUERIES[task] for task in tasks if task not in self.scorers]
+        if not self.scorers:
+            raise NoDataError(f"{self._notes[0]}; try other metrics or another protocol")
+
+    def sit(
+        self, entrants: Sequence[Entrant], map: Map | None, progress: Progress
+    ) -> Iterator[list[Answers] | StreamrecError]:
+        """Each entrant's answers on every fold, or its first failure."""
+        jobs = [
+            Job(self._data, fold, self._engines, entrant, self._n)
+            for entrant in entrants
+            for fold in self.folds
+            if entrant.tasks
+        ]
+        outcomes = run_jobs(jobs, map, progress)
+        for entrant in entrants:
+            own = list(islice(outcomes, len(self.folds) if entrant.tasks else 0))
+            failures = [each for each in own if isinstance(each, StreamrecError)]
+            yield failures[0] if failures else [each for each in own if isinstance(each, Answers)]
+
+    def compare(self, entries: Entries | None, map: Map | None, progress: Progress) -> Evaluation:
+        entrants, rows = self.entrance.admit_all(entries, list(self.scorers)), []
+        for entrant, answers in zip(entrants, self.sit(entrants, map, progress), strict=True):
+            if isinstance(answers, StreamrecError):
+                raise type(answers)(f"in {entrant.name!r}: {answers}") from answers
+            rows.append(score(entrant, answers, self.scorers))
+        events, protocol = self._data.events, self._protocol
+        return Evaluation(
+            len(events),
+            len(events.users.names),
+            len(events.items.names),
+            {"name": protocol.name, "description": protocol.describe(), **protocol.model_dump()},
+            self._n,
+            {task: scorer.queries for task, scorer in self.scorers.items()},
+            rows,
+            self._notes,
+        )

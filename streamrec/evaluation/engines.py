@@ -1,0 +1,126 @@
+"""The settings that every job's `Recommender` gets, and the pipelines that are entered."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from pydantic import ValidationError
+
+from streamrec.builtin.pipelines import Task
+from streamrec.engine import Recommender
+from streamrec.engine.fits import Progress
+from streamrec.engine.pipelines import Pipeline, Pipelines
+from streamrec.errors import QueryError, SettingsError
+from streamrec.evaluation.dataset import Dataset
+from streamrec.plugin import Model
+from streamrec.plugin.registry import Registry
+from streamrec.settings import Choices, EngineSettings, PipelineSpec, explain
+
+DEFAULT = "default"
+"""The name of the row that answers as a query without choices does."""
+REFERENCES = ("popular", "trending", "baseline")
+_NEVER = 1e18
+
+Entries = Mapping[str, Choices] | Sequence[str]
+"""Choices by the name to show, or the names of configured pipelines."""
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A checked pipeline to evaluate."""
+
+    name: str
+    choices: Choices
+    tasks: dict[Task, PipelineSpec]
+    """What it is asked to do, and all the parts that do it."""
+    note: str | None = None
+    reference: bool = False
+
+    @property
+    def blended(self) -> list[str]:
+        return [model for spec in self.tasks.values() for model in spec.blend or {}]
+
+
+@dataclass(frozen=True)
+class Engines:
+    settings: EngineSettings
+    plugins: tuple[object, ...]
+
+    @classmethod
+    def of(cls, data: Dataset, plugins: Iterable[object], settings: Mapping[str, Any]) -> "Engines":
+        """Only a declared scale is passed on: an inferred one would tell of held-out ratings."""
+        declared = (data.scale.low, data.scale.high) if data.scale.declared else None
+        try:
+            checked = EngineSettings(**{"scale": declared, **settings})
+        except ValidationError as error:
+            raise SettingsError(explain(error, "setting", EngineSettings)) from None
+        if checked.scale != declared:
+            raise SettingsError("give `scale` to the Dataset, which checks the ratings against it")
+        return cls(checked, tuple(plugins))
+
+    def start(self, refits: bool, progress: Progress) -> Recommender:
+        settings = dict(self.settings) | ({} if refits else {"refit_share": _NEVER})
+        return Recommender(plugins=self.plugins, progress=progress, **settings)
+
+
+class Entrance:
+    """Checks pipelines before any work is done, and finds out which tasks each can do."""
+
+    def __init__(self, engines: Engines) -> None:
+        self._configured = engines.settings.pipelines
+        self.registry = Registry(engines.plugins, engines.settings.blocked_plugins)
+        self._pipelines = Pipelines(self.registry, self._configured)
+
+    def admit_all(self, entries: Entries | None, tasks: Sequence[Task]) -> list[Entrant]:
+        """The entries, or else every configured pipeline, and then the references."""
+        if not entries:
+            entries = [DEFAULT, *(n for n in self._configured if n not in ("recommend", "predict"))]
+        if not isinstance(entries, Mapping):
+            names = [entries] if isinstance(entries, str) else entries
+            entries = {name: Choices(pipeline=name) for name in names}
+        entrants = [self.admit(name, choices, tasks) for name, choices in entries.items()]
+        for model in REFERENCES:
+            if Choices(model=model) not in entries.values():
+                name = f"{model} (built in)" if model in entries else model
+                entrants.append(self.admit(name, Choices(model=model), tasks, reference=True))
+        return entrants
+
+    def admit(
+        self, name: str, choices: Choices, tasks: Sequence[Task], reference: bool = False
+    ) -> Entrant:
+        if choices.get("pipeline") == DEFAULT and DEFAULT not in self._configured:
+            choices = cast(Choices, {k: value for k, value in choices.items() if k != "pipeline"})
+        able, note = {}, None
+        for task in tasks:
+            try:
+                able[task] = self.spell_out(task, choices)
+            except QueryError as refusal:
+                # Whatever can rank is a sound pipeline, which merely gives no ratings.
+                try:
+                    self.spell_out("recommend", choices)
+                except QueryError as error:
+                    raise QueryError(f"in {name!r}: {error}") from None
+                note = f"no RMSE or MAE: {str(refusal).partition(';')[0]}"
+        return Entrant(name, choices, able, note, reference)
+
+    def spell_out(self, task: Task, choices: Choices) -> PipelineSpec:
+        """The pipeline with nothing left to a default."""
+        return _spec(self._pipelines.resolve(task, choices))
+
+
+def _spec(pipeline: Pipeline) -> PipelineSpec:
+    main = pipeline.main
+    parts: dict[str, Any] = {
+        "blend": {str(model): weight for model, weight in pipeline.blend},
+        "fallback": str(pipeline.fallback),
+    }
+    if isinstance(main, Model):
+        return PipelineSpec(model=str(main), **parts)
+    return PipelineSpec(
+        similarity=str(main.similarity),
+        selector=tuple(map(str, main.selectors)),
+        combiner=str(main.combiner),
+        by=main.by,
+        history=pipeline.history,
+        **parts,
+    )
