@@ -1,6 +1,5 @@
 """Batches become a file that `read_ratings` turns back into the same ratings."""
 
-import json
 import os
 import secrets
 import shutil
@@ -67,22 +66,21 @@ def _write(scratch: Scratch, suffix: str, batches: Iterable[Batch]) -> tuple[int
 
 
 def _insert(scratch: Scratch, batch: Batch, spell: Callable[[str], str]) -> None:
+    users, items = (
+        np.array(list(map(spell, ids.names)), object)[ids.codes]
+        for ids in (batch.users, batch.items)
+    )
     columns = {
         "kind": batch.kinds,
-        "user": batch.users.codes,
-        "item": batch.items.codes,
+        "user": users,
+        "item": items,
         "rating": batch.ratings,
         "time": batch.times,
     }
     scratch.db.register("batch", {name: np.ascontiguousarray(c) for name, c in columns.items()})
-    # One JSON text is much the quickest way to hand duckdb many strings.
-    names = [json.dumps(list(map(spell, ids.names))) for ids in (batch.users, batch.items)]
     scratch.db.execute(
-        f"""INSERT INTO events SELECT kind,
-            from_json($1, '["VARCHAR"]')["user" + 1], from_json($2, '["VARCHAR"]')[item + 1],
-            CASE WHEN kind = {Kind.RATE:d} THEN rating END, time
-        FROM batch""",
-        names,
+        f"""INSERT INTO events
+        SELECT kind, "user", item, if(kind = {Kind.RATE:d}, rating, NULL), time FROM batch"""
     )
 
 

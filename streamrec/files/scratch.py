@@ -41,8 +41,14 @@ def open_scratch() -> Iterator[Scratch]:
             "temp_directory": str(Path(folder, "spill")),
         }
         with duckdb.connect(config=config) as db:
-            db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield Scratch(db, Path(folder))
+            try:
+                db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+                yield Scratch(db, Path(folder))
+            except RuntimeError as error:
+                # This is how duckdb passes on a Ctrl-C.
+                if str(error) == "Query interrupted":
+                    raise KeyboardInterrupt from None
+                raise
 
 
 @contextmanager
