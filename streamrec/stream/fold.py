@@ -1,0 +1,203 @@
+"""The fold of the log into a `Recommender`: the newest good snapshot, then every later entry."""
+
+import logging
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Self
+
+import numpy as np
+
+from streamrec.engine import Recommender
+from streamrec.errors import LogError
+from streamrec.events import Batch
+from streamrec.settings import Settings
+from streamrec.stream import frames, rejected, snapshots
+from streamrec.stream.decoding import Refusal, Step, decode
+from streamrec.stream.log import MAX_REJECTIONS, START, EntryId, Log, NewerFormatError, Position
+from streamrec.stream.pacing import Pacer
+from streamrec.stream.reader import Losses, Reader
+from streamrec.stream.recorded import Recorded
+from streamrec.stream.records import Scale
+
+logger = logging.getLogger(__name__)
+
+Progress = Callable[[str, int, int | None], None]
+
+# How many events one turn takes on, with and without queries waiting. Packed ones take about
+# ten bytes each.
+_PACED_EVENTS = 50_000
+_BULK_EVENTS = 2_000_000
+_BYTES_PER_EVENT = 10
+_REMEMBERED_FORGETS = 100_000
+
+
+class Fold:
+    """One thread drives it, and any may query its `engine`. Call `load` first."""
+
+    def __init__(self, log: Log, settings: Settings, progress: Progress | None = None) -> None:
+        self._log, self._settings, self._progress = log, settings, progress
+        self._unkept: list[Refusal] = []
+        self._unswept: dict[str, EntryId] = {}
+        self._tried: str | None = None
+        self.engine = Recommender.from_settings(settings, progress)
+        self.reader = Reader(log, Position())
+        self.scale = settings.scale
+        self.origin: snapshots.Snapshot | None = None
+        """The snapshot that was loaded."""
+        self.damaged: dict[str, str] = {}
+        """Why each snapshot that could not be loaded could not."""
+        self.events = 0
+        """How many were applied, the snapshot's too."""
+        self.forgotten: dict[str, EntryId] = {}
+        """The latest users who were forgotten, whom a repair must not bring back."""
+        self.repair_request = START
+        self.on_refusals: Callable[[list[Refusal]], None] = lambda refusals: None
+
+    @property
+    def position(self) -> Position:
+        return self.reader.position
+
+    @property
+    def losses(self) -> Losses:
+        return self.reader.losses
+
+    def load(self) -> None:
+        """Start from the newest good snapshot, or else from the log's beginning."""
+        # Listed afresh each time, since another process may replace them meanwhile.
+        while fit := [s for s in snapshots.kept(self._log) if s.name not in self.damaged]:
+            try:
+                return self._load(fit[0])
+            except frames.DamageError as error:
+                if fit[0] in snapshots.kept(self._log):
+                    self.damaged[fit[0].name] = f"snapshot {fit[0].name} is damaged: {error}"
+        recorded = Recorded.read(self._log)
+        self._empty(recorded.initial_scale if recorded else self._settings.scale)
+        return None
+
+    def _load(self, snapshot: snapshots.Snapshot) -> None:
+        manifest = snapshots.manifest(self._log, snapshot)
+        self._empty(manifest.scale)
+        waiting: list[Batch] = []
+        for done, batch in enumerate(snapshots.batches(self._log, snapshot, manifest)):
+            self._report("Loading a snapshot", done, len(manifest.checksums))
+            waiting.append(batch)
+            if sum(map(len, waiting)) >= _BULK_EVENTS:
+                self._apply(waiting, None)
+        self._apply(waiting, None)
+        self.reader, self.origin = Reader(self._log, manifest.position), snapshot
+
+    def _empty(self, scale: Scale) -> None:
+        if self.events:
+            self.engine, self.events = Recommender.from_settings(self._settings, self._progress), 0
+        self._set_scale(scale)
+
+    def _set_scale(self, scale: Scale) -> None:
+        self.scale = scale
+        self.engine.set_scale(scale)
+
+    def catch_up(self) -> None:
+        """Apply all that was appended before this call, in batches as large as the backlog."""
+        self.reader.inspect_next()
+        drained = self.advance()
+        end = self.reader.state.added
+        while not drained and self.position.count < end:
+            self._report("Reading the log", self.position.count, end)
+            drained = self.advance()
+
+    def advance(self, wait: float = 0, pacer: Pacer | None = None) -> bool:
+        """Apply the next entries, and say whether that was all of them.
+
+        After any error but a `LogError`, the engine and the position may no longer agree.
+        """
+        budget = _PACED_EVENTS if pacer else _BULK_EVENTS
+        entries, drained = self.reader.peek(budget * _BYTES_PER_EVENT, wait)
+        waiting: list[Batch] = []
+        last, taken, events = self.position.entry, 0, 0
+        newer = None
+        try:
+            for step in decode(entries, self.scale):
+                if batch := self._take(step):
+                    waiting.append(batch)
+                    events += len(batch)
+                last, taken = step.entry, taken + step.entries
+                if events >= budget:
+                    break
+        except NewerFormatError as error:
+            newer = error
+        self._apply(waiting, pacer)
+        self.reader.move(last, taken)
+        try:
+            self.keep_rejections()
+        except LogError as error:
+            # A store that is full or read-only must not stop the fold. The next turn tries again.
+            logger.debug("cannot store rejected events yet: %s", error)
+            del self._unkept[:-MAX_REJECTIONS]
+        if newer:
+            raise newer
+        return drained and taken == len(entries)
+
+    def _take(self, step: Step) -> Batch | None:
+        """Note all that `step` brings besides events, and return those."""
+        match step.header:
+            case frames.Configuration(scale=scale):
+                self._set_scale(scale)
+            case frames.Marker(purpose="repair"):
+                self.repair_request = step.entry
+            case frames.Events(restored_at=EntryId() as held_at) if step.batch:
+                gone = {user for user, entry in self.forgotten.items() if entry > held_at}
+                step.batch = step.batch.take(~rows_of(step.batch, gone))
+        if step.refusals:
+            self._unkept += step.refusals
+            self.on_refusals(step.refusals)
+        for user, entry in step.forgotten.items():
+            self.forgotten.pop(user, None)  # so that it moves to the end
+            self.forgotten[user] = self._unswept[user] = entry
+        for user in list(islice(self.forgotten, max(len(self.forgotten) - _REMEMBERED_FORGETS, 0))):
+            del self.forgotten[user]
+        return step.batch
+
+    def _apply(self, waiting: list[Batch], pacer: Pacer | None) -> None:
+        if not waiting:
+            return
+        batch = Batch.join(waiting)
+        waiting.clear()
+        self.events += len(batch)
+        if pacer:
+            pacer.apply(self.engine, batch)
+        else:
+            self.engine.apply(batch)
+
+    def keep_rejections(self) -> None:
+        if self._unkept or self._unswept:
+            rejected.store(self._log, self.position.identity, self._unkept, self._unswept)
+            self._unkept, self._unswept = [], {}
+
+    def capture(self) -> snapshots.Capture:
+        """The state for a snapshot. Whoever starts from that will not see earlier rejections."""
+        self.keep_rejections()
+        return snapshots.Capture.of(self.position, self.scale, self.engine.dump())
+
+    def recovered(self) -> Self | None:
+        """A fold without this one's losses, if a snapshot now makes up for them."""
+        if self.losses.healed_at is None:
+            return None
+        for snapshot in snapshots.kept(self._log)[:1]:
+            covers = snapshot.position.count >= self.losses.healed_at
+            ours = snapshot.position.identity == self.position.identity
+            if covers and ours and snapshot.name not in (self._tried, *self.damaged):
+                fresh = type(self)(self._log, self._settings, self._progress)
+                fresh.load()
+                fresh.catch_up()
+                self._tried = snapshot.name
+                return None if fresh.losses else fresh
+        return None
+
+    def _report(self, description: str, done: int, total: int) -> None:
+        if self._progress:
+            self._progress(description, done, total)
+
+
+def rows_of(batch: Batch, users: Iterable[str]) -> np.ndarray:
+    """A mask of the events of `users`."""
+    wanted = set(users)
+    return np.array([name in wanted for name in batch.users.names])[batch.users.codes]

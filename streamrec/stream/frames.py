@@ -1,0 +1,205 @@
+"""The stored form of packed entries and of snapshots.
+
+    frame   = "SREC", version (u16), CRC-32 of all the rest (u32), zlib(payload)
+    payload = the header's length (u32), the header as JSON, the columns that it lists
+
+Numbers are little-endian. A release that adds a kind of header or of event writes a higher
+version on the frames that hold one, so that older releases stop instead of skipping it.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, TypeAdapter, ValidationError
+
+from streamrec import fields
+from streamrec.errors import EventError
+from streamrec.events import Batch, Ids, Kind
+from streamrec.stream.log import EntryId, NewerFormatError, Position
+from streamrec.stream.records import Scale, Stored
+
+VERSION = 1
+MAX_BYTES = 16 * 2**20
+
+_PREFIX = struct.Struct("<4sHI")
+_MAGIC = b"SREC"
+_Type = Literal["<u1", "<u2", "<u4", "<f4", "<f8"]
+_COLUMNS = ("kinds", "users", "items", "ratings", "times", "dated")
+
+
+class Events(Stored):
+    """Heads the columns of a `Batch`."""
+
+    kind: Literal["events"] = "events"
+    size: Annotated[int, Field(ge=1, le=2**20)]
+    users: list[str]
+    items: list[str]
+    columns: dict[str, _Type]
+    restored_at: EntryId | None = None
+    """For ratings that a repair appends again, the entry at which they were held."""
+
+
+class Configuration(Stored):
+    """The recorded settings from here on."""
+
+    kind: Literal["configuration"] = "configuration"
+    scale: Scale
+
+
+class Marker(Stored):
+    """A place in the log. `repair` asks every worker to append what only it holds."""
+
+    kind: Literal["marker"] = "marker"
+    purpose: Literal["compact", "repair"]
+
+
+class Manifest(Stored):
+    """The first chunk of a snapshot."""
+
+    kind: Literal["manifest"] = "manifest"
+    position: Position
+    scale: Scale
+    checksums: list[int]
+    """The CRC-32 of each later chunk's payload, which fixes their number and order."""
+
+
+Header = Events | Configuration | Marker | Manifest
+
+
+class Frame(NamedTuple):
+    header: Header
+    batch: Batch | None
+
+
+class DamageError(EventError):
+    """Bytes that are not what streamrec wrote."""
+
+
+def serialize(header: Header, *columns: NDArray[Any]) -> bytes:
+    text = header.model_dump_json().encode()
+    return b"".join([len(text).to_bytes(4, "little"), text, *(c.tobytes() for c in columns)])
+
+
+def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterator[bytes]:
+    """Payloads that hold `batch` between them: one, unless its ids are very long."""
+    if not len(batch):
+        return
+    codes = batch.users.codes, batch.items.codes
+    values = batch.kinds, *codes, batch.ratings, batch.times, batch.dated
+    columns = {name: _narrow(column) for name, column in zip(_COLUMNS, values, strict=True)}
+    header = Events.model_construct(
+        size=len(batch),
+        users=list(batch.users.names),
+        items=list(batch.items.names),
+        columns={name: kind for name, (kind, _) in columns.items()},
+        restored_at=restored_at,
+    )
+    payload = serialize(header, *(column for _, column in columns.values()))
+    if len(payload) <= MAX_BYTES // 2:
+        yield payload
+        return
+    middle = (len(batch) + 1) // 2
+    for half in slice(middle), slice(middle, None):
+        yield from serialize_batch(batch.take(half), restored_at)
+
+
+def _narrow(column: NDArray[Any]) -> tuple[_Type, NDArray[Any]]:
+    """The column in the smallest type that holds it exactly."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        for kind in get_args(_Type)[:-1]:
+            narrow = column.astype(kind)
+            if np.array_equal(narrow, column, equal_nan=kind == "<f4"):
+                return kind, narrow
+    return "<f8", column.astype("<f8")
+
+
+def seal(payload: bytes, version: int = VERSION) -> bytes:
+    """Compress and checksum. This is the slow half of writing, and runs without the GIL."""
+    body = zlib.compress(payload, 1)
+    return _PREFIX.pack(_MAGIC, version, _checksum(version, body)) + body
+
+
+def _checksum(version: int, body: bytes) -> int:
+    return zlib.crc32(body, zlib.crc32(_MAGIC + version.to_bytes(2, "little")))
+
+
+def unseal(frame: bytes, what: str) -> bytes:
+    """The payload of `frame`, which an error about its version calls `what`."""
+    magic, version, checksum = _PREFIX.unpack_from(frame.ljust(_PREFIX.size))
+    body = frame[_PREFIX.size :]
+    if magic != _MAGIC or checksum != _checksum(version, body):
+        raise DamageError("its checksum does not match")
+    if version > VERSION:
+        raise NewerFormatError(what, version)
+    inflater = zlib.decompressobj()
+    try:
+        payload = inflater.decompress(body, MAX_BYTES + 1)
+    except zlib.error:
+        raise DamageError("it cannot be decompressed") from None
+    if len(payload) > MAX_BYTES:
+        raise DamageError(f"it unpacks to more than the limit of {MAX_BYTES >> 20} MiB")
+    if not inflater.eof:
+        raise DamageError("it is cut short")
+    return payload
+
+
+@cache
+def _headers() -> TypeAdapter[Header]:
+    return TypeAdapter(Annotated[Header, Field(discriminator="kind")])
+
+
+def parse(payload: bytes) -> Frame:
+    """Read a payload, trusting nothing in it."""
+    end = 4 + int.from_bytes(payload[:4], "little")
+    try:
+        header = _headers().validate_json(payload[4:end])
+    except ValidationError:
+        raise DamageError("its header is not valid") from None
+    if not isinstance(header, Events):
+        return Frame(header, None)
+    widths = [np.dtype(kind).itemsize for kind in header.columns.values()]
+    if tuple(header.columns) != _COLUMNS or end + header.size * sum(widths) != len(payload):
+        raise DamageError("its columns do not match its header")
+    columns = []
+    for kind in header.columns.values():
+        columns.append(np.frombuffer(payload, kind, header.size, end))
+        end += columns[-1].nbytes
+    try:
+        with np.errstate(invalid="ignore"):
+            return Frame(header, _as_batch(header, *columns))
+    except EventError as error:
+        raise DamageError(str(error)) from None
+
+
+def _as_batch(header: Events, *columns: NDArray[Any]) -> Batch:
+    kinds, users, items, ratings, times, dated = columns
+    for codes, choices in (kinds, Kind), (users, header.users), (items, header.items):
+        if codes.dtype.kind != "u" or codes.max() >= len(choices):
+            raise EventError("a column points outside its table")
+    batch = Batch(
+        kinds.astype(np.uint8),
+        Ids(header.users, users.astype(np.int32)),
+        Ids(header.items, items.astype(np.int32)),
+        np.where(kinds == Kind.RATE, ratings.astype(np.float64), np.nan),
+        times.astype(np.float64),
+        dated.astype(np.bool_),
+    )
+    # Each rule is a range, so a column whose extremes keep it keeps it throughout.
+    _check_ids(batch.users, slice(None), "user")
+    _check_ids(batch.items, kinds != Kind.FORGET, "item")
+    fields.parse_rating(float(np.abs(batch.ratings[kinds == Kind.RATE]).max(initial=0)))
+    fields.parse_time(float(batch.times.min()))
+    fields.parse_time(float(batch.times.max()))
+    return batch
+
+
+def _check_ids(ids: Ids, rows: slice | NDArray[np.bool_], role: str) -> None:
+    names = ids.take(rows).names if "" in ids.names else ids.names
+    if names:
+        fields.parse_id(min(names, key=len), role)
+        fields.parse_id(max(names, key=len), role)

@@ -1,0 +1,140 @@
+"""What an operator asks for: `compact` and `repair`."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from streamrec.errors import LogError
+from streamrec.events import Batch, Event
+from streamrec.settings import Settings
+from streamrec.stream import entries, frames, recorded, snapshots
+from streamrec.stream.fold import Fold, Progress, rows_of
+from streamrec.stream.heartbeat import heartbeats
+from streamrec.stream.log import EntryId, Log
+
+# How long a live reader gets to reach an entry that has just been appended.
+_GRACE_SECONDS = 2.0
+_ATTEMPTS = 5
+
+
+@dataclass(slots=True)
+class Compaction:
+    ratings: int
+    """How many the new snapshots hold."""
+    trimmed: int
+    """How many entries were removed."""
+
+
+@dataclass(slots=True)
+class Repair:
+    problems: list[str]
+    """What was wrong. Empty if there was nothing to repair."""
+    restored: int = 0
+    """How many events were appended again."""
+    missing: int = 0
+    """How many entries are gone that no snapshot covers."""
+
+
+def compact(log: Log, settings: Settings, progress: Progress | None = None) -> Compaction:
+    """Replace every snapshot and trim the whole log, so that only the current state remains."""
+    marker = log.append([entries.control(frames.Marker(purpose="compact"))])
+
+    def behind() -> list[str]:
+        return [name for name, needed in log.groups().items() if needed < marker]
+
+    if not _soon(lambda: not behind(), min(_GRACE_SECONDS, settings.wait)):
+        raise LogError(
+            f"cannot compact: consumer group {', '.join(map(repr, behind()))} has not read and "
+            "acknowledged the whole log; let it catch up, or remove it with XGROUP DESTROY"
+        )
+    fold = _caught_up(log, settings, progress)
+    if fold.losses:
+        raise LogError(f"cannot compact: {fold.losses.describe()[0]}")
+    _replace_snapshots(log, fold, marker)
+    # A worker that is further behind recovers from the new snapshots.
+    _soon(
+        lambda: all(not b.position or b.position.entry >= marker for b in heartbeats(log)),
+        min(_GRACE_SECONDS, settings.wait),
+    )
+    trimmed = log.trim(min([marker, *log.groups().values()]))
+    log.scrub()
+    return Compaction(fold.engine.summary().ratings, trimmed)
+
+
+def repair(
+    log: Log, settings: Settings, progress: Progress | None = None, restored: int = 0
+) -> Repair:
+    """Have every worker append what only it holds, and make the outcome the new snapshots.
+
+    `restored` is how many events the caller has just appended of its own.
+    """
+    problems = [problem for beat in heartbeats(log) for problem in beat.problems]
+    request = log.append([entries.control(frames.Marker(purpose="repair"))])
+    if not _soon(lambda: all(b.repaired >= request for b in heartbeats(log)), settings.wait):
+        raise LogError(
+            f"a worker has not finished its part of the repair within {settings.wait:g} s; "
+            "see its log, and run `streamrec repair` again with a longer --wait"
+        )
+    restored += sum(beat.restored for beat in heartbeats(log))
+    fold = _caught_up(log, settings, progress)
+    problems = list(dict.fromkeys(problems + fold.losses.describe()))
+    if not problems and not restored and not fold.damaged:
+        return Repair([])
+    if fold.losses.withdrawals and not restored:
+        restored = restore(log, fold)
+    # The entry that recorded the scale may be among those that are gone.
+    scale = recorded.agreed_scale(log, None)
+    end = log.append([entries.control(frames.Configuration(scale=scale))])
+    _replace_snapshots(log, fold, end)
+    _soon(lambda: not any(beat.problems for beat in heartbeats(log)), settings.wait)
+    return Repair(problems + list(fold.damaged.values()), restored, fold.losses.missed)
+
+
+def restore(log: Log, fold: Fold) -> int:
+    """Append all that `fold` holds, each event with its own time. Say how many there were."""
+    held_at, lost_after = fold.position.entry, fold.losses.withdrawn_after
+    if lost_after is not None:
+        recorded.configure(log, fold.scale)
+        _forget_again(log, fold, [u for u, entry in fold.forgotten.items() if entry > lost_after])
+    restored = 0
+    for batch in fold.engine.dump():
+        entries.append_packed(log, batch, held_at)
+        restored += len(batch)
+    fold.losses.healed_at = log.state().added
+    return restored
+
+
+def _forget_again(log: Log, fold: Fold, users: list[str]) -> None:
+    """Repeat forgets that the log lost, together with what those users have rated since."""
+    if not users:
+        return
+    forgets = Batch.of([Event.parse({"type": "forget", "user": user}, 0) for user in users])
+    since = [batch.take(rows_of(batch, users)) for batch in fold.engine.dump()]
+    entries.append_packed(log, Batch.join([forgets, *since]), fold.position.entry)
+
+
+def _caught_up(log: Log, settings: Settings, progress: Progress | None) -> Fold:
+    fold = Fold(log, settings, progress)
+    fold.load()
+    fold.catch_up()
+    return fold.recovered() or fold
+
+
+def _replace_snapshots(log: Log, fold: Fold, before: EntryId) -> None:
+    """Store the same state twice, so that a damaged copy still has a fallback."""
+    unfit = [*fold.damaged, *([fold.origin.name] if fold.origin else [])]
+    for _ in range(_ATTEMPTS):
+        fold.catch_up()
+        capture = fold.capture()
+        if all(snapshots.save(log, capture, unfit, before) for _ in range(snapshots.KEPT)):
+            return
+    raise LogError("other processes keep replacing the snapshots or trimming the log; try again")
+
+
+def _soon(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.02)
+    return True

@@ -1,0 +1,154 @@
+"""Reads the log in order, and notices when it is no longer the log that was being read."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+from streamrec.stream.decoding import size_of
+from streamrec.stream.log import START, Entry, EntryId, Log, LogState, Page, Position
+
+# A read is limited in entries, not bytes, so this bounds a surprise of packed ones.
+_PAGE_ENTRIES = 512
+_MAX_ENTRIES = 100_000
+_INSPECTION_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class Losses:
+    """How the log has parted from what a reader has read of it."""
+
+    missed: int = 0
+    """How many entries were gone before they could be read."""
+    missed_after: EntryId = START
+    missed_before: EntryId | None = None
+    withdrawals: list[str] = field(default_factory=list)
+    """Each time that the log lost entries which had been read, in words."""
+    withdrawn_after: EntryId | None = None
+    healed_at: int | None = None
+    """A snapshot of at least this many entries makes up for it all. None if none can."""
+
+    def __bool__(self) -> bool:
+        return bool(self.missed or self.withdrawals)
+
+    def describe(self) -> list[str]:
+        problems = [
+            f"{withdrawal}; their ratings are still held, but snapshots have stopped: "
+            "run `streamrec repair` to append them again"
+            for withdrawal in self.withdrawals
+        ]
+        if self.missed:
+            end = f" and before {self.missed_before}" if self.missed_before else ""
+            problems.append(
+                f"events are missing: {_entries(self.missed)} after {self.missed_after}{end} "
+                "had been trimmed or deleted unread, and no snapshot covers that; snapshots have "
+                "stopped: send those events again if you can, then run `streamrec repair`"
+            )
+        return problems
+
+
+class Reader:
+    def __init__(self, log: Log, position: Position) -> None:
+        self._log = log
+        self._limit = _PAGE_ENTRIES
+        self._inspect_at = 0.0
+        self.position = position
+        self.losses = Losses()
+        self.state = LogState()
+        """As of the latest inspection."""
+
+    def inspect_next(self) -> None:
+        """Compare the log's identity and counts with the position on the next read."""
+        self._inspect_at = 0.0
+
+    def peek(self, max_bytes: int, wait: float) -> tuple[list[Entry], bool]:
+        """About `max_bytes` of the next entries, and whether they are all that there are."""
+        page = self._first_page(wait)
+        entries, size = page, size_of(page)
+        while len(page) == self._limit and size < max_bytes and len(entries) < _MAX_ENTRIES:
+            page, anchored = self._log.read(EntryId.parse(entries[-1][0]), self._limit)
+            if not anchored:
+                return entries, False
+            entries, size = entries + page, size + size_of(page)
+        drained = len(page) < self._limit
+        if entries:
+            self._limit = max(2, min(_PAGE_ENTRIES, max_bytes * len(entries) // max(size, 1)))
+        return entries, drained
+
+    def move(self, entry: EntryId, entries: int) -> None:
+        self.position = Position(self.position.identity, entry, self.position.count + entries)
+
+    def _first_page(self, wait: float) -> list[Entry]:
+        if time.monotonic() < self._inspect_at:
+            page = self._log.read(self.position.entry, self._limit, wait)
+            if page.anchored:
+                return page.entries
+        while True:
+            page, self.state = self._log.inspect(self.position.entry, self._limit)
+            if self._carries_on(page, self.state):
+                self._inspect_at = time.monotonic() + _INSPECTION_SECONDS
+                return page.entries
+
+    def _carries_on(self, page: Page, state: LogState) -> bool:
+        """Account for what the log has lost. False if that moved the position back."""
+        here = self.position
+        if here.identity != state.identity:
+            self.position = replace(here, identity=state.identity)
+            if here.identity and here.count:
+                self._start_over(state)
+                return False
+        if not page.anchored:
+            trimmed = state.first > here.entry or not state.length
+            if trimmed and state.removed >= here.count:
+                self._miss(state.removed - here.count, state.first if state.length else None)
+            elif here.count and state.last_deleted < here.entry:
+                self._step_back()
+                return False
+        if len(page.entries) < self._limit:
+            # At the end of the log the counts must agree, unless entries were deleted singly.
+            shortfall = state.added - self.position.count - len(page.entries)
+            self._miss(shortfall, None)
+            if shortfall > 0:
+                self._needs_snapshot_at(state.added)
+        return True
+
+    def _miss(self, entries: int, before: EntryId | None) -> None:
+        self.position = replace(self.position, count=self.position.count + entries)
+        if entries > 0:
+            if not self.losses.missed:
+                self.losses.missed_after = self.position.entry
+            self.losses.missed += entries
+            self.losses.missed_before = before
+            self._needs_snapshot_at(self.position.count)
+
+    def _needs_snapshot_at(self, count: int) -> None:
+        if self.losses.healed_at is not None or not self.losses.withdrawals:
+            self.losses.healed_at = count
+
+    def _start_over(self, state: LogState) -> None:
+        lost = f"{_entries(self.position.count)} up to {self.position.entry}"
+        self._withdraw(f"the log was deleted or recreated, losing {lost}", Position(state.identity))
+
+    def _step_back(self) -> None:
+        """Go to the last entry that survives, and count back from the end to learn its number."""
+        here = self.position
+        survivor = after = self._log.latest(here.entry)
+        later = 0
+        while True:
+            page, state = self._log.inspect(after, self._limit)
+            later += len(page.entries)
+            if len(page.entries) < self._limit:
+                break
+            after = EntryId.parse(page.entries[-1][0])
+        back = Position(here.identity, survivor, state.added - later)
+        lost = f"{_entries(max(here.count - back.count, 1))} after {survivor}, up to {here.entry}"
+        self._withdraw(f"the log lost its tail: {lost}", back)
+
+    def _withdraw(self, what: str, back: Position) -> None:
+        losses = self.losses
+        losses.withdrawals = [*losses.withdrawals[-9:], what]
+        losses.withdrawn_after = min(back.entry, losses.withdrawn_after or back.entry)
+        losses.healed_at = None
+        self.position = back
+
+
+def _entries(count: int) -> str:
+    return "1 entry" if count == 1 else f"{count:,} entries"

@@ -1,0 +1,123 @@
+"""A connection to Redis that gives raw replies, and errors that a user can act on."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+from redis import exceptions
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
+
+from streamrec.errors import LogError, SettingsError
+
+Command = Sequence[Any]
+
+_DEFAULTS: dict[str, Any] = {"socket_connect_timeout": 3, "socket_timeout": 20, "driver_info": None}
+_REQUIRED: dict[str, Any] = {
+    "protocol": 2,
+    "decode_responses": False,
+    # A retry may repeat a write. Every event that streamrec sends is dated, so that is harmless.
+    "retry": Retry(ConstantBackoff(0.05), 1, (exceptions.ConnectionError,)),
+}
+_REMEDIES: dict[type, str] = {
+    exceptions.AuthenticationError: "refused the login; check the password in redis_url",
+    exceptions.NoPermissionError: "denied a command; grant it to the user in redis_url",
+    exceptions.OutOfMemoryError: "is out of memory; raise its maxmemory, then try again",
+    exceptions.ReadOnlyError: "is a read-only replica; point redis_url at the primary",
+    exceptions.BusyLoadingError: "is still loading its data; try again shortly",
+}
+
+
+class RedisLink:
+    def __init__(self, url: str, **options: Any) -> None:
+        try:
+            given = _parse(url)
+            pool = redis.ConnectionPool(**_DEFAULTS | given | _REQUIRED | options)
+            pool.connection_class(**pool.connection_kwargs)  # refuses unknown options
+        except (TypeError, ValueError, redis.RedisError):
+            # The cause is left out, since it may quote the password.
+            raise SettingsError(
+                "invalid setting redis_url: write redis://[USER:PASSWORD@]HOST:PORT/DB, "
+                "rediss://... or unix:///PATH, with signs in the password percent-encoded"
+            ) from None
+        self.address = _address(urlsplit(url).scheme, given)
+        self._client: Any = redis.Redis.from_pool(pool)
+        self._client.response_callbacks.clear()  # they cost more than reading the reply does
+
+    def call(self, *command: Any) -> Any:
+        with self._explained():
+            return self._client.execute_command(*command)
+
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        """Send commands in one round trip. The reply for a stream that does not exist is None."""
+        with self._explained(), self._client.pipeline(transaction=False) as pipeline:
+            for command in commands:
+                pipeline.execute_command(*command)
+            return [_checked(reply) for reply in pipeline.execute(raise_on_error=False)]
+
+    def swap(self, key: str, expected: bytes | None, commands: Sequence[Command]) -> bool:
+        """Run `commands` as one transaction, if `key` still holds `expected`."""
+        with self._explained(), self._client.pipeline() as transaction:
+            try:
+                transaction.watch(key)
+                if transaction.get(key) != expected:
+                    return False
+                transaction.multi()
+                for command in commands:
+                    transaction.execute_command(*command)
+                transaction.execute()
+            except exceptions.WatchError:
+                return False
+            return True
+
+    def close(self) -> None:
+        self._client.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (redis.RedisError, OSError) as error:
+            raise LogError(f"Redis at {self.address} {_explain(error)}") from None
+
+
+def _parse(url: str) -> dict[str, Any]:
+    # redis-py reads a password with a bare "/" as the host, and a mistyped database as 0.
+    parts = urlsplit(url)
+    path_is_sound = parts.scheme == "unix" or re.fullmatch(r"/?\d*/?", parts.path)
+    if not path_is_sound or "@" in parts.fragment + parts.query.partition("=")[0]:
+        raise ValueError
+    if parts.scheme == "unix" and parts.netloc.rpartition("@")[2]:
+        raise ValueError
+    return dict(redis.connection.parse_url(url))  # type: ignore[no-untyped-call]
+
+
+def _address(scheme: str, given: dict[str, Any]) -> str:
+    database = given.get("db", 0)
+    if scheme == "unix":
+        return f"unix://{given.get('path')}?db={database}"
+    host = given.get("host", "localhost")
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{given.get('port', 6379)}/{database}"
+
+
+def _checked(reply: Any) -> Any:
+    if not isinstance(reply, Exception):
+        return reply
+    if "no such key" in str(reply):
+        return None
+    raise reply
+
+
+def _explain(error: Exception) -> str:
+    if remedy := _REMEDIES.get(type(error)):
+        return remedy
+    # For a transaction, redis-py quotes the whole command before the server's own words.
+    cause = str(error).rpartition("caused error: ")[2].rstrip(".")
+    if "WRONGTYPE" in cause:
+        return "holds something else under one of streamrec's keys; choose another namespace"
+    if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError | OSError):
+        return f"is unreachable ({cause}); start it, or check redis_url"
+    return f"refused a command ({cause[:200]}); see its log"

@@ -1,0 +1,103 @@
+"""When to take a snapshot and trim, and doing so without holding up the fold."""
+
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, fields
+from typing import Self
+
+from streamrec.errors import LogError
+from streamrec.settings import Settings
+from streamrec.stream import snapshots
+from streamrec.stream.fold import Fold
+from streamrec.stream.log import Log
+from streamrec.stream.trimming import trim
+
+logger = logging.getLogger(__name__)
+
+# A replay shorter than this is too quick for a snapshot to be worth writing early.
+_LONG_REPLAY = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    snapshot_interval: float = 300.0
+    retention: float = 7 * 86_400.0
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(**settings.model_dump(include={field.name for field in fields(cls)}))
+
+
+class Upkeep:
+    def __init__(self, log: Log, schedule: Schedule) -> None:
+        self._log, self._schedule = log, schedule
+        self._thread = ThreadPoolExecutor(1, "streamrec-snapshots")
+        self._job: Future[None] | None = None
+        self._due = time.monotonic() + schedule.snapshot_interval
+        self._attempted = 0
+        self.failure: str | None = None
+        """Why the latest snapshot or trim failed, if it did."""
+
+    def tend(self, fold: Fold, drained: bool) -> None:
+        """Start a snapshot in the background, if one is due and none is being written."""
+        if self._job and not self._job.done():
+            return
+        self._finish()
+        if time.monotonic() >= self._due or (drained and self._replay_is_long(fold)):
+            self._start(fold)
+
+    def save_now(self, fold: Fold) -> None:
+        self._finish()
+        self._start(fold)
+        self._finish()
+
+    def save_if_it_pays(self, fold: Fold) -> None:
+        """For a process that is about to end: save if the next would start much sooner for it."""
+        superseded = fold.events - 2 * fold.engine.summary().ratings
+        added = fold.position.count - (fold.origin.position.count if fold.origin else 0)
+        if self._replay_is_long(fold) or (superseded > _LONG_REPLAY and added > 10) or fold.damaged:
+            self.save_now(fold)
+
+    def _replay_is_long(self, fold: Fold) -> bool:
+        saved = max(self._attempted, fold.origin.position.count if fold.origin else 0)
+        entries = fold.position.count - saved
+        return entries > _LONG_REPLAY and entries > fold.engine.summary().ratings / 10
+
+    def _start(self, fold: Fold) -> None:
+        self._due = time.monotonic() + self._schedule.snapshot_interval
+        self._attempted = fold.position.count
+        if fold.losses or not fold.position.identity:
+            return
+        try:
+            fit = [each for each in snapshots.kept(self._log) if each.name not in fold.damaged]
+            saved = fit[0].position.count if fit else 0
+            capture = fold.capture() if fold.position.count > saved else None
+        except LogError as error:
+            self._fail(error)
+        else:
+            self._job = self._thread.submit(self._store, capture, list(fold.damaged))
+
+    def _store(self, capture: snapshots.Capture | None, unfit: list[str]) -> None:
+        began = time.perf_counter()
+        try:
+            if capture and snapshots.save(self._log, capture, unfit):
+                seconds = time.perf_counter() - began
+                logger.info("wrote a snapshot at %s in %.2f s", capture.position.entry, seconds)
+            if trimmed := trim(self._log, self._schedule.retention):
+                logger.info("trimmed %d entries", trimmed)
+            self.failure = None
+        except LogError as error:
+            self._fail(error)
+
+    def _fail(self, error: LogError) -> None:
+        self.failure = f"the latest snapshot could not be written: {error}"
+        logger.warning(self.failure)
+
+    def _finish(self) -> None:
+        job, self._job = self._job, None
+        if job:
+            job.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()

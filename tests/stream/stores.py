@@ -1,0 +1,75 @@
+"""Fixtures and helpers for tests that go through a log."""
+
+import time
+from contextlib import closing
+
+import pytest
+
+from streamrec import Client, Recommender
+from streamrec.events import Batch, Event
+from streamrec.settings import load_settings
+from streamrec.stream.fold import Fold
+from streamrec.stream.log import open_log
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request):
+    """The settings that name an empty log, of each kind in turn."""
+    if request.param == "sqlite":
+        return {"data_dir": "data", "port": 0}
+    return {"redis_url": request.getfixturevalue("redis_url"), "port": 0}
+
+
+@pytest.fixture
+def settings(store):
+    return load_settings(**store)
+
+
+@pytest.fixture
+def log(settings):
+    with closing(open_log(settings)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def client(store):
+    with Client(**store) as opened:
+        yield opened
+
+
+def entry(**fields):
+    """A plain entry, as a producer sends it."""
+    texts = [part for field in fields.items() for part in field]
+    return [text if isinstance(text, bytes) else str(text).encode() for text in texts]
+
+
+def folded(log, settings):
+    fold = Fold(log, settings)
+    fold.load()
+    fold.catch_up()
+    return fold
+
+
+def rows(batches):
+    """Dumped events, in a form that compares equal whatever their order."""
+    batch = Batch.join(list(batches))
+    events = map(batch.event, range(len(batch)))
+    return sorted((e.user, e.item, e.kind.name, repr(e.rating), e.time) for e in events)
+
+
+def built_from(events):
+    """A fresh engine that was given `events`, each as a producer's fields, and saw no log."""
+    engine = Recommender()
+    engine.apply(Batch.of([Event.parse(event, time.time()) for event in events]))
+    return engine
+
+
+def random_event(rng, users=12, items=15):
+    """A dated rating, edit or deletion. Times repeat and arrive out of order."""
+    user, item, roll = f"u{rng.randrange(users)}", f"i{rng.randrange(items)}", rng.random()
+    if roll < 0.02:
+        return {"type": "forget", "user": user}
+    where = {"user": user, "item": item, "timestamp": rng.randrange(1, 10_000)}
+    if roll < 0.2:
+        return {"type": "unrate" if roll < 0.15 else "like"} | where
+    return where | {"rating": rng.randrange(2, 11) / 2}
