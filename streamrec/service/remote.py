@@ -1,0 +1,136 @@
+"""Finding the running worker of a log, and asking it over HTTP."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+from urllib.parse import urlencode
+
+from pydantic_core import from_json, to_json
+
+from streamrec.errors import LogError, QueryError, StreamrecError
+from streamrec.service import wire
+from streamrec.settings import Settings
+from streamrec.stream.heartbeat import Heartbeat, heartbeats
+from streamrec.stream.log import Log
+
+_PROBE_SECONDS = 3.0
+# On top of the wait for the log, since a query may have to build much of a model.
+_ANSWER_SECONDS = 600.0
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
+_ERRORS = {kind.__name__: kind for kind in wire.STATUSES}
+
+
+class WorkerGoneError(LogError):
+    """The worker has stopped, or another has taken its address."""
+
+
+class Remote:
+    """One worker. Threads may share it."""
+
+    def __init__(self, address: tuple[str, int], worker_id: str, settings: Settings) -> None:
+        self._address, self._settings = address, settings
+        self._idle: list[HTTPConnection] = []
+        self._headers = {
+            wire.WORKER_HEADER: worker_id.encode(),
+            "content-type": b"application/json",
+        }
+        if settings.api_key:
+            self._headers["authorization"] = (
+                f"Bearer {settings.api_key.get_secret_value()}".encode()
+            )
+
+    def get(self, route: str, parameters: Mapping[str, Any]) -> Any:
+        given = {
+            name: json.dumps(dict(value), default=float) if isinstance(value, Mapping) else value
+            for name, value in parameters.items()
+            if value is not None
+        }
+        return self._ask("GET", f"/v1/{route}?{urlencode(given, True, errors='replace')}", None)
+
+    def post(self, route: str, body: Mapping[str, Any]) -> Any:
+        return self._ask("POST", f"/v1/{route}", to_json(body, fallback=_plain))
+
+    def _ask(self, method: str, path: str, body: bytes | None) -> Any:
+        status, reply = self._exchange(method, path, body)
+        if status == 421:
+            raise WorkerGoneError("another worker has taken the address; try again")
+        try:
+            answer = from_json(reply)
+        except ValueError:
+            raise QueryError(f"the worker refused the request with status {status}") from None
+        if status != 200:
+            raise _ERRORS.get(answer["type"], StreamrecError)(answer["error"])
+        return answer
+
+    def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
+        timeout = min(self._settings.wait, wire.MAX_WAIT_SECONDS) + _ANSWER_SECONDS
+        while True:
+            try:
+                connection, reused = self._idle.pop(), True
+            except IndexError:
+                connection, reused = HTTPConnection(*self._address, timeout=timeout), False
+            try:
+                connection.request(method, path, body, self._headers)
+                response = connection.getresponse()
+                reply = response.read()
+            except ValueError:  # its text would quote the header
+                connection.close()
+                raise QueryError("api_key cannot be sent; remove its line breaks") from None
+            except (OSError, HTTPException) as error:
+                connection.close()
+                # The server closes idle connections, which shows only on their next use.
+                if reused and not isinstance(error, TimeoutError):
+                    continue
+                raise WorkerGoneError(f"the worker stopped answering ({error})") from None
+            self._idle.append(connection)
+            return response.status, reply
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+
+def _plain(value: Any) -> Any:
+    """For what JSON lacks: numpy's numbers, and mappings other than dict."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.item() if hasattr(value, "item") else str(value)
+
+
+def find_worker(log: Log, settings: Settings) -> Remote | None:
+    """A worker that follows `log`. Until one has shown that it does, it is sent nothing."""
+    outage = None
+    try:
+        beats = heartbeats(log)
+    except LogError as error:
+        beats, outage = [], error
+    for address in dict.fromkeys(_addresses(beats, settings)):
+        with suppress(OSError, HTTPException, ValueError, LookupError, TypeError):
+            health = _probe(address)
+            same_store = health["store"] == wire.fingerprint(log.name)
+            if same_store or any(beat.worker == health["worker"] for beat in beats):
+                return Remote(address, str(health["worker"]), settings)
+    if outage:
+        raise outage
+    return None
+
+
+def _addresses(beats: list[Heartbeat], settings: Settings) -> Iterator[tuple[str, int]]:
+    """Whoever can write to the store can forge a heartbeat, so one counts only on a known host."""
+    if {"host", "port"} & settings.model_fields_set and settings.port:
+        yield _LOOPBACK_OF.get(settings.host, settings.host), settings.port
+    for beat in beats:
+        host = _LOOPBACK_OF.get(beat.host, beat.host)
+        if wire.is_loopback(host) and 0 < beat.port < 2**16:
+            yield host, beat.port
+
+
+def _probe(address: tuple[str, int]) -> Any:
+    connection = HTTPConnection(*address, timeout=_PROBE_SECONDS)
+    try:
+        connection.request("GET", "/healthz")
+        return from_json(connection.getresponse().read(1000))
+    finally:
+        connection.close()

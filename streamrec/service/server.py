@@ -1,0 +1,153 @@
+"""A worker and its HTTP server, as a process of their own or on threads of this one."""
+
+import gc
+import logging
+import queue
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Self
+
+import uvicorn
+
+from streamrec.errors import SettingsError, StreamrecError
+from streamrec.service import wire
+from streamrec.service.app import create_app
+from streamrec.settings import Settings
+from streamrec.stream.log import open_log
+from streamrec.stream.worker import Worker
+
+logger = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 5
+
+
+class BackgroundWorker:
+    """Runs within a `with` block, which begins once the worker has caught up with the log."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._running = ExitStack()
+        self._failure: BaseException | None = None
+        self.ended = threading.Event()
+        """Set when the loop or the server has ended, which before `stop` means that it failed."""
+
+    def __enter__(self) -> Self:
+        self.start()
+        try:
+            while not self.worker.ready.wait(0.02) and not self.ended.is_set():
+                pass
+        except BaseException:
+            self.stop()
+            raise
+        if self.ended.is_set():
+            self.stop()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        """Begin to follow the log and to answer, without waiting for the catch-up."""
+        settings = self._settings
+        with ExitStack() as stack:
+            listener = stack.enter_context(_listen(settings))
+            self.port: int = listener.getsockname()[1]
+            self.url = wire.url(settings.host, self.port)
+            log = stack.enter_context(closing(open_log(settings)))
+            self.worker = Worker(log, settings, (settings.host, self.port))
+            server = uvicorn.Server(
+                uvicorn.Config(
+                    create_app(self.worker, settings, self.url),
+                    log_config=None,
+                    access_log=False,
+                    lifespan="off",
+                    ws="none",
+                    proxy_headers=False,
+                    server_header=False,
+                    timeout_graceful_shutdown=_DRAIN_SECONDS,
+                )
+            )
+            # Undone in reverse: the loop ends first, and queries are answered until it has.
+            stack.callback(self._spawn("http", lambda: server.run([listener])).join)
+            stack.callback(setattr, server, "should_exit", True)
+            stack.callback(self._spawn("worker", self.worker.run).join)
+            stack.callback(self.worker.stop)
+            self._running = stack.pop_all()
+        logger.info("listening on %s", self.url)
+
+    def stop(self) -> None:
+        """Write a snapshot and end. If a thread failed, raise its error."""
+        self._running.close()
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+    def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        def run() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._failure = self._failure or error
+            finally:
+                self.ended.set()
+
+        thread = threading.Thread(target=run, name=f"streamrec-{name}", daemon=True)
+        thread.start()
+        return thread
+
+
+def serve(settings: Settings, reload: Callable[[], Settings] | None = None) -> None:
+    """Run a worker until SIGTERM or SIGINT. On SIGHUP, take the pipelines from `reload()`."""
+    received: queue.SimpleQueue[int] = queue.SimpleQueue()  # safe to use in a signal handler
+    stops = signal.SIGTERM, signal.SIGINT
+    with ExitStack() as stack:
+        for number in [*stops, *([signal.SIGHUP] if hasattr(signal, "SIGHUP") else [])]:
+            previous = signal.signal(number, lambda number, _: received.put(number))
+            stack.callback(signal.signal, number, previous)
+        running = BackgroundWorker(settings)
+        running.start()
+        stack.callback(running.stop)
+        # Entries arrive as many small lists, none in a cycle. Spare them the collector's visits.
+        gc.freeze()
+        gc.set_threshold(200_000)
+        while not running.ended.is_set():
+            try:
+                arrived = received.get(timeout=0.2)
+            except queue.Empty:
+                continue
+            if arrived in stops:
+                logger.info("stopping on %s", signal.Signals(arrived).name)
+                return
+            if reload:
+                _reload(running.worker, reload)
+
+
+def _reload(worker: Worker, reload: Callable[[], Settings]) -> None:
+    try:
+        worker.set_pipelines(reload().pipelines)
+    except StreamrecError as error:
+        logger.error("kept the old pipelines: %s", error)
+    else:
+        logger.info("reloaded the pipelines")
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host, port = settings.host, settings.port
+    if not settings.api_key and not wire.is_loopback(host):
+        raise SettingsError(
+            f"host {host!r} is open to other machines; set api_key, or listen on 127.0.0.1"
+        )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        cause = str(error).partition(" (while")[0]
+        raise SettingsError(
+            f"cannot listen on {wire.url(host, port)} ({cause}); choose another host or port"
+        ) from None
+    # Accepted sockets inherit this. Without it, a reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

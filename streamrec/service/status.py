@@ -1,0 +1,46 @@
+"""The state of a log and of whoever folds it."""
+
+import time
+from dataclasses import dataclass, field, fields
+
+from streamrec.results import Summary
+from streamrec.stream import rejected, snapshots
+from streamrec.stream.heartbeat import heartbeats
+from streamrec.stream.log import Log
+
+
+@dataclass(slots=True, kw_only=True)
+class Status(Summary):
+    store: str
+    """Where the log is. It never holds a password."""
+    worker: str | None = None
+    """The address of the worker that answered; None if this process read the log itself."""
+    stale: bool = False
+    lag: int = 0
+    """How many entries of the log are not applied yet."""
+    rejected: int = 0
+    """How many events were set aside, and not sent again or cleared since."""
+    entries: int | None = None
+    """How many entries the log holds now; None if it cannot be reached."""
+    snapshot_age: float | None = None
+    """Seconds since the newest snapshot was taken."""
+    problems: list[str] = field(default_factory=list)
+    """What needs an operator now, because events are missing, at risk or not being read."""
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, summary: Summary, log: Log) -> "Status":
+        return cls(**{f.name: getattr(summary, f.name) for f in fields(Summary)}, store=log.name)
+
+    def add_store(self, log: Log, own_worker: str | None = None) -> None:
+        """Fill in what the store knows, the problems of other workers included."""
+        self.entries, self.rejected = log.state().length, rejected.count(log)
+        for newest in snapshots.kept(log)[:1]:
+            self.snapshot_age = max(time.time() - newest.taken, 0)
+        self.warnings += log.warnings()
+        self.problems += [
+            f"worker {beat.worker} at {beat.host}:{beat.port}: {problem}"
+            for beat in heartbeats(log)
+            for problem in beat.problems
+            if beat.worker != own_worker and problem not in self.problems
+        ]

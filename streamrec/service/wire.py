@@ -1,0 +1,37 @@
+"""What both ends of the HTTP interface agree on."""
+
+import hashlib
+import ipaddress
+
+from streamrec import errors
+
+MAX_BODY_BYTES = 64 * 2**20
+MAX_WAIT_SECONDS = 86_400.0
+# A request with this header is refused by any other worker than the one that it names.
+WORKER_HEADER = "streamrec-worker"
+
+STATUSES: dict[type[errors.StreamrecError], int] = {
+    errors.EventError: 400,
+    errors.QueryError: 400,
+    errors.SettingsError: 400,
+    errors.NoDataError: 409,
+    errors.PluginError: 500,
+    errors.LogError: 503,
+    errors.StreamrecError: 500,
+}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def fingerprint(store: str) -> str:
+    """Lets a client recognise a worker's log without a key, and tells others nothing."""
+    return hashlib.sha256(store.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -1,0 +1,1 @@
+from tests.stream.stores import client, log, settings, store  # noqa: F401
