@@ -63,14 +63,14 @@ def demo(
             running.enter_context(BackgroundWorker(settings))
         client = running.enter_context(Client(**given))
         tour = Tour(client, _stream(client, *ratings), pause)
-        tour.run()
+        example = tour.run()
         running.close()
         with progress_bar() as progress, Client(progress=progress, **given) as fresh:
             if not tour.agrees_with(fresh):
                 raise StreamrecError("a fresh build gave another list; please report this fault")
     say()
     say("With the worker stopped, a fresh build from the log gave the same list, score for score.")
-    _suggest(file, tour.example, ["--scale", scale] if scale else [])
+    _suggest(file, example, ["--scale", scale] if scale else [])
 
 
 @contextmanager
@@ -111,7 +111,8 @@ def _ratings(
         if source.bad:
             first = source.bad[0]
             skipped = count(source.bad_count, "bad row")
-            output.warn(f"skipped {skipped}; the first, on line {first.line}: {first.reason}")
+            where = f"{source.unit} {first.line}"
+            output.warn(f"skipped {skipped}; the first, on {where}: {first.reason}")
 
 
 def _stream(client: "Client", batches: Iterable["Batch"], rows: int | None) -> float:

@@ -42,6 +42,18 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def show_scale(scale: tuple[float, float]) -> str:
+    return f"{scale[0]:.15g} to {scale[1]:.15g}"
+
+
+def ago(seconds: float) -> str:
+    """Such as `40 seconds ago` or `3 hours ago`."""
+    for unit, length in ("day", 86_400), ("hour", 3600), ("minute", 60):
+        if seconds >= 2 * length:
+            return f"{count(int(seconds // length), unit)} ago"
+    return f"{count(int(seconds), 'second')} ago"
+
+
 def say(text: str = "", *, bold: bool = False) -> None:
     """One line of a result."""
     typer.echo(_styled(printable(text), bold=True) if bold else printable(text))

@@ -77,7 +77,7 @@ def _qualify(answer: "Answer") -> None:
     if answer.note:
         output.note(f"note: {answer.note}")
     if answer.fit_age is not None:
-        output.note(f"note: the model was fitted on the ratings of {answer.fit_age:,.0f} s ago")
+        output.note(f"note: the model was fitted {output.ago(answer.fit_age)}")
     if answer.stale:
         output.warn(
             f"this answer is stale: the worker's lag is {answer.lag:,}; "

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from streamrec.cli.output import say, show_id, table_lines
+from streamrec.errors import NoDataError
 
 if TYPE_CHECKING:
     from streamrec.results import Recommendations
@@ -27,49 +28,40 @@ class Tour:
         self._user = "newcomer"
         while client.history(self._user):
             self._user += "2"
-        popular = client.recommend(self._user, _CANDIDATES, model="popular")
-        self._hits = [entry.item for entry in popular.items]
         self._latest: Recommendations | None = None
 
-    @property
-    def example(self) -> tuple[str, str]:
-        """An item and a rating of it that fit these data, as they would be typed."""
-        return self._hits[
-            0
-        ] if self._hits else "ITEM", f"{5 if self._best is None else self._best:g}"
-
-    def run(self) -> None:
-        self._step(f"A new user, {self._user}, has rated nothing, so a fallback answers")
-        if not self._hits:
-            return
-        first = self._hits[0]
-        shown = self._rate(first, "")
+    def run(self) -> tuple[str, str]:
+        """Tell the story, and return an item and a rating that fit these data."""
+        shown = self._step(f"A new user, {self._user}, has rated nothing, so a fallback answers")
         if not shown:
-            return
-        second = shown[0]
-        self._rate(second, ", their top pick")
-        # The popular item that is furthest from what they have shown a taste for.
-        likeness = {n.id: n.similarity for n in self._client.similar(first, 10_000).neighbors}
-        others = [item for item in self._hits if item not in (first, second)]
-        if not others:
-            return
-        third = min(others, key=lambda item: likeness.get(item, 0))
-        self._rate(third, ", something different")
-        self._step(
-            f"{self._user} takes that back",
-            lambda: self._client.unrate(self._user, third, timestamp=self._clock),
-        )
+            raise NoDataError("no rating is left once deletions are applied; try another file")
+        first = shown[0]
+        if shown := self._rate(first, "the top pick"):
+            self._rate(shown[0], "the new top pick")
+        if stranger := self._unlike(first):
+            self._rate(stranger, "something different")
+            self._step(
+                f"{self._user} takes that back",
+                lambda: self._client.unrate(self._user, stranger, timestamp=self._clock),
+            )
+        return first, f"{5 if self._best is None else self._best:.15g}"
 
     def agrees_with(self, other: "Client") -> bool:
         """Whether `other` gives the list that was shown last."""
         again = other.recommend(self._user, _SHOWN)
         return self._latest is not None and again.items == self._latest.items
 
+    def _unlike(self, item: str) -> str | None:
+        """Of the popular items that the user has not rated, the least like `item`."""
+        likeness = {n.id: n.similarity for n in self._client.similar(item, 10_000).neighbors}
+        popular = self._client.recommend(self._user, _CANDIDATES, model="popular").items
+        return min((hit.item for hit in popular), key=lambda i: likeness.get(i, 0), default=None)
+
     def _rate(self, item: str, remark: str) -> list[str]:
         ratings = None if self._best is None else [self._best]
-        verb = "likes" if self._best is None else f"gives a {self._best:g} to"
+        verb = "likes" if self._best is None else f"gives {self._best:g} to"
         return self._step(
-            f"{self._user} {verb} “{show_id(item)}”{remark}",
+            f"{self._user} {verb} {remark}, “{show_id(item)}”",
             lambda: self._client.rate_many([self._user], [item], ratings, [self._clock]),
         )
 

@@ -1,11 +1,16 @@
 """The commands that run the worker and look at it: `worker` and `status`."""
 
 import logging
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import typer
 
 from streamrec.cli import output
 from streamrec.cli.flags import Json, SettingsFlags
+
+if TYPE_CHECKING:
+    from streamrec.service.status import Status
 
 
 class _LineFormatter(logging.Formatter):
@@ -38,6 +43,31 @@ def status(settings: SettingsFlags, as_json: Json = False) -> None:
     """
     with settings.client() as client:
         state = client.status()
-    output.print_json(state)
+    if as_json:
+        output.print_json(state)
+    else:
+        for line in output.table_lines(None, _facts(state)):
+            output.say(line)
     if state.problems:
         raise typer.Exit(1)
+
+
+def _facts(state: "Status") -> Iterator[tuple[str, str]]:
+    yield "store", state.store
+    yield "worker", state.worker or "none running"
+    for name in "ratings", "users", "items", "lag", "rejected":
+        yield name, f"{getattr(state, name):,}"
+    if state.entries is not None:
+        yield "log entries", f"{state.entries:,}"
+    yield "scale", output.show_scale(state.scale) if state.scale else "none yet"
+    if state.worker:
+        yield "memory", f"{state.memory_used / 1e6:,.1f} MB of {state.memory / 1e6:,.1f} MB"
+    age = state.snapshot_age
+    yield "snapshot", "none yet" if age is None else f"taken {output.ago(age)}"
+    for fit in state.models:
+        said = ["not fitted yet" if fit.age is None else f"fitted {output.ago(fit.age)}"]
+        said += ["fitting now"] if fit.fitting else []
+        said += [f"the last fit failed: {fit.error}"] if fit.error else []
+        yield f"model {fit.model}", "; ".join(said)
+    yield from (("warning", warning) for warning in state.warnings)
+    yield from (("problem", problem) for problem in state.problems)

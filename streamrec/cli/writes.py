@@ -8,6 +8,7 @@ import typer
 from streamrec.cli import output
 from streamrec.cli.flags import Item, Json, SettingsFlags, User
 from streamrec.cli.output import show_id
+from streamrec.errors import NoDataError
 
 INFERRED = "inferred"
 
@@ -69,11 +70,14 @@ def configure(settings: SettingsFlags, as_json: Json = False) -> None:
     scale = None if inferring else settings.load().scale
     recording = inferring or scale is not None
     with settings.client() as client:
-        if recording:
-            client.configure(scale)
-        else:
+        if not recording:
             scale = client.scale()
-    shown = f"{scale[0]:g} to {scale[1]:g}" if scale else INFERRED
+        else:
+            try:
+                client.configure(scale)
+            except NoDataError as empty:
+                raise NoDataError(f"{empty}; the first write records its --scale") from None
+    shown = output.show_scale(scale) if scale else INFERRED
     said = f"Recorded the scale as {shown}" if recording else f"The scale is {shown}"
     _confirm(said, client.store, as_json, scale=scale)
 
