@@ -186,7 +186,7 @@ def test_a_crowd_and_a_bot_stay_within_the_budget():
     tracemalloc.start()
     for round_ in range(2):
         assert len(recommender.recommend(7).items) == 10
-        assert len(recommender.similar(7, similarity="adjusted-cosine").neighbors) == 10
+        assert len(recommender.similar(9, similarity="adjusted-cosine").neighbors) == 10
         assert len(recommender.similar("bot", by="user").neighbors) == 10
         recommender.predict("bot", 5)
         recommender.rate("bot", f"new{round_}", 2)
