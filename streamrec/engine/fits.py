@@ -96,7 +96,7 @@ class Fits:
         retired = self._configured
         self._configured = [model for model in models if not model.live]
         for model in set(retired) - set(self._configured):
-            self._slots.pop(model, None)
+            self._drop(model)
 
     def get(self, model: Model) -> Fitted | None:
         """The fit that answers now; None while a first one is under way in the background."""
@@ -104,7 +104,7 @@ class Fits:
             return self._get_live(model)
         slot = self._slots[model] = self._slots.pop(model, _Slot())
         for spare in [m for m in self._slots if m not in self._configured][:-MAX_UNCONFIGURED]:
-            del self._slots[spare]
+            self._drop(spare)
         if self.in_background:
             self.tend()
         elif self._is_due(slot):
@@ -124,8 +124,7 @@ class Fits:
             return
         if self._running and self._running[1].outcome is not None:
             (model, process), self._running = self._running, None
-            if model in self._slots:
-                self._settle(model, self._slots[model], process.outcome)
+            self._settle(model, self._slots[model], process.outcome)
         due = [model for model, slot in self._slots.items() if self._is_due(slot)]
         if due and not self._running and self._store.ratings.size:
             model = min(due, key=lambda each: self._slots[each].rest_until)
@@ -146,10 +145,18 @@ class Fits:
 
     def close(self) -> None:
         self.in_background = False
+        self._cancel()
+
+    def _cancel(self) -> None:
         if self._running:
             (model, process), self._running = self._running, None
             process.cancel()
-            self._slots.get(model, _Slot()).attempt = None
+            self._slots[model].attempt = None
+
+    def _drop(self, model: Model) -> None:
+        if self._running and self._running[0] == model:
+            self._cancel()
+        self._slots.pop(model, None)
 
     def _get_live(self, model: Model) -> Fitted:
         fitted, ratings = self._live.get(model), self._store.ratings
