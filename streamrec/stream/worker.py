@@ -30,6 +30,7 @@ class Worker:
     def __init__(self, log: Log, settings: Settings, address: tuple[str, int]) -> None:
         self._settings, self._address = settings, address
         self._fold = Fold(log, settings)
+        self.engine.fit_in_background()  # a query may come while the snapshot still loads
         recorded.establish(log, settings.scale)
         recorded.agreed_scale(log, settings.scale)
         self._upkeep = Upkeep(log, Schedule.of(settings))
