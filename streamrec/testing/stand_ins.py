@@ -1,6 +1,5 @@
 """Components that wrap the one under test, to call it in ways that no query does."""
 
-import io
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from streamrec.engine.data import DataView
+from streamrec.engine.fit_process import packed
 from streamrec.engine.frozen import checked_fit
-from streamrec.errors import PluginError
 from streamrec.plugin import Combiner, Data, Fit, Floats, Ints, Model, Neighbors, Profile
 
 
@@ -35,7 +33,12 @@ def item_by_item(model: Model) -> type[Model]:
 
 def pickled(model: Model) -> type[Model]:
     """The model as a worker runs it: sent to another process, and its fit sent back."""
-    return _wrapped(model, "pickled", lambda data: _copied(checked_fit(_copied(model), data)))
+
+    def learn(data: Data) -> Any:
+        sent = pickle.loads(packed(model, model))
+        return pickle.loads(packed(model, checked_fit(sent, data)))
+
+    return _wrapped(model, "pickled", learn)
 
 
 def _wrapped(model: Model, how: str, learn: Callable[[Data], Fit]) -> type[Model]:
@@ -54,15 +57,3 @@ class _ItemByItem:
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         return np.concatenate([self.fit.score(profile, one) for one in items[:, None]])
-
-
-class _Pickler(pickle.Pickler):
-    def persistent_id(self, value: object) -> None:
-        if isinstance(value, DataView):
-            raise PluginError("the fit keeps the `Data`; keep the arrays that it needs instead")
-
-
-def _copied(value: object) -> Any:
-    buffer = io.BytesIO()
-    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
-    return pickle.loads(buffer.getvalue())
