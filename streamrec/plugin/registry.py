@@ -2,17 +2,22 @@
 
 import inspect
 import logging
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from functools import cache
 from importlib.metadata import entry_points
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 import pluggy
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from streamrec.errors import PluginError, QueryError, unknown
-from streamrec.plugin.components import Component
+from streamrec.plugin.components import Component, Gives
 from streamrec.plugin.hooks import API_VERSION, KINDS, PROJECT, Hooks
 from streamrec.results import ComponentInfo, OptionInfo, PluginFailure, Plugins
 from streamrec.settings import explain
@@ -43,7 +48,7 @@ class Registry:
                     self._add(origin, load)
                 except PluginError as error:
                     self._failed.append(PluginFailure(*origin[:2], str(error)))
-                    _warn_once(f"plugin {origin.plugin!r} ({origin.distribution}): {error}")
+                    _warn_once(_told(self._failed[-1]))
         for plugin in plugins:
             name = getattr(plugin, "__name__", type(plugin).__name__)
             try:
@@ -63,10 +68,16 @@ class Registry:
                 raise QueryError(f"in {spec!r}, give each option once, as {name}:option=value,...")
             options[key] = value
         try:
-            return cast(C, component.model_validate(options))
+            created = component.model_validate(options)
+            hash(created)  # fits and neighbour lists are kept by component
         except ValidationError as error:
             reason = explain(error, "option", component)
             raise QueryError(f"{kind.kind} {name!r}: {reason}") from None
+        except (Exception, SystemExit) as error:
+            raise PluginError(
+                f"{kind.kind} {name!r} has faulty options: {one_line(error)}"
+            ) from error
+        return cast(C, created)
 
     def describe(self) -> Plugins:
         order = [kind.kind for kind in KINDS.values()]
@@ -81,7 +92,9 @@ class Registry:
 
     def _add(self, origin: Origin, load: Callable[[], object]) -> None:
         try:
-            components = _components_of(load())
+            # What a plugin prints as it loads must not end up in a command's results.
+            with redirect_stdout(sys.stderr):
+                components = _components_of(load())
         except PluginError:
             raise
         except (Exception, SystemExit) as error:
@@ -100,9 +113,12 @@ class Registry:
             return next(iter(offers))
         if offers:
             raise PluginError(self._clash(kind, name))
+        for failure in self._failed:
+            if _normal(failure.plugin) == _normal(name):
+                raise QueryError(f"{kind} {name!r} is not available: {_told(failure)}")
         message = unknown(kind, name, (known for of, known in self._offers if of == kind))
         for failure in self._failed:
-            message += f" (it may be in plugin {failure.plugin!r}: {failure.reason})"
+            message += f" (it may be in {_told(failure)})"
         if self._blocked:
             message += f" (blocked_plugins hides {', '.join(sorted(self._blocked))})"
         raise QueryError(message)
@@ -120,8 +136,10 @@ def _installed() -> list[tuple[Origin, Callable[[], object]]]:
     """The entry points, the built-in one first. pluggy's own loader stops at the first fault."""
     found: list[tuple[Origin, Callable[[], object]]] = []
     for point in entry_points(group=PROJECT):
-        name, version = (point.dist.name, point.dist.version) if point.dist else (point.module, "")
-        found.append((Origin(point.name, name, version), point.load))
+        # An interrupted install can leave entry points without the rest of the metadata.
+        about: Any = point.dist.metadata if point.dist else {}
+        origin = Origin(point.name, about.get("Name", point.name), about.get("Version", ""))
+        found.append((origin, point.load))
     return sorted(found, key=lambda entry: (entry[0].distribution != PROJECT, entry[0]))
 
 
@@ -138,14 +156,18 @@ def _components_of(plugin: object) -> list[type[Component]]:
     used = [hook.name for hook in manager.get_hookcallers(plugin) or []]
     for name in set(used) - KINDS.keys():
         raise PluginError(unknown("hook", name, KINDS))
+    for name in KINDS:
+        if hasattr(plugin, name) and name not in used:
+            raise PluginError(f"`{name}` is not marked with @hookimpl")
     if not used:
         raise PluginError("it has no function marked with @hookimpl")
-    return [
-        _checked(component, KINDS[name])
-        for name in used
-        for returned in getattr(manager.hook, name)()
-        for component in returned
-    ]
+    components = []
+    for name in used:
+        returned = getattr(manager.hook, name)()
+        if not returned or not all(isinstance(each, Iterable) for each in returned):
+            raise PluginError(f"`{name}` must return a list of classes")
+        components += [_checked(component, KINDS[name]) for each in returned for component in each]
+    return components
 
 
 def _checked(component: object, kind: type[Component]) -> type[Component]:
@@ -156,12 +178,14 @@ def _checked(component: object, kind: type[Component]) -> type[Component]:
         raise PluginError(f"{component.__name__} needs a `name` of letters, digits and dashes")
     for method in component.__abstractmethods__:
         raise PluginError(f"{kind.kind} {name!r} lacks the method `{method}`")
+    if getattr(component, "gives", "rating") not in get_args(Gives):
+        raise PluginError(f'{kind.kind} {name!r} must set `gives` to "rating" or "score"')
     return component
 
 
 def _describe(component: type[Component], origin: Origin) -> ComponentInfo:
     options = [
-        OptionInfo(name, None if field.is_required() else field.default, field.description or "")
+        OptionInfo(name, _default(field), field.description or "")
         for name, field in component.model_fields.items()
     ]
     summary = (component.__doc__ or "").strip().partition("\n")[0]
@@ -170,8 +194,20 @@ def _describe(component: type[Component], origin: Origin) -> ComponentInfo:
     )
 
 
+def _default(field: FieldInfo) -> object:
+    """As JSON can carry it; None if there is no fixed one."""
+    if field.is_required() or field.default_factory:
+        return None
+    return to_jsonable_python(field.default, fallback=str, inf_nan_mode="strings")
+
+
+def _told(failure: PluginFailure) -> str:
+    return f"plugin {failure.plugin!r} ({failure.distribution}): {failure.reason}"
+
+
 def _normal(name: str) -> str:
-    return name.lower().replace("_", "-")
+    """A name as packaging compares them."""
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 @cache
