@@ -8,7 +8,19 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from streamrec.cli import demo, output, plugins, queries, transfer, worker, writes
+from streamrec.cli import (
+    demo,
+    evaluate,
+    maintenance,
+    output,
+    plugins,
+    queries,
+    scaffold,
+    transfer,
+    tune,
+    worker,
+    writes,
+)
 from streamrec.cli.flags import SettingsFlags, expand_flags
 from streamrec.cli.parsing import Command, Group, Root
 from streamrec.errors import StreamrecError
@@ -23,12 +35,17 @@ COMMANDS: list[Callable[..., None]] = [
     queries.recommend,
     queries.predict,
     queries.similar,
+    evaluate.evaluate,
+    tune.tune,
     worker.worker,
     worker.status,
     writes.configure,
     transfer.export,
+    maintenance.rejected,
+    maintenance.compact,
+    maintenance.repair,
 ]
-PLUGIN_COMMANDS: list[Callable[..., None]] = []
+PLUGIN_COMMANDS: list[Callable[..., None]] = [scaffold.new]
 
 
 def _print_version(wanted: bool) -> None:
@@ -55,10 +72,8 @@ def _root(
         typer.echo(context.get_help())
 
 
-def _group(
-    bare: Callable[..., None], commands: Sequence[Callable[..., None]], cls: type[Group]
-) -> typer.Typer:
-    group = typer.Typer(
+def _group(bare: Callable[..., None], cls: type[Group]) -> typer.Typer:
+    return typer.Typer(
         cls=cls,
         callback=expand_flags(bare),
         invoke_without_command=True,
@@ -68,13 +83,18 @@ def _group(
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    for command in commands:
-        group.command(cls=Command)(expand_flags(command))
-    return group
 
 
-app = _group(_root, COMMANDS, Root)
-app.add_typer(_group(plugins.plugins, PLUGIN_COMMANDS, Group), name="plugins")
+def build_app(words: Sequence[str] | None = None) -> typer.Typer:
+    """The app. Given the typed `words`, it skips building the flags of commands not among them."""
+    app, plugins_app = _group(_root, Root), _group(plugins.plugins, Group)
+    app.add_typer(plugins_app, name="plugins")
+    for group, commands in (app, COMMANDS), (plugins_app, PLUGIN_COMMANDS):
+        for command in commands:
+            name = command.__name__.replace("_", "-")
+            register = group.command(name, cls=Command, help=command.__doc__)
+            register(expand_flags(command) if words is None or name in words else lambda: None)
+    return app
 
 
 class _Warnings(logging.Handler):
@@ -90,7 +110,8 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.lastResort = _Warnings(logging.WARNING)
     try:
-        status = app(args, prog_name="streamrec", standalone_mode=False)
+        words = sys.argv[1:] if args is None else args
+        status = build_app(words)(args, prog_name="streamrec", standalone_mode=False)
     except typer.TyperException as misuse:
         context = getattr(misuse, "ctx", None)
         command = context.command_path if context else "streamrec"
