@@ -23,7 +23,7 @@ test: $(VENV)/.dev ## Run the tests, the plugins' too; ARGS=... goes to pytest
 	$(BIN)/python -m pytest tests $(wildcard plugins/*/tests) $(ARGS)
 
 test-install: $(VENV)/.dev ## Install a wheel and the last commit elsewhere, and run the demo there
-	$(BIN)/python -m pytest -m install tests/test_install.py
+	$(BIN)/python -m pytest -m install tests/test_install.py tests/test_plugin_wheels.py
 
 lint: $(VENV)/.dev ## Check style, formatting, types and the import contract
 	$(BIN)/ruff check .
@@ -35,7 +35,7 @@ format: $(VENV)/.dev ## Format the code and sort its imports
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-docs: $(VENV)/.dev ## Write the commands' help into docs/cli.md
+docs: $(VENV)/.dev ## Write the commands' help and output into README.md and docs/cli.md
 	$(BIN)/python -m tests.cli.reference
 
 clean: ## Remove the environment and the tools' caches
