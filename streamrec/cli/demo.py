@@ -50,7 +50,7 @@ def demo(
     if pause is None:
         pause = _PAUSE_SECONDS if sys.stdout.isatty() else 0
     with _sandbox() as private, ExitStack() as running:
-        given = private | {"scale": scale, "memory": memory}
+        given: dict[str, Any] = private | {"scale": scale, "memory": memory}
         settings = load_settings(**given)
         ratings = running.enter_context(_ratings(file, settings.scale))
         say("Starting a worker on a temporary log. The first run also compiles its kernels.")

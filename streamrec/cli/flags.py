@@ -53,6 +53,13 @@ class SettingsFlags:
     max_staleness: Annotated[
         float | None, _setting("SECONDS", "How long HTTP may reuse a neighbour list.")
     ] = None
+    fit_memory: Annotated[str | None, _setting("SIZE", "Budget for fitting one model.")] = None
+    refit_share: Annotated[
+        float | None, _setting("SHARE", "Refit once this share of the ratings has changed.")
+    ] = None
+    refit_interval: Annotated[
+        float | None, _setting("SECONDS", "Or after this long, if any has.")
+    ] = None
     blocked_plugins: Annotated[str | None, _setting("A,B", "Plugins not to load.")] = None
 
     def load(self) -> "Settings":

@@ -25,7 +25,8 @@ def _format_options(command: TyperCommand | TyperGroup, context: Any, formatter:
         usual = "Options" if isinstance(parameter, TyperOption) else "Arguments"
         if record := parameter.get_help_record(context):
             title = getattr(parameter, "rich_help_panel", None) or usual
-            sections.setdefault(title, []).append(record)
+            name = record[0].partition(" <")[0]  # an argument's Python type tells a user nothing
+            sections.setdefault(title, []).append((name, record[1]))
     for title, records in sections.items():
         if records:
             with formatter.section(title):

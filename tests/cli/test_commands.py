@@ -93,7 +93,7 @@ class TestWithRatings:
             (["--pipeline", "mine"], "unknown pipeline 'mine'"),
             (["--blend", "trending"], "trending=0.3"),
             (["--blend", "0.3"], "trending=0.3"),
-            (["-n", "-1"], "10,000"),
+            (["-n", "-1"], "from 1 to"),
             (["--memory", "lots"], "memory"),
             (["--config", "missing.toml"], "missing.toml"),
         ],
