@@ -2,10 +2,6 @@
 
 import doctest
 import re
-import shlex
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -37,22 +33,10 @@ def test_python_examples_print_what_they_show(page):
     assert not failed
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
-def test_commands_print_what_they_show(page):
-    """`...` stands for any text."""
-    shutil.copytree(ROOT / "examples", "examples")
-    transcript = "".join(blocks(page, "console"))
-    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", transcript, re.MULTILINE)
-    assert steps
-    for command, shown in steps:
-        words = [sys.executable, "-m", *shlex.split(command)]
-        done = subprocess.run(words, capture_output=True, text=True, timeout=300)
-        assert done.returncode == 0, done.stderr
-        assert doctest.OutputChecker().check_output(shown, done.stdout, doctest.ELLIPSIS), done
-
-
-def test_the_command_reference_is_current():
-    assert read("docs/cli.md") == reference.current_page(), "run `make docs`"
+@pytest.mark.parametrize("page", reference.PAGES)
+def test_commands_print_what_the_page_shows(page):
+    assert blocks(page, "console")
+    assert read(page) == reference.current(page), "run `make docs`"
 
 
 def test_the_sample_settings_load_and_answer():

@@ -1,12 +1,23 @@
-"""The part of docs/cli.md that `--help` writes. `make docs` runs this module."""
+"""The parts of the docs that the commands write: their help, and the output in transcripts.
 
+`make docs` runs this module.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from typer.main import get_command
 
-from streamrec.cli.app import app
+from streamrec.cli.app import build_app
 
-PAGE = Path(__file__).parents[2] / "docs/cli.md"
+ROOT = Path(__file__).parents[2]
+PAGES = ["README.md", "docs/cli.md"]
 MARK = "<!-- `make docs` writes the rest of this page from --help. -->\n"
 
 
@@ -26,10 +37,27 @@ def sections(command, name, parent, seen):
         yield from sections(child, child_name, context, seen)
 
 
-def current_page():
-    written, _, _ = PAGE.read_text(encoding="utf-8").partition(MARK)
-    return written + MARK + "".join(sections(get_command(app), "streamrec", None, {}))
+def replay(transcript):
+    """Run a transcript's commands in a new folder, and give them back with their output."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("STREAMREC_")}
+    replayed = ""
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary).resolve()
+        shutil.copytree(ROOT / "examples", folder / "examples")
+        for command in re.findall(r"^\$ (.*)", transcript, re.MULTILINE):
+            words = [sys.executable, "-m", *shlex.split(command)]
+            printed = subprocess.check_output(words, cwd=folder, env=environment, text=True)
+            replayed += f"$ {command}\n{printed.replace(str(folder), '...')}"
+    return replayed
+
+
+def current(page):
+    text, mark, _ = (ROOT / page).read_text(encoding="utf-8").partition(MARK)
+    text = re.sub(r"(?s)(?<=```console\n).*?(?=```)", lambda block: replay(block[0]), text)
+    reference = sections(get_command(build_app()), "streamrec", None, {}) if mark else []
+    return text + mark + "".join(reference)
 
 
 if __name__ == "__main__":
-    PAGE.write_text(current_page(), encoding="utf-8")
+    for page in PAGES:
+        (ROOT / page).write_text(current(page), encoding="utf-8")
