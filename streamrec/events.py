@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -25,13 +25,15 @@ class Kind(IntEnum):
     UNRATE = 1
     FORGET = 2
     LIKE = 3
+    BEHAVIOR = 4
 
 
-_KINDS = {kind.name.lower(): kind for kind in Kind}
+_KINDS = dict(zip(fields.STATEMENT_TYPES, Kind, strict=True))
 
 
 class Event(NamedTuple):
-    """One event. `item` is empty for `forget`, and `rating` is NaN for all but `rate`.
+    """One event. `item` is empty for `forget`, and `rating` is NaN for all but `rate`, and for
+    behaviour, where it is the signal's strength.
 
     An event that is not `dated` carries the time of its arrival, and wins by log order.
     """
@@ -44,17 +46,22 @@ class Event(NamedTuple):
     dated: bool
 
     @classmethod
-    def parse(cls, given: Mapping[str, object], now: float) -> Event:
+    def parse(
+        cls,
+        given: Mapping[str, object],
+        now: float,
+        behaviors: Mapping[str, float] = fields.BEHAVIORS,
+    ) -> Event:
         """Read the fields that a producer sent at `now`. Other fields are ignored."""
         name = str(given.get("type", "rate"))
-        if name not in _KINDS:
-            raise EventError(unknown("event type", name[:40], _KINDS))
-        kind, stamp = _KINDS[name], given.get("timestamp")
+        if name not in _KINDS and name not in behaviors:
+            raise EventError(unknown("event type", name[:40], [*_KINDS, *behaviors]))
+        kind, stamp = _KINDS.get(name, Kind.BEHAVIOR), given.get("timestamp")
         return cls(
             kind,
             fields.parse_id(given.get("user"), "user"),
             "" if kind is Kind.FORGET else fields.parse_id(given.get("item"), "item"),
-            fields.parse_rating(given.get("rating")) if kind is Kind.RATE else math.nan,
+            _value(kind, name, given, behaviors),
             now if stamp is None else fields.parse_time(stamp),
             stamp is not None,
         )
@@ -65,7 +72,23 @@ class Event(NamedTuple):
             return f"timestamp {self.time:.0f} is more than a day in the future"
         if scale and self.kind is Kind.RATE and not scale[0] <= self.rating <= scale[1]:
             return f"rating {self.rating:g} is outside the scale [{scale[0]:g}, {scale[1]:g}]"
+        if self.kind is Kind.BEHAVIOR and not 0 <= self.rating <= 1:
+            return f"strength {self.rating:g} is not between 0 and 1"
         return None
+
+
+def _value(
+    kind: Kind, name: str, given: Mapping[str, object], behaviors: Mapping[str, float]
+) -> float:
+    if kind is Kind.RATE:
+        return fields.parse_rating(given.get("rating"))
+    if name in behaviors:
+        return fields.parse_strength(name, given.get("seconds"), behaviors)
+    return (
+        fields.parse_rating(given.get("strength"), "strength")
+        if kind is Kind.BEHAVIOR
+        else math.nan
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +205,28 @@ class Batch:
             np.concatenate([batch.dated for batch in batches]),
         )
 
+    def as_behavior(
+        self, types: str | Column, seconds: Column, behaviors: Mapping[str, float]
+    ) -> Batch:
+        """The same users, items and times as behaviour of one type, or of a column of types."""
+        size = len(self)
+        named = (
+            Ids([types], np.zeros(size, np.int32))
+            if isinstance(types, str)
+            else Ids.parse(types, "type")
+        )
+        durations = np.full(size, None) if seconds is None else _as_array(seconds, "duration")
+        if {len(named.codes), len(durations)} != {size}:
+            raise EventError(f"there are {size} users, but not as many types or durations")
+        for name in set(named.names) - behaviors.keys():
+            raise EventError(unknown("type of behavior", name[:40], behaviors))
+        strengths = np.array([behaviors[name] for name in named.names])[named.codes]
+        dwells = np.array([name == "dwell" for name in named.names], np.bool_)[named.codes]
+        strengths[dwells] = [
+            fields.parse_strength("dwell", s, behaviors) for s in durations[dwells].tolist()
+        ]
+        return replace(self, kinds=np.full(size, Kind.BEHAVIOR, np.uint8), ratings=strengths)
+
     def __len__(self) -> int:
         return len(self.kinds)
 
@@ -208,9 +253,13 @@ class Batch:
 
     def faults(self, scale: tuple[float, float] | None, now: float) -> dict[int, str]:
         """`Event.fault` for each row that has one."""
-        suspect = self.times > now
+        suspect, ratings = self.times > now, self.ratings
         if scale:
-            suspect |= (self.ratings < scale[0]) | (self.ratings > scale[1])
+            suspect |= (self.kinds == Kind.RATE.value) & (
+                (ratings < scale[0]) | (ratings > scale[1])
+            )
+        if (signals := self.kinds == Kind.BEHAVIOR.value).any():
+            suspect |= signals & ~((ratings >= 0) & (ratings <= 1))
         rows = np.flatnonzero(suspect).tolist()
         return {row: fault for row in rows if (fault := self.event(row).fault(scale, now))}
 

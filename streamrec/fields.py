@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from numbers import Integral, Real
 
@@ -12,6 +13,12 @@ MAX_RATING = 1e15
 MAX_SECONDS_AHEAD = 86_400.0
 # As seconds this is the year 5138 and as milliseconds 1973, so larger numbers are milliseconds.
 MILLISECONDS_FROM = 1e11
+
+STATEMENT_TYPES = ("rate", "unrate", "forget", "like", "behavior")
+"""The values of an event's `type` that name a `Kind`, in the order of their numbers."""
+BEHAVIORS = {"view": 0.1, "click": 0.25, "cart": 0.75, "purchase": 1.0, "dwell": 0.75}
+"""The built-in types of behaviour, and their strengths."""
+FULL_DWELL_SECONDS = 300
 
 
 def parse_id(value: object, role: str = "id") -> str:
@@ -41,17 +48,17 @@ def _number_as_id(value: object, role: str) -> str:
     raise EventError(f"{role} {reprlib.repr(value)} is neither text nor a whole number")
 
 
-def parse_rating(value: object) -> float:
+def parse_rating(value: object, role: str = "rating") -> float:
     """Return a rating as a finite number."""
     if value is None or (isinstance(value, str) and not value.strip()):
-        raise EventError("rating is missing")
+        raise EventError(f"{role} is missing")
     rating = _as_number(value)
     if rating is None:
-        raise EventError(f"rating {reprlib.repr(value)} is not a number")
+        raise EventError(f"{role} {reprlib.repr(value)} is not a number")
     if not math.isfinite(rating):
-        raise EventError(f"rating {reprlib.repr(value)} is not a finite number")
+        raise EventError(f"{role} {reprlib.repr(value)} is not a finite number")
     if abs(rating) > MAX_RATING:
-        raise EventError(f"rating {rating:g} is beyond the limit of ±{MAX_RATING:g}")
+        raise EventError(f"{role} {rating:g} is beyond the limit of ±{MAX_RATING:g}")
     return rating
 
 
@@ -92,3 +99,13 @@ def _as_moment(value: object) -> float:
             f"timestamp {reprlib.repr(value)} is not epoch seconds, epoch milliseconds or ISO 8601"
         ) from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def parse_strength(kind: str, seconds: object, behaviors: Mapping[str, float]) -> float:
+    """How strong a signal one event of this type of behaviour is, from 0 to 1."""
+    if kind != "dwell":
+        return behaviors[kind]
+    number = _as_number(seconds)
+    if number is None or not 0 <= number < math.inf:
+        raise EventError(f"a dwell needs `seconds`, 0 or more, not {reprlib.repr(seconds)}")
+    return behaviors[kind] * min(1.0, math.log1p(number) / math.log1p(FULL_DWELL_SECONDS))

@@ -19,16 +19,32 @@ class Answer:
 
 
 @dataclass(slots=True)
+class Reason:
+    """One part of a score. A result's parts add up to it."""
+
+    weight: float
+    kind: str
+    """`rating` (one of the user's), `neighbor` (another user's), `baseline`, `diversity`, `scale`
+    (clipping), or the name of a model."""
+    text: str
+    id: str | None = None
+    """The rated item, or the neighbouring user."""
+
+
+@dataclass(slots=True)
 class Recommendation:
     item: str
     score: float
     source: str
     """`neighbors`, `model`, or the name of the blended or fallback model that found the item."""
+    title: str | None = None
+    because: list[Reason] | None = None
 
 
 @dataclass(slots=True)
 class Recommendations(Answer):
-    user: str
+    user: str | None
+    """None for a guest, and for what is trending."""
     items: list[Recommendation]
 
 
@@ -38,6 +54,8 @@ class Prediction(Answer):
     item: str
     rating: float
     source: str
+    title: str | None = None
+    because: list[Reason] | None = None
 
 
 @dataclass(slots=True)
@@ -46,21 +64,35 @@ class Neighbor:
     similarity: float
     support: int
     """How many co-raters (or, between users, co-rated items) the similarity rests on."""
+    title: str | None = None
 
 
 @dataclass(slots=True)
 class Neighborhood(Answer):
     id: str
     neighbors: list[Neighbor]
+    title: str | None = None
+
+
+@dataclass(slots=True)
+class Description(Answer):
+    """What a model has learned, as a table."""
+
+    model: str
+    rows: list[dict[str, str | int | float]]
+    more: bool = False
+    """Whether further rows matched."""
 
 
 @dataclass(slots=True)
 class Rated:
-    """One entry of a user's history. A bare like has no rating."""
+    """One entry of a user's history. Behaviour has a strength and no rating; a like has neither."""
 
     item: str
     rating: float | None
     timestamp: float
+    strength: float | None = None
+    title: str | None = None
 
 
 @dataclass(slots=True)

@@ -1,8 +1,9 @@
 """Settings: a flag or argument first, then the environment, `streamrec.toml` and the default."""
 
+import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
@@ -19,7 +20,9 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from streamrec.catalog import CATALOG_TYPES
 from streamrec.errors import SettingsError, unknown
+from streamrec.fields import STATEMENT_TYPES
 
 ENV_PREFIX = "STREAMREC_"
 FILE_NAME = "streamrec.toml"
@@ -36,6 +39,16 @@ def _split(value: object) -> object:
     if not isinstance(value, str):
         return value
     return [part.strip(" \"'") for part in value.strip("[]() ").split(",") if part.strip()]
+
+
+def _paired(value: object) -> object:
+    """Read `a=1,b=2`, or a JSON object, as a mapping is typed."""
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("{"):
+        return json.loads(value)
+    pairs = (part.partition("=") for part in value.split(",") if part.strip())
+    return {name.strip(): number for name, _, number in pairs}
 
 
 class PipelineSpec(BaseModel):
@@ -69,6 +82,28 @@ class Choices(TypedDict, total=False):
     fallback: str | None
 
 
+class Narrowing(Choices, total=False):
+    """What a query for a list may choose besides its pipeline."""
+
+    categories: str | Iterable[str] | None
+    """Only items in one of these categories."""
+    exclude_categories: str | Iterable[str] | None
+    candidates: Iterable[str | int] | None
+    """Only these items."""
+    exclude: Iterable[str | int] | None
+    offset: int | None
+    """How many of the best to skip, for a later page."""
+
+
+class Shaping(Narrowing, total=False):
+    """What a query for recommendations may choose."""
+
+    keep_seen: bool | None
+    diversity: float | None
+    """From 0 to 1: how much an item loses for being like one that is listed before it."""
+    explain: bool | None
+
+
 class EngineSettings(BaseModel):
     """The settings that a `Recommender` takes."""
 
@@ -77,6 +112,14 @@ class EngineSettings(BaseModel):
     scale: Annotated[tuple[FiniteFloat, FiniteFloat] | None, NoDecode, BeforeValidator(_split)] = (
         None
     )
+    event_types: Annotated[
+        dict[
+            Annotated[str, Field(pattern=r"^[\w.:-]{1,64}$")], Annotated[float, Field(ge=0, le=1)]
+        ],
+        NoDecode,
+        BeforeValidator(_paired),
+    ] = {}
+    """Types of behaviour to add to the built-in ones, or new strengths for those."""
     memory: ByteSize = ByteSize(10**9)
     fit_memory: ByteSize = ByteSize(2 * 10**9)
     refit_share: Annotated[FiniteFloat, Field(ge=0)] = 0.05
@@ -90,6 +133,13 @@ class EngineSettings(BaseModel):
         if scale and scale[0] >= scale[1]:
             raise ValueError("give the lowest rating and then a higher one, as in [1, 5]")
         return scale
+
+    @field_validator("event_types")
+    @classmethod
+    def _are_free(cls, types: dict[str, float]) -> dict[str, float]:
+        for name in types.keys() & {*STATEMENT_TYPES, *CATALOG_TYPES}:
+            raise ValueError(f"the type {name!r} means something else; choose another name")
+        return types
 
 
 class Settings(BaseSettings, EngineSettings):

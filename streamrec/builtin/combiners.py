@@ -12,7 +12,10 @@ class WeightedAverage(Combiner):
     name = "weighted-average"
 
     def combine(self, neighbors: Neighbors) -> Floats:
-        return _average(neighbors, neighbors.rating)
+        return neighbors.sum(self.explain(neighbors))
+
+    def explain(self, neighbors: Neighbors) -> Floats:
+        return _averaged(neighbors, neighbors.rating)
 
 
 class MeanCentered(Combiner):
@@ -21,8 +24,10 @@ class MeanCentered(Combiner):
     name = "mean-centered"
 
     def combine(self, neighbors: Neighbors) -> Floats:
-        deviations = neighbors.rating - neighbors.right.mean
-        return neighbors.subjects.mean + _average(neighbors, deviations)
+        return neighbors.subjects.mean + neighbors.sum(self.explain(neighbors))
+
+    def explain(self, neighbors: Neighbors) -> Floats:
+        return _averaged(neighbors, neighbors.rating - neighbors.right.mean)
 
 
 class Baseline(Combiner):
@@ -34,10 +39,12 @@ class Baseline(Combiner):
     bias_damping: float = Field(default=5.0, ge=0, description="Added to each bias's count.")
 
     def combine(self, neighbors: Neighbors) -> Floats:
-        data = neighbors.data
-        residuals = neighbors.rating - data.baseline(neighbors.rated, self.bias_damping)
-        expected = data.baseline(neighbors.targets, self.bias_damping)
-        return expected + _average(neighbors, residuals, self.damping)
+        expected = neighbors.data.baseline(neighbors.targets, self.bias_damping)
+        return expected + neighbors.sum(self.explain(neighbors))
+
+    def explain(self, neighbors: Neighbors) -> Floats:
+        residuals = neighbors.rating - neighbors.data.baseline(neighbors.rated, self.bias_damping)
+        return _averaged(neighbors, residuals, self.damping)
 
 
 class Sum(Combiner):
@@ -56,13 +63,23 @@ class Sum(Combiner):
     decay: float = Field(default=0.0, ge=0, description="How fast older ratings lose weight.")
 
     def combine(self, neighbors: Neighbors) -> Floats:
-        liking = np.maximum(denoised(neighbors.place - self.floor, neighbors.place), 0)
-        weights = liking * (1.0 + neighbors.age) ** -self.decay
+        weights = self._weights(neighbors)
         scores = neighbors.sum(neighbors.similarity * weights)
         return np.where(neighbors.sum(weights) > 0, scores, np.nan)
 
+    def explain(self, neighbors: Neighbors) -> Floats:
+        return neighbors.similarity * self._weights(neighbors)
 
-def _average(neighbors: Neighbors, values: Floats, damping: float = 0.0) -> Floats:
-    """Σ s·v / (Σ|s| + damping). A signed sum of weights could cancel."""
+    def _weights(self, neighbors: Neighbors) -> Floats:
+        liking = np.maximum(denoised(neighbors.place - self.floor, neighbors.place), 0)
+        return liking * (1.0 + neighbors.age) ** -self.decay
+
+
+def _averaged(neighbors: Neighbors, values: Floats, damping: float = 0.0) -> Floats:
+    """Each term of Σ s·v / (Σ|s| + damping). A signed sum of weights could cancel."""
     weights = neighbors.sum(np.abs(neighbors.similarity))
-    return ratio(neighbors.sum(neighbors.similarity * values), weights + damping)
+    return (
+        neighbors.similarity
+        * values
+        * ratio(np.ones(len(weights)), weights + damping)[neighbors.group]
+    )

@@ -1,10 +1,11 @@
 """All the ratings, as models and other components see them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
-from streamrec.engine.arrays import as_numbers, chunks, kernel, lazy, readonly, unsigned
+from streamrec.engine.arrays import as_numbers, chunks, kernel, lazy, unsigned
 from streamrec.engine.build import plain_costs
 from streamrec.engine.pairs import PairLists, TotalsView
 from streamrec.engine.profiles import Pool, Profiles
@@ -14,6 +15,14 @@ from streamrec.engine.side import Side
 from streamrec.events import Kind
 from streamrec.plugin import CO_RATINGS, Cells, Declared, Floats, Ints, Profile, Table
 from streamrec.settings import By
+
+
+class Consultant(Protocol):
+    """Answers for `Data` from the named pipelines, which live above it."""
+
+    def ranked_by(self, pipeline: str, profile: Profile) -> Floats: ...
+
+    def predicted_by(self, pipeline: str, cells: Cells) -> Floats: ...
 
 
 def sides_of(ratings: Ratings) -> dict[By, Side]:
@@ -34,6 +43,8 @@ class DataView:
         self.version, self.size, self.memory = ratings.version, ratings.size, memory
         self.scale, self.now = ratings.spread.scale, ratings.spread.newest
         self.users, self.items = TotalsView(sides["user"]), TotalsView(sides["item"])
+        self.item_catalog, self.user_catalog = ratings.catalogs["item"], ratings.catalogs["user"]
+        self.consultant: Consultant | None = None
         self._biases: dict[float, tuple[Floats, Floats]] = {}
 
     @lazy
@@ -45,11 +56,6 @@ class DataView:
 
     def by_item(self, items: Ints | None = None) -> Table:
         return _table(self._ratings.items, items)
-
-    def profile(self, user: int) -> Profile:
-        pool, span = self._ratings.users.pool, self._ratings.users.span(user)
-        columns = pool.ids[span], pool.values[span], pool.times[span]
-        return Profile._make((user, *map(readonly, columns), pool.kinds[span] == Kind.RATE.value))
 
     def baseline(self, cells: Cells, damping: float) -> Floats:
         users, items = self._ratings.users, self._ratings.items
@@ -75,6 +81,19 @@ class DataView:
             block = build_block(side.builder(rows[part], counted), counted, statistics)
             columns = block.columns | {"ids": block.ids, "support": block.columns[counted]}
             yield PairLists(side, self, block.rows, block.offsets, columns)
+
+    def ranked_by(self, pipeline: str, profile: Profile) -> Floats:
+        return self._consulted().ranked_by(pipeline, profile)
+
+    def predicted_by(self, pipeline: str, cells: Cells) -> Floats:
+        users = _within(cells.users, len(self._ratings.users), -1)
+        items = _within(cells.items, len(self._ratings.items), -1)
+        return self._consulted().predicted_by(pipeline, Cells(users, items))
+
+    def _consulted(self) -> Consultant:
+        if self.consultant is None:
+            raise LookupError("only a live model can consult other pipelines")
+        return self.consultant
 
     def rounds(self, total: int) -> Iterator[int]:
         for done in range(total):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamrec.engine.arrays import chunks, exact_sums, grown, lazy, readonly
-from streamrec.engine.fold import Change
+from streamrec.engine.change import Change
 from streamrec.engine.guard import checked_values, describe, guarded
 from streamrec.engine.profiles import Profiles
 from streamrec.errors import PluginError

@@ -56,13 +56,16 @@ class Fitted:
     def age(self) -> float | None:
         return None if self.model.live else round(time.monotonic() - self.moment.clock, 3)
 
+    def shielded(self, profile: Profile) -> Profile:
+        if self.model.live:
+            return profile
+        seen = profile.items < self.moment.items
+        user = profile.user if profile.user < self.moment.users else -1
+        return Profile._make((user, *(readonly(column[seen]) for column in profile[1:])))
+
     def score(self, profile: Profile, items: Ints) -> Floats:
         """NaN for the items that the fit cannot score."""
-        users, size = self.moment.users, self.moment.items
-        if not self.model.live:
-            seen = profile.items < size
-            user = profile.user if profile.user < users else -1
-            profile = Profile._make((user, *(readonly(column[seen]) for column in profile[1:])))
+        profile, size = self.shielded(profile), self.moment.items
         known = (items >= 0) & (items < size)
         scores, items = np.full(len(items), np.nan), readonly(items[known])
         if len(items):

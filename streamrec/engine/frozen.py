@@ -1,51 +1,41 @@
 """A copy of the ratings that a model can be fitted on while they move on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import numpy as np
-
+from streamrec.catalog import CatalogEvent
 from streamrec.engine.data import DataView, sides_of
 from streamrec.engine.guard import describe, guarded
 from streamrec.engine.ratings import Ratings
 from streamrec.errors import PluginError
-from streamrec.events import Batch, Ids, Kind
-from streamrec.plugin import Data, Fit, Model, Table
+from streamrec.events import Batch, Ids
+from streamrec.plugin import Data, Fit, Model
 
 
 @dataclass(frozen=True)
 class Frozen:
     """Users and items keep their numbers, so a fit can be used on the live ratings."""
 
-    users: list[str]
-    items: list[str]
-    table: Table
+    events: Batch
+    catalog: list[CatalogEvent]
     scale: tuple[float, float] | None
     memory: int
 
     @classmethod
     def of(cls, ratings: Ratings, data: Data) -> "Frozen":
-        users, items = ratings.users.vocabulary.names, ratings.items.vocabulary.names
-        return cls(list(users), list(items), data.by_user(), ratings.spread.declared, data.memory)
+        events = ratings.dump(ratings.users.numbers)
+        users, items = (Ids(list(ids.names), ids.codes) for ids in (events.users, events.items))
+        catalog = [event for side in ratings.catalogs.values() for event in side.dump()]
+        return cls(
+            replace(events, users=users, items=items), catalog, ratings.spread.declared, data.memory
+        )
 
     def fit(self, model: Model, report: Callable[[int, int], None] = lambda *_: None) -> Fit:
-        return checked_fit(model, self._thaw(report))
-
-    def _thaw(self, report: Callable[[int, int], None]) -> DataView:
-        table, ratings = self.table, Ratings(self.scale)
-        users = np.arange(len(self.users), dtype=np.int32).repeat(np.diff(table.offsets))
-        ratings.apply(
-            Batch(
-                np.where(table.stated, Kind.RATE, Kind.LIKE).astype(np.uint8),
-                Ids(self.users, users),
-                Ids(self.items, table.numbers.astype(np.int32)),
-                table.ratings,
-                table.times,
-                np.ones(len(users), np.bool_),
-            )
-        )
-        ratings.revalue_likes()
-        return DataView(ratings, sides_of(ratings), self.memory, report)
+        ratings = Ratings(self.scale)
+        ratings.apply(self.events)
+        ratings.apply_catalog(self.catalog)
+        ratings.revalue_unstated()
+        return checked_fit(model, DataView(ratings, sides_of(ratings), self.memory, report))
 
 
 def checked_fit(model: Model, data: Data) -> Fit:

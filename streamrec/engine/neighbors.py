@@ -21,7 +21,7 @@ class Evidence(NamedTuple):
     pool: Pool
     positions: Ints
     source: Ints | None = None
-    """Each pair's element of `positions`, where many pairs share few ratings."""
+    """Each pair's element of `positions`, where those are one user's latest ratings."""
 
 
 class NeighborView(PairView):
@@ -47,6 +47,19 @@ class NeighborView(PairView):
         result = guarded(combiner, combiner.combine, self)
         return checked_values(combiner, result, len(self.targets.items))
 
+    def explained_by(self, combiner: Combiner) -> Floats:
+        return checked_values(combiner, guarded(combiner, combiner.explain, self), len(self))
+
+    @lazy
+    def rated_for(self) -> Ints:
+        """The target item that each pair speaks for."""
+        return self.targets.items.take(self.group)
+
+    @lazy
+    def kinds(self) -> Array:
+        """Each rating's stored kind."""
+        return self._for_pairs(self._stored(self._evidence.pool.kinds))
+
     @lazy
     def subjects(self) -> TotalsView:
         return TotalsView(self.side, self._subject_numbers)
@@ -60,7 +73,7 @@ class NeighborView(PairView):
         neighbors = readonly(self.column("ids"))
         if self._by == "item":
             return Cells(readonly(self.targets.users.take(self.group)), neighbors)
-        return Cells(neighbors, readonly(self.targets.items.take(self.group)))
+        return Cells(neighbors, readonly(self.rated_for))
 
     @lazy
     def rating(self) -> Floats:
@@ -81,10 +94,11 @@ class NeighborView(PairView):
         if self._by == "user":
             return readonly(np.zeros(len(self), np.int32))
         pool = self._evidence.pool
-        # Pairs share ratings only where they all belong to one user.
-        users = self.rated.users if self._evidence.source is None else self.targets.users[:1]
-        newest = pool.steps[pool.start[users] + pool.length[users] - 1]
-        return self._for_pairs(newest - self._stored(pool.steps))
+        steps = self._stored(pool.steps)
+        if self._evidence.source is not None:
+            return self._for_pairs(steps.max() - steps)
+        users = self.rated.users
+        return readonly(pool.steps[pool.start[users] + pool.length[users] - 1] - steps)
 
     @lazy
     def sizes(self) -> Ints:

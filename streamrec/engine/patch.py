@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.engine.arrays import Array, kernel, unsigned
-from streamrec.engine.fold import Change
+from streamrec.engine.change import Change
 from streamrec.plugin import Floats, Ints, Mask
 
 EPSILON = float(np.finfo(np.float64).eps)

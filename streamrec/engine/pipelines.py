@@ -61,6 +61,19 @@ class Pipelines:
             self._remembered[key] = pipeline
         return self._remembered[key]
 
+    def default_neighbors(self) -> Pipeline:
+        """A pipeline that says which items are alike: `recommend`, or else the built-in one."""
+        configured = self.resolve("recommend", {})
+        if isinstance(configured.main, Usage) and configured.main.by == "item":
+            return configured
+        return self._build("recommend", PipelineSpec())
+
+    def model(self, name: str) -> Model:
+        """A configured pipeline's model, or the model that `name` specifies."""
+        if name in self._named and (spec := self._named[name].model):
+            name = spec
+        return self._registry.create(Model, name)
+
     def _check(self, name: str) -> Pipeline:
         task: Task = "predict" if name == "predict" else "recommend"
         try:
@@ -117,7 +130,7 @@ def _refuse_nonsense(pipeline: Pipeline) -> None:
     last = main.combiner if isinstance(main, Usage) else main
     if pipeline.task == "predict":
         for component in (last, pipeline.fallback):
-            if component.gives != "rating":
+            if component.gives == "score":
                 raise QueryError(
                     f"{describe(component)} gives ranking scores, not ratings, so it cannot "
                     "predict; use it to recommend"

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import as_numbers, chunks, kernel, ranges, unsigned
+from streamrec.engine.arrays import as_numbers, chunks, kernel, ranges, readonly, unsigned
 from streamrec.engine.fits import Fits, Fitted
+from streamrec.engine.guard import checked_values, guarded
 from streamrec.engine.neighbors import Evidence, NeighborView
 from streamrec.engine.pairs import PairLists
 from streamrec.engine.pipelines import Pipeline
@@ -14,42 +15,67 @@ from streamrec.engine.ranking import rounded
 from streamrec.engine.rows import BLOCK_PAIRS
 from streamrec.engine.stages import Stages
 from streamrec.engine.store import Store
+from streamrec.engine.viewer import Viewer
 from streamrec.plugin import Cells, Floats, Ints, Mask, Model
+from streamrec.plugin.insight import Predicts
 
 
 class Predicted(NamedTuple):
     ratings: Floats
     fell_back: Mask
+    unclipped: Floats
     fitted: Fitted | None
     """The main model's fit, if the pipeline has a model and that is ready."""
 
 
-def predict(store: Store, fits: Fits, pipeline: Pipeline, cells: Cells) -> Predicted:
-    """A rating for each cell. The number -1 is an unknown user or item."""
-    data, fitted = store.data, None
-    ratings = np.full(len(cells.users), np.nan)
-    if not isinstance(pipeline.main, Model):
-        _by_neighbors(store, pipeline.stages(data.scale), cells, ratings)
-    elif fitted := fits.get(pipeline.main):
-        ratings = _by_model(store, fitted, cells)
+def predict(
+    store: Store,
+    fits: Fits,
+    pipeline: Pipeline,
+    cells: Cells,
+    evidence: list[NeighborView] | None = None,
+) -> Predicted:
+    """A rating for each cell, where -1 is an unknown id. `evidence` collects the neighbours."""
+    data, (ratings, fitted) = store.data, predict_alone(store, fits, pipeline, cells, evidence)
     fell_back = np.isnan(ratings)
     if fell_back.any() and (fallback := fits.get(pipeline.fallback)):
         rest = Cells(cells.users[fell_back], cells.items[fell_back])
         guesses = _by_model(store, fallback, rest)
-        # No model scores an item that it never saw; the user's own bias still says something.
-        ratings[fell_back] = np.where(np.isnan(guesses), data.baseline(rest, 5.0), guesses)
-    return Predicted(rounded(data.scale.clip(ratings)), fell_back, fitted)
+        ratings[fell_back] = np.where(np.isnan(guesses), data.mean, guesses)
+    return Predicted(rounded(data.scale.clip(ratings)), fell_back, ratings, fitted)
+
+
+def predict_alone(
+    store: Store,
+    fits: Fits,
+    pipeline: Pipeline,
+    cells: Cells,
+    evidence: list[NeighborView] | None = None,
+) -> tuple[Floats, Fitted | None]:
+    """The ratings without the fallback, so NaN where it is needed, and the fit that gave them."""
+    ratings, fitted = np.full(len(cells.users), np.nan), None
+    if not isinstance(pipeline.main, Model):
+        _by_neighbors(store, pipeline.stages(store.data.scale), cells, ratings, evidence)
+    elif fitted := fits.get(pipeline.main):
+        ratings = _by_model(store, fitted, cells)
+    return ratings, fitted
 
 
 def _by_model(store: Store, fitted: Fitted, cells: Cells) -> Floats:
+    model, fit = fitted.model, fitted.fit
+    if model.live and isinstance(fit, Predicts):
+        ratings = guarded(model, fit.predict, Cells(*map(readonly, cells)))
+        return checked_values(model, ratings, len(cells.users)).copy()
     ratings, order = np.empty(len(cells.users)), np.argsort(cells.users, kind="stable")
     users, starts = np.unique(cells.users[order], return_index=True)
     for user, at in zip(users.tolist(), np.split(order, starts[1:]), strict=False):
-        ratings[at] = fitted.score(store.data.profile(user), cells.items[at])
+        ratings[at] = fitted.score(Viewer.of_user(store.ratings, user).profile, cells.items[at])
     return ratings
 
 
-def _by_neighbors(store: Store, stages: Stages, cells: Cells, ratings: Floats) -> None:
+def _by_neighbors(
+    store: Store, stages: Stages, cells: Cells, ratings: Floats, evidence: list[NeighborView] | None
+) -> None:
     """Fill `ratings` where there are neighbours. Each row is scored once for all its targets."""
     by = stages.usage.by
     subjects, raters = (cells.items, cells.users) if by == "item" else cells
@@ -85,6 +111,8 @@ def _by_neighbors(store: Store, stages: Stages, cells: Cells, ratings: Floats) -
                 Evidence(group, pool, kept.column("stored")),
             )
             ratings[answered] = neighbors.combined_by(stages.usage.combiner)
+            if evidence is not None:
+                evidence.append(neighbors)
 
     store.map(stages, rows, work)
 

@@ -7,16 +7,20 @@ import numpy as np
 
 from streamrec.engine.arrays import Array, exact_sums, grown, kernel, offsets_of, ranges, unsigned
 from streamrec.engine.vocabulary import Vocabulary
+from streamrec.events import Kind
 from streamrec.plugin import Floats, Ints
 
+RATE, UNRATE, FORGET = int(Kind.RATE), int(Kind.UNRATE), int(Kind.FORGET)
+SIGNAL, SIGNAL_STEPS = 1000, 60_000
+"""A stored kind is a `Kind` or, for behaviour, SIGNAL + strength × SIGNAL_STEPS."""
 SPARE_POOL = 1.4
 _ALL = np.empty(0, np.bool_)
 
 
 class Pool(NamedTuple):
-    """Owner k has the entries from `start[k]`: `length[k]` ratings, then unrate markers up to
-    `held[k]`, then free room. A user's ratings are in time order, and `steps` numbers their
-    distinct times. Items have neither order, steps nor markers."""
+    """Owner k has the entries from `start[k]`: `length[k]` ratings, then markers and waiting
+    signals up to `held[k]`, then free room. A user's ratings are in time order, and `steps`
+    numbers their distinct times. An item has only ratings, in no order and without steps."""
 
     start: Ints
     length: Ints
@@ -36,7 +40,7 @@ class Profiles:
 
     def __init__(self, ordered: bool) -> None:
         self.vocabulary = Vocabulary()
-        dtypes = (np.int64, np.int64, np.int64, np.int32, float, float, np.uint8, np.int32)
+        dtypes = (np.int64, np.int64, np.int64, np.int32, float, float, np.uint16, np.int32)
         self.pool = Pool._make(np.empty(0, dtype) for dtype in dtypes)
         self.scratch = np.empty(0, np.int32)
         """-1 for each owner, except while a kernel of the one writer uses it."""

@@ -1,94 +1,104 @@
 """The current ratings, in both directions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine import fold
-from streamrec.engine.arrays import as_plain, chunks, group, ranges
-from streamrec.engine.profiles import Profiles
+from streamrec.catalog import CatalogEvent, Subject
+from streamrec.engine import fold, rules
+from streamrec.engine.arrays import Array, as_plain, chunks, group, ranges
+from streamrec.engine.catalog import CatalogStore
+from streamrec.engine.change import Change, net
+from streamrec.engine.profiles import FORGET, RATE, SIGNAL, SIGNAL_STEPS, Profiles
 from streamrec.engine.spread import Spread
 from streamrec.events import Batch, Ids, Kind
-from streamrec.plugin import Ints
+from streamrec.plugin import Floats, Ints
 
 
 class Changes(NamedTuple):
     """What a batch did. The items' view is dear to make, so it is made on request."""
 
     size: int
-    of_users: Callable[[], fold.Change]
-    of_items: Callable[[], fold.Change]
+    of_users: Callable[[], Change]
+    of_items: Callable[[], Change]
+
+
+class Implied(NamedTuple):
+    """The values of what users did not state: the weakest and strongest signal, and a like."""
+
+    weakest: float = 1.0
+    strongest: float = 1.0
+    like: float = 1.0
+
+    def values(self, kinds: Array) -> Floats:
+        strengths = (kinds - float(SIGNAL)) / SIGNAL_STEPS
+        signals = self.weakest + (self.strongest - self.weakest) * strengths
+        return np.where(kinds >= SIGNAL, signals, self.like)
 
 
 class Ratings:
-    """Each user's ratings and each item's raters, under the rules of docs/events.md."""
+    """Each user's ratings, each item's raters and the catalog, by the rules of docs/events.md."""
 
     def __init__(self, scale: tuple[float, float] | None) -> None:
         self.users = Profiles(ordered=True)
         self.items = Profiles(ordered=False)
+        self.catalogs: dict[Subject, CatalogStore] = {
+            "item": CatalogStore("item", self.items.vocabulary),
+            "user": CatalogStore("user", self.users.vocabulary),
+        }
         self.spread = Spread(self.users, scale)
         self.size = 0
         self.version = 0
         """Rises with every change."""
         self.changes = 0
-        """How many ratings have come or gone in all."""
+        """How many ratings and records have come or gone in all."""
         self.forgotten = 0
-        """How many batches have changed something and held a `forget`."""
-        self._likes = 0
-        self._like_value = 1.0
+        """How many batches have held a `forget` and changed something."""
+        self.implied = Implied()
+        self._unstated = 0
 
     def apply(self, batch: Batch) -> Changes | None:
-        users, items = self.users, self.items
-        known = len(users) + len(items)
-        who, what = users.vocabulary.add(batch.users), items.vocabulary.add(batch.items)
-        self.version += len(users) + len(items) > known
-        users.admit_new_owners()
-        items.admit_new_owners()
-        # A marker has no value; it borrows a like's, so that features stay finite.
-        values = np.where(batch.kinds == Kind.RATE.value, batch.ratings, self._like_value)
-        times, kinds = as_plain(batch.times, np.float64), as_plain(batch.kinds, np.uint8)
-        events = fold.Events(what, values, times, kinds, as_plain(batch.dated, np.bool_))
-        change = fold.resolve(users.pool, *group(who, users.scratch), events, items.scratch)
-        if not len(change.owners):
-            return None
+        users, items, before = self.users, self.items, self.changes
+        who, what = self._number(users, batch.users), self._number(items, batch.items)
+        events = self._encode(batch, what)
+        change = rules.resolve(users.pool, group(who, users.scratch), events, items.scratch)
+        changes = self._store(change) if len(change.owners) else None
+        if len(forgotten := who[events.kinds == FORGET]):
+            names = users.vocabulary.names_of(forgotten)
+            self.apply_catalog([CatalogEvent("delete", "user", name) for name in names])
+            self.forgotten += self.changes > before
+        return changes
 
-        needed, delta = fold.summarize(change)
-        users.reserve(change.owners, needed)
-        fold.store_users(users.pool, change)
-        users.changed(change.owners)
-        by_item = group(delta.items, items.scratch)
-        items.reserve(by_item[0], fold.item_lengths(items.pool, *by_item, delta))
-        fold.store_items(items.pool, *by_item, delta, users.scratch)
-        items.changed(by_item[0])
-
-        likes = delta.added[delta.kinds == Kind.LIKE.value]
-        self._likes += 2 * int(np.count_nonzero(likes)) - len(likes)
-        self.size += 2 * int(np.count_nonzero(delta.added)) - len(delta.added)
-        self.changes += len(delta.added)
-        self.forgotten += bool((batch.kinds == Kind.FORGET.value).any())
-        self.version += 1
-        self.spread.record(delta)
-        of_items = partial(fold.item_change, items.pool, *by_item, delta)
-        return Changes(len(delta.added), lambda: change, of_items)
+    def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
+        for subject, profiles in (("item", self.items), ("user", self.users)):
+            if own := [event for event in events if event.subject == subject]:
+                numbers = self._number(profiles, Ids.of([event.id for event in own])).tolist()
+                changes = sum(map(self.catalogs[own[0].subject].apply, own, numbers))
+                self.changes += changes
+                self.version += changes
 
     def declare(self, scale: tuple[float, float] | None) -> None:
         self.spread.declare(scale)
         self.version += 1
 
-    def revalue_likes(self) -> bool:
-        """Keep bare likes at the top of the scale, or at one count. True if their value moved."""
-        if not self._likes:
+    def revalue_unstated(self) -> bool:
+        """Keep likes and behaviour in their places on the scale. True if their values moved."""
+        if not self._unstated:
             return False
         scale = self.spread.scale
-        value = 1.0 if scale.counts else scale.high
-        if value == self._like_value:
+        implied = (
+            Implied(1.0, 5.0, 1.0) if scale.counts else Implied(scale.low, scale.high, scale.high)
+        )
+        if implied == self.implied:
             return False
-        self._like_value = value
+        self.implied = implied
         for profiles in (self.users, self.items):
-            pool, (_, positions) = profiles.pool, profiles.positions(profiles.numbers)
-            pool.values[positions[pool.kinds[positions] == Kind.LIKE]] = value
+            pool = profiles.pool
+            _, positions = ranges(pool.start, pool.held)
+            positions = positions[pool.kinds[positions] != RATE]
+            pool.values[positions] = implied.values(pool.kinds[positions])
             profiles.changed(profiles.numbers)
         self.version += 1
         return True
@@ -99,16 +109,60 @@ class Ratings:
         return (users[part] for part in chunks(self.users.pool.held[users], size))
 
     def dump(self, users: Ints) -> Batch:
-        """These users' ratings and markers, as the events that would restore them."""
+        """The events that would restore these users' entries. Their codes are the numbers."""
         pool = self.users.pool
         _, positions = ranges(pool.start[users], pool.held[users])
+        who, is_signal = users.repeat(pool.held[users]), pool.kinds[positions] >= SIGNAL
+        if is_signal.any():
+            # A signal that stands beside a statement of the same time came after it.
+            order = np.argsort(is_signal, kind="stable")
+            positions, who, is_signal = positions[order], who[order], is_signal[order]
         kinds = pool.kinds[positions]
-        codes = np.repeat(np.arange(len(users), dtype=np.int32), pool.held[users])
+        ratings = np.where(kinds == RATE, pool.values[positions], np.nan)
+        ratings[is_signal] = (kinds[is_signal] - SIGNAL) / SIGNAL_STEPS
         return Batch(
-            kinds,
-            Ids(self.users.vocabulary.names_of(users), codes),
-            Ids(self.items.vocabulary.names, pool.ids[positions].view(np.int32)).take(slice(None)),
-            np.where(kinds == Kind.RATE, pool.values[positions], np.nan),
+            np.where(is_signal, Kind.BEHAVIOR, kinds).astype(np.uint8),
+            Ids(self.users.vocabulary.names, who.astype(np.int32)),
+            Ids(self.items.vocabulary.names, pool.ids[positions].view(np.int32)),
+            ratings,
             pool.times[positions],
             np.ones(len(kinds), np.bool_),
         )
+
+    def _number(self, profiles: Profiles, ids: Ids) -> Ints:
+        known, numbers = len(profiles), profiles.vocabulary.add(ids)
+        if len(profiles) > known:
+            profiles.admit_new_owners()
+            self.version += 1
+        return numbers
+
+    def _encode(self, batch: Batch, items: Ints) -> rules.Events:
+        kinds, values = batch.kinds.astype(np.uint16), as_plain(batch.ratings, np.float64)
+        if kinds.any():
+            signals = kinds == Kind.BEHAVIOR.value
+            kinds[signals] = SIGNAL + np.rint(values[signals] * SIGNAL_STEPS)
+            # A marker has no value; it borrows a like's, so that features stay finite.
+            values = np.where(kinds == RATE, values, self.implied.values(kinds))
+        times, dated = as_plain(batch.times, np.float64), as_plain(batch.dated, np.bool_)
+        return rules.Events(items, values, times, kinds, dated)
+
+    def _store(self, change: Change) -> Changes | None:
+        users, items = self.users, self.items
+        needed, delta = fold.summarize(change)
+        users.reserve(change.owners, needed)
+        fold.store_users(users.pool, change)
+        users.changed(change.owners)
+        if not len(delta.added):
+            return None
+        by_item = group(delta.items, items.scratch)
+        items.reserve(by_item[0], fold.item_lengths(items.pool, *by_item, delta))
+        fold.store_items(items.pool, *by_item, delta, users.scratch)
+        items.changed(by_item[0])
+
+        self._unstated += net(delta.added[delta.kinds != RATE])
+        self.size += net(delta.added)
+        self.changes += len(delta.added)
+        self.version += 1
+        self.spread.record(delta)
+        of_items = partial(fold.item_change, items.pool, *by_item, delta)
+        return Changes(len(delta.added), lambda: change, of_items)

@@ -1,74 +1,124 @@
-"""Top-n lists: walk out from a user's ratings, blend in models, and cut."""
+"""Top-n lists: score with a pipeline, blend in its models, filter, and cut."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from streamrec.engine import ranking
-from streamrec.engine.arrays import as_numbers, kernel, unsigned
+from streamrec.engine.arrays import as_numbers, kernel
 from streamrec.engine.fits import Fits, Fitted
-from streamrec.engine.neighbors import Evidence, NeighborView
+from streamrec.engine.neighbors import NeighborView
 from streamrec.engine.pipelines import Pipeline
-from streamrec.engine.stages import Stages
 from streamrec.engine.store import Store
-from streamrec.plugin import Cells, Floats, Ints, Mask, Model
+from streamrec.engine.viewer import Viewer
+from streamrec.engine.walk import walk_items, walk_users
+from streamrec.errors import QueryError
+from streamrec.plugin import Floats, Ints, Mask, Model
 
-_NO_ITEMS, _NO_SCORES = np.empty(0, np.int32), np.empty(0)
+
+class Part(NamedTuple):
+    """One source's share of every item's score: `factor` times what it gave, or NaN."""
+
+    source: str
+    values: Floats
+    factor: float = 1.0
+    origin: NeighborView | Fitted | None = None
 
 
-class Ranked(NamedTuple):
-    items: Ints
-    scores: Floats
-    sources: list[str]
+@dataclass
+class Scores:
+    parts: list[Part]
     answered: bool
     """False if the pipeline's own neighbours or model found nothing."""
     fitted: Fitted | None
 
+    def total(self, allowed: Mask) -> Floats:
+        total = np.full(len(allowed), np.nan)
+        for part in self.parts:
+            _add(total, part.values, part.factor, allowed)
+        return ranking.rounded(total)
 
-def recommend(
-    store: Store, fits: Fits, pipeline: Pipeline, user: int, n: int, max_age: float
-) -> Ranked:
-    """The best n items that the user has not rated. The number -1 is an unknown user."""
-    profile, catalog = store.data.profile(user), store.ratings.items
-    # An item whose last rating went must go too, as a fresh build would never have heard of it.
-    is_open = catalog.counts > 0
-    is_open[profile.items] = False
-    items, scores, fitted, source = _NO_ITEMS, _NO_SCORES, None, "neighbors"
-    if isinstance(pipeline.main, Model):
-        source = "model"
-        if fitted := fits.get(pipeline.main):
-            items = as_numbers(np.flatnonzero(is_open))
-            scores = fitted.score(profile, items)
-    elif len(profile.items):
+    def sources(self, items: Ints) -> list[str]:
+        """For each item, the first part that scores it."""
+        first = np.isnan([part.values[items] for part in self.parts]).argmin(axis=0)
+        return [self.parts[k].source for k in first.tolist()]
+
+
+class Scorer:
+    """Scores every item for one viewer."""
+
+    def __init__(self, store: Store, fits: Fits, viewer: Viewer, keep_seen: bool = False) -> None:
+        self._store, self._fits, self.viewer = store, fits, viewer
+        catalog = store.ratings.catalogs["item"]
+        # An item that is gone must leave no trace, as a fresh build would never have heard of it.
+        self._exists = (store.ratings.items.counts > 0) | catalog.listed
+        self.is_open = self._exists & ~catalog.hidden
+        if not keep_seen:
+            self.is_open[viewer.items] = False
+
+    def score(self, pipeline: Pipeline, max_age: float) -> Scores:
+        """The pipeline's own scores with its blend or, if it has none, its fallback's."""
+        main = self._main(pipeline, max_age)
+        fitted = main.origin if main and isinstance(main.origin, Fitted) else None
+        if main is None or np.isnan(main.values).all():
+            return Scores([self.fallback(pipeline)], False, fitted)
+        if not pipeline.blend:
+            return Scores([main], True, fitted)
+        blended = [(self._model(model), weight) for model, weight in pipeline.blend]
+        parts = [_as_share(part, weight) for part, weight in [(main, 1.0), *blended] if part]
+        return Scores(parts, True, fitted)
+
+    def fallback(self, pipeline: Pipeline) -> Part:
+        part = self._model(pipeline.fallback)
+        assert part, "a fallback is live, and so always ready"
+        return part
+
+    def fill(self, scores: Scores, pipeline: Pipeline) -> None:
+        """Let the fallback rank, below all others, the items that have no score yet."""
+        total = scores.total(self.is_open)
+        part = _as_share(self.fallback(pipeline), 0.5)
+        below = float(np.nanmin(total, initial=0.0)) - 1 + part.values * part.factor
+        scores.parts.append(Part(part.source, np.where(np.isnan(total), below, np.nan)))
+
+    def _main(self, pipeline: Pipeline, max_age: float) -> Part | None:
+        store, viewer = self._store, self.viewer
+        if isinstance(pipeline.main, Model):
+            part = self._model(pipeline.main, self.is_open)
+            return part and part._replace(source="model")
+        if not len(viewer.items):
+            return None
         stages = pipeline.stages(store.data.scale)
         if stages.usage.by == "item":
-            neighbors = _walk_items(store, stages, user, pipeline.history, is_open, max_age)
+            neighbors = walk_items(store, stages, viewer, pipeline.history, self.is_open, max_age)
+        elif viewer.user >= 0:
+            neighbors = walk_users(store, stages, viewer.user, self.is_open)
         else:
-            neighbors = _walk_users(store, stages, user, is_open)
-        items, scores = neighbors.targets.items, neighbors.combined_by(stages.usage.combiner)
+            raise QueryError(
+                "a guest has no neighbouring users; use a pipeline by item, or a model"
+            )
+        values = np.full(len(self.is_open), np.nan)
+        values[neighbors.targets.items] = neighbors.combined_by(stages.usage.combiner)
+        return Part("neighbors", values, origin=neighbors)
 
-    found = ~np.isnan(scores)
-    items, scores, answered = items[found], scores[found], bool(found.any())
-    others = pipeline.blend if answered else ((pipeline.fallback, 1.0),)
-    if not others:
-        best, values = _cut(store, items, scores, n)
-        return Ranked(best, values, [source] * len(best), answered, fitted)
-
-    parts = [(source, np.full(len(catalog), np.nan))]
-    parts[0][1][items] = _shares(scores)
-    for model, weight in others:
-        if other := fits.get(model):
-            values = np.where(catalog.counts > 0, other.score(profile, catalog.numbers), np.nan)
-            parts.append((model.name, weight * _shares(values) if answered else values))
-    total = _add(np.array([values for _, values in parts]), is_open)
-    best, values = _cut(store, catalog.numbers, total, n)
-    first_found = np.isnan([values[best] for _, values in parts]).argmin(axis=0)
-    return Ranked(best, values, [parts[k][0] for k in first_found.tolist()], answered, fitted)
+    def _model(self, model: Model, among: Mask | None = None) -> Part | None:
+        if not (fitted := self._fits.get(model)):
+            return None
+        items = as_numbers(np.flatnonzero(self._exists if among is None else among))
+        values = np.full(len(self._exists), np.nan)
+        values[items] = fitted.score(self.viewer.profile, items)
+        return Part(model.name, values, origin=fitted)
 
 
-def _shares(scores: Floats) -> Floats:
+def best_of(store: Store, total: Floats, n: int) -> Ints:
+    items = store.ratings.items
+    offsets = np.array([0, len(total)])
+    return ranking.best(total, offsets, n, items.numbers, items.vocabulary.ranks)[1]
+
+
+def _as_share(part: Part, weight: float) -> Part:
     """Scores as shares of their sum, which makes unlike ones fit to add."""
-    return scores / (_magnitude(scores) or 1.0)
+    return part._replace(factor=weight / (_magnitude(part.values) or 1.0))
 
 
 @kernel
@@ -80,92 +130,9 @@ def _magnitude(scores: Floats) -> float:
 
 
 @kernel
-def _add(parts: Floats, is_open: Mask) -> Floats:
-    """The sum of the parts that score each open item; NaN where none does."""
-    total = np.full(parts.shape[1], np.nan)
-    for part in range(len(parts)):
-        for item in range(len(total)):
-            value, so_far = parts[part, item], total[item]
-            summed = value if np.isnan(so_far) else so_far + value
-            total[item] = summed if is_open[item] & (not np.isnan(value)) else so_far
-    return total
-
-
-def _cut(store: Store, items: Ints, scores: Floats, n: int) -> tuple[Ints, Floats]:
-    scores, ranks = ranking.rounded(scores), store.ratings.items.vocabulary.ranks
-    _, best = ranking.best(scores, np.array([0, len(scores)]), n, items, ranks)
-    return items[best], scores[best]
-
-
-def _latest(store: Store, user: int, history: int) -> Ints:
-    """Where the user's latest ratings are stored. Among equal times: the highest, then by id."""
-    pool, span = store.ratings.users.pool, store.ratings.users.span(user)
-    cut = max(span.start, span.stop - history)
-    if cut == span.start or pool.times[cut - 1] != pool.times[cut]:
-        return np.arange(cut, span.stop)
-    times = pool.times[span]
-    first, stop = (span.start + times.searchsorted(pool.times[cut], s) for s in ("left", "right"))
-    ranks, tied = store.ratings.items.vocabulary.ranks, slice(first, stop)
-    offsets, wanted = np.array([0, stop - first]), np.array([stop - cut])
-    kept = ranking.top(pool.values[tied], offsets, wanted, pool.ids[tied], ranks)
-    return np.concatenate((first + np.flatnonzero(kept), np.arange(stop, span.stop)))
-
-
-def _walk_items(
-    store: Store, stages: Stages, user: int, history: int, is_open: Mask, max_age: float
-) -> NeighborView:
-    pool, stored = store.ratings.users.pool, _latest(store, user, history)
-    lists = store.lists(stages, pool.ids[stored], max_age)
-    assert lists.index is not None
-    targets, group, pairs, runs = _reach(lists.offsets, lists.index, lists.shared["ids"], is_open)
-    return NeighborView(
-        lists.side,
-        lists.data,
-        "item",
-        (lists.shared, pairs, {"ids": lists.rows.take(runs)}),
-        Cells(np.full(len(targets), user), targets),
-        Evidence(group, pool, stored, runs),
-    )
-
-
-def _walk_users(store: Store, stages: Stages, user: int, is_open: Mask) -> NeighborView:
-    # This list rests on the user's own ratings, which are always current, so it is never stale.
-    users, lists = store.ratings.users, store.lists(stages, np.array([user], np.int32), 0.0)
-    assert lists.index is not None
-    offsets, positions = users.positions(lists.column("ids"))
-    targets, group, stored, runs = _reach(offsets, positions, users.pool.ids, is_open)
-    return NeighborView(
-        lists.side,
-        lists.data,
-        "user",
-        (lists.shared, lists.index.take(runs), {}),
-        Cells(np.full(len(targets), user), targets),
-        Evidence(group, users.pool, stored),
-    )
-
-
-@kernel
-def _reach(
-    offsets: Ints, positions: Ints, items: Ints, is_open: Mask
-) -> tuple[Ints, Ints, Ints, Ints]:
-    """Follow runs of positions to open items.
-
-    Returns the distinct items, and for each position that leads to one: the item's place among
-    them, the position, and its run.
-    """
-    size = len(positions) + 1
-    targets, places = np.empty(size, np.int32), np.zeros(len(is_open), np.int32)
-    group, kept, runs = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
-    at = 0
-    for run in range(len(offsets) - 1):
-        for p in range(unsigned(offsets[run]), unsigned(offsets[run + 1])):
-            kept[unsigned(at)], runs[unsigned(at)] = positions[p], run
-            at += is_open[unsigned(items[unsigned(positions[p])])]
-    found = 0
-    for k in range(at):
-        item = targets[unsigned(found)] = items[unsigned(kept[k])]
-        place = places[unsigned(item)]
-        found += place == 0
-        place = places[unsigned(item)] = place if place else found
-        group[k] = place - 1
-    return targets[:found], group[:at], kept[:at], runs[:at]
+def _add(total: Floats, values: Floats, factor: float, allowed: Mask) -> None:
+    """Add where allowed. NaN is no score, not a poison."""
+    for item in range(len(total)):
+        value, so_far = values[item] * factor, total[item]
+        summed = value if np.isnan(so_far) else so_far + value
+        total[item] = summed if allowed[item] & (not np.isnan(value)) else so_far

@@ -6,8 +6,8 @@ from threading import Lock
 import numpy as np
 
 from streamrec.engine.build import RowBuilder, reach_of
+from streamrec.engine.change import Change
 from streamrec.engine.features import Column, Transition
-from streamrec.engine.fold import Change
 from streamrec.engine.profiles import Profiles
 from streamrec.engine.rows import TERMS_PER_PAIR, Rows
 from streamrec.engine.totals import Diagonal

@@ -9,7 +9,7 @@ from streamrec.engine.arrays import offsets_of, ranges
 from streamrec.engine.pairs import PairLists
 from streamrec.engine.stages import Stages
 from streamrec.engine.store import Store
-from streamrec.plugin import Floats, Ints
+from streamrec.plugin import Floats, Ints, Mask
 
 
 class Nearest(NamedTuple):
@@ -30,11 +30,17 @@ def nearest(lists: PairLists, n: int) -> Nearest:
     return Nearest(lists.rows, np.diff(offsets), ids[best], similarities[best], support[best])
 
 
-def nearest_of_many(store: Store, stages: Stages, rows: Ints, n: int) -> Nearest:
+def nearest_of_many(
+    store: Store, stages: Stages, rows: Ints, n: int, allowed: Mask | None = None
+) -> Nearest:
     """Lists for known `rows`, which may repeat. Each is cut at once, so memory follows n."""
     if not len(rows):
         return Nearest(rows, rows, rows, np.empty(0), np.empty(0))
-    blocks = store.map(stages, np.unique(rows), lambda scored: nearest(stages.select(scored), n))
+
+    def cut(scored: PairLists) -> Nearest:
+        return nearest(stages.select(store.showable(scored, allowed)), n)
+
+    blocks = store.map(stages, np.unique(rows), cut)
     done = Nearest(*map(np.concatenate, zip(*blocks, strict=True)))
     order = np.argsort(done.rows)
     places = order[done.rows[order].searchsorted(rows)]

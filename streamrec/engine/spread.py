@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamrec.engine.fold import Delta
-from streamrec.engine.profiles import Profiles
+from streamrec.engine.change import Delta, net
+from streamrec.engine.profiles import SIGNAL, Profiles
 from streamrec.events import Kind
 from streamrec.plugin import Floats, Ints, Mask, Scale
 
@@ -28,8 +28,7 @@ class Highest:
         if highest > self.value:
             self.value, self._holders = highest, 0
         if highest == self.value:
-            at_top = added[values == highest]
-            self._holders += 2 * int(np.count_nonzero(at_top)) - len(at_top)
+            self._holders += net(added[values == highest])
             if not self._holders and len(values):
                 present = self._scan()
                 self.value = float(present.max(initial=-np.inf))
@@ -43,6 +42,7 @@ class Spread:
         self._users = users
         self._declared = declared
         self._pending: list[Delta] = []
+        self._signals = 0
         self._levels = np.empty(0)
         self._counts = np.empty(0, np.int64)
         self._high = Highest(self._stated_values)
@@ -85,6 +85,7 @@ class Spread:
             delta = Delta(*map(np.concatenate, zip(*self._pending, strict=True)))
         self._pending = []
         self._newest.update(delta.times, delta.added)
+        self._signals += net(delta.added[delta.kinds >= SIGNAL])
         stated = delta.kinds == Kind.RATE.value
         values, added = delta.values[stated], delta.added[stated]
         self._high.update(values, added)
@@ -107,11 +108,16 @@ class Spread:
             self._levels, self._counts, places = levels, kept, levels.searchsorted(distinct)
         np.add.at(self._counts, places, sign * counts)
 
+    def _bounds(self, low: float, high: float) -> tuple[float, float]:
+        if self._signals:  # behaviour needs a range to spread over, however few the stars
+            low, high = min(low, 1.0), max(high, 5.0)
+        return self._declared or (low, high)
+
     def _infer(self) -> Scale:
         used = self._counts > 0
         levels, below = self._levels[used], self._counts[used].cumsum()
         if not len(levels):
-            return Scale(*self._declared or (1.0, 1.0), declared=bool(self._declared))
+            return Scale(*self._bounds(1.0, 1.0), declared=bool(self._declared))
         low, high = -self._negated_low.value, self._high.value
         first, stop = _without_strays(levels, below)
         counts = _look_like_counts(levels[:stop], below[:stop])
@@ -119,7 +125,7 @@ class Spread:
             low = float(levels[first]) if first else low
             high = float(levels[stop - 1]) if stop < len(levels) else high
             levels = levels[first:stop]
-        low, high = self._declared or (low, high)
+        low, high = self._bounds(low, high)
         listed = tuple(levels.tolist()) if len(levels) <= MAX_LEVELS else ()
         return Scale(low, high, counts and high > 0, bool(self._declared), listed)
 

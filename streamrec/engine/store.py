@@ -1,9 +1,12 @@
 """The ratings and all that is derived from them, inside the memory budget."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
-from streamrec.engine.data import DataView, sides_of
+import numpy as np
+
+from streamrec.catalog import CatalogEvent
+from streamrec.engine.data import Consultant, DataView, sides_of
 from streamrec.engine.lists import Computed, Lists
 from streamrec.engine.pairs import PairLists
 from streamrec.engine.ratings import Ratings
@@ -11,7 +14,7 @@ from streamrec.engine.residents import KeptSet
 from streamrec.engine.rows import Block, Rows
 from streamrec.engine.stages import Stages
 from streamrec.events import Batch
-from streamrec.plugin import Ints
+from streamrec.plugin import Ints, Mask
 from streamrec.settings import By, EngineSettings
 
 T = TypeVar("T")
@@ -41,11 +44,13 @@ class Store:
         self._reads = 0
         self._needs: dict[Rows, int] = {}
         self._data: DataView | None = None
+        self._consultant: Consultant | None = None
 
     @property
     def data(self) -> DataView:
         if self._data is None or self._data.version != self.ratings.version:
             self._data = DataView(self.ratings, self.sides, self._fit_memory)
+            self._data.consultant = self._consultant
         return self._data
 
     @property
@@ -61,7 +66,7 @@ class Store:
         ratings = self.ratings
         if (changes := ratings.apply(batch)) is None:
             return
-        if ratings.revalue_likes() or changes.size > ratings.size // 2 + 1000:
+        if ratings.revalue_unstated() or changes.size > ratings.size // 2 + 1000:
             self._clear()
             return
         for by, side in self.sides.items():
@@ -70,9 +75,18 @@ class Store:
                 changes.of_users if by == "item" else changes.of_items, tables, ratings.size
             )
 
+    def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
+        self.ratings.apply_catalog(events)
+        if any(event.action in ("hide", "unhide") for event in events):
+            self._lists.clear()  # not even a query that allows stale lists may miss this
+
+    def consult(self, consultant: Consultant) -> None:
+        """Name who answers when a live model asks another pipeline."""
+        self._consultant = self.data.consultant = consultant
+
     def declare(self, scale: tuple[float, float] | None) -> None:
         self.ratings.declare(scale)
-        if self.ratings.revalue_likes():
+        if self.ratings.revalue_unstated():
             self._clear()
 
     def map(self, stages: Stages, rows: Ints, work: Callable[[PairLists], T]) -> list[T]:
@@ -93,7 +107,7 @@ class Store:
         if len(missing):
 
             def select(candidates: PairLists) -> Computed:
-                selected = stages.select(candidates)
+                selected = stages.select(self.showable(candidates))
                 return selected.rows, selected.offsets, stages.evidence(selected)
 
             lists.store(self.map(stages, missing, select), version, rows, self._lists_budget)
@@ -102,6 +116,15 @@ class Store:
             self.table(stages).note_read(rows)
         offsets, positions = lists.locate(rows)
         return PairLists(side, self.data, rows, offsets, dict(lists.columns), positions)
+
+    def showable(self, candidates: PairLists, allowed: Mask | None = None) -> PairLists:
+        """The candidates less hidden items, and less any that are not `allowed`."""
+        catalog = self.ratings.catalogs["item"]
+        if catalog.hidden_count and candidates.side is self.sides["item"]:
+            allowed = ~catalog.hidden if allowed is None else allowed & ~catalog.hidden
+        if allowed is None:
+            return candidates
+        return candidates.keep(np.flatnonzero(allowed[candidates.column("ids")]))
 
     def table(self, stages: Stages) -> Rows:
         """The statistics that `stages` needs: a set that is kept already, if one covers them."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from threading import Lock
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamrec.events import Ids
 from streamrec.plugin import Ints
@@ -16,6 +17,7 @@ class Vocabulary:
     def __init__(self) -> None:
         self.names: list[str] = []
         self._numbers: dict[str, int] = {}
+        self._objects = np.empty(0, object)
         self._sorted = np.empty(0, np.int32)
         self._ranks = np.empty(0, np.int32)
         self._ranking = Lock()
@@ -41,6 +43,14 @@ class Vocabulary:
 
     def names_of(self, numbers: Ints) -> list[str]:
         return [self.names[number] for number in numbers.tolist()]
+
+    @property
+    def objects(self) -> NDArray[np.object_]:
+        """The names as an array, for translating many numbers at once."""
+        if len(self._objects) < len(self.names):
+            new = np.array(self.names[len(self._objects) :], object)
+            self._objects = np.concatenate((self._objects, new))
+        return self._objects
 
     @property
     def ranks(self) -> Ints:

@@ -1,5 +1,6 @@
 """All that a plugin imports."""
 
+from streamrec.catalog import Record, with_ancestors
 from streamrec.plugin.arrays import Floats, Ints, Mask, denoised, ratio
 from streamrec.plugin.components import (
     Combiner,
@@ -11,6 +12,7 @@ from streamrec.plugin.components import (
     Usage,
 )
 from streamrec.plugin.hooks import API_VERSION, hookimpl
+from streamrec.plugin.insight import Cause, Labels, Row
 from streamrec.plugin.scale import LIKE, Scale
 from streamrec.plugin.statistics import (
     CO_RATINGS,
@@ -33,6 +35,8 @@ from streamrec.plugin.statistics import (
 )
 from streamrec.plugin.views import (
     Candidates,
+    Catalog,
+    Categories,
     Cells,
     CoRatings,
     Data,
@@ -54,6 +58,9 @@ __all__ = [
     "SUM_Y",
     "SUM_YY",
     "Candidates",
+    "Catalog",
+    "Categories",
+    "Cause",
     "Cells",
     "CoRatings",
     "Combiner",
@@ -65,12 +72,15 @@ __all__ = [
     "Histogram",
     "Ints",
     "ItemScores",
+    "Labels",
     "Mask",
     "Model",
     "Neighbors",
     "Observed",
     "Pairs",
     "Profile",
+    "Record",
+    "Row",
     "Scale",
     "Selector",
     "Similarity",
@@ -86,4 +96,5 @@ __all__ = [
     "rating",
     "ratio",
     "squared",
+    "with_ancestors",
 ]

@@ -6,15 +6,18 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from streamrec.plugin.arrays import Floats, Ints, Mask
+from streamrec.plugin.arrays import Floats, Ints, Mask, ratio
 from streamrec.plugin.scale import Scale
 from streamrec.plugin.statistics import Declared
 from streamrec.plugin.views import Candidates, Data, Neighbors, Pairs, Profile
 from streamrec.settings import By
 
-Gives = Literal["rating", "score"]
+Gives = Literal["rating", "score", "both"]
+"""A rating predicts and ranks, and a score only ranks. A live model that gives `both` ranks with
+its fit's `score` and predicts with its `predict`."""
 
 
 class Component(BaseModel):
@@ -81,6 +84,14 @@ class Combiner(Stage):
     @abstractmethod
     def combine(self, neighbors: Neighbors) -> Floats:
         """One finite value a target, or NaN to abstain. The core clips ratings to the scale."""
+
+    def explain(self, neighbors: Neighbors) -> Floats:
+        """Each neighbour's part of its target's value. What is left over is the baseline's.
+
+        Unless a combiner knows better, the value is shared out by absolute similarity.
+        """
+        weights = np.abs(neighbors.similarity)
+        return weights * ratio(self.combine(neighbors), neighbors.sum(weights))[neighbors.group]
 
 
 class Fit(Protocol):

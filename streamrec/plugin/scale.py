@@ -35,7 +35,7 @@ class Scale:
         places = (np.minimum(np.maximum(ratings, bottom), self.high) - bottom) / (
             self.high - bottom
         )
-        return places if stated is None else np.where(stated, places, np.maximum(places, LIKE))
+        return places if stated is None else np.where(stated, places, LIKE + (1 - LIKE) * places)
 
     def likes(self, ratings: Floats, stated: Mask | None = None) -> Mask:
         return self.place(ratings, stated) >= LIKE - RELATIVE_TOLERANCE

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.catalog import Record
 from streamrec.plugin.arrays import Floats, Ints, Mask
 from streamrec.plugin.scale import Scale
 from streamrec.plugin.statistics import Declared, Histogram, RawCoRatings, Statistic
@@ -169,8 +170,27 @@ class Profile(NamedTuple):
     stated: Mask
 
 
+class Categories(NamedTuple):
+    """Number k is in the categories `names[code]`, for `codes[offsets[k]:offsets[k + 1]]`."""
+
+    names: Sequence[str]
+    offsets: Ints
+    codes: Ints
+
+
+class Catalog(Protocol):
+    """What is known of the items, or of the users, besides their ratings."""
+
+    @property
+    def records(self) -> Mapping[int, Record]:
+        """By number, for those that have one."""
+
+    @property
+    def categories(self) -> Categories: ...
+
+
 class Data(Protocol):
-    """All the ratings. Some numbered users and items may have none."""
+    """All the ratings, and the catalog. Some numbered users and items may have none."""
 
     @property
     def scale(self) -> Scale: ...
@@ -196,6 +216,12 @@ class Data(Protocol):
     @property
     def items(self) -> Totals: ...
 
+    @property
+    def item_catalog(self) -> Catalog: ...
+
+    @property
+    def user_catalog(self) -> Catalog: ...
+
     def by_user(self, users: Ints | None = None) -> Table:
         """The ratings of these users, or of all."""
 
@@ -212,6 +238,12 @@ class Data(Protocol):
         self, statistics: Sequence[Declared], rows: Ints | None = None, by: By = "item"
     ) -> Iterator[Pairs]:
         """Blocks that together hold every pair whose left side is in `rows`, or every pair."""
+
+    def ranked_by(self, pipeline: str, profile: Profile) -> Floats:
+        """For a live model: a named pipeline's score of every item, NaN where it abstains."""
+
+    def predicted_by(self, pipeline: str, cells: Cells) -> Floats:
+        """For a live model: a named pipeline's ratings, NaN where it would fall back."""
 
     def rounds(self, total: int) -> Iterator[int]:
         """`range(total)` that moves the progress bar of a fit."""

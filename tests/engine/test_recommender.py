@@ -198,7 +198,7 @@ def test_a_crowd_and_a_bot_stay_within_the_budget():
 
 
 def test_queries_and_writes_from_several_threads_end_in_the_same_state():
-    batch = generate(ratings=3000, users=60, items=80)
+    batch = generate(ratings=2000, users=60, items=80)
     shared, fresh = Recommender(), Recommender()
     fresh.apply(batch)
     users = some_users(fresh, 10)

@@ -1,0 +1,134 @@
+"""Says, in people's ids and words, what a score is made of and what a model has learned."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from numbers import Integral, Real
+
+import numpy as np
+
+from streamrec.engine.fits import Fitted
+from streamrec.engine.guard import describe, guarded
+from streamrec.engine.neighbors import NeighborView
+from streamrec.engine.profiles import RATE, SIGNAL, SIGNAL_STEPS
+from streamrec.engine.ratings import Ratings
+from streamrec.errors import QueryError, unknown
+from streamrec.plugin import Combiner, Profile
+from streamrec.plugin.insight import Describes, Explains
+from streamrec.results import Reason
+
+NEGLIGIBLE = 2e-9
+"""A remainder below this is the rounding of the score."""
+
+Cell = str | int | float
+
+
+class Labeller:
+    """`Labels`."""
+
+    def __init__(self, ratings: Ratings) -> None:
+        self.ratings = ratings
+
+    def item(self, number: int) -> str:
+        name, title = self.item_id(number), self.ratings.catalogs["item"].title(int(number))
+        return f"{title} [{name}]" if title else name
+
+    def item_id(self, number: int) -> str:
+        return self.ratings.items.vocabulary.names[number]
+
+    def user(self, number: int) -> str:
+        users = self.ratings.users
+        # A fit may be older than a `forget`.
+        is_known = users.counts[number] > 0 or number in self.ratings.catalogs["user"].records
+        return users.vocabulary.names[number] if is_known else "(gone)"
+
+
+class NeighborReasons:
+    """The parts that a combiner's neighbours have in each target's value."""
+
+    def __init__(self, neighbors: NeighborView, combiner: Combiner, labels: Labeller) -> None:
+        self._neighbors, self._labels = neighbors, labels
+        self._weights = np.nan_to_num(neighbors.explained_by(combiner))
+
+    def of(self, item: int, value: float) -> list[Reason]:
+        neighbors, labels = self._neighbors, self._labels
+        by_item = neighbors.side.subjects is labels.ratings.items
+        reasons = []
+        for pair in np.flatnonzero((neighbors.rated_for == item) & (self._weights != 0)).tolist():
+            weight, other = float(self._weights[pair]), int(neighbors.column("ids")[pair])
+            kind, rating = int(neighbors.kinds[pair]), float(neighbors.rating[pair])
+            if by_item:
+                text = _deed(kind, rating, labels.item(other))
+                reasons.append(Reason(weight, "rating", text, labels.item_id(other)))
+            else:
+                text = f"the similar user {labels.user(other)} {_deed(kind, rating, 'it')}"
+                reasons.append(Reason(weight, "neighbor", text, labels.user(other)))
+        return completed(reasons, value, "baseline", "what is usual for this user and item")
+
+
+def model_reasons(
+    fitted: Fitted, profile: Profile, item: int, value: float, labels: Labeller
+) -> list[Reason]:
+    model, fit, reasons = fitted.model, fitted.fit, []
+
+    def causes(fit: Explains) -> list[Reason]:
+        return [
+            Reason(float(weight), model.name, str(text))
+            if rated is None
+            else Reason(float(weight), "rating", str(text), labels.item_id(rated))
+            for weight, text, rated in fit.explain(fitted.shielded(profile), item, labels)
+            if np.isfinite(weight)
+        ]
+
+    if isinstance(fit, Explains) and 0 <= item < fitted.moment.items:
+        reasons = guarded(model, causes, fit)
+    text = f"the rest of the score from {model.name}" if reasons else f"the score from {model.name}"
+    return completed(reasons, value, model.name, text)
+
+
+def completed(reasons: list[Reason], total: float, kind: str, text: str) -> list[Reason]:
+    """The reasons, the weightiest first, with one more for any remainder of `total`."""
+    reasons = sorted(reasons, key=lambda reason: (-round(abs(reason.weight), 9), reason.text))
+    rest = total - sum(reason.weight for reason in reasons)
+    return (
+        [*reasons, Reason(rest, kind, text)] if abs(rest) > NEGLIGIBLE or not reasons else reasons
+    )
+
+
+def described(
+    fitted: Fitted,
+    labels: Labeller,
+    item: int | None,
+    contains: str | None,
+    at_least: Mapping[str, float],
+    limit: int,
+) -> list[dict[str, Cell]]:
+    """The first rows of the model's own table that pass the filters."""
+    model, fit = fitted.model, fitted.fit
+    if not isinstance(fit, Describes):
+        raise QueryError(f"{describe(model)} has nothing to describe")
+
+    def matching() -> Iterator[dict[str, Cell]]:
+        for given in fit.describe(labels, item):
+            row = {str(name): _cell(value) for name, value in given.items()}
+            numbers = {name: value for name, value in row.items() if not isinstance(value, str)}
+            for name in at_least.keys() - numbers.keys():
+                raise QueryError(unknown("column of numbers", name, numbers))
+            found = not contains or any(
+                contains.casefold() in str(v).casefold() for v in row.values()
+            )
+            if found and all(numbers[name] >= least for name, least in at_least.items()):
+                yield row
+
+    return guarded(model, lambda: list(islice(matching(), limit)))
+
+
+def _cell(value: object) -> Cell:
+    if isinstance(value, Integral):
+        return int(value)
+    return float(value) if isinstance(value, Real) and np.isfinite(float(value)) else str(value)
+
+
+def _deed(kind: int, rating: float, what: str) -> str:
+    if kind >= SIGNAL:
+        return f"showed interest in {what} (strength {(kind - SIGNAL) / SIGNAL_STEPS:.2g})"
+    return f"gave {what} a {rating:g}" if kind == RATE else f"liked {what}"

@@ -1,0 +1,47 @@
+"""How a fit may say more than its scores. Each of these methods is optional."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from streamrec.plugin.arrays import Floats
+from streamrec.plugin.views import Cells, Profile
+
+Row = Mapping[str, str | int | float]
+
+
+class Labels(Protocol):
+    """Turns the core's numbers into what a person knows them by."""
+
+    def item(self, number: int) -> str: ...
+
+    def user(self, number: int) -> str: ...
+
+
+class Cause(NamedTuple):
+    """One part of a score. The core adds a last part for whatever the causes leave over."""
+
+    weight: float
+    text: str
+    item: int | None = None
+    """The user's own rated item that this part comes from, if there is one."""
+
+
+@runtime_checkable
+class Explains(Protocol):
+    def explain(self, profile: Profile, item: int, labels: Labels) -> Iterable[Cause]:
+        """Why `score` gave this user this item's value."""
+
+
+@runtime_checkable
+class Describes(Protocol):
+    def describe(self, labels: Labels, item: int | None) -> Iterable[Row]:
+        """What was learned, such as rules or clusters: a table, the most telling rows first.
+
+        With an `item`, only what concerns it. The core filters and cuts the rows, so yield them.
+        """
+
+
+@runtime_checkable
+class Predicts(Protocol):
+    def predict(self, cells: Cells) -> Floats:
+        """A live model's ratings of many cells at once, NaN to abstain. -1 is an unknown number."""

@@ -1,0 +1,110 @@
+"""The methods that change what is stored, alike on `Recommender` and `Client`."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from streamrec.catalog import CatalogEvent
+from streamrec.errors import EventError
+from streamrec.events import Batch, Column, Event
+
+Id = str | int
+
+
+class Writer(ABC):
+    """Checks what a caller gives, and hands on only events that will be accepted."""
+
+    @abstractmethod
+    def _rules(self) -> tuple[tuple[float, float] | None, Mapping[str, float]]:
+        """The declared scale, and the strength of each type of behaviour."""
+
+    @abstractmethod
+    def _write_event(self, event: Event) -> None: ...
+
+    @abstractmethod
+    def _write_batch(self, batch: Batch) -> None: ...
+
+    @abstractmethod
+    def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
+        """Make many changes to the catalog at once."""
+
+    def rate(self, user: Id, item: Id, rating: float, timestamp: object = None) -> None:
+        """Add a rating, or replace an earlier one. No timestamp means now."""
+        self._event(user=user, item=item, rating=rating, timestamp=timestamp)
+
+    def unrate(self, user: Id, item: Id, timestamp: object = None) -> None:
+        """Remove the user's rating of the item, and their behaviour on it so far."""
+        self._event(type="unrate", user=user, item=item, timestamp=timestamp)
+
+    def forget(self, user: Id) -> None:
+        """Remove all that the user has so far, their catalog record too."""
+        self._event(type="forget", user=user)
+
+    def track(
+        self, user: Id, item: Id, type: str, timestamp: object = None, seconds: float | None = None
+    ) -> None:
+        """Record behaviour, such as a `view`, a `purchase`, or a `dwell` of some `seconds`."""
+        self._event(type=type, user=user, item=item, timestamp=timestamp, seconds=seconds)
+
+    def rate_many(
+        self, users: Column, items: Column, ratings: Column = None, timestamps: Column = None
+    ) -> None:
+        """Add columns of ratings, or likes without `ratings`. If one row is bad, none is added."""
+        self._batch(Batch.parse(users, items, ratings, timestamps, time.time()))
+
+    def track_many(
+        self,
+        users: Column,
+        items: Column,
+        types: str | Column,
+        timestamps: Column = None,
+        seconds: Column = None,
+    ) -> None:
+        """Add columns of behaviour, of one type or of a column of types."""
+        likes = Batch.parse(users, items, None, timestamps, time.time())
+        self._batch(likes.as_behavior(types, seconds, self._rules()[1]))
+
+    def upsert_item(self, item: Id, /, **fields: object) -> None:
+        """Set an item's whole record: `title`, `categories`, `text` and any attributes."""
+        self._upsert("item", item, fields)
+
+    def upsert_user(self, user: Id, /, **fields: object) -> None:
+        self._upsert("user", user, fields)
+
+    def delete_item(self, item: Id) -> None:
+        """Remove an item's record. Its ratings stay; `hide` keeps it out of lists."""
+        self._catalog(type="delete-item", item=item)
+
+    def delete_user(self, user: Id) -> None:
+        """Remove a user's record. Their ratings stay; `forget` removes both."""
+        self._catalog(type="delete-user", user=user)
+
+    def hide(self, item: Id) -> None:
+        """Keep an item out of every list. Its ratings still inform the others."""
+        self._catalog(type="hide", item=item)
+
+    def unhide(self, item: Id) -> None:
+        self._catalog(type="unhide", item=item)
+
+    def _event(self, **fields: object) -> None:
+        now, (scale, behaviors) = time.time(), self._rules()
+        event = Event.parse(fields, now, behaviors)
+        if fault := event.fault(scale, now):
+            raise EventError(fault)
+        self._write_event(event)
+
+    def _batch(self, batch: Batch) -> None:
+        for row, fault in batch.faults(self._rules()[0], time.time()).items():
+            raise EventError(f"row {row}: {fault}")
+        self._write_batch(batch)
+
+    def _upsert(self, subject: str, id: Id, fields: dict[str, object]) -> None:
+        # Nested, so that an attribute may be called `type` or `item`.
+        named = {key: fields.pop(key, None) for key in ("title", "categories", "text")}
+        nested = fields.pop("attributes", None) or {}
+        if not isinstance(nested, Mapping):
+            raise EventError("`attributes` must be a mapping")
+        self._catalog(type=subject, **{subject: id}, **named, attributes={**fields, **nested})
+
+    def _catalog(self, **fields: object) -> None:
+        self.apply_catalog([CatalogEvent.parse(fields)])
