@@ -5,6 +5,7 @@ from streamrec.plugin.arrays import Floats, Ints, Mask, denoised, ratio
 from streamrec.plugin.components import (
     Combiner,
     Fit,
+    FitRefused,
     ItemScores,
     Model,
     Selector,
@@ -68,6 +69,7 @@ __all__ = [
     "Declared",
     "Feature",
     "Fit",
+    "FitRefused",
     "Floats",
     "Histogram",
     "Ints",

@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, Protocol
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from streamrec.errors import QueryError
 from streamrec.plugin.arrays import Floats, Ints, Mask, ratio
 from streamrec.plugin.scale import Scale
 from streamrec.plugin.statistics import Declared
@@ -18,6 +19,10 @@ from streamrec.settings import By
 Gives = Literal["rating", "score", "both"]
 """A rating predicts and ranks, and a score only ranks. A live model that gives `both` ranks with
 its fit's `score` and predicts with its `predict`."""
+
+
+class FitRefused(QueryError):  # noqa: N818
+    """Raised by `fit` for data that the model cannot take. Its message names the remedy."""
 
 
 class Component(BaseModel):
