@@ -58,17 +58,17 @@ class History(Timing):
 
 
 class PredictMany(Chosen):
-    users: list[str | int]
-    items: list[str | int]
+    users: list[Any]
+    items: list[Any]
 
 
 class RecommendMany(Chosen):
-    users: list[str | int]
+    users: list[Any]
     n: int = 10
 
 
 class SimilarMany(Chosen):
-    ids: list[str | int]
+    ids: list[Any]
     n: int = 100
 
 

@@ -90,7 +90,7 @@ def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterato
     if not len(batch):
         return
     codes = batch.users.codes, batch.items.codes
-    values = batch.kinds, *codes, batch.ratings, batch.times, batch.dated
+    values: list[NDArray[Any]] = [batch.kinds, *codes, batch.ratings, batch.times, batch.dated]
     columns = {name: _narrow(column) for name, column in zip(_COLUMNS, values, strict=True)}
     header = Events.model_construct(
         size=len(batch),

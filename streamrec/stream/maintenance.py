@@ -86,7 +86,8 @@ def repair(
     scale = recorded.agreed_scale(log, None)
     end = log.append([entries.control(frames.Configuration(scale=scale))])
     _replace_snapshots(log, fold, end)
-    _soon(lambda: not any(beat.problems for beat in heartbeats(log)), settings.wait)
+    if not _soon(lambda: not any(beat.problems for beat in heartbeats(log)), settings.wait):
+        raise LogError("a worker still has a problem; see `streamrec status`, and repair again")
     return Repair(problems + list(fold.damaged.values()), restored, fold.losses.missed)
 
 

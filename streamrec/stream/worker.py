@@ -20,7 +20,7 @@ from streamrec.stream.upkeep import Schedule, Upkeep
 
 logger = logging.getLogger(__name__)
 
-_BLOCK_SECONDS = 0.2
+_BLOCK_SECONDS = 0.1
 _BACKOFF_SECONDS = 0.05, 2.0
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from streamrec import Client, Recommender
 from streamrec.events import Batch, Event
-from streamrec.settings import load_settings
+from streamrec.settings import Settings, load_settings
+from streamrec.stream import recorded, snapshots
 from streamrec.stream.fold import Fold
 from streamrec.stream.log import open_log
 
@@ -37,6 +38,13 @@ def client(store):
         yield opened
 
 
+class Scheduled(Settings):
+    """Settings under which snapshots and trimming happen all the time."""
+
+    snapshot_interval: float = 0.02
+    retention: float = 0
+
+
 def entry(**fields):
     """A plain entry, as a producer sends it."""
     texts = [part for field in fields.items() for part in field]
@@ -48,6 +56,25 @@ def folded(log, settings):
     fold.load()
     fold.catch_up()
     return fold
+
+
+def snapshot(log, settings):
+    """Take a snapshot of the whole log, and return it."""
+    recorded.establish(log, None)
+    assert snapshots.save(log, folded(log, settings).capture())
+    return snapshots.kept(log)[0]
+
+
+def rewrite(log, blob, change):
+    """Replace a blob's chunks by `change(chunks)`."""
+    chunks = [log.chunk(blob, index) for index in range(log.blobs()[blob])]
+    log.drop_blob(blob)
+    for chunk in change(chunks):
+        log.extend_blob(blob, chunk)
+
+
+def held(client, user="u"):
+    return {rated.item: rated.rating for rated in client.history(user)}
 
 
 def rows(batches):
