@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 File = Annotated[
     str | None,
-    typer.Argument(metavar="[FILE]", help="Ratings as `ingest` reads them; else those in the log."),
+    typer.Argument(metavar="FILE", help="Ratings as `ingest` reads them; else those in the log."),
 ]
 Length = Annotated[int, typer.Option("-n", "--n", metavar="COUNT", help="The length of a list.")]
 ReportFile = Annotated[

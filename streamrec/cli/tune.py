@@ -47,7 +47,12 @@ def tune(
             "`predict`.",
         ),
     ] = "ndcg",
-    trials: Annotated[int, typer.Option(metavar="COUNT", help="How many pipelines to try.")] = 50,
+    trials: Annotated[
+        int | None,
+        typer.Option(
+            metavar="COUNT", help="How many pipelines to try; else one for each component, and 40."
+        ),
+    ] = None,
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Start no trial after this long.")
     ] = None,
@@ -63,9 +68,9 @@ def tune(
     Trials run on a validation split. The winner is then measured on test data that no trial saw,
     and printed as a block for streamrec.toml. This needs the extra `tune`.
     """
+    import streamrec.evaluation.search  # noqa: F401  (without Optuna, fail before reading)
     from streamrec.evaluation import tuning
 
-    tuning.require_optuna()
     loaded = settings.load()
     evaluate.check_report(report)
     with progress_bar() as progress:

@@ -80,7 +80,9 @@ def estimate(terms: Mapping[str, Floats], users: Ints, seed: int = 0) -> dict[st
 def difference(metric: str, terms: Floats, others: Floats, users: Ints, seed: int = 0) -> Estimate:
     """One recommender's metric less another's on the same queries, by a paired bootstrap."""
     ours, theirs = _finish(metric, _resampled_means([terms, others], users, seed))
-    return _with_interval(average(metric, terms) - average(metric, others), ours - theirs)
+    # Rounding residue must not make equal recommenders differ.
+    gaps = np.round(ours - theirs, 12) + 0.0
+    return _with_interval(average(metric, terms) - average(metric, others), gaps)
 
 
 def _resampled_means(columns: Iterable[Floats], users: Ints, seed: int) -> Floats:

@@ -11,6 +11,7 @@ from streamrec.evaluation.results import Point
 WIDTH, HEIGHT = 520, 280
 LEFT, RIGHT, TOP, BOTTOM = 48, 30, 12, 44
 TICKS = 5
+FEW_QUERIES = 30
 
 
 class Series(NamedTuple):
@@ -103,7 +104,7 @@ def lines(series: Sequence[Series], title: str, x_title: str, from_zero: bool) -
     for name, style, points in reversed(series):
         placed = [(x, y(point.value), point) for x, point in zip(xs, points, strict=True)]
         line = tag("polyline", points=" ".join(f"{x:.1f},{up:.1f}" for x, up, _ in placed))
-        dots = (tag("circle", _hint(name, point), cx=x, cy=up, r=3) for x, up, point in placed)
+        dots = (_dot(name, point, x, up) for x, up, point in placed)
         plot.append(tag("g", line, *dots, class_=style))
     return plot
 
@@ -113,8 +114,9 @@ def swatch(style: str) -> Element:
     return tag("svg", tag("g", line, class_=style), class_="swatch", aria_hidden="true")
 
 
-def _hint(name: str, point: Point) -> Element:
-    return tag("title", f"{name}, {point.label}: {point.value:.4f} over {point.queries:,} queries")
+def _dot(name: str, point: Point, x: float, y: float) -> Element:
+    hint = tag("title", f"{name}, {point.label}: {point.value:.4f} over {point.queries:,} queries")
+    return tag("circle", hint, cx=x, cy=y, r=3, class_="few" if point.queries < FEW_QUERIES else "")
 
 
 def _across(axis: Axis, value: float) -> str:

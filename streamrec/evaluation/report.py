@@ -20,9 +20,9 @@ INTRODUCTIONS: dict[Task, str] = {
     "predict": "How far predictions lie from the held-out ratings. Lower is better.",
 }
 FOOTNOTE = (
-    "Bars and ranges are 95% confidence intervals, from a bootstrap over users. A difference "
-    "compares two pipelines user by user, so it can be certain where their bars overlap; it is "
-    "grey where it may be chance."
+    "Bars and ranges are 95% confidence intervals, from a bootstrap over users. The difference "
+    "from the first row is taken user by user, so it can be clear where two bars overlap; it is "
+    f"grey where it may be chance. A hollow point rests on under {plots.FEW_QUERIES} queries."
 )
 
 
@@ -105,7 +105,7 @@ class _Page:
         body = []
         for row in self._evaluation.rows:
             said = [
-                tag("div", tag("b", f"{task} "), tag("code", row.describe(task)))
+                tag("div", tag("b", task), *(tag("code", flag) for flag in row.flags(task)))
                 for task in row.parts
             ]
             note = [tag("div", row.note, class_="unsure")] if row.note else []

@@ -55,14 +55,14 @@ class Row:
     along_replay: dict[str, list[Point]] = field(default_factory=dict)
     """nDCG and RMSE in equal stretches of a replay's queries, each labelled with its first day."""
 
-    def describe(self, task: Task) -> str:
-        """The parts that did a task, on one line and as a query's flags."""
+    def flags(self, task: Task) -> list[str]:
+        """The parts that did a task, as a query would name them."""
         words = []
         for key, given in self.parts[task].items():
             if isinstance(given, dict):
                 given = [f"{model}={weight:g}" for model, weight in given.items()]
             words += [f"--{key} {each}" for each in (given if isinstance(given, list) else [given])]
-        return " ".join(words)
+        return words
 
 
 @dataclass(slots=True)

@@ -16,7 +16,7 @@ from streamrec.evaluation.results import HEADLINE, Point, Row
 from streamrec.plugin import Floats, Ints
 
 STRETCHES = 10
-HISTORY_FROM = (0, 1, 2, 5, 10, 20, 50, 100, 200, 500)
+HISTORY_FROM = (0, 1, 3, 10, 30, 100, 300)
 
 Groups = list[tuple[str, Ints]]
 

@@ -1,13 +1,10 @@
 """`tune`: searches pipelines on validation data, and tests the winner on data that it never saw."""
 
-from __future__ import annotations
-
 import json
-import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from streamrec.builtin.pipelines import Task
 from streamrec.engine.fits import Progress
@@ -22,9 +19,6 @@ from streamrec.evaluation.results import ERRORS, METRICS, Evaluation
 from streamrec.evaluation.space import Search, Space
 from streamrec.settings import Choices, PipelineSpec
 
-if TYPE_CHECKING:
-    import optuna
-
 GOALS: dict[str, Task] = {
     metric: task
     for task, metrics in METRICS.items()
@@ -32,6 +26,7 @@ GOALS: dict[str, Task] = {
     if metric not in ("coverage", "fallback")
 }
 TRIAL_QUERIES = 2000
+SEARCHING_TRIALS = 40
 CURRENT, TUNED = "current", "tuned"
 
 
@@ -60,7 +55,7 @@ def tune(
     metric: str = "ndcg",
     *,
     search: Search | None = None,
-    trials: int = 50,
+    trials: int | None = None,
     timeout: float | None = None,
     trial_queries: int = TRIAL_QUERIES,
     protocol: Protocol | None = None,
@@ -71,27 +66,33 @@ def tune(
     at_once: int = 1,
     **settings: Any,
 ) -> Tuning:
-    """Find the pipeline that is best on `metric`, in at most `trials` trials.
+    """Find the pipeline that is best on `metric`, among those that `search` allows.
 
-    No trial starts after `timeout` seconds. `map` gets the jobs of `at_once` trials at a time.
-    The rest is as for `evaluate`.
+    Unless `trials` is given, there is one for each component and `SEARCHING_TRIALS` more. No trial
+    starts after `timeout` seconds. `map` gets the jobs of `at_once` trials at a time. The rest is
+    as for `evaluate`.
     """
+    from streamrec.evaluation.search import Searcher
+
     if metric not in GOALS:
         raise QueryError(unknown("metric", metric, GOALS))
-    if min(trials, trial_queries, at_once) < 1:
+    if min(trial_queries, at_once) < 1 or (trials is not None and trials < 1):
         raise QueryError("give at least 1 for the trials, their queries and those run at once")
     task, engines = GOALS[metric], Engines.of(data, plugins, settings)
     outer, inner = (protocol or usual_tuning_protocol(data, metric)()).for_tuning()
     test = Exam(data, outer, [task], n, engines)
     inner = inner.model_copy(update={"queries": min(inner.queries, trial_queries)})
     validation = Exam(data.take(test.folds[0].train), inner, [task], n, engines)
-    searcher = _Searcher(validation, metric, Space(test.entrance, task, search or {}), inner.seed)
+    searcher = Searcher(Space(test.entrance, task, search or {}), inner.seed)
+    judge, trials = _Judge(validation, metric, map), trials or searcher.openings + SEARCHING_TRIALS
 
     tried: list[Trial] = []
     start = time.monotonic()
     while len(tried) < trials:
         progress("Trying pipelines", len(tried), trials)
-        tried += searcher.step(min(at_once, trials - len(tried)), map)
+        for trial in judge.run([searcher.ask() for _ in range(min(at_once, trials - len(tried)))]):
+            searcher.tell(len(tried), _loss(trial, metric))
+            tried.append(trial)
         if timeout is not None and time.monotonic() - start >= timeout:
             break
     best = _best(tried, metric)
@@ -104,46 +105,24 @@ def usual_tuning_protocol(data: Dataset, metric: str) -> type[Protocol]:
     return Holdout if metric in ERRORS else usual_protocol(data)
 
 
-def require_optuna() -> None:
-    try:
-        import optuna
-    except ImportError:
-        raise StreamrecError(
-            "tuning needs Optuna; install streamrec with its `tune` extra, or `pip install optuna`"
-        ) from None
-    if optuna.logging.get_verbosity() == logging.INFO:
-        optuna.logging.set_verbosity(logging.WARNING)
+class _Judge:
+    """Scores pipelines on the validation data, each only once."""
 
+    def __init__(self, exam: Exam, metric: str, map: Map | None) -> None:
+        self._exam, self._metric, self._task, self._map = exam, metric, GOALS[metric], map
+        self._judged: dict[str, Trial] = {}
 
-class _Searcher:
-    def __init__(self, exam: Exam, metric: str, space: Space, seed: int) -> None:
-        require_optuna()
-        import optuna
-
-        self._exam, self._metric, self._task, self._space = exam, metric, GOALS[metric], space
-        # The openings take the place of the sampler's random start.
-        sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=1)
-        self._study = optuna.create_study(
-            sampler=sampler, direction="minimize" if metric in ERRORS else "maximize"
-        )
-        self._failed = optuna.trial.TrialState.PRUNED
-        for parameters in space.openings():
-            self._study.enqueue_trial(parameters)
-
-    def step(self, count: int, map: Map | None) -> Iterator[Trial]:
-        """Run `count` more trials."""
-        asked = [self._study.ask() for _ in range(count)]
-        entrants = [self._entrant(self._space.suggest(each)) for each in asked]
-        outcomes = self._exam.sit(entrants, map, silent)
-        for each, entrant, answers in zip(asked, entrants, outcomes, strict=True):
-            trial = Trial(dict(entrant.choices))
+    def run(self, specs: list[PipelineSpec]) -> list[Trial]:
+        new = {str(spec): self._entrant(spec) for spec in specs if str(spec) not in self._judged}
+        outcomes = self._exam.sit(list(new.values()), self._map, silent)
+        for (key, entrant), answers in zip(new.items(), outcomes, strict=True):
+            trial = self._judged[key] = Trial(dict(entrant.choices))
             if isinstance(answers, StreamrecError) or not answers:
                 trial.error = entrant.note or str(answers)
             else:
                 terms = self._exam.scorers[self._task].terms(answers)
                 trial.value = average(self._metric, terms[self._metric])
-            self._tell(each, trial.value)
-            yield trial
+        return [self._judged[str(spec)] for spec in specs]
 
     def _entrant(self, spec: PipelineSpec) -> Entrant:
         choices = cast(Choices, spec.model_dump(mode="json", exclude_none=True))
@@ -153,16 +132,17 @@ class _Searcher:
             return Entrant("a trial", choices, {}, str(error))
         return Entrant("a trial", choices, {self._task: checked})
 
-    def _tell(self, trial: optuna.Trial, value: float | None) -> None:
-        self._study.tell(trial, value, state=self._failed if value is None else None)
+
+def _loss(trial: Trial, metric: str) -> float | None:
+    return trial.value if trial.value is None or metric in ERRORS else -trial.value
 
 
 def _best(trials: list[Trial], metric: str) -> Trial:
     """Of equally good trials the earliest wins, and the current pipeline comes first."""
-    scored = [trial for trial in trials if trial.value is not None]
-    if not scored:
+    losses = {at: loss for at, t in enumerate(trials) if (loss := _loss(t, metric)) is not None}
+    if not losses:
         raise QueryError(f"every trial failed; the first said: {trials[0].error}")
-    return (min if metric in ERRORS else max)(scored, key=lambda trial: trial.value or 0.0)
+    return trials[min(losses, key=losses.__getitem__)]
 
 
 def _toml(task: Task, trial: Trial) -> str:

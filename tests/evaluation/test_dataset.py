@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import pytest
+
+from streamrec.errors import EventError, FileError, NoDataError
+from streamrec.evaluation import Dataset
+
+
+def rows(data):
+    return [data.events.event(row)[1:5] for row in range(len(data))]
+
+
+def test_only_the_rating_that_stands_is_a_row():
+    Path("events.csv").write_text(
+        "type,user,item,rating,timestamp\n"
+        "rate,bob,A,5,30\nrate,bob,A,1,10\nrate,bob,A,5,30\n"
+        "rate,ann,B,2,10\nunrate,ann,B,,20\nrate,ann,C,4,10\n"
+        "rate,cy,A,3,10\nforget,cy,,,20\n"
+    )
+    data = Dataset.read("events.csv")
+    assert rows(data) == [("ann", "C", 4, 10), ("bob", "A", 5, 30)]
+    assert (data.events.users.names, data.events.items.names) == (["ann", "bob"], ["A", "C"])
+
+
+def test_the_order_of_a_file_does_not_matter():
+    columns = ["b", "a", "b", "c"], ["y", "y", "x", "z"], [1, 2, 3, 4], [5, 6, 7, 8]
+    backwards = Dataset.from_columns(*(column[::-1] for column in columns))
+    assert rows(Dataset.from_columns(*columns)) == rows(backwards)
+
+
+@pytest.mark.parametrize(
+    ("ratings", "scale", "likes"),
+    [
+        ([1, 3, 4, 5], None, [False, False, True, True]),
+        ([1, 3, 4, 5], (0, 10), [False] * 4),
+        ([0, 6, 7, 10], None, [False, False, True, True]),
+        ([1, 1, 2, 3500], None, [True] * 4),
+        (None, None, [True] * 4),
+    ],
+)
+def test_a_like_is_what_the_core_calls_one(ratings, scale, likes):
+    data = Dataset.from_columns(["ann"] * 4, list("abcd"), ratings, scale=scale)
+    assert data.likes.tolist() == likes
+    assert not data.is_dated
+
+
+def test_bad_input_is_refused():
+    Path("ratings.csv").write_text("user,item,rating\nann,A,4\nann,B,9\n")
+    with pytest.raises(FileError, match="line 3: rating 9 is outside"):
+        Dataset.read("ratings.csv", scale=(1, 5))
+    with pytest.raises(EventError, match="row 0"):
+        Dataset.from_columns(["ann"], ["A"], [9], scale=(1, 5))
+    with pytest.raises(NoDataError):
+        Dataset.from_columns([], [], [])
