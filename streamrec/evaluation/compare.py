@@ -5,8 +5,8 @@ from itertools import islice
 from typing import Any, Literal
 
 from streamrec.builtin.pipelines import Task
+from streamrec.engine.filters import checked_n
 from streamrec.engine.fits import Progress
-from streamrec.engine.recommender import MAX_N
 from streamrec.errors import NoDataError, QueryError, StreamrecError, unknown
 from streamrec.evaluation.dataset import Dataset
 from streamrec.evaluation.engines import Engines, Entrance, Entrant, Entries
@@ -58,9 +58,7 @@ class Exam:
     def __init__(
         self, data: Dataset, protocol: Protocol, tasks: Sequence[Task], n: int, engines: Engines
     ) -> None:
-        if not isinstance(n, int) or not 1 <= n <= MAX_N:
-            raise QueryError(f"n must be a whole number from 1 to {MAX_N}, not {n!r}")
-        self._data, self._protocol, self._n, self._engines = data, protocol, n, engines
+        self._data, self._protocol, self._n, self._engines = data, protocol, checked_n(n), engines
         self.entrance, self.folds = Entrance(engines), protocol.divide(data)
         for fold in self.folds:
             if not 0 < len(fold.train) < len(data):

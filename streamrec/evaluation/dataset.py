@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from streamrec.catalog import CatalogEvent
 from streamrec.engine.ratings import Ratings
 from streamrec.errors import EventError, FileError, NoDataError
 from streamrec.events import Batch, Column, Ids, Kind
@@ -28,6 +29,8 @@ class Dataset:
 
     events: Batch
     scale: Scale
+    catalog: tuple[CatalogEvent, ...] = ()
+    """What every pipeline knows from the start."""
 
     @classmethod
     def of(cls, batches: Iterable[Batch], scale: Bounds = None) -> Dataset:
@@ -40,9 +43,10 @@ class Dataset:
         held = current.dump(current.users.numbers)
         held = held.take(held.kinds != Kind.UNRATE)
         users, items = _sorted(held.users), _sorted(held.items)
-        events = Batch(held.kinds, users, items, held.ratings, held.times, held.dated)
-        order = np.argsort(users.codes.astype(np.int64) * len(items.names) + items.codes)
-        return cls(events.take(order), current.spread.scale)
+        pairs = users.codes.astype(np.int64) * len(items.names) + items.codes
+        # A pair's first entry is the one that counts; behaviour may wait behind it.
+        _, order = np.unique(pairs, return_index=True)
+        return cls(replace(held, users=users, items=items).take(order), current.spread.scale)
 
     @classmethod
     def from_columns(
@@ -89,8 +93,8 @@ class Dataset:
 
     @property
     def ratings(self) -> Floats:
-        """NaN for a bare like."""
-        return self.events.ratings
+        """NaN for a bare like, and for behaviour."""
+        return np.where(self.stated, self.events.ratings, np.nan)
 
     @property
     def times(self) -> Floats:
@@ -99,20 +103,32 @@ class Dataset:
     @property
     def stated(self) -> Mask:
         """The rows that have a rating to predict."""
-        return ~np.isnan(self.ratings)
+        stated: Mask = self.events.kinds == Kind.RATE.value
+        return stated
 
     @property
     def likes(self) -> Mask:
         stated = self.stated
-        return self.scale.likes(np.where(stated, self.ratings, self.scale.high), stated)
+        return self.scale.likes(np.where(stated, self.events.ratings, self.scale.high), stated)
 
     @property
     def is_dated(self) -> bool:
         return bool(self.times.min() < self.times.max())
 
+    @property
+    def all_items(self) -> list[str]:
+        """The rated items by their numbers, and then those that are only in the catalog."""
+        listed = (event.id for event in self.catalog if event.subject == "item")
+        return list(dict.fromkeys([*self.events.items.names, *listed]))
+
+    def with_catalog(self, events: Iterable[CatalogEvent]) -> Dataset:
+        """With the records of these events. What is hidden today was not when it was rated."""
+        records = {e[1:3]: e for e in events if e.action in ("upsert", "delete")}
+        return replace(self, catalog=tuple(e for e in records.values() if e.action == "upsert"))
+
     def take(self, rows: Ints) -> Dataset:
         """These rows, on the same scale. Users and items are numbered afresh."""
-        return Dataset(self.events.take(np.sort(rows)), self.scale)
+        return replace(self, events=self.events.take(np.sort(rows)))
 
 
 def _sorted(ids: Ids) -> Ids:

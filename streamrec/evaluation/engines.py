@@ -35,10 +35,8 @@ class Entrant:
     """What it is asked to do, and all the parts that do it."""
     note: str | None = None
     reference: bool = False
-
-    @property
-    def blended(self) -> list[str]:
-        return [model for spec in self.tasks.values() for model in spec.blend or {}]
+    helpers: tuple[str, ...] = ()
+    """The models that only some of its queries need, to be fitted before the first."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,19 @@ class Entrance:
                 except QueryError as error:
                     raise QueryError(f"in {name!r}: {error}") from None
                 note = f"no RMSE or MAE: {str(refusal).partition(';')[0]}"
-        return Entrant(name, choices, able, note, reference)
+        return Entrant(name, choices, able, note, reference, self._helpers(list(able.values())))
+
+    def _helpers(self, specs: list[PipelineSpec]) -> tuple[str, ...]:
+        """The blended models, and those of any pipeline that a hybrid's options name."""
+        helpers: list[str] = []
+        unnamed = dict(self._configured)
+        for spec in specs:
+            helpers += spec.blend or {}
+            options = " ".join(m.partition(":")[2] for m in [spec.model or "", *(spec.blend or {})])
+            for name in [name for name in unnamed if name in options]:
+                specs.append(part := unnamed.pop(name))
+                helpers += [part.model] if part.model else []
+        return tuple(dict.fromkeys(helpers))
 
     def spell_out(self, task: Task, choices: Choices) -> PipelineSpec:
         """The pipeline with nothing left to a default."""

@@ -10,7 +10,7 @@ import numpy as np
 from streamrec.builtin.pipelines import Task
 from streamrec.engine import Recommender
 from streamrec.engine.fits import Progress
-from streamrec.errors import StreamrecError
+from streamrec.errors import QueryError, StreamrecError
 from streamrec.evaluation.dataset import Dataset
 from streamrec.evaluation.engines import Engines, Entrant
 from streamrec.evaluation.metrics import NO_ITEM
@@ -74,7 +74,7 @@ class _Run:
         self._job, self._fold, self._events = job, job.fold, job.data.events
         self._choices, tasks = job.entrant.choices, job.entrant.tasks
         self._users = np.array(self._events.users.names, object)
-        self._items = np.array(self._events.items.names, object)
+        self._items = np.array(job.data.all_items, object)
         self._item_numbers = {name: number for number, name in enumerate(self._items)}
         predictions = len(job.fold.predicted) if "predict" in tasks else 0
         questions = len(job.fold.questions.users) if "recommend" in tasks else 0
@@ -112,9 +112,9 @@ class _Run:
         """Load the training rows, then fit models and load kernels before any query is timed."""
         engine, entrant = self._engine, self._job.entrant
         engine.apply(self._events.take(self._fold.train))
+        engine.apply_catalog(self._job.data.catalog)
         known = self._events.event(self._fold.train[0])
-        # A blended model is otherwise fitted only once the main part has found something.
-        for model in entrant.blended:
+        for model in entrant.helpers:
             engine.recommend(known.user, 1, model=model)
         if "predict" in entrant.tasks:
             engine.predict(known.user, known.item, **self._choices)
@@ -156,6 +156,11 @@ class _Run:
 
     def _time_fit(self, description: str, done: int, total: int | None) -> None:
         """A fit's first report has no total, and its last comes when it ends."""
+        if self._known != (0, 0) and not self._fold.refits:
+            raise QueryError(
+                f"{description.lower()} now would let one test user inform the others; "
+                "use another protocol for this pipeline"
+            )
         now = time.perf_counter()
         if total is not None:
             self._answers.fit_seconds += now - self._fit_clock

@@ -43,7 +43,7 @@ class Scorer:
         task, terms, users = self._task, self.terms(answers), self._data.users[self._rows]
         row.metrics |= metrics.estimate(terms, users, self._seed)
         if task == "recommend":
-            size = len(self._data.events.items.names)
+            size = len(self._data.all_items)
             shares = [metrics.coverage(each.lists, size) for each in answers]
             row.metrics["coverage"] = Estimate(float(np.mean(shares)))
         row.query_ms[task] = 1000 * sum(each.seconds[task] for each in answers) / self.queries

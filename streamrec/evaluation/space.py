@@ -81,8 +81,12 @@ class Tunable:
     ranges: dict[str, Range]
 
     @classmethod
-    def of(cls, component: Component, key: str, pinned: bool) -> Tunable:
-        given = component.model_dump(include=component.model_fields_set)
+    def of(cls, component: Component, spec: str, key: str, pinned: bool) -> Tunable:
+        """`spec` names `component`. With `pinned`, the options that it gives are not searched."""
+        listed = (option.partition("=") for option in spec.partition(":")[2].split(","))
+        given = {
+            name.strip().replace("-", "_"): text.strip() for name, is_set, text in listed if is_set
+        }
         schemas, ranges = component.model_json_schema()["properties"], dict[str, Range]()
         for option, usual in component:
             schema = schemas.get(option, {})
@@ -163,7 +167,7 @@ class Space:
         if main != _NEIGHBORS:
             model = self._offers["model"][main].suggest(trial)
             # A blend's weights were chosen for the kind of pipeline that it came with.
-            blended = self._current.model and self._registry.create(Model, model).gives == "score"
+            blended = self._current.model and self._registry.create(Model, model).gives != "rating"
             blend = self._suggest_blend(trial) if blended else {}
             return PipelineSpec(model=model, blend=blend, fallback=fallback)
         parts: dict[str, Any] = {"by": trial.suggest_categorical("by", self._sides), "blend": {}}
@@ -196,7 +200,7 @@ class Space:
                 except StreamrecError:
                     continue  # It has an option that only the user can give.
                 if self._suits(component):
-                    offers.append(Tunable.of(component, f"{kind}.{info.name}", pinned=False))
+                    offers.append(self._tunable(kind, info.name, f"{kind}.{info.name}"))
         return {offer.name: offer for offer in offers}
 
     def _suits(self, component: Component) -> bool:
@@ -204,8 +208,8 @@ class Space:
         if not isinstance(component, Combiner | Model):
             return True
         if self._task == "predict":
-            return component.gives == "rating"
+            return component.gives != "score"
         return isinstance(component, Model) or component.gives == "score"
 
     def _tunable(self, kind: str, spec: str, key: str, pinned: bool = False) -> Tunable:
-        return Tunable.of(self._registry.create(KINDS[kind], spec), key, pinned)
+        return Tunable.of(self._registry.create(KINDS[kind], spec), spec, key, pinned)

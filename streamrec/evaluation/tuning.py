@@ -127,10 +127,9 @@ class _Judge:
     def _entrant(self, spec: PipelineSpec) -> Entrant:
         choices = cast(Choices, spec.model_dump(mode="json", exclude_none=True))
         try:
-            checked = self._exam.entrance.spell_out(self._task, choices)
+            return self._exam.entrance.admit("a trial", choices, [self._task])
         except QueryError as error:
             return Entrant("a trial", choices, {}, str(error))
-        return Entrant("a trial", choices, {self._task: checked})
 
 
 def _loss(trial: Trial, metric: str) -> float | None:

@@ -1,6 +1,7 @@
 """A plugin whose models record all that the engine shows them, or answer nothing."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -59,6 +60,24 @@ class Nothing(Model):
         return np.full(len(items), np.nan)
 
 
+class Switch(Model):
+    """Asks a named pipeline, but only for users with few ratings."""
+
+    name = "switch"
+    gives = "score"
+    live = True
+
+    to: str = ""
+
+    def fit(self, data):
+        def score(profile, items):
+            if len(profile.items) > 4:
+                return np.ones(len(items))
+            return data.ranked_by(self.to or "secret", profile)[items]
+
+        return SimpleNamespace(score=score)
+
+
 class Broken(Model):
     name = "broken"
 
@@ -68,4 +87,4 @@ class Broken(Model):
 
 @hookimpl
 def streamrec_models():
-    return [Spy, LiveSpy, Nothing, Broken]
+    return [Spy, LiveSpy, Nothing, Switch, Broken]

@@ -6,6 +6,7 @@ from math import log2, sqrt
 import numpy as np
 import pytest
 
+from streamrec.catalog import CatalogEvent, Record
 from streamrec.errors import NoDataError, PluginError, QueryError, SettingsError
 from streamrec.evaluation import Dataset, GivenN, Holdout, KFold, Replay, TimeSplit, evaluate
 from tests.evaluation import spy
@@ -91,6 +92,15 @@ def test_likes_without_timestamps_get_a_holdout_and_no_rating_metrics():
     assert result.protocol["name"] == "holdout"
     assert list(result.queries) == ["recommend"]
     assert "no RMSE" in result.notes[0]
+
+
+def test_the_catalog_reaches_every_pipeline_and_counts_for_coverage():
+    events = [CatalogEvent("upsert", "item", name, Record()) for name in ("!new", "!gone")]
+    events += [CatalogEvent("delete", "item", "!gone"), CatalogEvent("hide", "item", "!new")]
+    data, rows = DATA.with_catalog(events), {"by id": {"model": "spy"}}
+    result = evaluate(data, rows, protocol=Holdout(), n=1, plugins=[spy])
+    assert values(result["by id"])["coverage"] == 1 / 81
+    assert values(result["by id"])["hit_rate"] == 0
 
 
 def test_progress_only_rises_and_reaches_the_end():

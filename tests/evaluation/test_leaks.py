@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from streamrec import Recommender
+from streamrec.errors import StreamrecError
 from streamrec.evaluation import Dataset, GivenN, Holdout, KFold, Replay, TimeSplit, evaluate
 from streamrec.events import Batch
 from tests.evaluation import spy
@@ -14,7 +15,7 @@ DATA = spy.small()
 GIVEN = GivenN(given=4, train_users=30)
 
 
-def run(data, protocol, choices, metrics="all"):
+def run(data, protocol, choices, metrics="all", **settings):
     """The fold and the answers of each of the pipeline's jobs."""
     done = []
 
@@ -28,7 +29,13 @@ def run(data, protocol, choices, metrics="all"):
     spy.FITS.clear()
     spy.QUERIES.clear()
     evaluate(
-        data, {"it": choices}, protocol=protocol, metrics=metrics, plugins=[spy], map=recording
+        data,
+        {"it": choices},
+        protocol=protocol,
+        metrics=metrics,
+        plugins=[spy],
+        map=recording,
+        **settings,
     )
     return done
 
@@ -108,3 +115,11 @@ def test_given_n_fits_a_blended_model_before_any_user_is_revealed():
     choices = {"model": "popular", "blend": {"spy": 1.0}}
     ((fold, _),) = run(data, GivenN(given=2, train_users=3), choices)
     assert [set(spy.pairs(data, fold.train))] == spy.FITS
+
+
+def test_given_n_fits_the_parts_of_a_hybrid_beforehand_or_refuses():
+    pipelines = {"secret": {"model": "spy"}}
+    ((fold, _),) = run(DATA, GIVEN, {"model": "switch:to=secret"}, pipelines=pipelines)
+    assert [set(spy.pairs(DATA, fold.train))] == spy.FITS
+    with pytest.raises(StreamrecError, match="let one test user inform the others"):
+        run(DATA, GIVEN, {"model": "switch"}, pipelines=pipelines)

@@ -51,7 +51,7 @@ def test_a_plugins_options_are_searched_within_their_ranges():
 def test_a_named_option_stays_fixed():
     search = {"model": ["constant:value=2"]}
     result = tune(DATA, "mae", search=search, trials=8, plugins=[Plugin()])
-    assert {options(trial)["value"] for trial in result.trials} == {"2.0"}
+    assert {options(trial)["value"] for trial in result.trials} == {"2"}
 
 
 def test_the_search_opens_with_the_current_pipeline_and_meets_every_component():
