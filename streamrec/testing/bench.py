@@ -168,8 +168,10 @@ def _recommendations(engine: Recommender, users: list[str], choices: Choices) ->
 
 def _predictions(engine: Recommender, cells: list[tuple[str, str]], choices: Choices) -> _Found:
     users, items = map(list, zip(*cells, strict=True))
-    ratings, fell_back, _ = engine.predict_detailed(users, items, **choices)
-    for cell, rating, skip in zip(cells, ratings.tolist(), fell_back, strict=True):
+    predicted = engine.predict_detailed(users, items, **choices)
+    # Clipping could hide a difference.
+    ratings = predicted.unclipped.tolist()
+    for cell, rating, skip in zip(cells, ratings, predicted.fell_back, strict=True):
         if not skip:
             yield "predict", *cell, rating
 

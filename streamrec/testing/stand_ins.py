@@ -9,7 +9,7 @@ import numpy as np
 
 from streamrec.engine.fit_process import packed
 from streamrec.engine.frozen import checked_fit
-from streamrec.plugin import Combiner, Data, Fit, Floats, Ints, Model, Neighbors, Profile
+from streamrec.plugin import Combiner, Data, Fit, Floats, Ints, Model, Profile
 
 
 def as_rating(combiner: type[Combiner]) -> type[Combiner]:
@@ -18,11 +18,6 @@ def as_rating(combiner: type[Combiner]) -> type[Combiner]:
 
     class AsRating(base):  # type: ignore[misc]
         name, gives = f"{combiner.name}-as-rating", "rating"
-
-        def combine(self, neighbors: Neighbors) -> Floats:
-            scores: Floats = super().combine(neighbors)
-            # Into 1 to 5, so that clipping hides no difference.
-            return np.asarray(3 + 2 * scores / (1 + np.abs(scores)))
 
     return AsRating
 
