@@ -38,7 +38,8 @@ def likeness(store: Store, stages: Stages, items: Ints, max_age: float) -> Float
     member[[row for row, _ in filed], [code for _, code in filed]] = 1
     shared, sizes = member @ member.T, member.sum(axis=1)
     jaccard = shared / np.maximum(sizes[:, None] + sizes - shared, 1)
-    return np.fmax(np.fmax(alike, alike.T), jaccard, out=alike)
+    greatest: Floats = np.max([alike, alike.T, jaccard], axis=0)
+    return greatest
 
 
 def diversify(scores: Floats, alike: Floats, ranks: Ints, diversity: float) -> tuple[Ints, Floats]:

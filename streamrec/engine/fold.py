@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from streamrec.engine.arrays import kernel, unsigned
+from streamrec.engine.arrays import group, kernel, unsigned
 from streamrec.engine.change import Change, Delta, blank, trimmed
-from streamrec.engine.profiles import Pool
+from streamrec.engine.profiles import Pool, Profiles
 from streamrec.plugin import Ints
-
-STAYS, LEAVES = np.int32(-1), np.int32(0)
 
 
 @kernel
@@ -57,55 +55,55 @@ def store_users(pool: Pool, change: Change) -> None:
 
 
 @kernel
-def item_lengths(pool: Pool, items: Ints, offsets: Ints, order: Ints, delta: Delta) -> Ints:
-    """The room that each item needs for the delta, which is grouped by item."""
-    lengths = np.empty(len(items), np.int64)
-    for g in range(len(items)):
-        lengths[g] = pool.length[items[g]]
-        for row in order[offsets[g] : offsets[g + 1]]:
-            lengths[g] += 1 if delta.added[row] else -1
-    return lengths
+def item_lengths(pool: Pool, delta: Delta, scratch: Ints) -> tuple[Ints, Ints]:
+    """The items that the delta touches, and how many raters each will have."""
+    most = min(len(delta.items), len(scratch))
+    items, lengths, found = np.empty(most, np.int32), np.empty(most, np.int64), 0
+    for row in range(len(delta.items)):
+        item = unsigned(delta.items[row])
+        if scratch[item] < 0:
+            items[found], lengths[found], scratch[item] = item, pool.length[item], found
+            found += 1
+        lengths[unsigned(scratch[item])] += 2 * delta.added[row] - 1
+    for k in range(found):
+        scratch[items[k]] = -1
+    return items[:found], lengths[:found]
 
 
 @kernel
-def _mark_leavers(delta: Delta, rows: Ints, marks: Ints, mark: np.int32) -> int:
-    leavers = 0
-    for row in rows:
-        if not delta.added[row]:
-            marks[delta.users[row]] = mark
-            leavers += 1
-    return leavers
+def remove_raters(pool: Pool, by_item: tuple[Ints, Ints, Ints], users: Ints, marks: Ints) -> None:
+    """Take these users out of their items' lists, with one scan of each list."""
+    items, offsets, order = by_item
+    for g in range(len(items)):
+        for k in range(offsets[g], offsets[g + 1]):
+            marks[users[order[k]]] = 0
+        end = at = pool.start[items[g]] + pool.length[items[g]]
+        pool.length[items[g]] -= offsets[g + 1] - offsets[g]
+        new_end = pool.start[items[g]] + pool.length[items[g]]
+        while end > new_end:
+            at -= 1
+            user = unsigned(pool.ids[unsigned(at)])
+            if marks[user] == 0:
+                marks[user], end = -1, end - 1
+                pool.ids[at], pool.values[at] = pool.ids[end], pool.values[end]
+                pool.times[at], pool.kinds[at] = pool.times[end], pool.kinds[end]
+        pool.held[items[g]] = pool.length[items[g]]
 
 
 @kernel
-def store_items(
-    pool: Pool, items: Ints, offsets: Ints, order: Ints, delta: Delta, marks: Ints
-) -> None:
-    """A new rater is appended; an item's list is scanned only if some rater leaves it."""
-    for g in range(len(items)):
-        item, rows = items[g], order[offsets[g] : offsets[g + 1]]
-        start = pool.start[item]
-        end = start + pool.length[item]
-        leavers = _mark_leavers(delta, rows, marks, LEAVES)
-        if leavers:
-            at = end - 1
-            while leavers:
-                if marks[unsigned(pool.ids[unsigned(at)])] != STAYS:
-                    end, leavers = end - 1, leavers - 1
-                    pool.ids[at], pool.values[at] = pool.ids[end], pool.values[end]
-                    pool.times[at], pool.kinds[at] = pool.times[end], pool.kinds[end]
-                at -= 1
-            _mark_leavers(delta, rows, marks, STAYS)
-        for row in rows:
-            if delta.added[row]:
-                pool.ids[end], pool.values[end] = delta.users[row], delta.values[row]
-                pool.times[end], pool.kinds[end] = delta.times[row], delta.kinds[row]
-                end += 1
-        pool.length[item] = pool.held[item] = end - start
+def append_raters(pool: Pool, delta: Delta) -> None:
+    for row in range(len(delta.items)):
+        if delta.added[row]:
+            item = unsigned(delta.items[row])
+            to = unsigned(pool.start[item] + pool.length[item])
+            pool.ids[to], pool.values[to] = delta.users[row], delta.values[row]
+            pool.times[to], pool.kinds[to] = delta.times[row], delta.kinds[row]
+            pool.length[item] = pool.held[item] = pool.length[item] + 1
 
 
-def item_change(pool: Pool, items: Ints, offsets: Ints, order: Ints, delta: Delta) -> Change:
-    """The change as the items see it, once `store_items` has run."""
+def item_change(profiles: Profiles, delta: Delta) -> Change:
+    """The change as the items see it, once the delta is stored."""
+    pool, (items, offsets, order) = profiles.pool, group(delta.items, profiles.scratch)
     change = blank(len(items), int(pool.length[items].sum()) + len(order))
     _list_raters(pool, items, offsets, order, delta, change)
     return trimmed(change, len(items))

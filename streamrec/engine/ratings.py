@@ -154,15 +154,17 @@ class Ratings:
         users.changed(change.owners)
         if not len(delta.added):
             return None
-        by_item = group(delta.items, items.scratch)
-        items.reserve(by_item[0], fold.item_lengths(items.pool, *by_item, delta))
-        fold.store_items(items.pool, *by_item, delta, users.scratch)
-        items.changed(by_item[0])
+        touched, lengths = fold.item_lengths(items.pool, delta, items.scratch)
+        items.reserve(touched, lengths)
+        if not delta.added.all():
+            by_item = group(delta.items[~delta.added], items.scratch)
+            fold.remove_raters(items.pool, by_item, delta.users[~delta.added], users.scratch)
+        fold.append_raters(items.pool, delta)
+        items.changed(touched)
 
         self._unstated += net(delta.added[delta.kinds != RATE])
         self.size += net(delta.added)
         self.changes += len(delta.added)
         self.version += 1
         self.spread.record(delta)
-        of_items = partial(fold.item_change, items.pool, *by_item, delta)
-        return Changes(len(delta.added), lambda: change, of_items)
+        return Changes(len(delta.added), lambda: change, partial(fold.item_change, items, delta))

@@ -95,8 +95,8 @@ class Rows:
     def patch(self, transition: Transition) -> None:
         self._current().patch(transition)
 
-    def note_read(self, rows: Ints) -> None:
-        """Note that these rows, or lists made from them, were of use."""
+    def _note_read(self, rows: Ints) -> None:
+        """Note that these rows were of use."""
         self._current().renew(rows)
         self._demand = grown(self._demand, len(self._side.subjects))
         self._demand[rows] += 1
@@ -126,7 +126,7 @@ class Rows:
             slots = self._admit(absent, eligible, protected=ready)
             for part in chunks(self._side.effort(costs, raw), BLOCK_PAIRS):
                 jobs.append(partial(self._build, absent[part], wanted, slots[part]))
-        self.note_read(rows)
+        self._note_read(rows)
         if len(jobs) < THREADED_BLOCKS or THREADS == 1:
             return [work(job()) for job in jobs]
         with ThreadPoolExecutor(THREADS) as threads:

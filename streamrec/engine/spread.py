@@ -1,124 +1,84 @@
 """What the ratings say as a whole: their scale, and the newest time."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from streamrec.engine.change import Delta, net
-from streamrec.engine.profiles import SIGNAL, Profiles
-from streamrec.events import Kind
-from streamrec.plugin import Floats, Ints, Mask, Scale
+from streamrec.engine.arrays import Array, kernel, unsigned
+from streamrec.engine.change import Delta
+from streamrec.engine.profiles import RATE, SIGNAL, Profiles
+from streamrec.plugin import Floats, Ints, Scale
 
 LEVEL_DIGITS = 4
 MAX_LEVELS = 32
-MAX_PENDING = 256
+SAMPLE = 1024
 FEW, MANY = 10, 200
 """Below `FEW` ratings none is a stray; from `MANY` on, their shape is trusted."""
-
-
-class Highest:
-    """The maximum of values that come and go. It scans them only when the last holder leaves."""
-
-    def __init__(self, scan: Callable[[], Floats]) -> None:
-        self._scan = scan
-        self.value, self._holders = -np.inf, 0
-
-    def update(self, values: Floats, added: Mask) -> None:
-        highest = float(values.max(initial=-np.inf))
-        if highest > self.value:
-            self.value, self._holders = highest, 0
-        if highest == self.value:
-            self._holders += net(added[values == highest])
-            if not self._holders and len(values):
-                present = self._scan()
-                self.value = float(present.max(initial=-np.inf))
-                self._holders = int(np.count_nonzero(present == self.value))
+NEWEST, HIGH, NEGATED_LOW = range(3)
 
 
 class Spread:
-    """Follows the deltas, lazily, so that what it infers depends on the current ratings alone."""
+    """Follows the deltas so that what it infers depends on the current ratings alone."""
 
     def __init__(self, users: Profiles, declared: tuple[float, float] | None) -> None:
         self._users = users
-        self._declared = declared
-        self._pending: list[Delta] = []
+        self.declared = declared
         self._signals = 0
-        self._levels = np.empty(0)
-        self._counts = np.empty(0, np.int64)
-        self._high = Highest(self._stated_values)
-        self._negated_low = Highest(lambda: -self._stated_values())
-        self._newest = Highest(lambda: users.pool.times[users.positions(users.numbers)[1]])
-        self._scale = self._infer()
-
-    @property
-    def declared(self) -> tuple[float, float] | None:
-        return self._declared
+        self._levels, self._counts = np.empty(0), np.empty(0, np.int64)
+        # Three maxima, and how many ratings hold each. With no holder left, one is only a bound.
+        self._peaks, self._holders = np.full(3, -np.inf), np.zeros(3, np.int64)
+        self._scale: Scale | None = None
 
     def declare(self, bounds: tuple[float, float] | None) -> None:
-        self._declared = bounds
-        self._scale = self._infer()
+        self.declared, self._scale = bounds, None
 
     def record(self, delta: Delta) -> None:
-        self._pending.append(delta)
-        if len(self._pending) > MAX_PENDING or len(delta.values) > MAX_PENDING**2:
-            self._catch_up()
+        if len(delta.values) > SAMPLE:
+            self._count(delta.values[:SAMPLE], 0)  # so that the kernel knows the usual levels
+        signals, rest = _tally(delta, self._levels, self._counts, self._peaks, self._holders)
+        if len(rest):
+            self._count(delta.values[rest], np.where(delta.added[rest], 1, -1))
+        self._signals += signals
+        self._scale = None
 
     @property
     def scale(self) -> Scale:
-        self._catch_up()
+        if self._scale is None:
+            self._scale = self._infer()
         return self._scale
 
     @property
     def newest(self) -> float:
-        self._catch_up()
-        return max(self._newest.value, 0.0)
+        return max(self._peak(NEWEST), 0.0)
 
-    def _stated_values(self) -> Floats:
-        pool, (_, positions) = self._users.pool, self._users.positions(self._users.numbers)
-        return pool.values[np.compress(pool.kinds[positions] == Kind.RATE, positions)]
+    def _peak(self, which: int) -> float:
+        if not self._holders[which] and self._peaks[which] > -np.inf:
+            pool, (_, at) = self._users.pool, self._users.positions(self._users.numbers)
+            values = pool.times[at] if which == NEWEST else pool.values[at[pool.kinds[at] == RATE]]
+            values = -values if which == NEGATED_LOW else values
+            self._peaks[which] = values.max(initial=-np.inf)
+            self._holders[which] = np.count_nonzero(values == self._peaks[which])
+        return float(self._peaks[which])
 
-    def _catch_up(self) -> None:
-        if not self._pending:
-            return
-        delta, *later = self._pending
-        if later:
-            delta = Delta(*map(np.concatenate, zip(*self._pending, strict=True)))
-        self._pending = []
-        self._newest.update(delta.times, delta.added)
-        self._signals += net(delta.added[delta.kinds >= SIGNAL])
-        stated = delta.kinds == Kind.RATE.value
-        values, added = delta.values[stated], delta.added[stated]
-        self._high.update(values, added)
-        self._negated_low.update(-values, added)
-        self._count(values[added], 1)
-        self._count(values[~added], -1)
-        self._scale = self._infer()
-
-    def _count(self, values: Floats, sign: int) -> None:
-        if not len(values):
-            return
-        distinct, counts = np.unique(values, return_counts=True)
+    def _count(self, values: Floats, signs: Array | int) -> None:
+        # Rounding keeps the levels of a continuous scale few.
+        values = _to_digits(values)
+        distinct = np.unique(values)
         places = self._levels.searchsorted(distinct)
-        if places[-1] == len(self._levels) or (self._levels[places] != distinct).any():
-            # Rounding keeps the levels of a continuous scale few.
-            distinct = _to_digits(distinct)
-            levels = np.union1d(self._levels, distinct)
-            kept = np.zeros(len(levels), np.int64)
-            kept[levels.searchsorted(self._levels)] = self._counts
-            self._levels, self._counts, places = levels, kept, levels.searchsorted(distinct)
-        np.add.at(self._counts, places, sign * counts)
+        new = np.append(self._levels, np.nan)[places] != distinct
+        self._levels = np.insert(self._levels, places[new], distinct[new])
+        self._counts = np.insert(self._counts, places[new], 0)
+        np.add.at(self._counts, self._levels.searchsorted(values), signs)
 
     def _bounds(self, low: float, high: float) -> tuple[float, float]:
         if self._signals:  # behaviour needs a range to spread over, however few the stars
             low, high = min(low, 1.0), max(high, 5.0)
-        return self._declared or (low, high)
+        return self.declared or (low, high)
 
     def _infer(self) -> Scale:
         used = self._counts > 0
         levels, below = self._levels[used], self._counts[used].cumsum()
         if not len(levels):
-            return Scale(*self._bounds(1.0, 1.0), declared=bool(self._declared))
-        low, high = -self._negated_low.value, self._high.value
+            return Scale(*self._bounds(1.0, 1.0), declared=bool(self.declared))
+        low, high = -self._peak(NEGATED_LOW), self._peak(HIGH)
         first, stop = _without_strays(levels, below)
         counts = _look_like_counts(levels[:stop], below[:stop])
         if not counts:
@@ -127,7 +87,40 @@ class Spread:
             levels = levels[first:stop]
         low, high = self._bounds(low, high)
         listed = tuple(levels.tolist()) if len(levels) <= MAX_LEVELS else ()
-        return Scale(low, high, counts and high > 0, bool(self._declared), listed)
+        return Scale(low, high, counts and high > 0, bool(self.declared), listed)
+
+
+@kernel
+def _follow(peaks: Floats, holders: Ints, which: int, value: float, sign: int) -> None:
+    if value > peaks[which]:
+        peaks[which], holders[which] = value, 0
+    holders[which] += sign * (value == peaks[which])
+
+
+@kernel
+def _tally(
+    delta: Delta, levels: Floats, counts: Ints, peaks: Floats, holders: Ints
+) -> tuple[int, Ints]:
+    """Count a delta in. Returns the net number of signals, and the rows on no known level."""
+    _, _, values, times, kinds, added = delta
+    rest, unknown, signals = np.empty(len(values), np.int64), 0, 0
+    for k in range(len(values)):
+        sign, value = 2 * added[k] - 1, values[k]
+        _follow(peaks, holders, NEWEST, times[k], sign)
+        signals += sign * (kinds[k] >= SIGNAL)
+        if kinds[k] == RATE:
+            _follow(peaks, holders, HIGH, value, sign)
+            _follow(peaks, holders, NEGATED_LOW, -value, sign)
+            at, size = 0, len(levels)
+            while size > 1:
+                at += (size >> 1) * (levels[unsigned(at + (size >> 1))] <= value)
+                size -= size >> 1
+            if size and levels[unsigned(at)] == value:
+                counts[unsigned(at)] += sign
+            else:
+                rest[unsigned(unknown)] = k
+                unknown += 1
+    return signals, rest[:unknown]
 
 
 def _to_digits(values: Floats) -> Floats:

@@ -112,8 +112,6 @@ class Store:
 
             lists.store(self.map(stages, missing, select), version, rows, self._lists_budget)
             self._trim_lists()
-        if len(missing) < len(rows):
-            self.table(stages).note_read(rows)
         offsets, positions = lists.locate(rows)
         return PairLists(side, self.data, rows, offsets, dict(lists.columns), positions)
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import repeat
 from threading import Lock
 
 import numpy as np
@@ -75,5 +76,4 @@ class Vocabulary:
         self._sorted, self._ranks = order, ranks
 
     def _find(self, names: Sequence[str]) -> Ints:
-        find = self._numbers.get
-        return np.array([find(name, -1) for name in names], np.int32)
+        return np.fromiter(map(self._numbers.get, names, repeat(-1)), np.int32, len(names))
