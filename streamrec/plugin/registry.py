@@ -179,7 +179,7 @@ def _checked(component: object, kind: type[Component]) -> type[Component]:
     for method in component.__abstractmethods__:
         raise PluginError(f"{kind.kind} {name!r} lacks the method `{method}`")
     if getattr(component, "gives", "rating") not in get_args(Gives):
-        raise PluginError(f'{kind.kind} {name!r} must set `gives` to "rating" or "score"')
+        raise PluginError(f"{kind.kind} {name!r} must set `gives` to one of {get_args(Gives)}")
     return component
 
 

@@ -1,6 +1,6 @@
 """Puts one component into engines, asks them every kind of query, and compares the answers."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby, product
 from math import isclose
@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, cast
 
 from streamrec.engine import Recommender
 from streamrec.errors import PluginError, QueryError, StreamrecError
-from streamrec.plugin import Model, hookimpl
+from streamrec.plugin import FitRefused, Model, hookimpl
 from streamrec.plugin.components import Component
 from streamrec.plugin.hooks import KINDS, PROJECT
 from streamrec.plugin.registry import Registry
 from streamrec.settings import Choices
-from streamrec.testing.samples import Row
+from streamrec.testing.samples import Row, catalog
 
 EVERYTHING = 1000
 ASKED_USERS = 6
@@ -59,15 +59,16 @@ class Bench:
         owners = {each.distribution for each in offers if (each.kind, each.name) == (kind, name)}
         self._blocked = sorted(owners - {PROJECT}) if len(owners) > 1 else []
         self.component = Registry([self._plugin], self._blocked).create(component, self.spec)
-        self.predicts = getattr(component, "gives", "rating") == "rating"
+        self.predicts = getattr(component, "gives", "rating") != "score"
         self.is_fitted = issubclass(component, Model) and not component.live
         self.pipelines = self._accepted()
+        self.refusal: FitRefused | None = None
 
     def variant(self, component: type[Component], *, same_options: bool) -> "Bench":
         """A bench for a component that stands in for this one."""
         return Bench(component, self._options if same_options else {}, self._beside)
 
-    def engine(self, rows: Iterable[Row] = (), **settings: Any) -> Recommender:
+    def engine(self, rows: Sequence[Row] = (), **settings: Any) -> Recommender:
         engine = Recommender(plugins=[self._plugin], blocked_plugins=self._blocked, **settings)
         add(engine, rows)
         return engine
@@ -77,6 +78,14 @@ class Bench:
 
     def ask(self, engine: Recommender, rows: Sequence[Row], *, singly: bool = False) -> Answers:
         """Answers on the items of `rows` and some of their users, in batches or one by one."""
+        try:
+            return self._ask(engine, rows, singly)
+        except FitRefused as refusal:
+            # A model may decline data that it cannot take, as long as it says so.
+            self.refusal = refusal
+            return {}
+
+    def _ask(self, engine: Recommender, rows: Sequence[Row], singly: bool) -> Answers:
         users = sorted({row.user for row in rows})[:ASKED_USERS]
         items = sorted({row.item for row in rows})
         answers: Answers = {}
@@ -115,10 +124,11 @@ class Bench:
         return accepted
 
 
-def add(engine: Recommender, rows: Iterable[Row]) -> None:
+def add(engine: Recommender, rows: Sequence[Row], *, user_records: bool = True) -> None:
     for is_like, run in groupby(rows, lambda row: row.rating is None):
         users, items, ratings, times = map(list, zip(*run, strict=True))
         engine.rate_many(users, items, None if is_like else ratings, times)
+    engine.apply_catalog(catalog(rows, of_users=user_records))
 
 
 def same(a: float | None, b: float | None) -> bool:

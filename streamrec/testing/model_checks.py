@@ -22,7 +22,9 @@ def fit_pickles(bench: Bench) -> None:
 def fold_in(bench: Bench) -> None:
     """A model that tells its users apart must do so by their ratings as they are now."""
     rows = samples.tastes()
-    engine = bench.engine(rows, refit_share=NEVER)
+    engine = bench.engine(refit_share=NEVER)
+    # With users' records, a model could rightly tell them apart by those alone.
+    add(engine, rows, user_records=False)
     before = bench.ask(engine, rows)
 
     newcomers = [row._replace(user=f"new-{row.user}") for row in rows]
@@ -40,7 +42,8 @@ def fold_in(bench: Bench) -> None:
     heirs = dict(zip(users, users[-1:] + users[:-1], strict=True))
     for row in rows:
         engine.unrate(row.user, row.item, row.time)
-    add(engine, [row._replace(user=heirs[row.user], time=row.time + 1e6) for row in rows])
+    inherited = [row._replace(user=heirs[row.user], time=row.time + 1e6) for row in rows]
+    add(engine, inherited, user_records=False)
     after = bench.ask(engine, rows)
     unmoved = all(same(before[asked], after[asked]) for asked in before.keys() & after.keys())
     if unmoved and _is_personal(before):

@@ -5,7 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamrec.catalog import CatalogEvent, Record
+
 START, HOUR = 1_600_000_000, 3600
+GENRES = ("Film > Horror", "Film > Comedy", "Music > Jazz")
+WORDS = ("dark haunted night", "funny wedding party", "live piano trio")
 
 
 class Row(NamedTuple):
@@ -27,6 +31,27 @@ def tastes(users: int = 48, items: int = 18) -> list[Row]:
         Row(f"u{u}", f"i{i}", float(np.clip(stars[u, i].round(), 1, 5)), START + HOUR * hour)
         for (u, i), hour in zip(np.argwhere(rated).tolist(), hours[rated].tolist(), strict=True)
     ]
+
+
+def catalog(rows: Iterable[Row], *, of_users: bool) -> list[CatalogEvent]:
+    """Records that follow the three tastes. Every seventh user and item has none."""
+    events = []
+    for name in dict.fromkeys(name for row in rows for name in (row.user, row.item)):
+        if not name[1:].isdigit() or (number := int(name[1:])) % 7 == 6:
+            continue
+        taste = number % 3
+        if name.startswith("i"):
+            record = Record(
+                f"Title {number}", (GENRES[taste],), WORDS[taste], {"year": 1990 + number}
+            )
+            events.append(CatalogEvent("upsert", "item", name, record))
+        elif of_users:
+            attributes: dict[str, str | int] = {
+                "age": 20 + 15 * taste + number % 5,
+                "occupation": f"trade {taste}",
+            }
+            events.append(CatalogEvent("upsert", "user", name, Record(attributes=attributes)))
+    return events
 
 
 def rescaled(rows: Iterable[Row], convert: Callable[[float], float | None]) -> list[Row]:

@@ -20,7 +20,9 @@ Check = Callable[[Bench], None]
 def ordinary_ratings(bench: Bench) -> None:
     """A component that never answers would pass every other check."""
     if not bench.fresh(samples.tastes()):
-        raise NonconformingError("it finds no evidence at all among 48 users with clear tastes")
+        raise NonconformingError(
+            bench.refusal or "it finds no evidence at all among 48 users with clear tastes"
+        )
 
 
 def empty_input(bench: Bench) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 
 from streamrec.engine.fit_process import packed
 from streamrec.engine.frozen import checked_fit
-from streamrec.plugin import Combiner, Data, Fit, Floats, Ints, Model, Profile
+from streamrec.plugin import Cells, Combiner, Data, Fit, Floats, Ints, Model, Profile
+from streamrec.plugin.insight import Predicts
 
 
 def as_rating(combiner: type[Combiner]) -> type[Combiner]:
@@ -23,7 +24,11 @@ def as_rating(combiner: type[Combiner]) -> type[Combiner]:
 
 
 def item_by_item(model: Model) -> type[Model]:
-    return _wrapped(model, "item-by-item", lambda data: _ItemByItem(checked_fit(model, data)))
+    def learn(data: Data) -> Fit:
+        fit = checked_fit(model, data)
+        return _CellByCell(fit) if isinstance(fit, Predicts) else _ItemByItem(fit)
+
+    return _wrapped(model, "item-by-item", learn)
 
 
 def pickled(model: Model) -> type[Model]:
@@ -48,7 +53,13 @@ def _wrapped(model: Model, how: str, learn: Callable[[Data], Fit]) -> type[Model
 
 @dataclass(frozen=True)
 class _ItemByItem:
-    fit: Fit
+    fit: Any
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         return np.concatenate([self.fit.score(profile, one) for one in items[:, None]])
+
+
+class _CellByCell(_ItemByItem):
+    def predict(self, cells: Cells) -> Floats:
+        singles = map(Cells, cells.users[:, None], cells.items[:, None])
+        return np.concatenate([self.fit.predict(cell) for cell in singles])

@@ -29,6 +29,7 @@ FAULTS = [
     ("ordinary ratings", similarity(lambda p: p[COUNT][1:]), "not an array of"),
     ("ordinary ratings", similarity(lambda p: p[SUM_XY]), "does not declare"),
     ("ordinary ratings", selector(lambda c: c.similarity), "booleans"),
+    ("ordinary ratings", wrong.refusing_below(9999), "it needs 9999 ratings"),
     ("empty input", wrong.NeedsLevels, "with no ratings"),
     ("one co-rater", similarity(lambda p: 1 / (p[COUNT] - 1)), "infinite"),
     ("zero variance", similarity(wrong.by_inverse_variance, SUM_X, SUM_XX), "all ratings equal"),
@@ -66,9 +67,13 @@ def test_every_built_in_component_conforms(component):
         (Pearson, {"center": "overall", "min_support": 1}),
         (TopK, {"k": 2, "negative": True}),
         (wrong.Sound, {}),
+        (wrong.Both, {}),
+        (wrong.refusing_below(10), {}),
+        (model(wrong.by_user_records), {}),
+        (model(wrong.by_categories), {}),
     ],
 )
-def test_options_and_a_fitted_model_conform(component, options):
+def test_sound_variations_conform(component, options):
     check_component(component, **options)
 
 
@@ -88,6 +93,11 @@ def test_only_the_failed_checks_are_named():
     title, line = str(failure.value).splitlines()
     assert title == "model 'wrong' fails these checks:"
     assert line.startswith("  'fit pickles': ")
+
+
+def test_a_fault_in_predicting_many_cells_is_found():
+    with pytest.raises(AssertionError, match="'batch equals single': predict"):
+        check_component(wrong.Both, spread=0.01)
 
 
 def test_a_fault_that_shows_only_by_user_is_found():

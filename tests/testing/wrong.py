@@ -10,6 +10,8 @@ from streamrec.plugin import (
     SUM_X,
     SUM_XX,
     Combiner,
+    FitRefused,
+    ItemScores,
     Model,
     Selector,
     Similarity,
@@ -165,3 +167,42 @@ def local_fit(data):
         pass
 
     return Local(np.array(data.items.mean))
+
+
+def refusing_below(size):
+    def fit(data):
+        if data.size < size:
+            raise FitRefused(f"it needs {size} ratings")
+        return ItemScores(np.array(data.items.count))
+
+    return model(fit)
+
+
+def by_user_records(data):
+    ages = np.full(len(data.users) + 1, np.nan)
+    for user, record in data.user_catalog.records.items():
+        ages[user] = record.attributes["age"]
+    return ByNumber(ages, False)
+
+
+def by_categories(data):
+    sizes = np.diff(data.item_catalog.categories.offsets)
+    return ItemScores(np.where(sizes > 0, sizes, np.nan))
+
+
+class Both(Sound):
+    """Ranks by the items' means, and predicts them. `spread` mixes up the cells of a batch."""
+
+    name, gives, live = "both", "both", True
+    spread: float = 0.0
+
+    def fit(self, data):
+        return _Predicting(np.append(data.items.mean, np.nan), self.spread)
+
+
+@dataclass
+class _Predicting(Offsets):
+    spread: float
+
+    def predict(self, cells):
+        return self.means[cells.items] + self.spread * len(cells.items)
