@@ -97,7 +97,7 @@ class Entrance:
                 try:
                     self.spell_out("recommend", choices)
                 except QueryError as error:
-                    raise QueryError(f"in {name!r}: {error}") from None
+                    raise QueryError(f"in {name!r}: {error}") from error
                 note = f"no RMSE or MAE: {str(refusal).partition(';')[0]}"
         return Entrant(name, choices, able, note, reference, self._helpers(list(able.values())))
 

@@ -129,7 +129,7 @@ class _Judge:
         try:
             return self._exam.entrance.admit("a trial", choices, [self._task])
         except QueryError as error:
-            return Entrant("a trial", choices, {}, str(error))
+            return Entrant("a trial", choices, {}, str(error.__cause__))
 
 
 def _loss(trial: Trial, metric: str) -> float | None:

@@ -106,5 +106,11 @@ def test_a_failing_trial_does_not_end_the_search():
         tune(DATA, "rmse", search={"model": ["broken"]}, trials=2, plugins=[spy])
 
 
+def test_parts_that_do_not_go_together_are_a_failed_trial():
+    search = {"similarity": ["cosine", "nearby"], "by": ["user"]}
+    result = tune(DATA, search=search, trials=2, protocol=Holdout())
+    assert result.trials[1].error.startswith("similarity 'nearby' cannot be used here")
+
+
 def test_a_timeout_ends_the_search():
     assert len(tune(DATA, "rmse", timeout=0).trials) == 1
