@@ -74,6 +74,8 @@ class Routes:
         with suppress(LogError):
             if not worker.freshness.outage:
                 status.add_store(worker.log, worker.id)
+                if not asked.fresh:
+                    status.lag = worker.freshness.wait(0).lag
         if status.entries is None and not status.problems:
             status.problems.append("the worker is behind: the log cannot be reached")
         return json_response(status)
@@ -123,7 +125,7 @@ def create_app(worker: Worker, settings: Settings, address: str) -> FastAPI:
     app.get("/readyz")(routes.readyz)
     for kind in StreamrecError, RequestValidationError, HTTPException, Exception:
         app.add_exception_handler(kind, routes.failed)
-    app.add_middleware(Guard, settings, worker.id)
+    app.add_middleware(Guard, settings, worker.log.name)
     return app
 
 

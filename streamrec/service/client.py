@@ -22,6 +22,7 @@ from streamrec.service.status import Status
 from streamrec.service.worker_queries import Columns, WorkerQueries
 from streamrec.settings import Choices, EngineSettings, explain, load_settings
 from streamrec.stream import entries, recorded, rejected
+from streamrec.stream.heartbeat import heartbeats
 from streamrec.stream.log import open_log
 from streamrec.stream.records import Scale
 from streamrec.stream.rejected import Rejection
@@ -178,12 +179,17 @@ class Client:
 
             return Registry(blocked=self._settings.blocked_plugins).describe()
 
-        return self._ask(WorkerQueries.plugins, own)
+        try:
+            return self._ask(WorkerQueries.plugins, own)
+        except LogError:
+            return own()
 
     def dump(self) -> Iterator[Batch]:
         """Every rating, like and unrate marker in the log, as dated events."""
         self._require_store()
         self.scale()
+        for problem in {problem for beat in heartbeats(self._log) for problem in beat.problems}:
+            logger.warning("a worker reports that %s", problem)
         return self._sound(self._own.detached()).engine.dump()
 
     def rejected(self) -> list[Rejection]:

@@ -28,8 +28,8 @@ def error_response(error: StreamrecError, status: int | None = None) -> Response
 class Guard:
     """Plain ASGI, since it is on the path of every query."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, worker_id: str) -> None:
-        self._app, self._worker_id = app, worker_id
+    def __init__(self, app: ASGIApp, settings: Settings, store: str) -> None:
+        self._app, self._store = app, wire.fingerprint(store)
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -41,8 +41,8 @@ class Guard:
         if not self._key and not wire.is_loopback(_host_name(headers.get("host", "localhost"))):
             message = "this worker answers only to localhost; set api_key to use another name"
             return error_response(SettingsError(message), 403)
-        if headers.get(wire.WORKER_HEADER, self._worker_id) != self._worker_id:
-            return error_response(QueryError("this request is meant for another worker"), 421)
+        if headers.get(wire.STORE_HEADER, self._store) != self._store:
+            return error_response(QueryError("this worker follows another log"), 421)
         if self._key and path not in _OPEN_PATHS and not _bears(headers, self._key):
             message = "the worker needs its api_key; set it, or send `Authorization: Bearer KEY`"
             refusal = error_response(SettingsError(message), 401)

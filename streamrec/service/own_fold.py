@@ -1,6 +1,6 @@
 """A `Client`'s own fold of the log, for when no worker runs."""
 
-import logging
+import math
 import threading
 from contextlib import suppress
 
@@ -11,15 +11,15 @@ from streamrec.stream.fold import Fold, Progress
 from streamrec.stream.log import Log
 from streamrec.stream.upkeep import Schedule, Upkeep
 
-logger = logging.getLogger(__name__)
-
 
 class OwnFold:
     """Kept between queries, so that each reads only what is new. Threads may share it."""
 
     def __init__(self, log: Log, settings: Settings, progress: Progress | None) -> None:
         self._log, self._settings, self._progress = log, settings, progress
-        self._upkeep = Upkeep(log, Schedule.of(settings))
+        # A shared Redis is trimmed by its workers alone, whose retention is the operator's.
+        schedule = Schedule(retention=math.inf) if settings.redis_url else Schedule.of(settings)
+        self._upkeep = Upkeep(log, schedule)
         self._lock = threading.RLock()
         self._fold: Fold | None = None
 
@@ -61,8 +61,6 @@ class OwnFold:
                 recorded.establish(self._log, self._settings.scale)
         fold = Fold(self._log, self._settings, self._progress)
         fold.load()
-        for damage in fold.damaged.values():
-            logger.warning("%s; fell back to what came before it", damage)
         return fold
 
     def close(self) -> None:

@@ -27,13 +27,13 @@ class WorkerGoneError(LogError):
 
 
 class Remote:
-    """One worker. Threads may share it."""
+    """One worker, or the replicas behind one address. Threads may share it."""
 
-    def __init__(self, address: tuple[str, int], worker_id: str, settings: Settings) -> None:
+    def __init__(self, address: tuple[str, int], store: str, settings: Settings) -> None:
         self._address, self._settings = address, settings
         self._idle: list[HTTPConnection] = []
         self._headers = {
-            wire.WORKER_HEADER: worker_id.encode(),
+            wire.STORE_HEADER: store.encode(),
             "content-type": b"application/json",
         }
         if settings.api_key:
@@ -55,7 +55,7 @@ class Remote:
     def _ask(self, method: str, path: str, body: bytes | None) -> Any:
         status, reply = self._exchange(method, path, body)
         if status == 421:
-            raise WorkerGoneError("another worker has taken the address; try again")
+            raise WorkerGoneError("a worker of another log has taken the address")
         try:
             answer = from_json(reply)
         except ValueError:
@@ -111,7 +111,7 @@ def find_worker(log: Log, settings: Settings) -> Remote | None:
             health = _probe(address)
             same_store = health["store"] == wire.fingerprint(log.name)
             if same_store or any(beat.worker == health["worker"] for beat in beats):
-                return Remote(address, str(health["worker"]), settings)
+                return Remote(address, str(health["store"]), settings)
     if outage:
         raise outage
     return None

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import queue
 import signal
 import socket
@@ -22,6 +23,9 @@ from streamrec.stream.worker import Worker
 logger = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 5
+# Within the 30 s that supervisors usually allow. A start, which may be compiling, gets less.
+_STOP_SECONDS = 25
+_ABORT_SECONDS = 3
 
 
 class BackgroundWorker:
@@ -112,7 +116,7 @@ def serve(settings: Settings, reload: Callable[[], Settings] | None = None) -> N
         stack.callback(running.stop)
         # Entries arrive as many small lists, none in a cycle. Spare them the collector's visits.
         gc.freeze()
-        gc.set_threshold(200_000)
+        gc.set_threshold(100_000)
         while not running.ended.is_set():
             try:
                 arrived = received.get(timeout=0.2)
@@ -120,9 +124,26 @@ def serve(settings: Settings, reload: Callable[[], Settings] | None = None) -> N
                 continue
             if arrived in stops:
                 logger.info("stopping on %s", signal.Signals(arrived).name)
+                _stop_in_time(running)
                 return
             if reload:
                 _reload(running.worker, reload)
+
+
+def _stop_in_time(running: BackgroundWorker) -> None:
+    """Stop, or else exit regardless. That loses nothing: the log has all that a snapshot would."""
+    ready = running.worker.ready.is_set()
+
+    def abandon() -> None:
+        logger.warning("stopped without waiting for %s", "a snapshot" if ready else "the start")
+        os._exit(int(ready))
+
+    deadline = threading.Timer(_STOP_SECONDS if ready else _ABORT_SECONDS, abandon)
+    deadline.start()
+    try:
+        running.stop()
+    finally:
+        deadline.cancel()
 
 
 def _reload(worker: Worker, reload: Callable[[], Settings]) -> None:

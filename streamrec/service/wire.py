@@ -7,8 +7,8 @@ from streamrec import errors
 
 MAX_BODY_BYTES = 64 * 2**20
 MAX_WAIT_SECONDS = 86_400.0
-# A request with this header is refused by any other worker than the one that it names.
-WORKER_HEADER = "streamrec-worker"
+# Holds a `fingerprint`. A worker that follows another log refuses the request.
+STORE_HEADER = "streamrec-store"
 
 STATUSES: dict[type[errors.StreamrecError], int] = {
     errors.EventError: 400,

@@ -66,13 +66,14 @@ class Fold:
         # Listed afresh each time, since another process may replace them meanwhile.
         while fit := [s for s in snapshots.kept(self._log) if s.name not in self.damaged]:
             try:
-                return self._load(fit[0])
+                self._load(fit[0])
+                return
             except frames.DamageError as error:
                 if fit[0] in snapshots.kept(self._log):
                     self.damaged[fit[0].name] = f"snapshot {fit[0].name} is damaged: {error}"
+                    logger.warning("%s; falling back", self.damaged[fit[0].name])
         recorded = Recorded.read(self._log)
         self._empty(recorded.initial_scale if recorded else self._settings.scale)
-        return None
 
     def _load(self, snapshot: snapshots.Snapshot) -> None:
         manifest = snapshots.manifest(self._log, snapshot)

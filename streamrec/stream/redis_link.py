@@ -15,7 +15,7 @@ from streamrec.errors import LogError, SettingsError
 
 Command = Sequence[Any]
 
-_DEFAULTS: dict[str, Any] = {"socket_connect_timeout": 3, "socket_timeout": 20, "driver_info": None}
+_DEFAULTS: dict[str, Any] = {"socket_connect_timeout": 3, "socket_timeout": 10, "driver_info": None}
 _REQUIRED: dict[str, Any] = {
     "protocol": 2,
     "decode_responses": False,

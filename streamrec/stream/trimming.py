@@ -15,5 +15,5 @@ def trim(log: Log, retention: float) -> int:
         return 0
     # A position's own entry stays, since its absence is what shows a lost tail.
     positions = [each.position for each in kept] + [beat.position for beat in heartbeats(log)]
-    aged = EntryId(max(int((time.time() - retention) * 1000), 0), 0)
+    aged = EntryId(int(max(time.time() - retention, 0) * 1000), 0)
     return log.trim(min(aged, *(p.entry for p in positions if p), *log.groups().values()))

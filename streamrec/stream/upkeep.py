@@ -1,6 +1,7 @@
 """When to take a snapshot and trim, and doing so without holding up the fold."""
 
 import logging
+import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, fields
@@ -45,7 +46,8 @@ class Upkeep:
             return
         self._finish()
         if time.monotonic() >= self._due or (drained and self._replay_is_long(fold)):
-            self._start(fold)
+            # Replicas need not all write one: whichever comes first does it for the others.
+            self._start(fold, unless_since=time.time() - self._schedule.snapshot_interval / 2)
 
     def save_now(self, fold: Fold) -> None:
         self._finish()
@@ -64,15 +66,16 @@ class Upkeep:
         entries = fold.position.count - saved
         return entries > _LONG_REPLAY and entries > fold.engine.summary().ratings / 10
 
-    def _start(self, fold: Fold) -> None:
+    def _start(self, fold: Fold, unless_since: float = math.inf) -> None:
         self._due = time.monotonic() + self._schedule.snapshot_interval
         self._attempted = fold.position.count
         if fold.losses or not fold.position.identity:
             return
         try:
             fit = [each for each in snapshots.kept(self._log) if each.name not in fold.damaged]
-            saved = fit[0].position.count if fit else 0
-            capture = fold.capture() if fold.position.count > saved else None
+            saved, taken = (fit[0].position.count, fit[0].taken) if fit else (0, 0)
+            wanted = fold.position.count > saved and taken < unless_since
+            capture = fold.capture() if wanted else None
         except LogError as error:
             self._fail(error)
         else:

@@ -21,6 +21,7 @@ from streamrec.stream.upkeep import Schedule, Upkeep
 logger = logging.getLogger(__name__)
 
 _BLOCK_SECONDS = 0.1
+_REPORT_SECONDS = 60.0
 _BACKOFF_SECONDS = 0.05, 2.0
 
 
@@ -30,6 +31,7 @@ class Worker:
     def __init__(self, log: Log, settings: Settings, address: tuple[str, int]) -> None:
         self._settings, self._address = settings, address
         self._fold = Fold(log, settings)
+        self.engine.fit_in_background()
         self.engine.fit_in_background()  # a query may come while the snapshot still loads
         recorded.establish(log, settings.scale)
         recorded.agreed_scale(log, settings.scale)
@@ -41,6 +43,7 @@ class Worker:
         self._backoff = 0.0
         self._losses: list[str] = []
         self._refusals_logged = -1.0
+        self._reported = time.monotonic(), 0
         # Requests from before this start were meant for other workers.
         self._repaired, self._restored = log.state().last, 0
         self.id = secrets.token_hex(8)
@@ -122,11 +125,10 @@ class Worker:
         if drained and fold.repair_request > self._repaired:
             self._repair(fold)
         self._upkeep.tend(fold, drained)
+        self._log_progress(fold)
         self._busy = fold.position != before or fold.engine.warm()
 
     def _adopt(self, fold: Fold) -> None:
-        for damage in fold.damaged.values():
-            logger.warning("%s; fell back to what came before it", damage)
         if fold.origin:
             logger.info("loaded the snapshot at %s", fold.origin.position.entry)
         fold.on_refusals = self._log_refusals
@@ -165,6 +167,14 @@ class Worker:
             self._upkeep.save_now(fold)  # it may cover what another worker has missed
         self._repaired = fold.repair_request
         self._changed.set()
+
+    def _log_progress(self, fold: Fold) -> None:
+        since, events = self._reported
+        if (seconds := time.monotonic() - since) >= _REPORT_SECONDS:
+            self._reported = time.monotonic(), fold.events
+            if fold.events > events:
+                applied, lag = fold.events - events, self.freshness.current().lag
+                logger.info("applied %d events in %.0f s; lag %d", applied, seconds, lag)
 
     def _log_refusals(self, refusals: list[Refusal]) -> None:
         # One line a second at most, so that a faulty producer cannot flood the log.

@@ -118,6 +118,7 @@ def test_a_worker_that_is_behind_answers_and_says_so(http, store, log, monkeypat
             answer = impatient.recommend("42")
             assert (answer.stale, answer.lag, impatient.status().lag) == (True, 2, 2)
             assert answer.items
+        assert http.get("/v1/status").json()["lag"] == 2
     finally:
         release.set()
     assert not http.get("/v1/recommend?user=42&fresh=true").json()["stale"]
@@ -198,5 +199,5 @@ def test_a_stranger_on_the_port_of_a_dead_worker_gets_no_key_and_no_query(store,
     assert seen == [("/healthz", None)]
 
 
-def test_a_request_meant_for_another_worker_is_refused(http):
-    assert http.get("/v1/status", headers={wire.WORKER_HEADER: "other"}).status_code == 421
+def test_a_request_meant_for_another_log_is_refused(http):
+    assert http.get("/v1/status", headers={wire.STORE_HEADER: "other"}).status_code == 421

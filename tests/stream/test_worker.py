@@ -1,0 +1,80 @@
+"""How the loop feeds its engine."""
+
+import numpy as np
+import pytest
+
+from streamrec import Recommender
+from streamrec.events import Batch
+from streamrec.service.server import BackgroundWorker
+from streamrec.settings import load_settings
+from streamrec.stream import pacing
+from tests.stream.servers import until
+from tests.stream.stores import entry, rows
+
+embedded_only = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+
+
+def test_a_backlog_at_the_start_is_one_batch(client, log, settings, monkeypatch):
+    client.rate_many(np.arange(30_000), np.arange(30_000) % 50)
+    log.append([entry(user=user, item="A", rating=1) for user in range(2000)])
+    sizes, apply = [], Recommender.apply
+    monkeypatch.setattr(Recommender, "apply", lambda e, b: (sizes.append(len(b)), apply(e, b)))
+    with BackgroundWorker(settings):
+        assert sizes[-1] == 32_000
+
+
+def test_slices_settle_at_ten_milliseconds_and_keep_the_order(monkeypatch):
+    class Engine:
+        """Takes 10 microseconds an event, by a clock of its own."""
+
+        now, slices = 0.0, ()
+
+        def apply(self, batch):
+            self.now += len(batch) * 1e-5
+            self.slices += (batch,)
+
+    engine = Engine()
+    monkeypatch.setattr(pacing.time, "perf_counter", lambda: engine.now)
+    pacing.Pacer().apply(engine, Batch.parse([1] * 20_000, np.arange(20_000), None, None, 0))
+    assert max(map(len, engine.slices)) == pytest.approx(1000, abs=1) == len(engine.slices[-2])
+    assert Batch.join(engine.slices).items.tolist() == [str(item) for item in range(20_000)]
+
+
+@embedded_only
+def test_an_idle_worker_warms_its_rows(client, settings):
+    client.rate_many(*np.random.default_rng(0).integers(1, [200, 50, 6], (5000, 3)).T)
+    with BackgroundWorker(settings) as running:
+        cold = Recommender().summary().memory_used
+        until(lambda: running.worker.engine.summary().memory_used > cold)
+
+
+def test_an_interrupted_load_can_be_run_again(client):
+    columns = np.random.default_rng(0).integers(1, [50, 50, 6, 3], (3000, 4)).T
+    client.rate_many(*columns[:, :1700])
+    client.rate_many(*columns)
+    once = Recommender()
+    once.rate_many(*columns)
+    assert rows(client.dump()) == rows(once.dump())
+
+
+@embedded_only
+def test_many_light_users_and_one_heavy_one_stay_within_the_budget(client, store):
+    with BackgroundWorker(load_settings(**store, memory="8MB")):
+        client.rate_many(np.arange(65_000), np.arange(65_000))
+        client.rate_many(["bot"] * 100_000, np.arange(100_000), None, np.arange(100_000))
+        assert len(client.recommend(500).items) == len(client.similar(500).neighbors) == 10
+        status = client.status()
+    assert status.ratings == 165_000
+    assert status.memory_used <= status.memory == 8_000_000
+
+
+@embedded_only
+def test_a_crash_of_the_loop_is_raised_and_writes_no_snapshot(client, log, settings, monkeypatch):
+    def run_out_of_memory(engine, batch):
+        raise MemoryError
+
+    with pytest.raises(MemoryError), BackgroundWorker(settings) as running:
+        monkeypatch.setattr(Recommender, "apply", run_out_of_memory)
+        client.rate("u", "A", 1)
+        assert running.ended.wait(30)
+    assert (log.blobs(), log.heartbeats()) == ({}, [])
