@@ -9,7 +9,7 @@ PLUGINS := $(PLUGIN_PROJECTS:/pyproject.toml=)
 # One pip command for all, so that the plugins' need for streamrec is met by this checkout.
 INSTALL := $(BIN)/python -m pip install --quiet $(addprefix --editable ./,$(PLUGINS)) --editable
 
-.PHONY: help demo test test-install lint format docs clean
+.PHONY: help demo test test-install test-faults lint format docs clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
@@ -24,6 +24,9 @@ test: $(VENV)/.dev ## Run the tests, the plugins' too; ARGS=... goes to pytest
 
 test-install: $(VENV)/.dev ## Install a wheel and the last commit elsewhere, and run the demo there
 	$(BIN)/python -m pytest -m install tests/test_install.py tests/test_plugin_wheels.py
+
+test-faults: $(VENV)/.dev ## Kill the worker 100 times on each log, and soak its memory
+	KILLS=100 SOAK_ROUNDS=200 $(BIN)/python -m pytest -s tests/stream/test_kills.py tests/service/test_worker_process.py
 
 lint: $(VENV)/.dev ## Check style, formatting, types and the import contract
 	$(BIN)/ruff check .
