@@ -188,12 +188,12 @@ class Answers:
 
     def _cells(self, users: Ids, items: Ids) -> Cells:
         self._require_ratings()
-        return Cells(self._users.find(users), self._items.find(items))
+        return Cells(self._ratings.find("user", users), self._ratings.find("item", items))
 
     def _viewer(self, who: str | list[str]) -> Viewer:
         if isinstance(who, str):
             return Viewer.of_user(self._ratings, self._users.number(who))
-        items = self._items.find(Ids.of(who))
+        items = self._ratings.find("item", Ids.of(who))
         return Viewer.of_guest(self._ratings, items[items >= 0])
 
     def _order(self, total: Floats, n: int, variety: float, max_age: float) -> tuple[Ints, Floats]:

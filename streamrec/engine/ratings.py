@@ -79,6 +79,15 @@ class Ratings:
                 self.changes += changes
                 self.version += changes
 
+    def find(self, subject: Subject, ids: Ids) -> Ints:
+        """The ids' numbers, and -1 for any that a fresh build would never have heard of."""
+        profiles = self.items if subject == "item" else self.users
+        numbers = profiles.vocabulary.find(ids)
+        if len(profiles):
+            exists = (profiles.counts[numbers] > 0) | self.catalogs[subject].listed[numbers]
+            numbers[~exists] = -1
+        return numbers
+
     def declare(self, scale: tuple[float, float] | None) -> None:
         self.spread.declare(scale)
         self.version += 1

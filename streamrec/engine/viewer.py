@@ -23,7 +23,10 @@ class Viewer(NamedTuple):
 
     @classmethod
     def of_user(cls, ratings: Ratings, user: int) -> Viewer:
-        return cls(user, ratings.users.pool, ratings.users.span(user))
+        span = ratings.users.span(user)
+        # What a fit learned of a forgotten user must not speak for them.
+        exists = span.stop > span.start or user in ratings.catalogs["user"].records
+        return cls(user if exists else -1, ratings.users.pool, span)
 
     @classmethod
     def of_guest(cls, ratings: Ratings, items: Ints) -> Viewer:

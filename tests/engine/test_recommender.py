@@ -42,7 +42,8 @@ def test_an_unrated_item_leaves_no_trace():
     recommender.unrate("u1", "A")
     assert recommender.history("u1") == fresh.history("u1")
     assert recommender.recommend("u2") == fresh.recommend("u2")
-    assert recommender.predict("u1", "A") == fresh.predict("u1", "A")
+    for model in (None, "baseline"):
+        assert recommender.predict("u1", "A", model=model) == fresh.predict("u1", "A", model=model)
     assert recommender.similar("B").neighbors == []
     summary = recommender.summary()
     assert (summary.ratings, summary.items, summary.scale) == (1, 1, (4, 4))
