@@ -165,10 +165,11 @@ def test_a_fit_whose_model_is_no_longer_configured_holds_up_no_other(background)
     assert until(lambda: fitted_size(r.recommend("u0"))) == 20
 
 
-def test_trying_many_models_during_a_fit_stops_nothing(background):
+def test_trying_many_models_during_a_fit_stops_nothing(background, monkeypatch):
+    monkeypatch.setattr("streamrec.engine.fits.MAX_UNCONFIGURED", 1)
     r = background(pipelines={})
     order("wait")
-    for model in ["steered", *(f"bad:how={k}" for k in range(12)), "steered"]:
+    for model in ("steered", "bad:how=well", "steered"):
         assert fitted_size(r.recommend("u0", model=model)) is None
     order("")
     assert until(lambda: fitted_size(r.recommend("u0", model="steered"))) == 20

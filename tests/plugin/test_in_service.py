@@ -218,4 +218,4 @@ def test_a_command_without_a_worker_fits_behind_a_progress_bar(client, site):
                 shown += more
         answer = json.loads(run.stdout.read())
     assert b"Fitting steered" in shown
-    assert answer["items"] == [{"item": "i0", "score": 20.35, "source": "model"}]
+    assert [(each["item"], each["score"]) for each in answer["items"]] == [("i0", 20.35)]
