@@ -43,6 +43,9 @@ class SettingsFlags:
     data_dir: Annotated[Path | None, _setting("DIR", "Where the log is without Redis.")] = None
     namespace: Annotated[str | None, _setting("NAME", "Which log of the store to use.")] = None
     scale: Scale = None
+    event_types: Annotated[
+        str | None, _setting("TYPE=STRENGTH,...", "Kinds of behaviour, such as share=0.8.")
+    ] = None
     memory: Memory = None
     host: Annotated[str | None, _setting("ADDRESS", "Where the worker listens.")] = None
     port: Annotated[int | None, _setting("NUMBER", "The worker's HTTP port.")] = None

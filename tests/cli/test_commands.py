@@ -59,9 +59,8 @@ class TestWithRatings:
     def test_selectors_chain(self, cli):
         query = ["similar", "u1", "--by", "user", "--similarity", "jaccard:shrink=0", "--json"]
         top, strong = ["--selector", "top-k:k=1"], ["--selector", "threshold:min=0.6"]
-        assert cli(*query, *top).json()["neighbors"] == [
-            {"id": "u2", "similarity": 0.5, "support": 1}
-        ]
+        (nearest,) = cli(*query, *top).json()["neighbors"]
+        assert (nearest["id"], nearest["similarity"], nearest["support"]) == ("u2", 0.5, 1)
         assert cli(*query, *strong, *top).json()["neighbors"] == []
 
     def test_a_blend_can_be_set_or_dropped(self, cli):
