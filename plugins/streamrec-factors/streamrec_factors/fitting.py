@@ -1,0 +1,67 @@
+"""What the rating models share: the memory check, and the way from a profile to ratings."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from streamrec.plugin import Data, Fit, FitRefused, Floats, Ints, ItemScores, Model, Profile
+from streamrec_factors.ratings import Coding, History, Matrix
+
+
+def require_memory(data: Data, model: Model, needed: int, option: str | None = None) -> None:
+    if needed > data.memory:
+        lower = f"lower its option `{option}`, or " if option else ""
+        raise FitRefused(
+            f"{model.name} needs about {needed / 1e6:,.3f} MB for these ratings and may use"
+            f" {data.memory / 1e6:,.3f} MB; {lower}raise the setting `fit_memory`"
+        )
+
+
+class RatingModel(Model):
+    """A model that learns from the standardised ratings."""
+
+    size_option: ClassVar[str | None] = None
+    """The option that `memory` grows with."""
+
+    def fit(self, data: Data) -> Fit:
+        users, items = (int(np.count_nonzero(side.count)) for side in (data.users, data.items))
+        least = Matrix.BYTES_PER_RATING * data.size
+        require_memory(data, self, least)
+        require_memory(data, self, least + self.memory(users, items, data.size), self.size_option)
+        matrix = Matrix(data)
+        if not np.ptp(matrix.values):
+            # Equal ratings, such as bare likes, would tie every item; the fallback ranks better.
+            return ItemScores(np.full(len(data.items), np.nan))
+        return self.learn(matrix, data)
+
+    @abstractmethod
+    def memory(self, users: int, items: int, ratings: int) -> int:
+        """The bytes that `learn` needs besides the matrix."""
+
+    @abstractmethod
+    def learn(self, matrix: Matrix, data: Data) -> Fit: ...
+
+
+@dataclass(frozen=True)
+class RatingFit(ABC):
+    coding: Coding
+
+    needs_history: ClassVar[bool] = True
+
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        history, slots = self.coding.history(profile), self.coding.items.of[items]
+        ratings, known = np.full(len(items), np.nan), slots >= 0
+        if len(history.items) or not self.needs_history:
+            ratings[known] = self.coding.units.ratings(self.estimate(history, slots[known]))
+        return ratings
+
+    @abstractmethod
+    def estimate(self, history: History, items: Ints) -> Floats:
+        """The standard value of each item slot, for the user whose history this is."""
+
+
+def products(rows: Floats, chosen: Ints, vector: Floats) -> Floats:
+    """`rows[chosen] @ vector`. Copying many rows takes longer than multiplying them all."""
+    return (rows @ vector)[chosen] if 4 * len(chosen) > len(rows) else rows[chosen] @ vector

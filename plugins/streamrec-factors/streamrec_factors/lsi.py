@@ -1,0 +1,189 @@
+"""Latent semantic indexing: a truncated SVD of the filled and centred ratings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from streamrec.plugin import Cause, Data, Fit, Floats, Ints, Labels, Profile, Row, ratio
+from streamrec_factors.fitting import RatingFit, RatingModel, products
+from streamrec_factors.insight import factor_rows, falling, in_ratings, rating_causes
+from streamrec_factors.ratings import History, Matrix, Slots
+
+NEGLIGIBLE = 1e-6
+"""A singular value, length or cosine below this, in standard units, is rounding error."""
+
+
+class Lsi(RatingModel):
+    """A truncated SVD of the ratings, with gaps filled by item means and users centred.
+
+    r(a, j) ≈ m(a) + (x·V·Vᵀ)[j], x being the user's filled and centred row.
+    """
+
+    name = "lsi"
+    size_option = "rank"
+
+    rank: int = Field(default=14, ge=1, le=1000, description="The most singular values to keep.")
+    shrink: float = Field(
+        default=0.0, ge=0, description="Ratings at the overall mean, added to each item's mean."
+    )
+    neighbors: int = Field(
+        default=0,
+        ge=0,
+        le=1_000_000,
+        description="Above 0, predict from this many of an item's raters, the nearest in U·√S.",
+    )
+    damping: float = Field(
+        default=1.0, ge=0, description="With `neighbors`, added to the sum of their weights."
+    )
+    seed: int = Field(default=0, ge=0, description="Seeds the solver's start.")
+
+    def memory(self, users: int, items: int, ratings: int) -> int:
+        return 40 * (users + items) * (min(self.rank, users, items) + 5)
+
+    def learn(self, matrix: Matrix, data: Data) -> Fit:
+        means = matrix.item_means(self.shrink)
+        rows = filled(matrix, means)
+        strengths, basis = truncated_svd(rows, self.rank, self.seed)
+        space = Space(means, strengths, basis, means @ basis, basis.sum(axis=0))
+        if not self.neighbors or not len(strengths):
+            return Reconstruction(matrix.coding, space)
+        deviations = matrix.values - matrix.user_means()[matrix.users]
+        fit = Neighborhood(
+            matrix.coding,
+            space,
+            matrix.user_slots,
+            space.directions(rows @ basis),
+            (matrix.offsets, matrix.items.astype(np.int32), deviations),
+            self.neighbors,
+            self.damping,
+        )
+        # Compile the query's kernel now, rather than while a query holds the engine.
+        fit.estimate(History(-1, matrix.items[:1], matrix.values[:1], means[:1]), matrix.items[:1])
+        return fit
+
+
+def filled(matrix: Matrix, means: Floats) -> Any:
+    """The filled and centred ratings as an operator: a sparse matrix plus one of rank 2.
+
+    A[u, i] = (r(u, i) − m(i) where rated, else 0) + m(i) − m(u)
+    """
+    from scipy.sparse import csr_array
+    from scipy.sparse.linalg import LinearOperator
+
+    users, items = matrix.shape
+    rated = csr_array(
+        (matrix.values - means[matrix.items], matrix.items, matrix.offsets), matrix.shape
+    )
+    left = np.column_stack([np.ones(users), -matrix.user_means()])
+    right = np.column_stack([means, np.ones(items)])
+
+    def times(x: Floats) -> Any:
+        return rated @ x + left @ (right.T @ x)
+
+    def transposed_times(x: Floats) -> Any:
+        return rated.T @ x + right @ (left.T @ x)
+
+    return LinearOperator(
+        matrix.shape, times, transposed_times, times, np.float64, transposed_times
+    )
+
+
+def truncated_svd(operator: Any, rank: int, seed: int) -> tuple[Floats, Floats]:
+    """S and V for up to `rank` of the largest singular values, leaving out those that are 0."""
+    from scipy.sparse.linalg import svds
+
+    users, items = operator.shape
+    if min(users, items) <= rank:
+        # The solver needs more rows and columns than that. A matrix so thin is no larger than
+        # its factors.
+        whole = operator @ np.eye(items) if items < users else (operator.T @ np.eye(users)).T
+        _, strengths, axes = np.linalg.svd(whole, full_matrices=False)
+    else:
+        start = np.random.default_rng(seed).standard_normal(min(users, items))
+        if np.linalg.norm((operator if items <= users else operator.T) @ start) < NEGLIGIBLE:
+            return np.empty(0), np.empty((items, 0))
+        _, strengths, axes = svds(operator, rank, tol=1e-5, v0=start, return_singular_vectors="vh")
+    kept = falling(strengths)[: np.sum(strengths > NEGLIGIBLE * max(1.0, strengths.max()))]
+    return strengths[kept], np.ascontiguousarray(axes[kept].T)
+
+
+@dataclass(frozen=True)
+class Space:
+    means: Floats
+    """Each item's."""
+    strengths: Floats
+    """S."""
+    basis: Floats
+    """V, a row an item."""
+    projected_means: Floats
+    projected_ones: Floats
+
+    def project(self, history: History) -> Floats:
+        """x·V, which is U·S for the user's row x. Only the rated items take any work."""
+        rated = self.surprises(history) @ self.basis[history.items]
+        projected: Floats = rated + self.projected_means
+        return projected - float(history.values.mean()) * self.projected_ones
+
+    def surprises(self, history: History) -> Floats:
+        return history.values - self.means[history.items]
+
+    def directions(self, projected: Floats) -> Floats:
+        """U·√S at length 1; NaN for a user at the origin."""
+        places = projected / np.sqrt(self.strengths)
+        lengths = np.linalg.norm(places, axis=-1, keepdims=True)
+        return ratio(places, np.where(lengths > NEGLIGIBLE, lengths, 0.0))
+
+
+@dataclass(frozen=True)
+class SpaceFit(RatingFit):
+    space: Space
+
+    def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
+        vectors = self.space.basis * self.space.strengths
+        return factor_rows(vectors, self.coding.items, labels, item)
+
+
+@dataclass(frozen=True)
+class Reconstruction(SpaceFit):
+    def estimate(self, history: History, items: Ints) -> Floats:
+        deviations = products(self.space.basis, items, self.space.project(history))
+        return float(history.values.mean()) + deviations
+
+    def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
+        history, slot = self.coding.history(profile), self.coding.items.of[item]
+        if slot >= 0 and len(history.items):
+            basis = self.space.basis
+            parts = self.space.surprises(history) * (basis[history.items] @ basis[slot])
+            total = self.estimate(history, np.array([slot]))[0]
+            weights = in_ratings(self.coding.units, parts, total)
+            yield from rating_causes(profile, self.coding.items, weights, labels)
+
+
+@dataclass(frozen=True)
+class Neighborhood(SpaceFit):
+    """m(a) + Σ w·(r(u, j) − m(u)) / (Σ w + damping), over j's raters with the highest cosine w."""
+
+    users: Slots
+    directions: Floats
+    rows: tuple[Ints, Ints, Floats]
+    """Offsets, items and deviations from the user's mean."""
+    neighbors: int
+    damping: float
+
+    def estimate(self, history: History, items: Ints) -> Floats:
+        from streamrec_factors.kernels import nearest_raters
+
+        cosines = self.directions @ self.space.directions(self.space.project(history))
+        if history.user >= 0 and (own := self.users.of[history.user]) >= 0:
+            cosines[own] = 0.0
+        alike = np.flatnonzero(cosines > NEGLIGIBLE)
+        # Rounded, so that equal cosines tie and go by id.
+        nearest = alike[falling(cosines[alike].round(9))]
+        places = np.zeros(len(self.space.means), np.int32)
+        places[items] = self.neighbors
+        sums, weights = nearest_raters(nearest, cosines, self.rows, places)
+        deviations = ratio(sums, np.where(weights > 0, weights + self.damping, 0.0))
+        return float(history.values.mean()) + deviations[items]
