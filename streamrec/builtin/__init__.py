@@ -18,7 +18,7 @@ def streamrec_similarities() -> list[type[Similarity]]:
 
 @hookimpl
 def streamrec_selectors() -> list[type[Selector]]:
-    return [selectors.TopK, selectors.Threshold, selectors.All]
+    return [selectors.TopK, selectors.Threshold, selectors.Budget, selectors.All]
 
 
 @hookimpl

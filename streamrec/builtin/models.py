@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
+from streamrec.builtin.liking import liking
 from streamrec.plugin import (
     Cells,
     Data,
@@ -15,7 +16,6 @@ from streamrec.plugin import (
     Observed,
     Profile,
     Statistic,
-    one,
 )
 
 DAY = 86_400.0
@@ -45,27 +45,33 @@ class Growth:
 
 
 class Trending(Model):
-    """The number of ratings of each item, with older ones fading.
+    """Each item's share of the recent likes.
 
-    Σ (2^(−age / half_life) + floor), age being measured from the newest rating of all. The floor
-    lets popularity decide once everything has faded.
+    t / (Σt + damping), with t = Σ (l · 2^(−age / half_life) + floor) over the item's ratings. l is
+    1 for a like, and age is measured from the newest rating of all. The floor lets popularity
+    decide once everything has faded; the damping keeps a few ratings from making a trend.
     """
 
     name = "trending"
     gives = "score"
     live = True
 
-    half_life: float = Field(default=7.0, ge=1e-4, le=1e6, description="In days.")
-    floor: float = Field(default=1e-4, ge=0, description="What a rating weighs for ever.")
+    half_life: float = Field(default=2.0, ge=1e-4, le=1e6, description="In days.")
+    others: float = Field(
+        default=0.0, ge=0, le=1, description="What a rating weighs that is not a like."
+    )
+    floor: float = Field(default=0.003, ge=0, description="What any rating weighs for ever.")
+    damping: float = Field(default=1000.0, ge=0, description="Added to the sum over all items.")
 
     def fit(self, data: Data) -> ItemScores:
         half_life = self.half_life * DAY
         # An origin that follows the present in long strides keeps the sums from overflowing.
         stride = HALF_LIVES_PER_ORIGIN * half_life
         origin = data.now // stride * stride
-        grown = data.items[Statistic(Growth(origin, half_life), one)]
+        grown = data.items[Statistic(Growth(origin, half_life), liking(data.scale, self.others))]
         faded = grown * 2 ** ((origin - data.now) / half_life)
-        return ItemScores(faded + self.floor * data.items.count)
+        weights = faded + self.floor * data.items.count
+        return ItemScores(weights / (weights.sum() + self.damping or 1.0))
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 from typing import Literal
 
-from streamrec.settings import By, PipelineSpec
+from streamrec.settings import PipelineSpec
 
 Task = Literal["recommend", "predict"]
 
 _RECOMMEND = PipelineSpec(
     similarity="nearby",
-    selector=("top-k:k=100",),
+    selector=("top-k:k=100", "budget"),
     combiner="sum:decay=1.25",
-    history=100,
-    blend={"trending": 0.3},
+    history=50,
+    blend={"trending": 8},
     fallback="trending",
 )
 _PREDICT = PipelineSpec(
@@ -22,9 +22,13 @@ _PREDICT = PipelineSpec(
     fallback="baseline",
 )
 
-DEFAULTS: dict[tuple[Task, By], PipelineSpec] = {
-    ("recommend", "item"): _RECOMMEND,
-    ("recommend", "user"): _RECOMMEND.model_copy(update={"similarity": "cosine"}),
-    ("predict", "item"): _PREDICT,
-    ("predict", "user"): _PREDICT,
-}
+
+def defaults_for(task: Task, spec: PipelineSpec) -> PipelineSpec:
+    """The parts that stand in for those that `spec` leaves out."""
+    if task == "predict":
+        return _PREDICT
+    similarity = spec.similarity or ("cosine" if spec.by == "user" else "nearby")
+    if similarity.partition(":")[0].strip() == "nearby":
+        return _RECOMMEND
+    # The budget is weighed for the default similarity.
+    return _RECOMMEND.model_copy(update={"similarity": similarity, "selector": ("top-k:k=100",)})

@@ -28,6 +28,23 @@ class Threshold(Selector):
         return candidates.similarity >= self.min
 
 
+class Budget(Selector):
+    """Fewer candidates where they are strong: the best n · total / Σs of n, rounded up.
+
+    Long lists of strong neighbours all hold the same popular items, which then win every sum.
+    """
+
+    name = "budget"
+
+    total: float = Field(default=12.0, gt=0, description="Lists that add up to more are cut.")
+
+    def select(self, candidates: Candidates) -> Mask:
+        sums = np.maximum(candidates.sum(candidates.similarity), self.total)
+        # The margin keeps the order of summing from tipping a whole number over.
+        k = np.ceil(candidates.sizes * self.total / sums * (1 - 1e-12))
+        return candidates.top(candidates.similarity, k.astype(np.int64))
+
+
 class All(Selector):
     """Every candidate."""
 

@@ -1,11 +1,12 @@
 """Similarities. x and y are a co-rater's ratings of the two items, and n counts the co-raters."""
 
-from functools import cache
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from streamrec.builtin.liking import liking
 from streamrec.plugin import (
     COUNT,
     SUM_X,
@@ -14,6 +15,7 @@ from streamrec.plugin import (
     SUM_Y,
     SUM_YY,
     Declared,
+    Feature,
     Floats,
     Pairs,
     Scale,
@@ -145,28 +147,35 @@ class Jaccard(Similarity):
 class Nearby(Similarity):
     """How often users rate the two items at about the same point in their history.
 
-    Σ_u (1 − steps / (window + 1)) / (√(n_i · n_j) + damping), over the users who rated both
-    within `window` steps. n_i counts all raters of i.
+    √(Σ l_i·l_j·(1 + steps)^−decay / (√(Σl_i² · Σl_j²) + damping)), over the users who rated both
+    within `window` steps; the squares run over all ratings. l is 1 for a like. The root favours,
+    in a sum, an item that several of a user's items lead to.
     """
 
     name = "nearby"
 
     shrink: float = Field(default=0.0, ge=0, description="Multiply by n / (n + shrink).")
     window: int = Field(default=20, ge=0, le=1000, description="The most steps that count.")
+    decay: float = Field(default=0.7, ge=0, le=2, description="How fast steps lose weight.")
+    others: float = Field(
+        default=0.5, ge=0.01, le=1, description="What a rating weighs that is not a like."
+    )
     damping: float = Field(default=20.0, ge=0, description="Added to the norm.")
 
     def objection(self, usage: Usage) -> str | None:
         return "steps in a history exist only between items" if usage.by == "user" else None
 
-    def declare(self, scale: Scale) -> tuple[Declared, ...]:
-        return (_closeness(self.window),)
+    def declare(self, scale: Scale) -> tuple[Statistic]:
+        return (_closeness(liking(scale, self.others), self.window, self.decay),)
 
     def score(self, pairs: Pairs) -> Floats:
-        norm = np.sqrt(pairs.left.count * pairs.right.count) + self.damping
-        return pairs[_closeness(self.window)] / norm
+        (closeness,) = self.declare(pairs.scale)
+        squares = Statistic(closeness.left, closeness.right)
+        norm = np.sqrt(pairs.left[squares] * pairs.right[squares]) + self.damping
+        return np.sqrt(pairs[closeness] / norm)
 
 
-@cache
-def _closeness(window: int) -> Statistic:
-    steps = np.arange(-window, window + 1)
-    return Statistic(one, one, tuple(1 - np.abs(steps) / (window + 1)))
+@lru_cache
+def _closeness(feature: Feature, window: int, decay: float) -> Statistic:
+    steps = np.abs(np.arange(-window, window + 1))
+    return Statistic(feature, feature, tuple((1.0 + steps) ** -decay))

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from streamrec.builtin.pipelines import DEFAULTS, Task
+from streamrec.builtin.pipelines import Task, defaults_for
 from streamrec.engine.guard import describe, guarded
 from streamrec.engine.stages import Stages
 from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
@@ -103,7 +103,7 @@ class Pipelines:
 
     def _build(self, task: Task, spec: PipelineSpec) -> Pipeline:
         create, by = self._registry.create, spec.by or "item"
-        parts = DEFAULTS[task, by].model_dump() | spec.model_dump(exclude_none=True)
+        parts = defaults_for(task, spec).model_dump() | spec.model_dump(exclude_none=True)
         main: Usage | Model
         if spec.model:
             if named := [part for part in NEIGHBORHOOD_PARTS if getattr(spec, part)]:

@@ -66,7 +66,9 @@ class Scorer:
         if not pipeline.blend:
             return Scores([main], True, fitted)
         blended = [(self._model(model), weight) for model, weight in pipeline.blend]
-        parts = [_as_share(part, weight) for part, weight in [(main, 1.0), *blended] if part]
+        # Neighbours count as they are, so that the more they know, the less the models matter.
+        parts = [_as_share(main, 1.0) if fitted else main]
+        parts += [_as_share(part, weight) for part, weight in blended if part]
         return Scores(parts, True, fitted)
 
     def fallback(self, pipeline: Pipeline) -> Part:
@@ -117,8 +119,8 @@ def best_of(store: Store, total: Floats, n: int) -> Ints:
 
 
 def _as_share(part: Part, weight: float) -> Part:
-    """Scores as shares of their sum, which makes unlike ones fit to add."""
-    return part._replace(factor=weight / (_magnitude(part.values) or 1.0))
+    """Scores scaled down to a sum of at most 1, which makes unlike ones fit to add."""
+    return part._replace(factor=weight / max(_magnitude(part.values), 1.0))
 
 
 @kernel

@@ -28,8 +28,7 @@ class Scale:
             size = np.log1p(np.clip(ratings, 0, self.high)) / np.log1p(self.high)
             places: Floats = LIKE + (1 - LIKE) * size
             return places
-        # Seeing only 4s and 5s so far does not make a 4 the worst possible rating.
-        bottom = self.low if self.declared else min(self.low, 1.0)
+        bottom = self._bottom
         if bottom == self.high:
             return np.ones(len(ratings))
         places = (np.minimum(np.maximum(ratings, bottom), self.high) - bottom) / (
@@ -38,7 +37,20 @@ class Scale:
         return places if stated is None else np.where(stated, places, LIKE + (1 - LIKE) * places)
 
     def likes(self, ratings: Floats, stated: Mask | None = None) -> Mask:
-        return self.place(ratings, stated) >= LIKE - RELATIVE_TOLERANCE
+        liked = ratings >= self.lowest_like
+        return liked if stated is None else liked | ~stated
+
+    @property
+    def lowest_like(self) -> float:
+        """The rating from which on a stated one is a like; −∞ where every one is."""
+        if self.counts or self._bottom == self.high:
+            return -np.inf
+        return self._bottom + (LIKE - RELATIVE_TOLERANCE) * (self.high - self._bottom)
+
+    @property
+    def _bottom(self) -> float:
+        # Seeing only 4s and 5s so far does not make a 4 the worst possible rating.
+        return self.low if self.declared else min(self.low, 1.0)
 
     def clip(self, ratings: Floats) -> Floats:
         return np.minimum(np.maximum(ratings, self.low), self.high)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.builtin.rows import listed, loaded, similarities
+from tests.builtin.rows import by_many, listed, loaded, similarities
 
 DAY = 86_400
 # U3's rating of item 2 is the one to predict.
@@ -83,6 +83,39 @@ def test_selectors_chain():
     assert kept("all") == "BCD"
     assert kept("threshold:min=0.5") == kept("top-k:k=2") == "BC"
     assert kept("threshold:min=0.5", "top-k:k=1") == "B"
+    # The similarities are 1, 2/3 and 1/3.
+    assert [kept(f"budget:total={total}") for total in (0.1, 0.7, 1.4, 9)] == [
+        "B",
+        "BC",
+        "BCD",
+        "BCD",
+    ]
+
+
+def test_nearby_weighs_steps_and_likes():
+    recommender = loaded("u1,A,5,1 u1,B,5,1 u1,C,5,2 u1,D,2,9 u2,A,2,5 u2,B,4,7", scale=(1, 5))
+    # Σl² is 1.25 for A, 2 for B, 1 for C and 0.25 for D.
+    assert similarities(recommender, "A", similarity="nearby:decay=1,damping=0") == near(
+        {
+            "B": ((1 + 0.5 / 2) / 2.5**0.5) ** 0.5,
+            "C": (1 / 2 / 1.25**0.5) ** 0.5,
+            "D": (0.5 / 3 / 0.3125**0.5) ** 0.5,
+        }
+    )
+    assert set(similarities(recommender, "A", similarity="nearby:window=1")) == {"B", "C"}
+
+
+def test_the_budget_goes_with_the_default_similarity():
+    recommender = loaded(by_many(20, *(f"{item},5" for item in range(101))))
+    assert len(recommender.similar(0, 100, similarity="cosine").neighbors) == 100
+    # Every pair has the similarity √(20 / 40).
+    assert len(recommender.similar(0, 100).neighbors) == 17
+
+
+def test_a_blend_adds_the_models_shares_to_the_neighbours_sum():
+    recommender = loaded("u1,A,5 u2,A,5 u2,B,5 u3,C,5")
+    found = recommender.recommend("u1", similarity="jaccard:shrink=0", blend={"popular": 2}).items
+    assert [(each.item, each.score) for each in found] == [("B", near(0.35 + 0.5)), ("C", 0.5)]
 
 
 def test_baseline_model():
@@ -94,8 +127,14 @@ def test_baseline_model():
 def test_popular_counts_and_trending_forgets():
     recommender = loaded(f"u1,A,5,0 u2,A,5,0 u3,A,5,0 u4,B,5,{4 * DAY}")
     assert listed(recommender, "new", model="popular") == ["A", "B"]
-    found = recommender.recommend("new", model="trending:half_life=2,floor=0").items
-    assert [(each.item, each.score) for each in found] == [("B", near(1)), ("A", near(0.75))]
+    found = recommender.recommend("new", model="trending:half_life=2,floor=0,damping=0.25").items
+    assert [(each.item, each.score) for each in found] == [("B", near(1 / 2)), ("A", near(3 / 8))]
+
+
+def test_trending_counts_likes():
+    recommender = loaded("u1,A,1 u2,A,2 u3,A,3 u4,B,5")
+    assert listed(recommender, "new", model="trending") == ["B", "A"]
+    assert listed(recommender, "new", model="trending:others=1") == ["A", "B"]
 
 
 def test_trending_survives_decades():

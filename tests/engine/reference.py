@@ -30,6 +30,13 @@ def best(scores, n=None):
     return sorted(scores.items(), key=lambda pair: (-round(pair[1] + 1.37e-11, 9), pair[0]))[:n]
 
 
+def within_total(scores, k, total):
+    """`top-k` and then `budget`, on similarities above 0."""
+    kept = [(name, score) for name, score in best(scores, k) if score > 0]
+    most = math.ceil(round(total / np.mean([score for _, score in kept]), 6)) if kept else 0
+    return dict(kept[:most])
+
+
 def quotient(x, y, left, right):
     """x·y / √(left · right), or None where a norm is only noise."""
     return float(x @ y / math.sqrt(left * right)) if min(left, right) > 1e-18 else None
@@ -47,6 +54,7 @@ class Dense:
         for (user, item), held in ratings.items():
             at = self.users.index(user), self.items.index(item)
             self.values[at], self.times[at] = held
+        self.likes = (self.values - scale[0]) / (scale[1] - scale[0]) > 0.7 - 1e-9
         self.ages = np.array(
             [[len(set(row[row > time])) for time in row] for row in self.times], float
         )
@@ -75,9 +83,9 @@ class Dense:
         both = has_i & has_j
         if name == "nearby":
             steps = np.abs(self.ages[both, i] - self.ages[both, j])
-            steps = steps[steps <= window]
-            closeness = (1 - steps / (window + 1)).sum()
-            return closeness / (math.sqrt(has_i.sum() * has_j.sum()) + 20), len(steps)
+            x, y = np.where(self.likes, 1, 0.5 * ~np.isnan(matrix))[:, [i, j]].T
+            closeness = ((x * y)[both] * (1 + steps) ** -0.7)[steps <= window]
+            return math.sqrt(closeness.sum() / (math.sqrt(x @ x * (y @ y)) + 20)), len(closeness)
         if not both.any():
             return None, 0
         if name == "jaccard":
@@ -101,8 +109,9 @@ class Dense:
         return mean + users[:, None] + items
 
     def trending(self):
-        faded = 2 ** ((self.times - np.nanmax(self.times)) / (7 * DAY)) + 1e-4
-        return dict(zip(self.items, np.nansum(faded, axis=0), strict=True))
+        faded = self.likes * 2 ** ((self.times - np.nanmax(self.times)) / (2 * DAY)) + 0.003
+        shares = np.nansum(faded, axis=0) / (np.nansum(faded) + 1000)
+        return dict(zip(self.items, shares, strict=True))
 
     def combine(self, combiner, by, user, item, neighbors):
         """The value that `neighbors`, {name: similarity}, give one target; None to abstain."""
@@ -163,7 +172,4 @@ class Dense:
             return {item: trending[item] for item in unseen}
         if not blend:
             return scores
-        total, trend = sum(map(abs, scores.values())) or 1, sum(trending.values())
-        return {
-            item: scores.get(item, 0) / total + blend * trending[item] / trend for item in unseen
-        }
+        return {item: scores.get(item, 0) + blend * trending[item] for item in unseen}

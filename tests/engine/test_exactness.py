@@ -9,7 +9,7 @@ import pytest
 from streamrec import Recommender
 from streamrec.engine import rows
 from streamrec.events import Batch, Event, Kind
-from tests.engine.reference import DAY, Dense, Ledger, best
+from tests.engine.reference import DAY, Dense, Ledger, best, within_total
 
 SCALE = (0, 5)
 SIMILARITIES = [
@@ -29,6 +29,7 @@ SELECTORS = {
     ("all",): lambda found: {b: s for b, s in found.items() if s > 0},
     ("all:negative=true",): dict,
     ("top-k:k=3",): lambda found: {b: s for b, s in best(found, 3) if s > 0},
+    ("top-k:k=6", "budget:total=0.7"): lambda found: within_total(found, 6, 0.7),
     ("top-k:k=5,negative=true", "threshold:min=0.05"): lambda found: {
         b: s for b, s in best(found, 5) if s >= 0.05
     },
@@ -100,7 +101,7 @@ def check(rng, recommender, dense, by, name, options):
     single = recommender.predict(*cells[0], combiner=combiner, **choices)
     assert (single.rating, single.source) == (pytest.approx(wanted[0][0], abs=1e-6), wanted[0][1])
 
-    for combiner, blend in [(rng.choice([*RATING_COMBINERS, "sum"]), 0), ("sum:decay=1.25", 0.3)]:
+    for combiner, blend in [(rng.choice([*RATING_COMBINERS, "sum"]), 0), ("sum:decay=1.25", 8)]:
         user, history = rng.choice(dense.users), rng.choice([2, 5, 100])
         scores = best(dense.recommend(table, select, combiner, by, user, history, blend), 6)
         parts = {"combiner": combiner} if not blend else {}
