@@ -76,7 +76,11 @@ class InstanceSelection(Estimator, Model):
             strengths /= np.maximum(data.users.count[raters.numbers] - 1, 1)
         quotas = np.maximum(share_of(np.diff(raters.offsets), self.share), self.min_raters)
         kept = _strongest(raters, strengths.round(9), data.users.rank, quotas)
-        return Instances(self, information, kept, users, np.array(data.users.rank))
+        fit = Instances(self, information, kept, users, np.array(data.users.rank))
+        # A worker fits in the background, where compiling the scoring kernel holds up no query.
+        first = Profile._make((-1, *(column[:1] for column in by_user[1:])))
+        fit.score(first, first.items)
+        return fit
 
     def _refuse_if_too_large(self, data: Data) -> None:
         items = int(np.count_nonzero(data.items.count >= self.min_support))

@@ -136,16 +136,22 @@ def _correlation(
 @kernel
 def _average_of_best(weights: Floats, values: Floats, ranks: Ints, k: int, damping: float) -> float:
     """The weighted average over the k highest weights, ties going to the lower rank."""
-    cut, last = 0.0, 0
+    best = np.arange(min(k, len(weights)) + 1)
     if len(weights) > k:
-        cut = np.sort(weights)[-k]
-        tied = np.sort(ranks[weights == cut])
-        last = tied[k - np.sum(weights > cut) - 1]
+        # Insertion into the k best so far. numba takes seconds to compile its own sort.
+        for new in range(len(weights)):
+            at = min(new, k)
+            while at and (weights[new], -ranks[new]) > (
+                weights[best[at - 1]],
+                -ranks[best[at - 1]],
+            ):
+                best[at] = best[at - 1]
+                at -= 1
+            best[at] = new
     total = weight = 0.0
-    for at in range(len(weights)):
-        if weights[at] > cut or (weights[at] == cut and ranks[at] <= last):
-            total += weights[at] * values[at]
-            weight += weights[at]
+    for at in best[:-1]:
+        total += weights[at] * values[at]
+        weight += weights[at]
     return total / (weight + damping)
 
 
@@ -174,6 +180,8 @@ def neighbors_deviations(
     weights, values = np.empty(len(ranks)), np.empty(len(ranks))
     their_ranks = np.empty(len(ranks), np.int64)
     for t, target in enumerate(targets):
+        if weighting and information.offsets[target] == information.offsets[target + 1]:
+            continue
         item_weights[:] = 0.0 if weighting else 1.0
         item_weights[place_of[target]] = 0.0
         if weighting:

@@ -160,6 +160,18 @@ def test_kept_histograms_follow_a_new_rating_level():
     assert similarities(live, "A", similarity=similarity)["B"] == twin.near(math.log2(3))
 
 
+def test_kept_histograms_outgrow_16_bit_cells():
+    live, similarity = (
+        loaded(from_rows([[1, 1]] * 65_530 + [[5, 5]])),
+        "mutual-information:shrink=0",
+    )
+    assert similarities(live, "A", similarity=similarity)["B"] > 0
+    twin.rate(live, {(f"new{k}", item): 1 for k in range(10) for item in "AB"})
+    rare = 1 / 65_541
+    entropy = -rare * math.log2(rare) - (1 - rare) * math.log2(1 - rare)
+    assert similarities(live, "A", similarity=similarity)["B"] == pytest.approx(entropy, abs=1e-9)
+
+
 def test_pruning_works_beside_the_windowed_default_and_in_a_chain():
     *_, (live, _) = twin.streamed("stars", "1GB")
     selectors = ["mutual-information:share=0.25", "top-k:k=3"]
