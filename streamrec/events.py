@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -172,6 +172,8 @@ class Batch:
         cls, users: Column, items: Column, ratings: Column, timestamps: Column, now: float
     ) -> Batch:
         """Check a user's columns. Without ratings they are likes; without timestamps, undated."""
+        if isinstance(users, Set) or isinstance(items, Set):
+            raise EventError("a set has no order, so it cannot be a column; give a list")
         user_ids, item_ids = Ids.parse(users, "user"), Ids.parse(items, "item")
         size = len(user_ids.codes)
         batch = cls(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ByteSize,
@@ -18,7 +19,6 @@ from pydantic import (
     ValidationError,
     field_validator,
 )
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from streamrec.catalog import CATALOG_TYPES
 from streamrec.errors import SettingsError, unknown
@@ -26,6 +26,8 @@ from streamrec.fields import STATEMENT_TYPES
 
 ENV_PREFIX = "STREAMREC_"
 FILE_NAME = "streamrec.toml"
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 By = Literal["item", "user"]
 
@@ -41,12 +43,39 @@ def _split(value: object) -> object:
     return [part.strip(" \"'") for part in value.strip("[]() ").split(",") if part.strip()]
 
 
+def _bounds(value: object) -> object:
+    bounds = _split(value)
+    if isinstance(value, int | float) or (isinstance(bounds, list | tuple) and len(bounds) != 2):
+        raise ValueError("give the lowest and the highest rating, as in 1,5")
+    return bounds
+
+
+def _from_json(value: object) -> object:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise ValueError(f"it is not valid JSON: {error}") from None
+
+
+def _seconds(value: object) -> object:
+    """Read a duration such as `90`, `5m` or `7d`."""
+    if isinstance(value, str) and (unit := value.strip()[-1:]) in _UNITS:
+        try:
+            return float(value.strip()[:-1]) * _UNITS[unit]
+        except ValueError:
+            raise ValueError("give seconds, or a number and s, m, h or d, as in 7d") from None
+    return value
+
+
+Seconds = Annotated[FiniteFloat, Field(ge=0), BeforeValidator(_seconds)]
+
+
 def _paired(value: object) -> object:
     """Read `a=1,b=2`, or a JSON object, as a mapping is typed."""
     if not isinstance(value, str):
         return value
     if value.lstrip().startswith("{"):
-        return json.loads(value)
+        return _from_json(value)
     pairs = (part.partition("=") for part in value.split(",") if part.strip())
     return {name.strip(): number for name, _, number in pairs}
 
@@ -54,7 +83,7 @@ def _paired(value: object) -> object:
 class PipelineSpec(BaseModel):
     """The components that answer a query. What it leaves out comes from the default pipeline."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     similarity: str | None = None
     selector: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_listed)] | None = (
@@ -107,25 +136,22 @@ class Shaping(Narrowing, total=False):
 class EngineSettings(BaseModel):
     """The settings that a `Recommender` takes."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    scale: Annotated[tuple[FiniteFloat, FiniteFloat] | None, NoDecode, BeforeValidator(_split)] = (
-        None
-    )
+    scale: Annotated[tuple[FiniteFloat, FiniteFloat] | None, BeforeValidator(_bounds)] = None
     event_types: Annotated[
         dict[
             Annotated[str, Field(pattern=r"^[\w.:-]{1,64}$")], Annotated[float, Field(ge=0, le=1)]
         ],
-        NoDecode,
         BeforeValidator(_paired),
     ] = {}
     """Types of behaviour to add to the built-in ones, or new strengths for those."""
     memory: ByteSize = ByteSize(10**9)
     fit_memory: ByteSize = ByteSize(2 * 10**9)
     refit_share: Annotated[FiniteFloat, Field(ge=0)] = 0.05
-    refit_interval: Annotated[FiniteFloat, Field(ge=0)] = 3600.0
-    pipelines: dict[str, PipelineSpec] = {}
-    blocked_plugins: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)] = ()
+    refit_interval: Seconds = 3600.0
+    pipelines: Annotated[dict[str, PipelineSpec], BeforeValidator(_from_json)] = {}
+    blocked_plugins: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
 
     @field_validator("scale")
     @classmethod
@@ -142,40 +168,36 @@ class EngineSettings(BaseModel):
         return types
 
 
-class Settings(BaseSettings, EngineSettings):
+class Settings(EngineSettings):
     """Every setting of a worker, a `Client` or a command. Build one with `load_settings`."""
 
-    model_config = SettingsConfigDict(
-        extra="forbid", frozen=True, env_prefix=ENV_PREFIX, env_ignore_empty=True
-    )
-
     redis_url: SecretStr | None = None
-    data_dir: Path = Path(".streamrec")
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path(".streamrec")
     namespace: Annotated[str, Field(pattern=r"^[\w.:-]{1,100}$")] = "streamrec"
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8377
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
-    max_staleness: Annotated[FiniteFloat, Field(ge=0)] = 1.0
-    wait: Annotated[FiniteFloat, Field(ge=0)] = 30.0
+    max_staleness: Seconds = 1.0
+    wait: Seconds = 30.0
+    snapshot_interval: Seconds = 300.0
+    retention: Seconds = 7 * 86_400.0
 
 
 def load_settings(config: Path | str | None = None, **given: Any) -> Settings:
     """Combine `given` (where not None), the environment and the settings file."""
     environment = {
-        name.removeprefix(ENV_PREFIX).lower()
+        name.removeprefix(ENV_PREFIX).lower(): value
         for name, value in os.environ.items()
         if name.startswith(ENV_PREFIX) and value
     }
-    for name in environment - Settings.model_fields.keys():
+    for name in environment.keys() - Settings.model_fields.keys():
         known = (ENV_PREFIX + known.upper() for known in Settings.model_fields)
         raise SettingsError(unknown("environment variable", ENV_PREFIX + name.upper(), known))
-    filed = {name: value for name, value in _read_file(config).items() if name not in environment}
+    named = {name: value for name, value in given.items() if value is not None}
     try:
-        return Settings(**filed | {k: value for k, value in given.items() if value is not None})
+        return Settings.model_validate(_read_file(config) | environment | named)
     except ValidationError as error:
         raise SettingsError(explain(error, "setting", Settings)) from None
-    except ValueError as error:
-        raise SettingsError(f"{error}; give it as JSON") from None
 
 
 def _read_file(config: Path | str | None) -> dict[str, Any]:

@@ -60,9 +60,11 @@ class SettingsFlags:
     refit_share: Annotated[
         float | None, _setting("SHARE", "Refit once this share of the ratings has changed.")
     ] = None
-    refit_interval: Annotated[
-        float | None, _setting("SECONDS", "Or after this long, if any has.")
-    ] = None
+    refit_interval: Annotated[str | None, _setting("TIME", "Or after this long, if any has.")] = (
+        None
+    )
+    snapshot_interval: Annotated[str | None, _setting("TIME", "Between snapshots.")] = None
+    retention: Annotated[str | None, _setting("TIME", "Keep entries this long, as in 7d.")] = None
     blocked_plugins: Annotated[str | None, _setting("A,B", "Plugins not to load.")] = None
 
     def load(self) -> "Settings":
