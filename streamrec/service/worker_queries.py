@@ -1,8 +1,9 @@
 """The queries of `Recommender`, answered by a running worker."""
 
 import logging
-from collections.abc import Mapping
-from typing import Any, TypeVar, Unpack
+from collections.abc import Hashable, Mapping
+from functools import cache
+from typing import Any, TypeVar, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +13,10 @@ from streamrec.errors import QueryError
 from streamrec.events import Column, Ids
 from streamrec.fields import parse_id
 from streamrec.results import (
-    Neighbor,
     Neighborhood,
     Plugins,
     Prediction,
     Rated,
-    Recommendation,
     Recommendations,
 )
 from streamrec.service.remote import Remote
@@ -46,20 +45,19 @@ class WorkerQueries:
 
     def recommend(self, user: str | int, n: int, **choices: Unpack[Choices]) -> Recommendations:
         reply = self._get("recommend", choices, user=parse_id(user, "user"), n=n)
-        return Recommendations(**reply | {"items": [Recommendation(**r) for r in reply["items"]]})
+        return _typed(Recommendations, reply)
 
     def predict(self, user: str | int, item: str | int, **choices: Unpack[Choices]) -> Prediction:
         ids = {"user": parse_id(user, "user"), "item": parse_id(item, "item")}
-        return Prediction(**self._get("predict", choices, **ids))
+        return _typed(Prediction, self._get("predict", choices, **ids))
 
     def similar(self, id: str | int, n: int, **choices: Unpack[Choices]) -> Neighborhood:
-        reply = self._get("similar", choices, id=parse_id(id), n=n)
-        return Neighborhood(**reply | {"neighbors": [Neighbor(**n) for n in reply["neighbors"]]})
+        return _typed(Neighborhood, self._get("similar", choices, id=parse_id(id), n=n))
 
     def history(self, user: str | int) -> list[Rated]:
         reply = self._get("history", {}, user=parse_id(user, "user"))
         _warn_if_stale(reply)
-        return [Rated(**rated) for rated in reply["ratings"]]
+        return _typed(list[Rated], reply["ratings"])
 
     def predict_many(
         self, users: Column, items: Column, **choices: Unpack[Choices]
@@ -104,8 +102,11 @@ class WorkerQueries:
         return {name: np.array(found[name], _NUMBERS.get(name, object)) for name in found}
 
 
+_adapter = cache(TypeAdapter[Any])
+
+
 def _typed(kind: type[T], reply: Any) -> T:
-    return TypeAdapter(kind).validate_python(reply)
+    return cast(T, _adapter(cast(Hashable, kind)).validate_python(reply))
 
 
 def _warn_if_stale(reply: Mapping[str, Any]) -> None:

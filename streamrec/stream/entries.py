@@ -23,6 +23,7 @@ def plain(event: Event) -> Fields:
         "user": event.user,
         "item": event.item,
         "rating": repr(event.rating) if event.kind is Kind.RATE else "",
+        "strength": repr(event.rating) if event.kind is Kind.BEHAVIOR else "",
         "timestamp": repr(event.time) if event.dated else "",
     }
     return [text.encode() for field in given.items() if field[1] for text in field]

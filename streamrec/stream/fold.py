@@ -201,4 +201,4 @@ class Fold:
 def rows_of(batch: Batch, users: Iterable[str]) -> np.ndarray:
     """A mask of the events of `users`."""
     wanted = set(users)
-    return np.array([name in wanted for name in batch.users.names])[batch.users.codes]
+    return np.array([name in wanted for name in batch.users.names], np.bool_)[batch.users.codes]

@@ -181,18 +181,19 @@ def _as_batch(header: Events, *columns: NDArray[Any]) -> Batch:
     for codes, choices in (kinds, Kind), (users, header.users), (items, header.items):
         if codes.dtype.kind != "u" or codes.max() >= len(choices):
             raise EventError("a column points outside its table")
+    valued = (kinds == Kind.RATE) | (kinds == Kind.BEHAVIOR)
     batch = Batch(
         kinds.astype(np.uint8),
         Ids(header.users, users.astype(np.int32)),
         Ids(header.items, items.astype(np.int32)),
-        np.where(kinds == Kind.RATE, ratings.astype(np.float64), np.nan),
+        np.where(valued, ratings.astype(np.float64), np.nan),
         times.astype(np.float64),
         dated.astype(np.bool_),
     )
     # Each rule is a range, so a column whose extremes keep it keeps it throughout.
     _check_ids(batch.users, slice(None), "user")
     _check_ids(batch.items, kinds != Kind.FORGET, "item")
-    fields.parse_rating(float(np.abs(batch.ratings[kinds == Kind.RATE]).max(initial=0)))
+    fields.parse_rating(float(np.abs(batch.ratings[valued]).max(initial=0)))
     fields.parse_time(float(batch.times.min()))
     fields.parse_time(float(batch.times.max()))
     return batch

@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from streamrec.errors import LogError
 from streamrec.events import Batch, Event
 from streamrec.settings import Settings
 from streamrec.stream import entries, frames, recorded, snapshots
+from streamrec.stream.decoding import decode
 from streamrec.stream.fold import Fold, Progress, rows_of
 from streamrec.stream.heartbeat import heartbeats
-from streamrec.stream.log import EntryId, Log
+from streamrec.stream.log import Entry, EntryId, Log
 
 # How long a live reader gets to reach an entry that has just been appended.
 _GRACE_SECONDS = 2.0
@@ -111,7 +114,24 @@ def _forget_again(log: Log, fold: Fold, users: list[str]) -> None:
         return
     forgets = Batch.of([Event.parse({"type": "forget", "user": user}, 0) for user in users])
     since = [batch.take(rows_of(batch, users)) for batch in fold.engine.dump()]
-    entries.append_packed(log, Batch.join([forgets, *since]), fold.position.entry)
+    end = log.append(list(entries.packed(Batch.join([forgets, *since]), fold.position.entry)))
+    # The forgets also hit what these users sent just now, so that goes in once more.
+    staying = set(users)
+    for step in decode(_between(log, fold.position.entry, end), fold.scale):
+        if step.batch and not (isinstance(step.header, frames.Events) and step.header.restored_at):
+            since.append(step.batch.take(rows_of(step.batch, users)))
+            staying -= step.forgotten.keys()
+    theirs = Batch.join(since)
+    theirs = replace(theirs, dated=np.ones_like(theirs.dated))
+    entries.append_packed(log, theirs.take(rows_of(theirs, staying)), end)
+
+
+def _between(log: Log, after: EntryId, end: EntryId) -> list[Entry]:
+    found: list[Entry] = []
+    while after < end and (page := log.read(after, 100).entries):
+        found += [entry for entry in page if EntryId.parse(entry[0]) < end]
+        after = EntryId.parse(page[-1][0])
+    return found
 
 
 def _caught_up(log: Log, settings: Settings, progress: Progress | None) -> Fold:

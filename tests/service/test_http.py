@@ -44,7 +44,8 @@ def test_the_routes_answer_in_the_documented_shapes(http):
     assert 1 <= http.get("/v1/predict?user=42&item=B").json()["rating"] <= 5
     chained = "similarity=jaccard:shrink=0&selector=all&selector=top-k:k=1"
     (neighbor,) = http.get(f"/v1/similar?id=A&{chained}").json()["neighbors"]
-    assert neighbor == {"id": "B", "similarity": pytest.approx(2 / 3), "support": 2}
+    assert (neighbor["id"], neighbor["support"]) == ("B", 2)
+    assert neighbor["similarity"] == pytest.approx(2 / 3)
     counts = {"ratings": 6, "users": 3, "items": 3, "lag": 0, "rejected": 0, "problems": []}
     assert counts.items() <= http.get("/v1/status").json().items()
     many = http.post("/v1/recommend_many", json={"users": [42], "n": 1}).json()

@@ -93,6 +93,11 @@ def test_both_kinds_of_entry_keep_every_event_exactly():
     assert decoded(*(entries.plain(awkward.event(row)) for row in (0, 1))) == (listed(awkward), [])
 
 
+def test_both_kinds_of_entry_keep_the_strength_of_behavior():
+    view = Event.parse({"type": "view", "user": "u", "item": "A", "timestamp": 1}, NOW)
+    assert decoded(entries.plain(view), *entries.packed(Batch.of([view]))) == ([repr(view)] * 2, [])
+
+
 def test_very_long_ids_make_more_entries_instead_of_oversized_ones():
     names = [f"{number:01024}" for number in range(9000)]
     batch = Batch.parse(names, names, None, None, NOW)

@@ -221,6 +221,23 @@ def test_a_repair_does_not_undo_a_forget_that_overtakes_it(site):
     assert [row[0] for row in site.afresh()] == ["u"]
 
 
+def test_a_repeated_forget_spares_what_the_user_has_sent_since(site):
+    for user in "u", "v":
+        site.rate("A", user)
+    snapshot(site.log, site.settings)
+    for user in "u", "v":
+        site.client.forget(user)
+        site.rate("B", user)
+    holder = folded(site.log, site.settings)
+    site.redis.delete(STREAM)
+    holder.catch_up()
+    site.rate("C", "u")
+    site.rate("C", "v")
+    site.client.forget("v")
+    maintenance.restore(site.log, holder)
+    assert [row[:2] for row in rows(site.client.dump())] == [("u", "B"), ("u", "C")]
+
+
 def test_a_deleted_data_directory_can_be_repaired_too():
     settings = load_settings(port=0)
     with BackgroundWorker(settings), Client() as client:
