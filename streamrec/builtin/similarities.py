@@ -114,14 +114,13 @@ class ResidualCosine(Similarity):
     """The cosine of whole vectors of ratings, centred on user and then on item means.
 
     With d a rating less its user's mean, and e that less its item's mean d:
-    Σ e_i·e_j / √((Σe_i² + damping) · (Σe_j² + damping)), the squares over all ratings.
+    Σ e_i·e_j / √(Σe_i² · Σe_j²), the squares over all ratings.
     """
 
     name = "residual-cosine"
     statistics = (COUNT, CENTERED_X, CENTERED_Y, CENTERED_XY)
 
-    shrink: float = Field(default=0.0, ge=0, description="Multiply by n / (n + shrink).")
-    damping: float = Field(default=10.0, ge=0, description="Added to each squared norm.")
+    shrink: float = Field(default=50.0, ge=0, description="Multiply by n / (n + shrink).")
 
     def score(self, pairs: Pairs) -> Floats:
         (a, left_norm), (b, right_norm) = self._spread(pairs.left), self._spread(pairs.right)
@@ -131,7 +130,7 @@ class ResidualCosine(Similarity):
     def _spread(self, item: Totals) -> tuple[Floats, Floats]:
         total, squares = item[CENTERED_X], item[CENTERED_XX]
         mean = total / item.count
-        return mean, denoised(squares - total * mean, squares) + self.damping
+        return mean, denoised(squares - total * mean, squares)
 
 
 class Jaccard(Similarity):

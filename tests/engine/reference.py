@@ -99,7 +99,7 @@ class Dense:
             x, y = x - x.mean(), y - y.mean()
         norms = x @ x, y @ y
         if name == "residual-cosine" or (name == "cosine" and over == "all"):
-            norms = np.nansum(matrix[:, [i, j]] ** 2, axis=0) + 10 * (name == "residual-cosine")
+            norms = np.nansum(matrix[:, [i, j]] ** 2, axis=0)
         return quotient(x, y, *norms), both.sum()
 
     def baselines(self):
