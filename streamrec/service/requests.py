@@ -27,6 +27,8 @@ class Timing(BaseModel):
 
 
 class Chosen(Timing, PipelineSpec):
+    model_config = ConfigDict(defer_build=False)  # or the first request would have to build it
+
     pipeline: str | None = None
     blend: Annotated[Any, BeforeValidator(_from_json)] = None
 

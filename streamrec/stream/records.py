@@ -19,8 +19,7 @@ Scale = Annotated[
 class Stored(BaseModel):
     """Anything that is stored as JSON."""
 
-    # Most commands use few of these, and building them all would slow every start.
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True)
 
 
 class _Versioned(Stored):

@@ -1,5 +1,6 @@
 """`streamrec worker` as a process: its log, its signals and its memory."""
 
+import gc
 import os
 import signal
 import tracemalloc
@@ -82,15 +83,19 @@ def fill(client):
 
 
 def test_allocations_are_flat_under_edits_and_unknown_ids(store, client, log):
-    """Keeping the events or the ids of these rounds would take 1 MB or more."""
+    """Keeping the events or the ids of these rounds would take 800 KB or more."""
     rng, sizes = np.random.default_rng(0), []
     fill(client)
-    with BackgroundWorker(Scheduled(**store, snapshot_interval=3600)):
+    with BackgroundWorker(Scheduled(**store, snapshot_interval=3600)) as running:
         soak_round(client, log, rng, 20_000)
+        # Idle time builds rows once, which must not fall among the measured rounds.
+        running.worker.set_pipelines({})
+        until(lambda: not running.worker.engine.warm())
         tracemalloc.start()
         try:
-            for _ in range(8):
+            for _ in range(7):
                 soak_round(client, log, rng, 20_000)
+                gc.collect()
                 sizes.append(tracemalloc.get_traced_memory()[0])
         finally:
             tracemalloc.stop()
