@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Combiner, Floats, Neighbors, denoised, ratio
+from streamrec.plugin import Combiner, Floats, Given, Neighbors, WeightedSum, denoised, ratio
 
 
 class WeightedAverage(Combiner):
@@ -47,7 +47,7 @@ class Baseline(Combiner):
         return _averaged(neighbors, residuals, self.damping)
 
 
-class Sum(Combiner):
+class Sum(WeightedSum):
     """A ranking score: the similarities to what the user liked, added up.
 
     Σ s · max(0, z − floor) · (1 + age)^−decay, z being the rating's place on the scale. It
@@ -55,24 +55,14 @@ class Sum(Combiner):
     """
 
     name = "sum"
-    gives = "score"
 
     floor: float = Field(
         default=0.3, ge=0, lt=1, description="Ratings up to this place on the scale weigh nothing."
     )
     decay: float = Field(default=0.0, ge=0, description="How fast older ratings lose weight.")
 
-    def combine(self, neighbors: Neighbors) -> Floats:
-        weights = self._weights(neighbors)
-        scores = neighbors.sum(neighbors.similarity * weights)
-        return np.where(neighbors.sum(weights) > 0, scores, np.nan)
-
-    def explain(self, neighbors: Neighbors) -> Floats:
-        return neighbors.similarity * self._weights(neighbors)
-
-    def _weights(self, neighbors: Neighbors) -> Floats:
-        liking = np.maximum(denoised(neighbors.place - self.floor, neighbors.place), 0)
-        return liking * (1.0 + neighbors.age) ** -self.decay
+    def weigh(self, given: Given) -> Floats:
+        return denoised(given.place - self.floor, given.place) * (1.0 + given.age) ** -self.decay
 
 
 def _averaged(neighbors: Neighbors, values: Floats, damping: float = 0.0) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamrec.engine import diversity
 from streamrec.engine.arrays import Array
-from streamrec.engine.filters import Filters
+from streamrec.engine.filters import NO_FILTERS, Filters
 from streamrec.engine.fits import Fits, Fitted
 from streamrec.engine.neighbors import NeighborView
 from streamrec.engine.pipelines import Pipeline, Pipelines
@@ -16,8 +16,10 @@ from streamrec.engine.predict import Predicted, predict
 from streamrec.engine.profiles import RATE, SIGNAL, SIGNAL_STEPS
 from streamrec.engine.reasons import Labeller, NeighborReasons, completed, described, model_reasons
 from streamrec.engine.recommend import Scorer, Scores, best_of
+from streamrec.engine.shortcut import Shortcut
 from streamrec.engine.similar import nearest, nearest_of_many
 from streamrec.engine.store import Store
+from streamrec.engine.summing import Found
 from streamrec.engine.viewer import Viewer
 from streamrec.errors import NoDataError
 from streamrec.events import Ids
@@ -33,6 +35,8 @@ from streamrec.results import (
     Recommendations,
 )
 
+MAX_SHORTCUTS = 8
+
 
 class Answers:
     def __init__(self, store: Store, fits: Fits, pipelines: Pipelines) -> None:
@@ -40,6 +44,7 @@ class Answers:
         self._ratings, self._labels = store.ratings, Labeller(store.ratings)
         self._users, self._items = store.ratings.users.vocabulary, store.ratings.items.vocabulary
         self._catalog = store.ratings.catalogs["item"]
+        self._shortcuts: dict[Pipeline, Shortcut | None] = {}
 
     def recommend(
         self, pipeline: Pipeline, who: str | list[str], n: int, filters: Filters, max_age: float
@@ -48,6 +53,10 @@ class Answers:
         user = who if isinstance(who, str) else None
         if not self._ratings.size:
             return Recommendations(user, [], note="there are no ratings yet")
+        if user and filters is NO_FILTERS and (shortcut := self._shortcut(pipeline)):
+            quick = shortcut.one(self._users.number(user), n, max_age)
+            if quick:
+                return Recommendations(user, self._listed(quick, shortcut.sources))
         scorer = Scorer(self._store, self._fits, self._viewer(who), filters.keep_seen)
         scores = scorer.score(pipeline, max_age)
         if filters.narrow and scores.answered:
@@ -57,7 +66,7 @@ class Answers:
         page = slice(filters.offset, filters.offset + n)
         items, values = self._order(total, page.stop, filters.diversity, max_age)
 
-        titles, sources = map(self._catalog.title, items.tolist()), scores.sources(items)
+        titles, sources = map(self._catalog.titles.get, items.tolist()), scores.sources(items)
         found = list(
             map(Recommendation, self._items.names_of(items), values.tolist(), sources, titles)
         )
@@ -76,6 +85,23 @@ class Answers:
         )
         return Recommendations(user, found[page], note=note, fit_age=age)
 
+    def recommend_many(
+        self, pipeline: Pipeline, users: Ids, n: int, filters: Filters
+    ) -> tuple[dict[str, Array], Ints]:
+        """The columns for those whom the shortcut serves, and how many rows each user has there."""
+        numbers, sizes = self._ratings.find("user", users), np.zeros(len(users.codes), np.int64)
+        shortcut = (
+            self._shortcut(pipeline) if filters is NO_FILTERS and self._ratings.size else None
+        )
+        if not shortcut or not (found := shortcut.many(numbers[numbers >= 0], n)):
+            return {}, sizes
+        sizes[numbers >= 0], filled = found.sizes, np.arange(n + 1) < found.sizes[:, None]
+        return {
+            "item": self._items.objects[found.items[filled]],
+            "score": found.scores[filled],
+            "source": np.array(shortcut.sources, object)[found.reached[filled].astype(np.intp)],
+        }, sizes
+
     def predict_many(self, pipeline: Pipeline, users: Ids, items: Ids) -> Predicted:
         return predict(self._store, self._fits, pipeline, self._cells(users, items))
 
@@ -85,7 +111,7 @@ class Answers:
         who, what, main = int(cells.users[0]), int(cells.items[0]), pipeline.main
         source, fitted = "model" if isinstance(main, Model) else "neighbors", predicted.fitted
         answer = Prediction(
-            user, item, float(predicted.ratings[0]), source, self._catalog.title(what)
+            user, item, float(predicted.ratings[0]), source, self._catalog.titles.get(what)
         )
         answer.fit_age = fitted.age if fitted else None
         if predicted.fell_back[0]:
@@ -118,7 +144,7 @@ class Answers:
         row = subjects.vocabulary.number(name)
         if row < 0 or not subjects.counts[row]:
             note = f"this {stages.usage.by} has no ratings"
-            return Neighborhood(name, [], catalog.title(row), note=note)
+            return Neighborhood(name, [], catalog.titles.get(row), note=note)
         rows, stop = np.array([row], np.int32), filters.offset + n
         if (allowed := filters.allowed(catalog, subjects.vocabulary)) is None:
             found = nearest(store.lists(stages, rows, max_age), stop)
@@ -126,11 +152,11 @@ class Answers:
             found = nearest_of_many(store, stages, rows, stop, allowed)
         names, titles = (
             subjects.vocabulary.names_of(found.ids),
-            map(catalog.title, found.ids.tolist()),
+            map(catalog.titles.get, found.ids.tolist()),
         )
         columns = found.similarities.tolist(), found.support.astype(int).tolist()
         neighbors = list(map(Neighbor, names, *columns, titles))[filters.offset :]
-        return Neighborhood(name, neighbors, catalog.title(row), note=filters.note(catalog))
+        return Neighborhood(name, neighbors, catalog.titles.get(row), note=filters.note(catalog))
 
     def similar_many(self, pipeline: Pipeline, ids: Ids, n: int) -> dict[str, Array]:
         stages = pipeline.stages(self._store.data.scale)
@@ -155,7 +181,7 @@ class Answers:
                 value if kind == RATE else None,
                 time,
                 (kind - SIGNAL) / SIGNAL_STEPS if kind >= SIGNAL else None,
-                self._catalog.title(item),
+                self._catalog.titles.get(item),
             )
             for item, value, time, kind in zip(*columns, strict=True)
         ]
@@ -181,6 +207,23 @@ class Answers:
             )
         rows = described(fitted, self._labels, number, contains, at_least, n + 1)
         return Description(str(model), rows[:n], len(rows) > n, fit_age=fitted.age)
+
+    def _shortcut(self, pipeline: Pipeline) -> Shortcut | None:
+        if pipeline not in self._shortcuts:
+            if len(self._shortcuts) >= MAX_SHORTCUTS:
+                del self._shortcuts[next(iter(self._shortcuts))]
+            self._shortcuts[pipeline] = Shortcut.of(self._store, self._fits, pipeline)
+        return self._shortcuts[pipeline]
+
+    def _listed(self, found: Found, sources: tuple[str, str]) -> list[Recommendation]:
+        size, names, titles = found.sizes[0], self._items.names, self._catalog.titles
+        columns = found.items[0, :size].tolist(), found.scores[0, :size].tolist()
+        return [
+            Recommendation(names[item], score, sources[reached], titles.get(item))
+            for item, score, reached in zip(
+                *columns, found.reached[0, :size].tolist(), strict=False
+            )
+        ]
 
     def _require_ratings(self) -> None:
         if not self._ratings.size:

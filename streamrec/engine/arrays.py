@@ -21,7 +21,8 @@ unsigned: Callable[[Any], int] = numba.uint64
 def kernel(function: F) -> F:
     """Compile on first use, keep the result on disk, and run without the GIL.
 
-    numba's cache does not notice edits to other files, so kernels call only their own file's.
+    numba's cache notices only edits to a kernel's own file. After changing what kernels in other
+    files call, delete their `__pycache__`.
     """
     return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 

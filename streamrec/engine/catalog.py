@@ -17,6 +17,7 @@ class CatalogStore:
     def __init__(self, subject: Subject, vocabulary: Vocabulary) -> None:
         self._subject, self._vocabulary = subject, vocabulary
         self.records: dict[int, Record] = {}
+        self.titles: dict[int, str] = {}
         self.hidden_count = 0
         self._listed, self._hidden = np.empty(0, np.bool_), np.empty(0, np.bool_)
         self._members: dict[str, set[int]] = defaultdict(set)
@@ -45,6 +46,9 @@ class CatalogStore:
             del self.records[number]
         else:
             self.records[number] = new
+        self.titles.pop(number, None)
+        if new and new.title:
+            self.titles[number] = new.title
         self.listed[number] = new is not None
         self._categories = None
         return True
@@ -54,10 +58,6 @@ class CatalogStore:
         records = [CatalogEvent("upsert", subject, names[n], r) for n, r in self.records.items()]
         hidden = self._vocabulary.names_of(np.flatnonzero(self.hidden))
         return records + [CatalogEvent("hide", subject, name) for name in hidden]
-
-    def title(self, number: int) -> str | None:
-        record = self.records.get(number)
-        return record.title or None if record else None
 
     @property
     def listed(self) -> Mask:

@@ -2,25 +2,42 @@
 
 import time
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from streamrec.engine.arrays import Array, grown, ranges
-from streamrec.plugin import Ints
+from streamrec.plugin import Floats, Ints
 
 Computed = tuple[Ints, Ints, dict[Hashable, Array]]
 """Some rows, the offsets of their lists, and the lists' columns."""
+
+
+class Shelf(NamedTuple):
+    """The lists as a kernel reads them: four arrays by row, and two columns."""
+
+    start: Ints
+    size: Ints
+    version: Ints
+    born: Floats
+    ids: Ints
+    similarity: Floats
 
 
 class Lists:
     """One pipeline's lists, end to end in a pool of columns."""
 
     def __init__(self) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """Drop every list, so that whoever still holds this cache finds it empty."""
         self.columns: dict[Hashable, Array] = {}
         self._start, self._size = np.empty(0, np.int64), np.empty(0, np.int64)
         self._version, self._born = np.empty(0, np.int64), np.empty(0)
         self._end = 0
         self._tolerated = 0.0
+        self._shelve()
 
     @property
     def bytes(self) -> int:
@@ -32,6 +49,7 @@ class Lists:
             self._start, self._size = grown(self._start, size), grown(self._size, size)
             self._version = grown(self._version, size, -1)
             self._born = grown(self._born, size, -np.inf)
+            self._shelve()
         self._tolerated = max(self._tolerated, max_age)
         return rows[~self._usable(rows, version, max_age)]
 
@@ -78,3 +96,9 @@ class Lists:
             if key in self.columns:
                 packed[: self._end] = self.columns[key][positions]
             self.columns[key] = packed
+        self._shelve()
+
+    def _shelve(self) -> None:
+        ids = self.columns.get("ids", np.empty(0, np.int32))
+        similarity = self.columns.get("similarity", np.empty(0))
+        self.shelf = Shelf(self._start, self._size, self._version, self._born, ids, similarity)

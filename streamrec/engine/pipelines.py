@@ -18,7 +18,7 @@ MAX_REMEMBERED = 256
 NEIGHBORHOOD_PARTS = ("similarity", "selector", "combiner", "by")
 
 
-@dataclass
+@dataclass(eq=False)
 class Pipeline:
     """What answers one kind of query: neighbours or a model, what is blended in, the fallback."""
 

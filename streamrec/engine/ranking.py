@@ -13,7 +13,7 @@ ROUND_UP_FROM = 0.4863
 
 
 @kernel
-def _round(value: float) -> float:
+def round_one(value: float) -> float:
     return float(np.floor(value * PRECISION + (1 - ROUND_UP_FROM)) / PRECISION)
 
 
@@ -21,7 +21,7 @@ def _round(value: float) -> float:
 def rounded(values: Floats) -> Floats:
     result = np.empty(len(values))
     for k in range(len(values)):
-        result[k] = _round(values[k])
+        result[k] = round_one(values[k])
     return result
 
 
@@ -39,7 +39,7 @@ def eligible(
     values = np.empty(len(scores) + 1)
     for p in range(len(scores)):
         shrunk = scores[p] * support[p] / (support[p] + shrink) if shrink else scores[p]
-        values[p] = _round(shrunk) if support[p] >= min_support else np.nan
+        values[p] = round_one(shrunk) if support[p] >= min_support else np.nan
     kept_offsets, at = np.zeros(len(offsets), np.int64), 0
     positions, kept_ids = np.empty(len(values), np.int64), np.empty(len(values), np.int32)
     for r in range(len(offsets) - 1):

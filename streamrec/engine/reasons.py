@@ -29,7 +29,7 @@ class Labeller:
         self.ratings = ratings
 
     def item(self, number: int) -> str:
-        name, title = self.item_id(number), self.ratings.catalogs["item"].title(int(number))
+        name, title = self.item_id(number), self.ratings.catalogs["item"].titles.get(int(number))
         return f"{title} [{name}]" if title else name
 
     def item_id(self, number: int) -> str:

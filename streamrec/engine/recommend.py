@@ -65,11 +65,14 @@ class Scorer:
             return Scores([self.fallback(pipeline)], False, fitted)
         if not pipeline.blend:
             return Scores([main], True, fitted)
-        blended = [(self._model(model), weight) for model, weight in pipeline.blend]
         # Neighbours count as they are, so that the more they know, the less the models matter.
-        parts = [_as_share(main, 1.0) if fitted else main]
-        parts += [_as_share(part, weight) for part, weight in blended if part]
-        return Scores(parts, True, fitted)
+        return Scores(
+            [_as_share(main, 1.0) if fitted else main, *self.blend(pipeline)], True, fitted
+        )
+
+    def blend(self, pipeline: Pipeline) -> list[Part]:
+        blended = [(self._model(model), weight) for model, weight in pipeline.blend]
+        return [_as_share(part, weight) for part, weight in blended if part]
 
     def fallback(self, pipeline: Pipeline) -> Part:
         part = self._model(pipeline.fallback)

@@ -38,6 +38,7 @@ from streamrec.settings import Choices, EngineSettings, Narrowing, PipelineSpec,
 from streamrec.writing import Id, Writer
 
 MAX_QUEUED = 50_000
+USERS_AT_ONCE = 8192
 WARM_REST_SECONDS = 1.0
 
 
@@ -104,20 +105,12 @@ class Recommender(Writer):
         self, users: Column, n: int = 10, **options: Unpack[Shaping]
     ) -> dict[str, Array]:
         """The columns user, item, score and source, with up to n rows for each user."""
-        names, n = Ids.parse(users, "user").tolist(), checked_n(n)
-        filters, choices = Filters.split(options)
-        rows = []
-        for user in names:
-            with self._lock:
-                pipeline = self._pipelines.resolve("recommend", choices)
-                answer = self._answering().recommend(pipeline, user, n, filters, 0.0)
-            rows += [(user, found) for found in answer.items]
-        return {
-            "user": np.array([user for user, _ in rows], object),
-            "item": np.array([found.item for _, found in rows], object),
-            "score": np.array([found.score for _, found in rows], np.float64),
-            "source": np.array([found.source for _, found in rows], object),
-        }
+        asked, n = Ids.parse(users, "user"), checked_n(n)
+        parts = [
+            self._recommend_some(asked.take(slice(start, start + USERS_AT_ONCE)), n, options)
+            for start in range(0, max(len(asked.codes), 1), USERS_AT_ONCE)
+        ]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def predict(
         self, user: Id, item: Id, *, explain: bool = False, **choices: Unpack[Choices]
@@ -245,7 +238,8 @@ class Recommender(Writer):
         with self._lock:
             self._pipelines, self._warm_after = checked, 0.0
             self._answers = Answers(self._store, self._fits, checked)
-            self._store.consult(Consulting(self._store, self._fits, checked))
+            self._consulting = Consulting(self._store, self._fits, checked)
+            self._store.consult(self._consulting)
             self._fits.configure(model for each in checked.configured for model in each.models)
 
     def fit_in_background(self) -> None:
@@ -293,6 +287,27 @@ class Recommender(Writer):
     def _answering(self) -> Answers:
         self._current()
         return self._answers
+
+    def _recommend_some(self, users: Ids, n: int, options: Mapping[str, Any]) -> dict[str, Array]:
+        (filters, choices), names = Filters.split(options), np.array(users.tolist(), object)
+        with self._lock:
+            pipeline = self._pipelines.resolve("recommend", choices)
+            quick, sizes = self._answering().recommend_many(pipeline, users, n, filters)
+        is_quick, rest = sizes > 0, []
+        for at in np.flatnonzero(~is_quick).tolist():
+            with self._lock:  # for each user, so that writes and other queries get their turn
+                rest += (
+                    found := self._answering().recommend(pipeline, names[at], n, filters, 0.0).items
+                )
+            sizes[at] = len(found)
+        columns, quick_rows = {"user": names.repeat(sizes)}, is_quick.repeat(sizes)
+        for name, dtype in (("item", object), ("score", np.float64), ("source", object)):
+            column = columns[name] = np.empty(len(quick_rows), dtype)
+            column[quick_rows], column[~quick_rows] = (
+                quick.get(name, []),
+                [getattr(r, name) for r in rest],
+            )
+        return columns
 
     def _recommend(
         self, who: str | list[str], n: int, max_age: float, options: Mapping[str, Any]

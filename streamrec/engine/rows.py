@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -14,6 +12,7 @@ from streamrec.engine.arrays import as_numbers, chunks, grown
 from streamrec.engine.build import NO_WINDOW, RowBuilder, histogram_dtype, plain_costs, reach_of
 from streamrec.engine.features import Transition
 from streamrec.engine.residents import KeptSet, Residents
+from streamrec.engine.threads import run_all
 from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Statistic, one
 
 if TYPE_CHECKING:
@@ -25,9 +24,6 @@ BLOCK_PAIRS = 1 << 16
 """Blocks of about this many pairs keep a component's arrays in the processor's cache."""
 TERMS_PER_PAIR = 16
 """Summing this many terms takes about as long as scoring one pair."""
-THREADS = min(
-    8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-)
 THREADED_BLOCKS = 4
 SCAN_ROWS = 512
 """A request for more rows than this is a scan, which keeps only rows asked for before."""
@@ -127,10 +123,7 @@ class Rows:
             for part in chunks(self._side.effort(costs, raw), BLOCK_PAIRS):
                 jobs.append(partial(self._build, absent[part], wanted, slots[part]))
         self._note_read(rows)
-        if len(jobs) < THREADED_BLOCKS or THREADS == 1:
-            return [work(job()) for job in jobs]
-        with ThreadPoolExecutor(THREADS) as threads:
-            return list(threads.map(lambda job: work(job()), jobs))
+        return run_all(lambda job: work(job()), jobs, THREADED_BLOCKS)
 
     def warm(self, unasked: bool) -> bool:
         """Build a few of the most useful absent rows, perhaps `unasked` ones. False if none is."""

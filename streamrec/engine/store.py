@@ -1,6 +1,8 @@
 """The ratings and all that is derived from them, inside the memory budget."""
 
-from collections.abc import Callable, Hashable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
@@ -78,11 +80,13 @@ class Store:
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
         self.ratings.apply_catalog(events)
         if any(event.action in ("hide", "unhide") for event in events):
-            self._lists.clear()  # not even a query that allows stale lists may miss this
+            for lists in self._lists.values():
+                lists.release()  # not even a query that allows stale lists may miss this
 
     def consult(self, consultant: Consultant) -> None:
         """Name who answers when a live model asks another pipeline."""
-        self._consultant = self.data.consultant = consultant
+        # Held weakly: a cycle would keep a dropped engine's memory until a full collection.
+        self._consultant = self.data.consultant = weakref.proxy(consultant)
 
     def declare(self, scale: tuple[float, float] | None) -> None:
         self.ratings.declare(scale)
@@ -100,20 +104,28 @@ class Store:
 
     def lists(self, stages: Stages, rows: Ints, max_age: float) -> PairLists:
         """The selected neighbours of each row, with the columns of `Stages.evidence`."""
-        side, version = self.sides[stages.usage.by], self.ratings.version
+        with self.stocked(stages, rows, max_age) as lists:
+            offsets, positions = lists.locate(rows)
+            side = self.sides[stages.usage.by]
+            return PairLists(side, self.data, rows, offsets, dict(lists.columns), positions)
+
+    @contextmanager
+    def stocked(self, stages: Stages, rows: Ints, max_age: float) -> Iterator[Lists]:
+        """A cache that holds these rows' lists, even beyond the budget until the block ends."""
+        size, version = len(self.sides[stages.usage.by].subjects), self.ratings.version
         lists = self._lists.pop(stages.identity, None) or Lists()
         self._lists[stages.identity] = lists
-        missing = lists.missing(rows, len(side.subjects), version, max_age)
-        if len(missing):
 
-            def select(candidates: PairLists) -> Computed:
-                selected = stages.select(self.showable(candidates))
-                return selected.rows, selected.offsets, stages.evidence(selected)
+        def select(candidates: PairLists) -> Computed:
+            selected = stages.select(self.showable(candidates))
+            return selected.rows, selected.offsets, stages.evidence(selected)
 
-            lists.store(self.map(stages, missing, select), version, rows, self._lists_budget)
+        try:
+            if len(missing := lists.missing(rows, size, version, max_age)):
+                lists.store(self.map(stages, missing, select), version, rows, self._lists_budget)
+            yield lists
+        finally:
             self._trim_lists()
-        offsets, positions = lists.locate(rows)
-        return PairLists(side, self.data, rows, offsets, dict(lists.columns), positions)
 
     def showable(self, candidates: PairLists, allowed: Mask | None = None) -> PairLists:
         """The candidates less hidden items, and less any that are not `allowed`."""
@@ -163,7 +175,9 @@ class Store:
     def _trim_lists(self) -> None:
         used = sum(lists.bytes for lists in self._lists.values())
         while used > self._lists_budget or len(self._lists) > MAX_LIST_CACHES:
-            used -= self._lists.pop(next(iter(self._lists))).bytes
+            oldest = self._lists.pop(next(iter(self._lists)))
+            used -= oldest.bytes
+            oldest.release()
 
     def _clear(self) -> None:
         for table in self._tables.values():

@@ -11,6 +11,7 @@ from streamrec.plugin.components import (
     Selector,
     Similarity,
     Usage,
+    WeightedSum,
 )
 from streamrec.plugin.hooks import API_VERSION, hookimpl
 from streamrec.plugin.insight import Cause, Labels, Row
@@ -41,6 +42,7 @@ from streamrec.plugin.views import (
     Cells,
     CoRatings,
     Data,
+    Given,
     Neighbors,
     Pairs,
     Profile,
@@ -71,6 +73,7 @@ __all__ = [
     "Fit",
     "FitRefused",
     "Floats",
+    "Given",
     "Histogram",
     "Ints",
     "ItemScores",
@@ -90,6 +93,7 @@ __all__ = [
     "Table",
     "Totals",
     "Usage",
+    "WeightedSum",
     "centered",
     "centered_squared",
     "denoised",

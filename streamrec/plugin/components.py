@@ -13,7 +13,7 @@ from streamrec.errors import QueryError
 from streamrec.plugin.arrays import Floats, Ints, Mask, ratio
 from streamrec.plugin.scale import Scale
 from streamrec.plugin.statistics import Declared
-from streamrec.plugin.views import Candidates, Data, Neighbors, Pairs, Profile
+from streamrec.plugin.views import Candidates, Data, Given, Neighbors, Pairs, Profile
 from streamrec.settings import By
 
 Gives = Literal["rating", "score", "both"]
@@ -97,6 +97,27 @@ class Combiner(Stage):
         """
         weights = np.abs(neighbors.similarity)
         return weights * ratio(self.combine(neighbors), neighbors.sum(weights))[neighbors.group]
+
+
+class WeightedSum(Combiner):
+    """A ranking score of the form Σ similarity · weight, which the core computes much faster.
+
+    It abstains where no neighbour's rating has a weight above 0.
+    """
+
+    gives = "score"
+
+    @abstractmethod
+    def weigh(self, given: Given) -> Floats:
+        """Each rating's weight, from that rating alone. One of 0 or less counts for nothing."""
+
+    def combine(self, neighbors: Neighbors) -> Floats:
+        weights = np.fmax(self.weigh(neighbors), 0)
+        scores = neighbors.sum(neighbors.similarity * weights)
+        return np.where(neighbors.sum(weights) > 0, scores, np.nan)
+
+    def explain(self, neighbors: Neighbors) -> Floats:
+        return neighbors.similarity * np.fmax(self.weigh(neighbors), 0)
 
 
 class Fit(Protocol):

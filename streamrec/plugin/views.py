@@ -106,13 +106,8 @@ class Candidates(Grouped, Protocol):
     """Possible neighbours (`right`) of some items (`left`); a group is one list to cut."""
 
 
-class Neighbors(Grouped, Protocol):
-    """The kept neighbours of many targets. A group is one target: a user and an item to score.
-
-    By item, `left` is the target item, `right` a neighbour, and `rating` the target user's
-    rating of the neighbour. By user, `left` is the target user, `right` a neighbour, and
-    `rating` the neighbour's rating of the target item. Every target has a neighbour.
-    """
+class Given(Protocol):
+    """Ratings that stand behind recommendations."""
 
     @property
     def rating(self) -> Floats: ...
@@ -127,6 +122,15 @@ class Neighbors(Grouped, Protocol):
     @property
     def age(self) -> Ints:
         """By item, how many distinct timestamps of the user are later. By user, 0."""
+
+
+class Neighbors(Grouped, Given, Protocol):
+    """The kept neighbours of many targets. A group is one target: a user and an item to score.
+
+    By item, `left` is the target item, `right` a neighbour, and `rating` the target user's
+    rating of the neighbour. By user, `left` is the target user, `right` a neighbour, and
+    `rating` the neighbour's rating of the target item. Every target has a neighbour.
+    """
 
     @property
     def rated(self) -> Cells:

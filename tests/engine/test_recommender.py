@@ -1,8 +1,10 @@
 """`Recommender` as a program uses it."""
 
+import gc
 import math
 import threading
 import tracemalloc
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -176,6 +178,20 @@ def test_a_ranking_score_is_never_a_rating(loaded):
 def test_a_configured_pipeline_is_checked_at_once():
     with pytest.raises(SettingsError, match=r"\[pipelines.mine\].*did you mean 'pearson'"):
         Recommender(pipelines={"mine": {"similarity": "pearsn"}})
+
+
+def test_a_dropped_recommender_frees_its_memory_at_once():
+    recommender = Recommender()
+    recommender.apply(generate(ratings=2000, users=60, items=80))
+    (user,) = some_users(recommender, 1)
+    recommender.predict(user, recommender.recommend(user).items[0].item)
+    ratings = weakref.ref(recommender._store.ratings.users)
+    gc.disable()
+    try:
+        del recommender
+        assert ratings() is None
+    finally:
+        gc.enable()
 
 
 def test_a_crowd_and_a_bot_stay_within_the_budget():

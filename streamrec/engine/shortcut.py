@@ -1,0 +1,158 @@
+"""Unfiltered lists from any `WeightedSum` pipeline in one kernel, equal to the general way's.
+
+The general way fills arrays over all items for each query. This one visits only the items that a
+user's lists reach, and the leaders of the blended model.
+"""
+
+from __future__ import annotations
+
+import time
+
+import numpy as np
+
+from streamrec.engine.arrays import as_numbers, lazy, offsets_of, readonly
+from streamrec.engine.fits import Fits
+from streamrec.engine.guard import checked_values, guarded
+from streamrec.engine.lists import Lists
+from streamrec.engine.pipelines import Pipeline
+from streamrec.engine.profiles import RATE, Pool
+from streamrec.engine.ranking import rounded
+from streamrec.engine.recommend import Scorer, best_of
+from streamrec.engine.store import Store
+from streamrec.engine.summing import (
+    LEADERS,
+    LIST_MISSING,
+    Found,
+    Scene,
+    Scratch,
+    Tastes,
+    sum_and_cut,
+)
+from streamrec.engine.threads import run_all
+from streamrec.engine.viewer import Viewer
+from streamrec.plugin import Floats, Ints, ItemScores, Scale, Usage, WeightedSum
+
+MAX_N = 128
+MAX_REMEMBERED = 1 << 20
+"""The most ratings whose weights are kept between queries."""
+USERS_PER_JOB = 512
+
+
+class LatestRatings:
+    """`Given`: the latest ratings of some users."""
+
+    def __init__(self, pool: Pool, positions: Ints, newest: Ints, scale: Scale) -> None:
+        self._pool, self._positions, self._newest, self._scale = pool, positions, newest, scale
+
+    @lazy
+    def rating(self) -> Floats:
+        return readonly(self._pool.values[self._positions])
+
+    @lazy
+    def place(self) -> Floats:
+        return self._scale.place(self.rating, self._pool.kinds[self._positions] == RATE)
+
+    @lazy
+    def time(self) -> Floats:
+        return self._pool.times[self._positions]
+
+    @lazy
+    def age(self) -> Ints:
+        return self._pool.steps[self._newest] - self._pool.steps[self._positions]
+
+
+class Shortcut:
+    """One pipeline's shortcut. Where it returns None, the general way must answer."""
+
+    def __init__(self, store: Store, fits: Fits, pipeline: Pipeline, combiner: WeightedSum) -> None:
+        self._store, self._fits, self._pipeline, self._combiner = store, fits, pipeline, combiner
+        self._ratings = store.ratings
+        self.sources = (pipeline.blend[0][0].name if pipeline.blend else "", "neighbors")
+        """An item's source, by whether neighbours reached it."""
+        self._version, self._scale = -1, store.data.scale
+        self._stages, self._lists = pipeline.stages(self._scale), Lists()
+        self._scene: Scene | None = None
+        self._tastes: dict[int, tuple[int, Tastes]] = {}
+        self._scratch, self._found = Scratch.for_items(0), Found.for_users(1, MAX_N)
+
+    @staticmethod
+    def of(store: Store, fits: Fits, pipeline: Pipeline) -> Shortcut | None:
+        usage, blend = pipeline.main, [model for model, _ in pipeline.blend]
+        if not (isinstance(usage, Usage) and usage.by == "item"):
+            return None
+        combiner, is_simple = usage.combiner, len(blend) <= 1 and all(m.live for m in blend)
+        if isinstance(combiner, WeightedSum) and type(combiner).combine is WeightedSum.combine:
+            return Shortcut(store, fits, pipeline, combiner) if is_simple else None
+        return None
+
+    def one(self, user: int, n: int, max_age: float) -> Found | None:
+        """The user's list, which the next call overwrites."""
+        scene = self._scene if self._version == self._ratings.version else self._set_scene()
+        if user < 0 or n > MAX_N or scene is None:
+            return None
+        stamp, tastes = self._tastes.get(user, (-1, None))
+        if tastes is None or stamp != self._ratings.users.stamps[user]:
+            if len(self._tastes) * self._pipeline.history > MAX_REMEMBERED:
+                self._tastes.clear()
+            tastes = self._weigh(np.array([user], np.int32))
+            self._tastes[user] = int(self._ratings.users.stamps[user]), tastes
+        scratch, found, version = self._scratch, self._found, self._version
+        oldest = time.monotonic() - max_age if max_age else np.inf
+        size = sum_and_cut(tastes, self._lists.shelf, scene, scratch, version, oldest, n, found)
+        if size == LIST_MISSING:
+            with self._store.stocked(self._stages, tastes.rows, max_age) as self._lists:
+                size = sum_and_cut(tastes, self._lists.shelf, scene, scratch, 0, -np.inf, n, found)
+        return found if size else None
+
+    def many(self, users: Ints, n: int) -> Found | None:
+        """The lists of users who have ratings."""
+        scene = self._scene if self._version == self._ratings.version else self._set_scene()
+        if n > MAX_N or scene is None or not len(users):
+            return None
+        tastes, found = self._weigh(as_numbers(users)), Found.for_users(len(users), n)
+        rows = np.flatnonzero(np.bincount(tastes.rows))
+        with self._store.stocked(self._stages, as_numbers(rows), 0.0) as self._lists:
+
+            def run(start: int) -> None:
+                part, scratch = (
+                    slice(start, start + USERS_PER_JOB),
+                    Scratch.for_items(len(scene.ranks)),
+                )
+                own = tastes._replace(users=tastes.users[part], offsets=tastes.offsets[start:])
+                into = Found._make(column[part] for column in found)
+                sum_and_cut(own, self._lists.shelf, scene, scratch, 0, -np.inf, n, into)
+
+            run_all(run, range(0, len(users), USERS_PER_JOB))
+        return found
+
+    def _set_scene(self) -> Scene | None:
+        store, ratings, pipeline = self._store, self._ratings, self._pipeline
+        if (scale := store.data.scale) != self._scale:
+            self._stages, self._lists, self._scale = pipeline.stages(scale), Lists(), scale
+            self._tastes.clear()
+        if len(self._scratch.sums) < len(ratings.items):
+            self._scratch = Scratch.for_items(2 * len(ratings.items))
+        self._scene, fits = None, (self._fits.get(model) for model, _ in pipeline.blend)
+        if all(fitted and type(fitted.fit) is ItemScores for fitted in fits):
+            scorer = Scorer(store, self._fits, Viewer.of_user(ratings, -1))
+            added = np.full(len(ratings.items), np.nan)
+            for part in scorer.blend(pipeline):
+                added = np.where(scorer.is_open, part.values * part.factor, np.nan)
+            leaders = best_of(store, rounded(added), LEADERS)
+            added[np.isnan(added) & scorer.is_open] = 0
+            pool, ranks = ratings.users.pool, ratings.items.vocabulary.ranks
+            self._scene = Scene(pool.start, pool.length, pool.ids, added, leaders, ranks)
+        self._version = ratings.version
+        return self._scene
+
+    def _weigh(self, users: Ints) -> Tastes:
+        ratings, history, combiner = self._ratings, self._pipeline.history, self._combiner
+        pool, ranks = ratings.users.pool, ratings.items.vocabulary.ranks
+        latest = [Viewer.of_user(ratings, user).latest(history, ranks) for user in users.tolist()]
+        positions, sizes = np.concatenate(latest), np.array([len(each) for each in latest])
+        newest = (pool.start[users] + pool.length[users] - 1).repeat(sizes)
+        given = LatestRatings(pool, positions, newest, self._scale)
+        weights = checked_values(combiner, guarded(combiner, combiner.weigh, given), len(positions))
+        counted = np.flatnonzero(weights > 0)
+        offsets = counted.searchsorted(offsets_of(sizes))
+        return Tastes(users, offsets, pool.ids[positions[counted]], weights[counted])
