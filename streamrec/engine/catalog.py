@@ -18,7 +18,8 @@ class CatalogStore:
         self._subject, self._vocabulary = subject, vocabulary
         self.records: dict[int, Record] = {}
         self.titles: dict[int, str] = {}
-        self.hidden_count = 0
+        self.hidden_count = self.version = 0
+        self._changed_at = np.empty(0, np.int64)
         self._listed, self._hidden = np.empty(0, np.bool_), np.empty(0, np.bool_)
         self._members: dict[str, set[int]] = defaultdict(set)
         self._member_arrays: dict[str, Ints] = {}
@@ -51,7 +52,13 @@ class CatalogStore:
             self.titles[number] = new.title
         self.listed[number] = new is not None
         self._categories = None
+        self.version += 1
+        self._changed_at = grown(self._changed_at, len(self._vocabulary))
+        self._changed_at[number] = self.version
         return True
+
+    def changed_since(self, version: int) -> Ints:
+        return np.flatnonzero(self._changed_at > version)
 
     def dump(self) -> list[CatalogEvent]:
         names, subject = self._vocabulary.names, self._subject

@@ -192,6 +192,13 @@ class Catalog(Protocol):
     @property
     def categories(self) -> Categories: ...
 
+    @property
+    def version(self) -> int:
+        """Rises from 0 with every change of a record. A live model may cache by it."""
+
+    def changed_since(self, version: int) -> Ints:
+        """The numbers whose record has come, changed or gone since that version."""
+
 
 class Data(Protocol):
     """All the ratings, and the catalog. Some numbered users and items may have none."""
