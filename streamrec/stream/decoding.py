@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -135,7 +135,9 @@ def _read_as_ratings(run: list[Fields], arrivals: np.ndarray) -> tuple[Batch, np
     items = Ids(*_parse_distinct(column(b"item"), fields.parse_id, ""))
     numbers = partial(_parse_distinct, failed=math.nan)
     ratings = np.take(*numbers(column(b"rating"), fields.parse_rating))
-    stamps = np.take(*numbers(column(b"timestamp"), fields.parse_time, absent=math.inf))
+    stamps = _whole_seconds(column(b"timestamp"))
+    if stamps is None:
+        stamps = np.take(*numbers(column(b"timestamp"), fields.parse_time, absent=math.inf))
     usual = np.take(*_parse_distinct(column(b"type"), "rate".__eq__, False, absent=True))
     usual &= ~np.isnan(ratings + stamps)
     for ids in users, items:
@@ -144,6 +146,14 @@ def _read_as_ratings(run: list[Fields], arrivals: np.ndarray) -> tuple[Batch, np
     dated = np.isfinite(stamps)
     kinds = np.full(len(run), Kind.RATE, np.uint8)
     return Batch(kinds, users, items, ratings, np.where(dated, stamps, arrivals), dated), usual
+
+
+def _whole_seconds(column: Sequence[bytes | None]) -> np.ndarray | None:
+    """Times seldom repeat, so read them at once where `parse_time` would leave them as they are."""
+    if not all(column) or not b"".join(texts := cast(Sequence[bytes], column)).isdigit():
+        return None
+    seconds = np.fromiter(map(float, texts), np.float64, len(texts))
+    return seconds if seconds.max() < fields.MILLISECONDS_FROM else None
 
 
 def _columns(run: list[Fields]) -> Callable[[bytes], Sequence[bytes | None]]:
@@ -161,6 +171,10 @@ def _parse_distinct(
     column: Sequence[bytes | None], parse: Callable[[str], T], failed: T, absent: T | None = None
 ) -> tuple[list[T], np.ndarray]:
     """Parse each distinct value once. Return the results, and each row's place among them."""
+    if column.count(column[0]) == len(column) > 1:
+        return _parse_distinct(column[:1], parse, failed, absent)[0], np.zeros(
+            len(column), np.int32
+        )
     places = {raw: place for place, raw in enumerate(dict.fromkeys(column))}
     values = []
     for raw in places:

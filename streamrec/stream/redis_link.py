@@ -51,12 +51,12 @@ class RedisLink:
         with self._explained():
             return self._client.execute_command(*command)
 
-    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
-        """Send commands in one round trip. The reply for a stream that does not exist is None."""
+    def pipeline(self, commands: Sequence[Command], absent: str = "no such key") -> list[Any]:
+        """Send commands in one round trip. An error that has the words `absent` gives None."""
         with self._explained(), self._client.pipeline(transaction=False) as pipeline:
             for command in commands:
                 pipeline.execute_command(*command)
-            return [_checked(reply) for reply in pipeline.execute(raise_on_error=False)]
+            return [_checked(reply, absent) for reply in pipeline.execute(raise_on_error=False)]
 
     def swap(self, key: str, expected: bytes | None, commands: Sequence[Command]) -> bool:
         """Run `commands` as one transaction, if `key` still holds `expected`."""
@@ -103,10 +103,10 @@ def _address(scheme: str, given: dict[str, Any]) -> str:
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{given.get('port', 6379)}/{database}"
 
 
-def _checked(reply: Any) -> Any:
+def _checked(reply: Any, absent: str) -> Any:
     if not isinstance(reply, Exception):
         return reply
-    if "no such key" in str(reply):
+    if absent in str(reply):
         return None
     raise reply
 

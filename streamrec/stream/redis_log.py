@@ -18,6 +18,8 @@ from streamrec.stream.redis_link import Command, RedisLink
 
 # A consumer group dies with its stream, so the name of one that never reads can identify it.
 _IDENTITY_GROUP = "streamrec-identity-"
+# A blob whose key now holds something else is a damaged snapshot, not a failing Redis.
+_OVERWRITTEN = "WRONGTYPE"
 
 
 class RedisLog:
@@ -131,11 +133,13 @@ class RedisLog:
 
     def blobs(self) -> dict[str, int]:
         names = [name.decode() for name in self._link.call("SMEMBERS", self._key("blobs"))]
-        sizes = self._link.pipeline([("LLEN", self._key("blob", name)) for name in names])
-        return dict(zip(names, sizes, strict=True))
+        lengths = [("LLEN", self._key("blob", name)) for name in names]
+        sizes = self._link.pipeline(lengths, absent=_OVERWRITTEN)
+        return {name: size or 0 for name, size in zip(names, sizes, strict=True)}
 
     def chunk(self, blob: str, index: int) -> bytes | None:
-        chunk: bytes | None = self._link.call("LINDEX", self._key("blob", blob), index)
+        command = ("LINDEX", self._key("blob", blob), index)
+        chunk: bytes | None = self._link.pipeline([command], absent=_OVERWRITTEN)[0]
         return chunk
 
     def drop_blob(self, blob: str) -> None:

@@ -84,6 +84,15 @@ def test_seconds_milliseconds_and_iso_are_one_instant_and_the_far_future_is_refu
     assert reasons == ["timestamp 3786912000 is more than a day in the future"]
 
 
+@pytest.mark.parametrize("stamps", [(5, "007"), (5, NOW * 1000), (5, ""), (5, "9" * 400)])
+def test_a_column_of_digits_is_read_as_each_would_be_alone(stamps):
+    given = [entry(user=1, item=2, rating=3, timestamp=stamp) for stamp in stamps]
+    alone = [decoded(fields, entry(type="none", timestamp="none")) for fields in given]
+    events, reasons = decoded(*given)
+    assert events == [event for found, _ in alone for event in found]
+    assert reasons == [reason for _, found in alone for reason in found[:-1]]
+
+
 def test_both_kinds_of_entry_keep_every_event_exactly():
     rng = random.Random(0)
     awkward = Batch.parse(["\x00", "007"], ['"', "\u65e5"], [0.1, -1e15], [0.5, NOW + 1e-6], NOW)

@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+import sqlite3
 from contextlib import closing
 
 import httpx
@@ -250,6 +251,25 @@ def test_a_deleted_data_directory_can_be_repaired_too():
         client.repair()
     with Client() as client:
         assert (held(client), client.status().problems) == ({"A": 1, "B": 2}, [])
+
+
+def test_restoring_an_embedded_backup_under_a_worker_is_a_lost_tail():
+    with BackgroundWorker(load_settings(port=0)), Client() as client:
+        client.rate("u", "A", 1)
+        with (
+            closing(sqlite3.connect(client.store)) as live,
+            closing(sqlite3.connect("b")) as backup,
+        ):
+            live.backup(backup)
+            client.rate("u", "B", 2)
+            held(client)
+            backup.backup(live)
+        client.rate("u", "C", 3)
+        assert "lost its tail: 1 entry" in problem_of(client)
+        until(lambda: Client().status().worker)
+        client.repair()
+    with Client() as client:
+        assert (held(client), client.status().problems) == ({"A": 1, "B": 2, "C": 3}, [])
 
 
 def test_a_sound_log_needs_no_repair(client, settings):

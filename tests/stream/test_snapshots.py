@@ -75,6 +75,15 @@ def test_a_damaged_snapshot_falls_back_and_is_the_one_replaced(log, settings, hi
     assert log.blobs().keys() == {older.name, snapshots.kept(log)[0].name}
 
 
+@pytest.mark.parametrize("store", ["redis"], indirect=True)
+def test_a_snapshot_whose_key_was_overwritten_is_damaged_too(store, client, log, history):
+    key = f"{{streamrec:events}}:blob:{snapshots.kept(log)[0].name}"
+    other = redis.Redis.from_url(store["redis_url"])
+    assert other.set(key, "something else", xx=True)
+    assert rows(client.dump()) == history
+    assert not other.exists(key)
+
+
 def test_random_damage_to_a_snapshot_never_changes_the_outcome(log, settings, history):
     rng, name = random.Random(0), snapshots.kept(log)[0].name
     good = [log.chunk(name, index) for index in range(2)]
