@@ -9,7 +9,7 @@ from streamrec.settings import Settings
 from streamrec.stream import maintenance, recorded
 from streamrec.stream.fold import Fold, Progress
 from streamrec.stream.log import Log
-from streamrec.stream.upkeep import Schedule, Upkeep
+from streamrec.stream.upkeep import Upkeep
 
 
 class OwnFold:
@@ -18,8 +18,8 @@ class OwnFold:
     def __init__(self, log: Log, settings: Settings, progress: Progress | None) -> None:
         self._log, self._settings, self._progress = log, settings, progress
         # A shared Redis is trimmed by its workers alone, whose retention is the operator's.
-        schedule = Schedule(retention=math.inf) if settings.redis_url else Schedule.of(settings)
-        self._upkeep = Upkeep(log, schedule)
+        keep_all = {"retention": math.inf} if settings.redis_url else {}
+        self._upkeep = Upkeep(log, settings.model_copy(update=keep_all))
         self._lock = threading.RLock()
         self._fold: Fold | None = None
 

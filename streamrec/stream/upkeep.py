@@ -4,8 +4,6 @@ import logging
 import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, fields
-from typing import Self
 
 from streamrec.errors import LogError
 from streamrec.settings import Settings
@@ -20,22 +18,12 @@ logger = logging.getLogger(__name__)
 _LONG_REPLAY = 10_000
 
 
-@dataclass(frozen=True, slots=True)
-class Schedule:
-    snapshot_interval: float = 300.0
-    retention: float = 7 * 86_400.0
-
-    @classmethod
-    def of(cls, settings: Settings) -> Self:
-        return cls(**settings.model_dump(include={field.name for field in fields(cls)}))
-
-
 class Upkeep:
-    def __init__(self, log: Log, schedule: Schedule) -> None:
-        self._log, self._schedule = log, schedule
+    def __init__(self, log: Log, settings: Settings) -> None:
+        self._log, self._settings = log, settings
         self._thread = ThreadPoolExecutor(1, "streamrec-snapshots")
         self._job: Future[None] | None = None
-        self._due = time.monotonic() + schedule.snapshot_interval
+        self._due = time.monotonic() + settings.snapshot_interval
         self._attempted = 0
         self.failure: str | None = None
         """Why the latest snapshot or trim failed, if it did."""
@@ -47,7 +35,7 @@ class Upkeep:
         self._finish()
         if time.monotonic() >= self._due or (drained and self._replay_is_long(fold)):
             # Replicas need not all write one: whichever comes first does it for the others.
-            self._start(fold, unless_since=time.time() - self._schedule.snapshot_interval / 2)
+            self._start(fold, unless_since=time.time() - self._settings.snapshot_interval / 2)
 
     def save_now(self, fold: Fold) -> None:
         self._finish()
@@ -67,7 +55,7 @@ class Upkeep:
         return entries > _LONG_REPLAY and entries > fold.engine.summary().ratings / 10
 
     def _start(self, fold: Fold, unless_since: float = math.inf) -> None:
-        self._due = time.monotonic() + self._schedule.snapshot_interval
+        self._due = time.monotonic() + self._settings.snapshot_interval
         self._attempted = fold.position.count
         if fold.losses or not fold.position.identity:
             return
@@ -87,7 +75,7 @@ class Upkeep:
             if capture and snapshots.save(self._log, capture, unfit):
                 seconds = time.perf_counter() - began
                 logger.info("wrote a snapshot at %s in %.2f s", capture.position.entry, seconds)
-            if trimmed := trim(self._log, self._schedule.retention):
+            if trimmed := trim(self._log, self._settings.retention):
                 logger.info("trimmed %d entries", trimmed)
             self.failure = None
         except LogError as error:

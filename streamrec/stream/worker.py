@@ -16,7 +16,7 @@ from streamrec.stream.fold import Fold
 from streamrec.stream.freshness import Freshness
 from streamrec.stream.log import Log, NewerFormatError
 from streamrec.stream.pacing import Pacer
-from streamrec.stream.upkeep import Schedule, Upkeep
+from streamrec.stream.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Worker:
         self.engine.fit_in_background()  # a query may come while the snapshot still loads
         recorded.establish(log, settings.scale)
         recorded.agreed_scale(log, settings.scale)
-        self._upkeep = Upkeep(log, Schedule.of(settings))
+        self._upkeep = Upkeep(log, settings)
         self._pacer = Pacer()
         self._stopping, self._changed = threading.Event(), threading.Event()
         self._swapping = threading.Lock()
