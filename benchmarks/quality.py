@@ -26,7 +26,7 @@ from streamrec.evaluation.protocols import Fold
 from streamrec.plugin import Floats, Ints
 from streamrec.settings import Choices
 
-FEWER_QUERIES = 3_000
+FEWER_QUERIES = 2_000
 COSINE = "implicit, CosineRecommender"
 RANKERS = {COSINE: peers.cosine, "implicit, ALS": peers.als, "EASE": peers.ease}
 PREDICTORS = {"Surprise, KNNBaseline": peers.surprise_knn, "LensKit, ItemKNN": peers.lenskit_knn}
@@ -136,6 +136,7 @@ def undated(trial: Trial) -> Rows:
     """nDCG@10 on a random hold-out of 20%, without timestamps"""
     trial = trial.varied("undated", changed(trial.data, timestamps=None), Holdout())
     yield "streamrec, default", trial.ndcg({})
+    yield "streamrec, without `budget`", trial.ndcg({"selector": "top-k:k=100"})
     yield "streamrec, `popular`", trial.ndcg({"model": "popular"})
     yield COSINE, trial.peer_ndcg(COSINE)
 

@@ -10,7 +10,7 @@ from streamrec.plugin import Feature, Floats, Observed, Pairs, Scale, Statistic,
 from streamrec.settings import Choices
 
 BUDGET = ["top-k:k=100", "budget"]
-BLEND = {"trending": 8}
+BLEND = {"trending": 3}
 
 RECOMMEND: dict[str, Choices] = {
     "default": {},
@@ -20,11 +20,10 @@ RECOMMEND: dict[str, Choices] = {
     "a flat window: `nearby:decay=0`": {"similarity": "nearby:decay=0"},
     "every rating alike: `nearby:others=1`": {"similarity": "nearby:others=1"},
     "likes alone: `nearby:others=0.01`": {"similarity": "nearby:others=0.01"},
-    "no root": {"similarity": "varied:power=1", "selector": BUDGET, "blend": {"trending": 3}},
     "no `budget`": {"selector": "top-k:k=100"},
     "no blend": {"blend": {}},
-    "`trending:half_life=7`": {"blend": {"trending:half_life=7": 8}},
-    "`trending:others=1`": {"blend": {"trending:others=1": 8}},
+    "`trending:half_life=7`": {"blend": {"trending:half_life=7": 3}},
+    "`trending:others=1`": {"blend": {"trending:others=1": 3}},
     "added: earlier ratings weigh 0.7": {"similarity": "varied:backward=0.7", "selector": BUDGET},
     "added: a norm with powers 0.4 and 0.6": {"similarity": "varied:tilt=0.1", "selector": BUDGET},
     "added: heavy users damped": {"similarity": "varied:heavy=0.5", "selector": BUDGET},
@@ -50,14 +49,13 @@ class Damped:
 
 
 class Varied(Nearby):
-    """`nearby`, with a direction in time, an asymmetric norm, damped users or another power."""
+    """`nearby`, with a direction in time, an asymmetric norm or damped users."""
 
     name = "varied"
 
     backward: float = 1.0
     tilt: float = 0.0
     heavy: float = 0.0
-    power: float = 0.5
 
     def declare(self, scale: Scale) -> tuple[Statistic]:
         return (_varied(*super().declare(scale), self.backward, self.heavy),)
@@ -66,7 +64,7 @@ class Varied(Nearby):
         (closeness,) = self.declare(pairs.scale)
         squares = Statistic(closeness.left, closeness.right)
         norm = pairs.left[squares] ** (0.5 - self.tilt) * pairs.right[squares] ** (0.5 + self.tilt)
-        return (pairs[closeness] / (norm + self.damping)) ** self.power
+        return pairs[closeness] / (norm + self.damping)
 
 
 @lru_cache

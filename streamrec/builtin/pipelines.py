@@ -11,7 +11,7 @@ _RECOMMEND = PipelineSpec(
     selector=("top-k:k=100", "budget"),
     combiner="sum:decay=1.25",
     history=50,
-    blend={"trending": 8},
+    blend={"trending": 3},
     fallback="trending",
 )
 _PREDICT = PipelineSpec(

@@ -36,7 +36,7 @@ class Budget(Selector):
 
     name = "budget"
 
-    total: float = Field(default=12.0, gt=0, description="Lists that add up to more are cut.")
+    total: float = Field(default=5.0, gt=0, description="Lists that add up to more are cut.")
 
     def select(self, candidates: Candidates) -> Mask:
         sums = np.maximum(candidates.sum(candidates.similarity), self.total)

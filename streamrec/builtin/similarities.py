@@ -146,16 +146,15 @@ class Jaccard(Similarity):
 class Nearby(Similarity):
     """How often users rate the two items at about the same point in their history.
 
-    √(Σ l_i·l_j·(1 + steps)^−decay / (√(Σl_i² · Σl_j²) + damping)), over the users who rated both
-    within `window` steps; the squares run over all ratings. l is 1 for a like. The root favours,
-    in a sum, an item that several of a user's items lead to.
+    Σ l_i·l_j·(1 + steps)^−decay / (√(Σl_i² · Σl_j²) + damping), over the users who rated both
+    within `window` steps; the squares run over all ratings. l is 1 for a like.
     """
 
     name = "nearby"
 
     shrink: float = Field(default=0.0, ge=0, description="Multiply by n / (n + shrink).")
     window: int = Field(default=20, ge=0, le=1000, description="The most steps that count.")
-    decay: float = Field(default=0.7, ge=0, le=2, description="How fast steps lose weight.")
+    decay: float = Field(default=0.5, ge=0, le=2, description="How fast steps lose weight.")
     others: float = Field(
         default=0.5, ge=0.01, le=1, description="What a rating weighs that is not a like."
     )
@@ -171,7 +170,7 @@ class Nearby(Similarity):
         (closeness,) = self.declare(pairs.scale)
         squares = Statistic(closeness.left, closeness.right)
         norm = np.sqrt(pairs.left[squares] * pairs.right[squares]) + self.damping
-        return np.sqrt(pairs[closeness] / norm)
+        return pairs[closeness] / norm
 
 
 @lru_cache

@@ -97,9 +97,9 @@ def test_nearby_weighs_steps_and_likes():
     # Σl² is 1.25 for A, 2 for B, 1 for C and 0.25 for D.
     assert similarities(recommender, "A", similarity="nearby:decay=1,damping=0") == near(
         {
-            "B": ((1 + 0.5 / 2) / 2.5**0.5) ** 0.5,
-            "C": (1 / 2 / 1.25**0.5) ** 0.5,
-            "D": (0.5 / 3 / 0.3125**0.5) ** 0.5,
+            "B": (1 + 0.5 / 2) / 2.5**0.5,
+            "C": 1 / 2 / 1.25**0.5,
+            "D": 0.5 / 3 / 0.3125**0.5,
         }
     )
     assert set(similarities(recommender, "A", similarity="nearby:window=1")) == {"B", "C"}
@@ -108,8 +108,8 @@ def test_nearby_weighs_steps_and_likes():
 def test_the_budget_goes_with_the_default_similarity():
     recommender = loaded(by_many(20, *(f"{item},5" for item in range(101))))
     assert len(recommender.similar(0, 100, similarity="cosine").neighbors) == 100
-    # Every pair has the similarity √(20 / 40).
-    assert len(recommender.similar(0, 100).neighbors) == 17
+    # Every pair has the similarity 20 / 40.
+    assert len(recommender.similar(0, 100).neighbors) == 10
 
 
 def test_a_blend_adds_the_models_shares_to_the_neighbours_sum():

@@ -84,8 +84,8 @@ class Dense:
         if name == "nearby":
             steps = np.abs(self.ages[both, i] - self.ages[both, j])
             x, y = np.where(self.likes, 1, 0.5 * ~np.isnan(matrix))[:, [i, j]].T
-            closeness = ((x * y)[both] * (1 + steps) ** -0.7)[steps <= window]
-            return math.sqrt(closeness.sum() / (math.sqrt(x @ x * (y @ y)) + 20)), len(closeness)
+            closeness = ((x * y)[both] * (1 + steps) ** -0.5)[steps <= window]
+            return closeness.sum() / (math.sqrt(x @ x * (y @ y)) + 20), len(closeness)
         if not both.any():
             return None, 0
         if name == "jaccard":

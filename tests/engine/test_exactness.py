@@ -101,7 +101,7 @@ def check(rng, recommender, dense, by, name, options):
     single = recommender.predict(*cells[0], combiner=combiner, **choices)
     assert (single.rating, single.source) == (pytest.approx(wanted[0][0], abs=1e-6), wanted[0][1])
 
-    for combiner, blend in [(rng.choice([*RATING_COMBINERS, "sum"]), 0), ("sum:decay=1.25", 8)]:
+    for combiner, blend in [(rng.choice([*RATING_COMBINERS, "sum"]), 0), ("sum:decay=1.25", 3)]:
         user, history = rng.choice(dense.users), rng.choice([2, 5, 100])
         scores = best(dense.recommend(table, select, combiner, by, user, history, blend), 6)
         parts = {"combiner": combiner} if not blend else {}
