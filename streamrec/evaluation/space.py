@@ -11,7 +11,7 @@ from streamrec.builtin.pipelines import Task
 from streamrec.errors import QueryError, StreamrecError, unknown
 from streamrec.evaluation.engines import Entrance
 from streamrec.plugin import Combiner, Model, Selector, Similarity
-from streamrec.plugin.components import Component
+from streamrec.plugin.components import Component, spelled
 from streamrec.settings import Choices, PipelineSpec
 
 if TYPE_CHECKING:
@@ -67,8 +67,8 @@ class Number:
         return min(max(value, self.low), self.high)
 
 
-Range = Number | list[Any]
-"""A list holds an option's choices, the usual one first."""
+Range = Number | tuple[Number, ...] | list[Any]
+"""A tuple is for an option of several numbers. A list holds choices, the usual one first."""
 
 
 @dataclass(frozen=True)
@@ -96,26 +96,40 @@ class Tunable:
                 ranges[option] = [usual, *(each for each in choices if each != usual)]
             elif schema.get("type") in ("integer", "number"):
                 ranges[option] = Number.of(usual, schema)
+            elif schema.get("items", {}).get("type") in ("integer", "number"):
+                ranges[option] = tuple(Number.of(each, schema["items"]) for each in usual)
         return cls(component.name, key, given, ranges)
 
     def suggest(self, trial: Trial) -> str:
         options = dict(self.given)
         for option, span in self.ranges.items():
             value = _suggest(trial, f"{self.key}.{option}", span)
-            if value != (span.usual if isinstance(span, Number) else span[0]):
-                options[option] = value
+            if value != _usual(span):
+                options[option] = spelled(value)
         listed = ",".join(f"{option}={value}" for option, value in options.items())
         return f"{self.name}:{listed}" if listed else self.name
 
     def usual(self) -> dict[str, Any]:
         """The parameters of a trial that changes no option."""
-        return {
-            f"{self.key}.{option}": 0.0 if isinstance(span, Number) else span[0]
-            for option, span in self.ranges.items()
-        }
+        parameters: dict[str, Any] = {}
+        for option, span in self.ranges.items():
+            key = f"{self.key}.{option}"
+            if isinstance(span, tuple):
+                parameters |= {f"{key}.{at}": 0.0 for at in range(len(span))}
+            else:
+                parameters[key] = 0.0 if isinstance(span, Number) else span[0]
+        return parameters
+
+
+def _usual(span: Range) -> Any:
+    if isinstance(span, tuple):
+        return tuple(map(_usual, span))
+    return span.usual if isinstance(span, Number) else span[0]
 
 
 def _suggest(trial: Trial, key: str, span: Range) -> Any:
+    if isinstance(span, tuple):
+        return tuple(_suggest(trial, f"{key}.{at}", each) for at, each in enumerate(span))
     if isinstance(span, Number):
         return span.at(trial.suggest_float(key, *span.steps))
     return trial.suggest_categorical(key, span)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Protocol
+from typing import Annotated, ClassVar, Literal, Protocol, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from streamrec.errors import QueryError
 from streamrec.plugin.arrays import Floats, Ints, Mask, ratio
@@ -19,6 +19,25 @@ from streamrec.settings import By
 Gives = Literal["rating", "score", "both"]
 """A rating predicts and ranks, and a score only ranks. A live model that gives `both` ranks with
 its fit's `score` and predicts with its `predict`."""
+
+
+T = TypeVar("T")
+
+
+def _split(given: object) -> object:
+    # A URL turns an unescaped plus into a space.
+    return given.replace("+", " ").split() if isinstance(given, str) else given
+
+
+Several = Annotated[tuple[T, ...], BeforeValidator(_split)]
+"""An option that holds a list, which is typed as `a+b+c`."""
+
+
+def spelled(value: object) -> str:
+    """An option's value as it is typed."""
+    if isinstance(value, tuple):
+        return "+".join(str(each).replace("+", "") for each in value)  # 1e+16 is also 1e16
+    return str(value)
 
 
 class FitRefused(QueryError):  # noqa: N818
@@ -35,7 +54,8 @@ class Component(BaseModel):
 
     def __str__(self) -> str:
         """The component as a user would name it, with the options that were given."""
-        options = [f"{key}={value}" for key, value in self if key in self.model_fields_set]
+        given = self.model_fields_set
+        options = [f"{key}={spelled(value)}" for key, value in self if key in given]
         return f"{self.name}:{','.join(options)}" if options else self.name
 
 
