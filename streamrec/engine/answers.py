@@ -125,7 +125,7 @@ class Answers:
             value = float(predicted.unclipped[0])
             if fitted:
                 profile = Viewer.of_user(self._ratings, who).profile
-                reasons = model_reasons(fitted, profile, what, value, self._labels)
+                reasons = model_reasons(fitted, profile, what, value, self._labels, rating=True)
             else:
                 assert not isinstance(main, Model)
                 reasons = NeighborReasons(evidence[0], main.combiner, self._labels).of(what, value)

@@ -45,6 +45,6 @@ class Consulting:
             raise QueryError(f"pipeline {name!r} is among its own parts")
         self._under_way.append(name)
         try:
-            yield self._pipelines.resolve(task, {"pipeline": name})
+            yield self._pipelines.part(task, name)
         finally:
             self._under_way.pop()

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
@@ -67,6 +67,25 @@ class Pipelines:
         if isinstance(configured.main, Usage) and configured.main.by == "item":
             return configured
         return self._build("recommend", PipelineSpec())
+
+    def part(self, task: Task, name: str) -> Pipeline:
+        """What a live model consults by this name: a configured pipeline, or else a model."""
+        if (task, name, "part") not in self._remembered:
+            self._remembered[task, name, "part"] = self._build(task, self._part_spec(name))
+        return self._remembered[task, name, "part"]
+
+    def _part_spec(self, name: str) -> PipelineSpec:
+        if name not in self._named:
+            offers = self._registry.describe().components
+            models = [offer.name for offer in offers if offer.kind == Model.kind]
+            if name not in models:
+                raise QueryError(unknown("pipeline or model", name, [*self._named, *models]))
+            return PipelineSpec(model=name)
+        spec = self._named[name]
+        # A default pipeline that lists itself means the built-in one, which it replaces.
+        options = dict(self.model(name)).values() if name in get_args(Task) and spec.model else ()
+        lists_itself = any(isinstance(option, tuple) and name in option for option in options)
+        return PipelineSpec() if lists_itself else spec
 
     def model(self, name: str) -> Model:
         """A configured pipeline's model, or the model that `name` specifies."""

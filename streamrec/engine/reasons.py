@@ -1,6 +1,6 @@
 """Says, in people's ids and words, what a score is made of and what a model has learned."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from numbers import Integral, Real
 
@@ -12,8 +12,8 @@ from streamrec.engine.neighbors import NeighborView
 from streamrec.engine.profiles import RATE, SIGNAL, SIGNAL_STEPS
 from streamrec.engine.ratings import Ratings
 from streamrec.errors import QueryError, unknown
-from streamrec.plugin import Combiner, Profile
-from streamrec.plugin.insight import Describes, Explains
+from streamrec.plugin import Cause, Combiner, Profile
+from streamrec.plugin.insight import Describes, Explains, ExplainsRatings
 from streamrec.results import Reason
 
 NEGLIGIBLE = 2e-9
@@ -66,21 +66,29 @@ class NeighborReasons:
 
 
 def model_reasons(
-    fitted: Fitted, profile: Profile, item: int, value: float, labels: Labeller
+    fitted: Fitted,
+    profile: Profile,
+    item: int,
+    value: float,
+    labels: Labeller,
+    rating: bool = False,
 ) -> list[Reason]:
     model, fit, reasons = fitted.model, fitted.fit, []
 
-    def causes(fit: Explains) -> list[Reason]:
+    def causes(explain: Callable[..., Iterable[Cause]]) -> list[Reason]:
         return [
             Reason(float(weight), model.name, str(text))
             if rated is None
             else Reason(float(weight), "rating", str(text), labels.item_id(rated))
-            for weight, text, rated in fit.explain(fitted.shielded(profile), item, labels)
+            for weight, text, rated in explain(fitted.shielded(profile), item, labels)
             if np.isfinite(weight)
         ]
 
-    if isinstance(fit, Explains) and 0 <= item < fitted.moment.items:
-        reasons = guarded(model, causes, fit)
+    if 0 <= item < fitted.moment.items:
+        if rating and isinstance(fit, ExplainsRatings):
+            reasons = guarded(model, causes, fit.explain_rating)
+        elif isinstance(fit, Explains):
+            reasons = guarded(model, causes, fit.explain)
     text = f"the rest of the score from {model.name}" if reasons else f"the score from {model.name}"
     return completed(reasons, value, model.name, text)
 

@@ -1,10 +1,10 @@
-"""How a fit may say more than its scores. Each of these methods is optional."""
+"""How a fit or a combiner may say more than its scores. Each of these methods is optional."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from streamrec.plugin.arrays import Floats
-from streamrec.plugin.views import Cells, Profile
+from streamrec.plugin.views import Cells, Neighbors, Profile
 
 Row = Mapping[str, str | int | float]
 
@@ -30,6 +30,18 @@ class Cause(NamedTuple):
 class Explains(Protocol):
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterable[Cause]:
         """Why `score` gave this user this item's value."""
+
+
+@runtime_checkable
+class ExplainsRatings(Protocol):
+    def explain_rating(self, profile: Profile, item: int, labels: Labels) -> Iterable[Cause]:
+        """Why `predict` gave this rating, for a fit whose scores are something else."""
+
+
+@runtime_checkable
+class GivesCauses(Protocol):
+    def causes(self, neighbors: Neighbors, target: int, labels: Labels) -> Iterable[Cause]:
+        """Why a combiner gave one of `neighbors.targets` its value, in place of `explain`."""
 
 
 @runtime_checkable
