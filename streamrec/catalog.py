@@ -13,6 +13,7 @@ from streamrec.errors import EventError
 from streamrec.fields import parse_id
 
 MAX_RECORD_LENGTH = 100_000
+MAX_LEVELS = 32
 CATEGORY_SEPARATOR = "|"
 LEVEL_SEPARATOR = ">"
 
@@ -98,7 +99,9 @@ def parse_categories(given: object) -> tuple[str, ...]:
     if isinstance(given, str | Real) or not isinstance(given, Iterable):
         given = [given]
     names = (name for each in given for name in _text(each, "category").split(CATEGORY_SEPARATOR))
-    paths = ([level.strip() for level in name.split(LEVEL_SEPARATOR)] for name in names)
+    paths = [[level.strip() for level in name.split(LEVEL_SEPARATOR)] for name in names]
+    if any(len(path) > MAX_LEVELS for path in paths):
+        raise EventError(f"a category has at most {MAX_LEVELS} levels")
     spelled = (f" {LEVEL_SEPARATOR} ".join(filter(None, path)) for path in paths)
     return tuple(dict.fromkeys(filter(None, spelled)))
 
@@ -128,6 +131,8 @@ def _text(value: object, role: str) -> str:
 
 
 def _attribute(name: object, value: object) -> Attribute:
+    if getattr(value, "shape", None) == ():  # one of numpy's scalars
+        value = value.item()  # type: ignore[attr-defined]
     if isinstance(value, bool):
         return value
     if isinstance(value, Integral):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 from streamrec.catalog import CatalogEvent
-from streamrec.errors import EventError
+from streamrec.errors import EventError, unknown
 from streamrec.events import Batch, Column, Event
 
 Id = str | int
@@ -44,6 +44,8 @@ class Writer(ABC):
         self, user: Id, item: Id, type: str, timestamp: object = None, seconds: float | None = None
     ) -> None:
         """Record behaviour, such as a `view`, a `purchase`, or a `dwell` of some `seconds`."""
+        if type not in (behaviors := self._rules()[1]):
+            raise EventError(unknown("type of behavior", str(type)[:40], behaviors))
         self._event(type=type, user=user, item=item, timestamp=timestamp, seconds=seconds)
 
     def rate_many(

@@ -80,7 +80,10 @@ class Biases:
     damping: float
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        return self.data.baseline(Cells(np.full(len(items), profile.user), items), self.damping)
+        return self.predict(Cells(np.full(len(items), profile.user), items))
+
+    def predict(self, cells: Cells) -> Floats:
+        return self.data.baseline(cells, self.damping)
 
 
 class Baseline(Model):

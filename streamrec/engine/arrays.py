@@ -14,6 +14,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 A = TypeVar("A", bound=Array)
 T = TypeVar("T")
 
+EPSILON = float(np.finfo(np.float64).eps)
+
 # An unsigned index spares a hot loop numba's test for negative ones.
 unsigned: Callable[[Any], int] = numba.uint64
 

@@ -40,29 +40,25 @@ class RowBuilder:
         rows: Ints,
         reach: int,
     ) -> None:
-        self._raters, self._column, self.rows = raters, column, rows
+        self._subjects, self._raters, self._column, self.rows = subjects, raters, column, rows
         self._entries, positions = subjects.positions(rows)
         self._who, self._times = subjects.pool.ids[positions], subjects.pool.times[positions]
         self._observed = Stored(subjects, positions, raters, self._who)
         self._reaches: dict[int, Reach] = {}
         self._width = len(subjects)
         first, stop, _ = self._reach(reach)
-        self.offsets, self.ids, self.counts, self.costs = _find_pairs(
-            rows, self._entries, first, stop, raters.pool.ids, self._width
-        )
+        with subjects.zeros(np.int32) as seen:
+            self.offsets, self.ids, self.counts, self.costs = _find_pairs(
+                rows, self._entries, first, stop, raters.pool.ids, seen
+            )
 
     def sums(self, statistic: Statistic) -> Floats:
-        pool = self._raters.pool
-        return _sum_pairs(
-            self._layout,
-            self._reach(reach_of(statistic)),
-            evaluate(statistic.left, self._observed),
-            self._column(statistic.right, self._who),
-            np.array(statistic.window) if statistic.window else _NO_WEIGHTS,
-            pool.ids,
-            pool.steps,
-            self._width,
-        )
+        pool, reach = self._raters.pool, self._reach(reach_of(statistic))
+        left = evaluate(statistic.left, self._observed)
+        right = self._column(statistic.right, self._who)
+        window = np.array(statistic.window) if statistic.window else _NO_WEIGHTS
+        with self._subjects.zeros(np.float64) as row:
+            return _sum_pairs(self._layout, reach, left, right, window, pool.ids, pool.steps, row)
 
     def histogram(self, histogram: Histogram) -> Array:
         shape = (len(self.ids), histogram.bins, histogram.bins)
@@ -133,10 +129,10 @@ def _find_reach(pool: Pool, who: Ints, times: Floats, reach: int) -> Reach:
 
 @kernel
 def _find_pairs(
-    rows: Ints, entries: Ints, first: Ints, stop: Ints, partners: Ints, width: int
+    rows: Ints, entries: Ints, first: Ints, stop: Ints, partners: Ints, seen: Ints
 ) -> tuple[Ints, Ints, Floats, Floats]:
     """Each row's offset, partners, their counts, and the row's number of terms."""
-    costs, most = np.zeros(len(rows)), 1
+    costs, most, width = np.zeros(len(rows)), 1, len(seen)
     for r in range(len(rows)):
         for e in range(entries[r], entries[r + 1]):
             costs[r] += stop[e] - first[e]
@@ -146,7 +142,7 @@ def _find_pairs(
         np.empty(most, np.int32),
         np.empty(most),
     )
-    seen, at = np.zeros(width, np.int32), 0
+    at = 0
     for r in range(len(rows)):
         if costs[r] > width:
             for e in range(entries[r], entries[r + 1]):
@@ -180,12 +176,12 @@ def _sum_pairs(
     window: Floats,
     partners: Ints,
     steps: Ints,
-    width: int,
+    row: Floats,
 ) -> Floats:
     """Σ left · right · window for each pair. An empty `right` or `window` is all ones."""
     rows, offsets, ids, entries = layout
     first, stop, own = reach
-    sums, row = np.empty(len(ids)), np.zeros(width)
+    sums = np.empty(len(ids))
     for r in range(len(rows)):
         for e in range(entries[r], entries[r + 1]):
             value, begin, end = left[e], unsigned(first[e]), unsigned(stop[e])

@@ -13,7 +13,7 @@ from streamrec.engine.ratings import Ratings
 from streamrec.engine.rows import BLOCK_PAIRS, build_block, counter
 from streamrec.engine.side import Side
 from streamrec.events import Kind
-from streamrec.plugin import CO_RATINGS, Cells, Declared, Floats, Ints, Profile, Table
+from streamrec.plugin import CO_RATINGS, Cells, Declared, Floats, Ints, Profile, Statistic, Table
 from streamrec.settings import By
 
 
@@ -75,6 +75,8 @@ class DataView:
         self, statistics: Sequence[Declared], rows: Ints | None = None, by: By = "item"
     ) -> Iterator[PairLists]:
         side, counted = self._sides[by], counter(statistics)
+        if by == "user" and any(isinstance(s, Statistic) and s.window for s in statistics):
+            raise ValueError("a window exists only between items")
         rows = side.subjects.numbers if rows is None else _within(rows, len(side.subjects), 0)
         costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
         for part in chunks(side.effort(costs, CO_RATINGS in statistics), BLOCK_PAIRS):

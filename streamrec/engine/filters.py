@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, cast
 
@@ -56,9 +57,10 @@ class Filters(BaseModel):
         choices = {k: v for k, v in given.items() if k in Choices.__annotations__}
         own = {k: v for k, v in given.items() if k not in choices and v is not None}
         try:
-            return Filters(**own) if own else NO_FILTERS, cast(Choices, choices)
+            filters = Filters(**own) if own else NO_FILTERS
         except ValidationError as error:
             raise QueryError(explain(error, "option", Filters)) from None
+        return NO_FILTERS if vars(filters) == vars(NO_FILTERS) else filters, cast(Choices, choices)
 
     @property
     def narrow(self) -> bool:
@@ -93,6 +95,12 @@ def checked_n(n: object) -> int:
     if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 1 <= n <= MAX_N:
         raise QueryError(f"n must be a whole number from 1 to {MAX_N}, not {n!r}")
     return int(n)
+
+
+def checked_staleness(seconds: float) -> float:
+    if not 0 <= seconds < math.inf:
+        raise QueryError(f"max_staleness must be a number of seconds from 0 up, not {seconds!r}")
+    return seconds
 
 
 def _named(vocabulary: Vocabulary, names: list[str]) -> Mask:

@@ -96,7 +96,7 @@ class Fits:
 
     def configure(self, models: Iterable[Model]) -> None:
         """Name the models to keep fitted. Of any others, only the latest used are kept."""
-        retired = self._configured
+        retired, self._live = self._configured, {}
         self._configured = [model for model in models if not model.live]
         for model in set(retired) - set(self._configured):
             self._drop(model)

@@ -41,7 +41,7 @@ class Lists:
 
     @property
     def bytes(self) -> int:
-        return sum(column.nbytes for column in self.columns.values())
+        return sum(column.nbytes for column in (*self.columns.values(), *self.shelf[:4]))
 
     def missing(self, rows: Ints, size: int, version: int, max_age: float) -> Ints:
         """Those of `rows` whose list is neither of this version nor younger than `max_age`."""
@@ -81,7 +81,9 @@ class Lists:
     def _repack(
         self, like: dict[Hashable, Array], extra: int, version: int, needed: Ints, limit: int
     ) -> None:
-        most = limit // sum(int(np.prod(c.shape[1:])) * c.itemsize for c in like.values())
+        most = (limit - sum(by_row.nbytes for by_row in self.shelf[:4])) // sum(
+            int(np.prod(c.shape[1:])) * c.itemsize for c in like.values()
+        )
         keep = self._usable(slice(None), version, self._tolerated)
         if self._size[keep].sum() + extra > 0.8 * most:
             keep[:] = False

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, kernel, unsigned
+from streamrec.engine.arrays import EPSILON, Array, kernel, unsigned
 from streamrec.engine.change import Change
 from streamrec.plugin import Floats, Ints, Mask
 
-EPSILON = float(np.finfo(np.float64).eps)
 OLD, NEW = 0, 1
 QUEUED = 4096
 VISIT_COST = 2

@@ -50,6 +50,7 @@ class Pipelines:
         self._registry = registry
         self._named = {"recommend": PipelineSpec(), "predict": PipelineSpec(), **named}
         self._remembered: dict[Hashable, Pipeline] = {}
+        self._built_in = self._build("recommend", PipelineSpec())
         self.configured = [self._check(name) for name in self._named]
 
     def resolve(self, task: Task, choices: Choices) -> Pipeline:
@@ -61,12 +62,20 @@ class Pipelines:
             self._remembered[key] = pipeline
         return self._remembered[key]
 
+    def for_similar(self, choices: Choices) -> Pipeline:
+        """The chosen pipeline, unless that is only the default and has no neighbours to show."""
+        pipeline = self.resolve("recommend", choices)
+        is_chosen = choices.get("model") or choices.get("pipeline")
+        return (
+            pipeline if is_chosen or isinstance(pipeline.main, Usage) else self.default_neighbors()
+        )
+
     def default_neighbors(self) -> Pipeline:
         """A pipeline that says which items are alike: `recommend`, or else the built-in one."""
         configured = self.resolve("recommend", {})
         if isinstance(configured.main, Usage) and configured.main.by == "item":
             return configured
-        return self._build("recommend", PipelineSpec())
+        return self._built_in
 
     def part(self, task: Task, name: str) -> Pipeline:
         """What a live model consults by this name: a configured pipeline, or else a model."""

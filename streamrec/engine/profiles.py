@@ -1,5 +1,8 @@
 """One direction of the ratings: each user's items, or each item's users, in shared arrays."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
 from threading import Lock
 from typing import NamedTuple
 
@@ -50,6 +53,7 @@ class Profiles:
         self._columns = _ENTRY_COLUMNS if ordered else _ENTRY_COLUMNS[:-1]
         self._room = np.empty(0, np.int64)
         self._end = 0
+        self._zeros: dict[type, SimpleQueue[Array]] = {}
         self._counts = np.empty(0)
         self._sums = np.empty(0)
         self._means = np.empty(0)
@@ -80,7 +84,7 @@ class Profiles:
             movers, room = owners[cramped], _with_spare(needed[cramped])
             offsets = offsets_of(room)
             if self._end + offsets[-1] > len(self.pool.ids):
-                self._repack(movers, room)
+                self._repack(owners, needed)
                 return
             starts = self._end + offsets[:-1]
             old, held = self.pool.start[movers], self.pool.held[movers]
@@ -98,6 +102,17 @@ class Profiles:
     def positions(self, owners: Ints) -> tuple[Ints, Ints]:
         """The offsets and pool positions of these owners' ratings."""
         return ranges(self.pool.start[owners], self.pool.length[owners])
+
+    @contextmanager
+    def zeros(self, dtype: type) -> Iterator[Array]:
+        """Lend a zero for each owner, to be left zero. Fresh pages cost more than a sparse row."""
+        spare = self._zeros.setdefault(dtype, SimpleQueue())
+        try:
+            array = grown(spare.get_nowait(), len(self))
+        except Empty:
+            array = np.zeros(len(self), dtype)
+        yield array[: len(self)]
+        spare.put(array)
 
     def span(self, owner: int) -> slice:
         """The pool positions of one owner's ratings. The owner -1 has none."""
@@ -132,9 +147,11 @@ class Profiles:
                 self._means[stale] = sums / np.where(counts > 0, counts, np.nan)
                 self._summed_at = self.revision
 
-    def _repack(self, movers: Ints, room: Ints) -> None:
+    def _repack(self, owners: Ints, needed: Ints) -> None:
         """Move every list into a new pool without holes, one column at a time."""
-        self._room[movers] = room
+        sizes = self.pool.held.copy()
+        sizes[owners] = np.maximum(sizes[owners], needed)
+        self._room = _with_spare(sizes)
         offsets = offsets_of(self._room)
         self._end = int(offsets[-1])
         for name in self._columns:

@@ -98,7 +98,9 @@ class Ratings:
             return False
         scale = self.spread.scale
         implied = (
-            Implied(1.0, 5.0, 1.0) if scale.counts else Implied(scale.low, scale.high, scale.high)
+            Implied(1.0, 5.0, 1.0)
+            if scale.counts
+            else Implied(scale.bottom, scale.high, scale.high)
         )
         if implied == self.implied:
             return False
@@ -158,7 +160,9 @@ class Ratings:
     def _store(self, change: Change) -> Changes | None:
         users, items = self.users, self.items
         needed, delta = fold.summarize(change)
+        pool = users.pool
         users.reserve(change.owners, needed)
+        self.version += users.pool is not pool  # whoever holds the old arrays must let go
         fold.store_users(users.pool, change)
         users.changed(change.owners)
         if not len(delta.added):

@@ -14,13 +14,13 @@ from streamrec.catalog import CatalogEvent, Record, Subject
 from streamrec.engine.answers import Answers
 from streamrec.engine.arrays import Array
 from streamrec.engine.consulting import Consulting
-from streamrec.engine.filters import Filters, checked_n, listed_ids
+from streamrec.engine.filters import Filters, checked_n, checked_staleness, listed_ids
 from streamrec.engine.fits import Fits, Progress
 from streamrec.engine.lock import FairLock
 from streamrec.engine.pipelines import Pipelines
 from streamrec.engine.predict import Predicted
 from streamrec.engine.store import Store
-from streamrec.errors import QueryError, SettingsError, StreamrecError
+from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
 from streamrec.events import Batch, Column, Event, Ids
 from streamrec.fields import BEHAVIORS, parse_id
 from streamrec.plugin import Floats
@@ -142,8 +142,11 @@ class Recommender(Writer):
         """An item's nearest items or, with `by="user"`, a user's nearest users."""
         name, n, (filters, choices) = parse_id(id), checked_n(n), Filters.split(options, Narrowing)
         with self._lock:
-            pipeline = self._pipelines.resolve("recommend", choices)
-            return self._answering().similar(pipeline, name, n, filters, max_staleness)
+            pipeline, max_age = (
+                self._pipelines.for_similar(choices),
+                checked_staleness(max_staleness),
+            )
+            return self._answering().similar(pipeline, name, n, filters, max_age)
 
     def similar_many(
         self, ids: Column, n: int = 100, **choices: Unpack[Choices]
@@ -151,8 +154,7 @@ class Recommender(Writer):
         """The columns id, neighbor, similarity and support, with up to n rows for each id."""
         asked, n = Ids.parse(ids, "id"), checked_n(n)
         with self._lock:
-            pipeline = self._pipelines.resolve("recommend", choices)
-            return self._answering().similar_many(pipeline, asked, n)
+            return self._answering().similar_many(self._pipelines.for_similar(choices), asked, n)
 
     def describe(
         self,
@@ -180,6 +182,8 @@ class Recommender(Writer):
 
     def record(self, id: Id, of: Subject = "item") -> Record | None:
         """An item's or a user's entry in the catalog."""
+        if of not in self._store.sides:
+            raise QueryError(unknown("kind of record", str(of), self._store.sides))
         with self._lock:
             side = self._current().sides[of]
             number = side.subjects.vocabulary.number(parse_id(id, of))
@@ -315,7 +319,9 @@ class Recommender(Writer):
         n, (filters, choices) = checked_n(n), Filters.split(options)
         with self._lock:
             pipeline = self._pipelines.resolve("recommend", choices)
-            return self._answering().recommend(pipeline, who, n, filters, max_age)
+            return self._answering().recommend(
+                pipeline, who, n, filters, checked_staleness(max_age)
+            )
 
 
 def _checked(**settings: Any) -> EngineSettings:

@@ -13,7 +13,7 @@ from streamrec.engine.build import NO_WINDOW, RowBuilder, histogram_dtype, plain
 from streamrec.engine.features import Transition
 from streamrec.engine.residents import KeptSet, Residents
 from streamrec.engine.threads import run_all
-from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Statistic, one
+from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Mask, Statistic, one
 
 if TYPE_CHECKING:
     from streamrec.engine.side import Side
@@ -116,7 +116,7 @@ class Rows:
         ]
         if len(absent):
             costs = plain_costs(self._side.subjects.pool, self._side.raters.pool, absent)
-            eligible = self._dear(costs) & (not raw)
+            eligible = self._dear(absent, costs) & (not raw)
             if len(rows) > SCAN_ROWS:
                 eligible &= self._demand[absent] > 0
             slots = self._admit(absent, eligible, protected=ready)
@@ -133,7 +133,8 @@ class Rows:
         absent = np.flatnonzero(wanted & (residents.slot_of[: len(subjects)] < 0))
         best = as_numbers(absent[np.argsort(-self._worth(absent))[:SCAN_ROWS]])
         costs = plain_costs(subjects.pool, self._side.raters.pool, best)
-        best, costs = best[self._dear(costs)], costs[self._dear(costs)]
+        dear = self._dear(best, costs)
+        best, costs = best[dear], costs[dear]
         step = next(chunks((costs + residents.width) * len(self.statistics), WARM_TERMS), slice(0))
         best = best[step]
         slots = self._admit(best, np.ones(len(best), np.bool_), protected=best[:0])
@@ -159,14 +160,15 @@ class Rows:
             self.clear()
         return self._residents
 
-    def _dear(self, costs: Floats) -> Any:
+    def _dear(self, rows: Ints, costs: Floats) -> Mask:
         """Whether building a row takes longer than scanning a dense one."""
-        return costs > 2 * len(self._side.subjects)
+        subjects = self._side.subjects
+        return costs + RATER_COST * subjects.counts[rows] > 2 * len(subjects)
 
     def _worth(self, rows: Ints) -> Floats:
         return self._side.subjects.counts[rows] * (self._demand[rows] + 0.1)
 
-    def _admit(self, rows: Ints, eligible: Any, protected: Ints) -> Ints:
+    def _admit(self, rows: Ints, eligible: Mask, protected: Ints) -> Ints:
         """A slot or -1 for each row. A row displaces only one that is worth clearly less."""
         residents, slots = self._residents, np.full(len(rows), -1, np.int32)
         hopeful = np.flatnonzero(eligible)

@@ -76,7 +76,7 @@ def _contest(desk: Desk, head: int, new: int, dated: bool) -> int:
     if statement >= 0:
         same_value = kinds[new] != RATE or desk.values[new] == desk.values[statement]
         repeats = times[new] == times[statement] and kinds[new] == kinds[statement] and same_value
-        if repeats or times[new] < times[statement]:
+        if (repeats and _strongest(desk, head) < 0) or times[new] < times[statement]:
             return head
 
     alive[new], link[new], former = True, head, _strongest(desk, head)

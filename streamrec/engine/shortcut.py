@@ -36,6 +36,8 @@ MAX_N = 128
 MAX_REMEMBERED = 1 << 20
 """The most ratings whose weights are kept between queries."""
 USERS_PER_JOB = 512
+USUAL_LIST_BYTES = 4000
+"""A list of 100 neighbours, in the cache and on its way there."""
 
 
 class LatestRatings:
@@ -109,21 +111,30 @@ class Shortcut:
         scene = self._scene if self._version == self._ratings.version else self._set_scene()
         if n > MAX_N or scene is None or not len(users):
             return None
-        tastes, found = self._weigh(as_numbers(users)), Found.for_users(len(users), n)
-        rows = np.flatnonzero(np.bincount(tastes.rows))
-        with self._store.stocked(self._stages, as_numbers(rows), 0.0) as self._lists:
+        found = Found.for_users(len(users), n)
+        self._fill(self._weigh(as_numbers(users)), scene, n, found)
+        return found
+
+    def _fill(self, tastes: Tastes, scene: Scene, n: int, found: Found) -> None:
+        users, offsets = tastes.users, tastes.offsets
+
+        def part(start: int, stop: int) -> tuple[Tastes, Found]:
+            own = tastes._replace(users=users[start:stop], offsets=offsets[start:])
+            return own, Found._make(column[start:stop] for column in found)
+
+        rows = np.unique(tastes.rows[offsets[0] : offsets[len(users)]])
+        if len(users) > 1 and len(rows) * USUAL_LIST_BYTES > self._store.lists_budget:
+            for own, into in (part(0, len(users) // 2), part(len(users) // 2, len(users))):
+                self._fill(own, scene, n, into)
+            return
+        with self._store.stocked(self._stages, rows, 0.0) as self._lists:
 
             def run(start: int) -> None:
-                part, scratch = (
-                    slice(start, start + USERS_PER_JOB),
-                    Scratch.for_items(len(scene.ranks)),
-                )
-                own = tastes._replace(users=tastes.users[part], offsets=tastes.offsets[start:])
-                into = Found._make(column[part] for column in found)
+                own, into = part(start, start + USERS_PER_JOB)
+                scratch = Scratch.for_items(len(scene.ranks))
                 sum_and_cut(own, self._lists.shelf, scene, scratch, 0, -np.inf, n, into)
 
             run_all(run, range(0, len(users), USERS_PER_JOB))
-        return found
 
     def _set_scene(self) -> Scene | None:
         store, ratings, pipeline = self._store, self._ratings, self._pipeline

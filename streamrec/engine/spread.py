@@ -9,6 +9,7 @@ from streamrec.plugin import Floats, Ints, Scale
 
 LEVEL_DIGITS = 4
 MAX_LEVELS = 32
+MOST_STARS = 10
 SAMPLE = 1024
 FEW, MANY = 10, 200
 """Below `FEW` ratings none is a stray; from `MANY` on, their shape is trusted."""
@@ -69,7 +70,8 @@ class Spread:
         np.add.at(self._counts, self._levels.searchsorted(values), signs)
 
     def _bounds(self, low: float, high: float) -> tuple[float, float]:
-        if self._signals:  # behaviour needs a range to spread over, however few the stars
+        # Behaviour needs a range to spread over, before the stated ratings show one.
+        if self._signals and (low == high or self._counts.sum() < FEW):
             low, high = min(low, 1.0), max(high, 5.0)
         return self.declared or (low, high)
 
@@ -80,7 +82,8 @@ class Spread:
             return Scale(*self._bounds(1.0, 1.0), declared=bool(self.declared))
         low, high = -self._peak(NEGATED_LOW), self._peak(HIGH)
         first, stop = _without_strays(levels, below)
-        counts = _look_like_counts(levels[:stop], below[:stop])
+        are_stars = self.declared is not None and self.declared[1] <= MOST_STARS
+        counts = not are_stars and _look_like_counts(levels[:stop], below[:stop])
         if not counts:
             low = float(levels[first]) if first else low
             high = float(levels[stop - 1]) if stop < len(levels) else high
@@ -144,9 +147,11 @@ def _without_strays(levels: Floats, below: Ints) -> tuple[int, int]:
 
 
 def _look_like_counts(levels: Floats, below: Ints) -> bool:
-    """Whole numbers, of which three quarters crowd into the bottom quarter of their range."""
+    """Whole numbers of which three quarters crowd into the bottom quarter of their range or, in a
+    range as short as that of stars, onto its lowest value."""
     total, low, high = int(below[-1]), float(levels[0]), float(levels[-1])
-    if low < 0 or not (high > 10 or (total >= MANY and len(levels) > 3)):
+    if low < 0 or not (high > MOST_STARS or (total >= MANY and len(levels) > 3)):
         return False
-    crowded = levels[below.searchsorted(0.75 * total)] <= low + (high - low) / 4
+    crowd_ends = low + (high - low) / 4 if high > MOST_STARS else low
+    crowded = levels[below.searchsorted(0.75 * total)] <= crowd_ends
     return bool(crowded and len(levels) > 2 and (levels == np.floor(levels)).all())

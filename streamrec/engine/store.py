@@ -9,9 +9,10 @@ import numpy as np
 
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.data import Consultant, DataView, sides_of
+from streamrec.engine.interrupts import uninterrupted
 from streamrec.engine.lists import Computed, Lists
 from streamrec.engine.pairs import PairLists
-from streamrec.engine.ratings import Ratings
+from streamrec.engine.ratings import Changes, Ratings
 from streamrec.engine.residents import KeptSet
 from streamrec.engine.rows import Block, Rows
 from streamrec.engine.stages import Stages
@@ -37,8 +38,8 @@ class Store:
         self.ratings = Ratings(settings.scale)
         self.sides = sides_of(self.ratings)
         self._fit_memory = int(settings.fit_memory)
-        self._lists_budget = int(settings.memory * LISTS_SHARE)
-        self._rows_budget = int(settings.memory) - self._lists_budget
+        self.lists_budget = int(settings.memory * LISTS_SHARE)
+        self._rows_budget = int(settings.memory) - self.lists_budget
         # Both are in order of last use.
         self._tables: dict[tuple[By, KeptSet], Rows] = {}
         self._lists: dict[Hashable, Lists] = {}
@@ -65,17 +66,9 @@ class Store:
             for start in range(0, len(batch), MAX_BATCH):
                 self.apply(batch.take(slice(start, start + MAX_BATCH)))
             return
-        ratings = self.ratings
-        if (changes := ratings.apply(batch)) is None:
-            return
-        if ratings.revalue_unstated() or changes.size > ratings.size // 2 + 1000:
-            self._clear()
-            return
-        for by, side in self.sides.items():
-            tables = [table for (of, _), table in self._tables.items() if of == by]
-            side.follow(
-                changes.of_users if by == "item" else changes.of_items, tables, ratings.size
-            )
+        with uninterrupted():
+            if changes := self.ratings.apply(batch):
+                self._follow(changes)
 
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
         self.ratings.apply_catalog(events)
@@ -122,8 +115,11 @@ class Store:
 
         try:
             if len(missing := lists.missing(rows, size, version, max_age)):
-                lists.store(self.map(stages, missing, select), version, rows, self._lists_budget)
+                lists.store(self.map(stages, missing, select), version, rows, self.lists_budget)
             yield lists
+        except KeyboardInterrupt:
+            lists.release()
+            raise
         finally:
             self._trim_lists()
 
@@ -158,6 +154,16 @@ class Store:
             return True
         return any(table.warm(unasked=False) for table in self._tables.values())
 
+    def _follow(self, changes: Changes) -> None:
+        ratings = self.ratings
+        if ratings.revalue_unstated() or changes.size > ratings.size // 2 + 1000:
+            self._clear()
+            return
+        for by, side in self.sides.items():
+            tables = [table for (of, _), table in self._tables.items() if of == by]
+            change = changes.of_users if by == "item" else changes.of_items
+            side.follow(change, tables, ratings.size)
+
     def _is_crowded(self) -> bool:
         return sum(self._needs.values()) > self._rows_budget
 
@@ -174,7 +180,7 @@ class Store:
 
     def _trim_lists(self) -> None:
         used = sum(lists.bytes for lists in self._lists.values())
-        while used > self._lists_budget or len(self._lists) > MAX_LIST_CACHES:
+        while used > self.lists_budget or len(self._lists) > MAX_LIST_CACHES:
             oldest = self._lists.pop(next(iter(self._lists)))
             used -= oldest.bytes
             oldest.release()

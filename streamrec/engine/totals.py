@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from streamrec.engine.arrays import chunks, grown, kernel, unsigned
+from streamrec.engine.arrays import EPSILON, chunks, grown, kernel, unsigned
 from streamrec.engine.features import REFRESH_SIZE, Stored, Transition, evaluate
 from streamrec.engine.profiles import Profiles
 from streamrec.plugin import Floats, Ints, Statistic
 
-EPSILON = float(np.finfo(np.float64).eps)
 TRUSTED_RATIO = 1e11
 """A total counts as exact while it is this many times its possible residue."""
 

@@ -28,7 +28,7 @@ class Scale:
             size = np.log1p(np.clip(ratings, 0, self.high)) / np.log1p(self.high)
             places: Floats = LIKE + (1 - LIKE) * size
             return places
-        bottom = self._bottom
+        bottom = self.bottom
         if bottom == self.high:
             return np.ones(len(ratings))
         places = (np.minimum(np.maximum(ratings, bottom), self.high) - bottom) / (
@@ -43,13 +43,13 @@ class Scale:
     @property
     def lowest_like(self) -> float:
         """The rating from which on a stated one is a like; −∞ where every one is."""
-        if self.counts or self._bottom == self.high:
+        if self.counts or self.bottom == self.high:
             return -np.inf
-        return self._bottom + (LIKE - RELATIVE_TOLERANCE) * (self.high - self._bottom)
+        return self.bottom + (LIKE - RELATIVE_TOLERANCE) * (self.high - self.bottom)
 
     @property
-    def _bottom(self) -> float:
-        # Seeing only 4s and 5s so far does not make a 4 the worst possible rating.
+    def bottom(self) -> float:
+        """The rating at place 0. Seeing only 4s and 5s so far does not make a 4 the worst."""
         return self.low if self.declared else min(self.low, 1.0)
 
     def clip(self, ratings: Floats) -> Floats:

@@ -8,6 +8,7 @@ from streamrec import Recommender
 from streamrec.errors import EventError, SettingsError
 from streamrec.fields import BEHAVIORS
 from streamrec.results import Rated
+from streamrec.synthetic import generate
 
 
 def implied_rating(recommender):
@@ -148,3 +149,33 @@ def test_bad_behaviour_is_refused_with_the_reason():
         Recommender(event_types={"hide": 0.5})
     with pytest.raises(SettingsError, match="less than or equal to 1"):
         Recommender(event_types={"share": 2})
+
+
+def test_signals_that_change_no_rating_change_no_answer():
+    """They can still move the whole pool, which cached views of it must survive."""
+    batch, recommender = generate(ratings=3000, users=100, items=120), Recommender()
+    recommender.apply(batch)
+    users = batch.users.names[:20]
+    before = [recommender.recommend(user) for user in users]
+    recommender.track_many(batch.users.tolist(), batch.items.tolist(), "view")
+    assert [recommender.recommend(user) for user in users] == before
+
+
+def test_a_view_does_not_stretch_an_established_scale():
+    recommender = Recommender()
+    recommender.rate_many(range(20), ["A"] * 20, [0, 1] * 10)
+    recommender.track("u1", "B", "view")
+    assert recommender.summary().scale == (0, 1)
+
+
+def test_the_later_of_two_equal_unrates_still_counts():
+    recommender = Recommender()
+    for _ in range(2):
+        recommender.track("u1", "A", "view", 5)
+        recommender.unrate("u1", "A", 5)
+        assert recommender.history("u1") == []
+
+
+def test_track_takes_only_behaviour():
+    with pytest.raises(EventError, match="unknown type of behavior 'forget'"):
+        Recommender().track("u1", "A", "forget")

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import signal
 import threading
 import tracemalloc
 import weakref
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 from streamrec import Recommender
+from streamrec.engine import fold
 from streamrec.errors import EventError, NoDataError, QueryError, SettingsError
 from streamrec.results import Rated
 from streamrec.synthetic import generate
@@ -162,6 +164,7 @@ def test_stale_lists_are_reused_only_on_request():
         ({"model": "popular", "similarity": "cosine"}, "a model answers by itself"),
         ({"combiner": "baseline", "blend": {"popular": 1}}, "gives ratings"),
         ({"n": 0}, "from 1 to"),
+        ({"max_staleness": math.inf}, "number of seconds"),
     ],
 )
 def test_a_query_that_makes_no_sense_is_refused_with_the_reason(loaded, choices, message):
@@ -192,6 +195,40 @@ def test_a_dropped_recommender_frees_its_memory_at_once():
         assert ratings() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("scale", [None, (1, 5)])
+def test_harsh_stars_are_not_counts(scale):
+    recommender = Recommender(scale=scale)
+    recommender.rate_many(range(300), ["A"] * 300, [1] * 130 + [2] * 110 + [3, 4, 5] * 20)
+    recommender.rate(1, "B", 5)
+    assert [found.source for found in recommender.recommend(0).items] == ["trending"]
+
+
+def test_ctrl_c_waits_until_a_batch_is_whole(monkeypatch):
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        append_raters(*arguments)
+
+    append_raters, recommender = fold.append_raters, Recommender()
+    monkeypatch.setattr(fold, "append_raters", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        recommender.rate_many(["u1", "u2"], ["A", "B"], [1, 5])
+    assert (recommender.summary().ratings, recommender.summary().items) == (2, 2)
+
+
+def test_similar_works_where_a_model_recommends():
+    recommender = Recommender(pipelines={"recommend": {"model": "popular"}})
+    recommender.rate_many(["u1", "u1"], ["A", "B"])
+    assert [found.id for found in recommender.similar("A").neighbors] == ["B"]
+
+
+def test_batch_lists_do_not_depend_on_the_budget(loaded):
+    small, users = Recommender(memory="1MB"), some_users(loaded, 40)
+    small.apply(next(loaded.dump()))
+    assert pd.DataFrame(small.recommend_many(users)).equals(
+        pd.DataFrame(loaded.recommend_many(users))
+    )
 
 
 def test_a_crowd_and_a_bot_stay_within_the_budget():

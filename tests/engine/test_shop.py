@@ -45,7 +45,7 @@ def test_the_shortcut_equals_the_general_way(shop, blend, selector):
     for round_ in range(2):
         for user in range(20):
             quick = shop.recommend(user, 12, **choices)
-            assert quick == shop.recommend(user, 12, offset=0, **choices)
+            assert quick == shop.recommend(user, 12, exclude="nothing", **choices)
         shop.rate(3, 20, 6 + round_)
     assert any(shop._answers._shortcuts.values())
 
