@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+BENCH_VENV ?= .venv-bench
 BIN := $(VENV)/bin
 
 PLUGIN_PROJECTS := $(wildcard plugins/*/pyproject.toml)
@@ -9,7 +10,7 @@ PLUGINS := $(PLUGIN_PROJECTS:/pyproject.toml=)
 # One pip command for all, so that the plugins' need for streamrec is met by this checkout.
 INSTALL := $(BIN)/python -m pip install --quiet $(addprefix --editable ./,$(PLUGINS)) --editable
 
-.PHONY: help demo test test-install test-faults lint format docs clean
+.PHONY: help demo test test-install test-faults bench lint format docs clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
@@ -28,6 +29,10 @@ test-install: $(VENV)/.dev ## Install a wheel and the last commit elsewhere, and
 test-faults: $(VENV)/.dev ## Kill the worker 100 times on each log, and soak its memory
 	KILLS=100 SOAK_ROUNDS=200 $(BIN)/python -m pytest -s tests/stream/test_kills.py tests/service/test_worker_process.py
 
+bench: ## Time streamrec beside its peers; DATA=... holds ml-100k and ml-1m, ARGS=--help says more
+	@$(MAKE) --silent VENV=$(BENCH_VENV) $(BENCH_VENV)/.peers >&2
+	@$(BENCH_VENV)/bin/python -m benchmarks.suite $(if $(DATA),--data "$$DATA") $(ARGS)
+
 lint: $(VENV)/.dev ## Check style, formatting, types and the import contract
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -42,7 +47,7 @@ docs: $(VENV)/.dev ## Write the commands' help and output into README.md and doc
 	$(BIN)/python -m tests.cli.reference
 
 clean: ## Remove the environment and the tools' caches
-	rm -rf $(VENV) build dist .hypothesis .*_cache
+	rm -rf $(VENV) $(BENCH_VENV) build dist .hypothesis .*_cache
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("streamrec needs Python 3.11 or later; name one, as in: make PYTHON=python3.12 $(MAKECMDGOALS)")'
@@ -57,3 +62,8 @@ $(VENV)/.dev: pyproject.toml $(PLUGIN_PROJECTS) | $(BIN)/pip
 	@echo "Installing streamrec and its development tools in $(VENV)"
 	$(INSTALL) '.[dev]'
 	@touch $@ $(VENV)/.runtime
+
+$(VENV)/.peers: benchmarks/requirements.txt pyproject.toml $(PLUGIN_PROJECTS) | $(BIN)/pip
+	@echo "Installing streamrec and its peers in $(VENV), which takes some minutes the first time"
+	$(INSTALL) . --requirement benchmarks/requirements.txt
+	@touch $@

@@ -1,0 +1,43 @@
+"""The rows of the benchmark, in the order in which they run."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks.suite import growth, models, ranking, rating, service, wide
+from benchmarks.suite.case import Case
+from benchmarks.suite.measuring import COMPARISON, Lines
+
+
+class Row(NamedTuple):
+    run: Callable[[Case], Lines]
+    usual: str
+    """The sets of a run that names none. A star means shuffled."""
+    needs: str = ""
+    """The peers, of which at least one must be chosen."""
+    header: tuple[str, ...] = COMPARISON
+    limit: int = 180
+
+
+_BUILDERS = "implicit similaripy lenskit"
+_EACH_SET = "ml-100k ml-1m ml-1m* 20m long-tail"
+
+ROWS = {
+    "lists": Row(ranking.lists, _EACH_SET, _BUILDERS, limit=240),
+    "top10": Row(ranking.top10, "ml-100k ml-1m 20m long-tail", "implicit"),
+    "live": Row(ranking.live, f"{_EACH_SET} 20m*", _BUILDERS),
+    "drain": Row(service.drain, _EACH_SET),
+    "ingest": Row(service.ingest, _EACH_SET, "implicit"),
+    "predict": Row(rating.predict, "ml-100k ml-1m 20m", "surprise lenskit", limit=240),
+    "commands": Row(service.commands, "ml-100k"),
+    "events": Row(ranking.events, "ml-1m ml-1m*", "river"),
+    "fit": Row(ranking.fit, "ml-1m", "implicit"),
+    "same-answer": Row(rating.same_answer, "ml-100k", "surprise"),
+    "five-fold": Row(rating.five_fold, "ml-1m", "surprise"),
+    "http": Row(service.http, "ml-1m"),
+    "scale": Row(service.scale, "20m long-tail"),
+    "adjusted-cosine": Row(partial(service.scale, similarity="adjusted-cosine"), "20m*"),
+    "growth": Row(growth.growth, "20m", header=growth.HEADER),
+    "models": Row(models.models, "ml-100k ml-1m", header=models.HEADER, limit=420),
+    "wide": Row(wide.wide, "small large", header=wide.HEADER, limit=420),
+}
