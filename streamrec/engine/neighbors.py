@@ -1,16 +1,17 @@
 """The evidence that a combiner sees."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from streamrec.engine.arrays import Array, lazy, offsets_of, readonly
 from streamrec.engine.guard import checked_values, guarded
-from streamrec.engine.pairs import Columns, PairView, TotalsView
+from streamrec.engine.pairs import Columns, PairLists, PairView, TotalsView
 from streamrec.engine.profiles import Pool
 from streamrec.engine.side import Side
 from streamrec.events import Kind
-from streamrec.plugin import Cells, Combiner, Data, Floats, Ints, Mask
+from streamrec.plugin import Cells, Circle, Combiner, Data, Floats, Ints, Mask
 from streamrec.settings import By
 
 
@@ -35,9 +36,10 @@ class NeighborView(PairView):
         columns: tuple[Columns, Ints | None, Columns],
         targets: Cells,
         evidence: Evidence,
+        selection: PairLists | None = None,
     ) -> None:
         super().__init__(side, data, *columns)
-        self._by, self._evidence = by, evidence
+        self._by, self._evidence, self._selection = by, evidence, selection
         self.targets = Cells(*map(readonly, targets))
         self.group = readonly(evidence.group)
 
@@ -114,6 +116,16 @@ class NeighborView(PairView):
         ids = self.column("ids")
         mask[order] = self.top_of(np.asarray(values)[order], offsets_of(self.sizes), k, ids[order])
         return mask
+
+    def circles(self) -> Iterator[Circle]:
+        targets = np.arange(len(self.targets.items))
+        if (shared := self._selection) is not None:
+            yield Circle(targets, shared.right.number, shared.similarity)
+            return
+        order, offsets = np.argsort(self.group, kind="stable"), offsets_of(self.sizes)
+        for target in targets:
+            pairs = order[offsets[target] : offsets[target + 1]]
+            yield Circle(np.array([target]), self.right.number[pairs], self.similarity[pairs])
 
     @property
     def _subject_numbers(self) -> Ints:

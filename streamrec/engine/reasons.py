@@ -6,14 +6,15 @@ from numbers import Integral, Real
 
 import numpy as np
 
+from streamrec.engine.arrays import lazy
 from streamrec.engine.fits import Fitted
 from streamrec.engine.guard import describe, guarded
 from streamrec.engine.neighbors import NeighborView
 from streamrec.engine.profiles import RATE, SIGNAL, SIGNAL_STEPS
 from streamrec.engine.ratings import Ratings
 from streamrec.errors import QueryError, unknown
-from streamrec.plugin import Cause, Combiner, Profile
-from streamrec.plugin.insight import Describes, Explains, ExplainsRatings
+from streamrec.plugin import Cause, Combiner, Floats, Profile
+from streamrec.plugin.insight import Describes, Explains, ExplainsRatings, GivesCauses
 from streamrec.results import Reason
 
 NEGLIGIBLE = 2e-9
@@ -46,11 +47,20 @@ class NeighborReasons:
     """The parts that a combiner's neighbours have in each target's value."""
 
     def __init__(self, neighbors: NeighborView, combiner: Combiner, labels: Labeller) -> None:
-        self._neighbors, self._labels = neighbors, labels
-        self._weights = np.nan_to_num(neighbors.explained_by(combiner))
+        self._neighbors, self._combiner, self._labels = neighbors, combiner, labels
+
+    @lazy
+    def _weights(self) -> Floats:
+        return np.nan_to_num(self._neighbors.explained_by(self._combiner))
 
     def of(self, item: int, value: float) -> list[Reason]:
-        neighbors, labels = self._neighbors, self._labels
+        neighbors, combiner, labels = self._neighbors, self._combiner, self._labels
+        if isinstance(combiner, GivesCauses):
+            name, target = combiner.name, int(np.argmax(neighbors.targets.items == item))
+            given = guarded(
+                combiner, lambda: _reasons(combiner.causes(neighbors, target, labels), name, labels)
+            )
+            return completed(given, value, name, f"the rest of the score from {name}")
         by_item = neighbors.side.subjects is labels.ratings.items
         reasons = []
         for pair in np.flatnonzero((neighbors.rated_for == item) & (self._weights != 0)).tolist():
@@ -76,13 +86,7 @@ def model_reasons(
     model, fit, reasons = fitted.model, fitted.fit, []
 
     def causes(explain: Callable[..., Iterable[Cause]]) -> list[Reason]:
-        return [
-            Reason(float(weight), model.name, str(text))
-            if rated is None
-            else Reason(float(weight), "rating", str(text), labels.item_id(rated))
-            for weight, text, rated in explain(fitted.shielded(profile), item, labels)
-            if np.isfinite(weight)
-        ]
+        return _reasons(explain(fitted.shielded(profile), item, labels), model.name, labels)
 
     if 0 <= item < fitted.moment.items:
         if rating and isinstance(fit, ExplainsRatings):
@@ -128,6 +132,16 @@ def described(
                 yield row
 
     return guarded(model, lambda: list(islice(matching(), limit)))
+
+
+def _reasons(causes: Iterable[Cause], kind: str, labels: Labeller) -> list[Reason]:
+    return [
+        Reason(float(weight), kind, str(text))
+        if rated is None
+        else Reason(float(weight), "rating", str(text), labels.item_id(rated))
+        for weight, text, rated in causes
+        if np.isfinite(weight)
+    ]
 
 
 def _cell(value: object) -> Cell:

@@ -42,6 +42,7 @@ def walk_users(store: Store, stages: Stages, user: int, is_open: Mask) -> Neighb
         (lists.shared, lists.index.take(runs), {}),
         Cells(np.full(len(targets), user), targets),
         Evidence(group, users.pool, stored),
+        lists,
     )
 
 

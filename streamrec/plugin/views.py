@@ -144,6 +144,21 @@ class Neighbors(Grouped, Given, Protocol):
     def subjects(self) -> Totals:
         """`left`, with one element a group."""
 
+    def circles(self) -> Iterator[Circle]:
+        """The targets, by the selection of neighbours that they came from.
+
+        In a list by user, all targets share the user's whole selection, which also holds
+        neighbours who rated none of them. Elsewhere, each target has its own group.
+        """
+
+
+class Circle(NamedTuple):
+    """Some targets, as places in `Neighbors.targets`, and the neighbours selected for them."""
+
+    targets: Ints
+    numbers: Ints
+    similarity: Floats
+
 
 class Cells(NamedTuple):
     """Places in the table of users by items."""
