@@ -4,28 +4,39 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from streamrec.catalog import CatalogEvent, Record, Subject
 from streamrec.errors import EventError, LogError, NoDataError, SettingsError
-from streamrec.events import Batch, Column, Event
-from streamrec.results import Answer, Neighborhood, Plugins, Prediction, Rated, Recommendations
+from streamrec.events import Batch, Column, Event, Kind
+from streamrec.results import (
+    Answer,
+    Description,
+    Neighborhood,
+    Plugins,
+    Prediction,
+    Rated,
+    Recommendations,
+)
 from streamrec.service.remote import WorkerGoneError, find_worker
 from streamrec.service.status import Status
 from streamrec.service.worker_queries import Columns, WorkerQueries
-from streamrec.settings import Choices, EngineSettings, explain, load_settings
+from streamrec.settings import Choices, EngineSettings, Narrowing, Shaping, explain, load_settings
 from streamrec.stream import entries, recorded, rejected
 from streamrec.stream.heartbeat import heartbeats
-from streamrec.stream.log import open_log
-from streamrec.stream.records import Scale
+from streamrec.stream.log import Fields, open_log
+from streamrec.stream.records import Rules, Scale
 from streamrec.stream.rejected import Rejection
+from streamrec.writing import Id, Writer
 
 # What folds the log needs numba, which a query to a running worker should not wait for.
 if TYPE_CHECKING:
@@ -37,13 +48,12 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Id = str | int
 
 # `status` is asked in order to see the lag, so it does not wait long for that to pass.
 _STATUS_WAIT_SECONDS = 5.0
 
 
-class Client:
+class Client(Writer):
     """Writes go to the log. Queries go to its worker or, if none runs, are answered from the log.
 
     A query sees every event that was appended before it began. `settings` are those of
@@ -57,7 +67,7 @@ class Client:
         self._settings = load_settings(config, **settings)
         self._progress = progress
         self._log = open_log(self._settings)
-        self._named_scale = self._settings.scale
+        self._named = Rules.of(self._settings)
         self._established = False
         self._worker: WorkerQueries | None = None
         self.store = self._log.name
@@ -76,70 +86,111 @@ class Client:
             own.close()
         self._log.close()
 
-    def rate(self, user: Id, item: Id, rating: float, timestamp: object = None) -> None:
-        """Add a rating, or replace an earlier one. No timestamp means now."""
-        self._send(user=user, item=item, rating=rating, timestamp=timestamp)
-
-    def unrate(self, user: Id, item: Id, timestamp: object = None) -> None:
-        self._require_store()
-        self._send(type="unrate", user=user, item=item, timestamp=timestamp)
-
-    def forget(self, user: Id) -> None:
-        """Remove all that the user has so far. `compact` then removes it from the store too."""
-        self._require_store()
-        self._send(type="forget", user=user)
-
-    def rate_many(
-        self, users: Column, items: Column, ratings: Column = None, timestamps: Column = None
-    ) -> None:
-        """Add columns of ratings, or likes without `ratings`. If one row is bad, none is added."""
-        batch = Batch.parse(users, items, ratings, timestamps, time.time())
-        self.append(replace(batch, dated=np.ones_like(batch.dated)))
-
     def append(self, batch: Batch) -> None:
         """Add events as packed entries. After an error, dated ones can safely be added again."""
         for row, fault in batch.faults(self.scale(), time.time()).items():
             raise EventError(f"row {row}: {fault}")
-        if len(batch):
-            self._establish()
-            entries.append_packed(self._log, batch)
+        self._append(entries.packed(batch) if len(batch) else [])
 
-    def _send(self, **given: object) -> None:
-        now = time.time()
+    def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
+        self._rules()
+        self._append(entries.packed_catalog(events))
+
+    def _rules(self) -> tuple[Scale, dict[str, float]]:
+        rules = recorded.agreed(self._log, self._named)
+        return rules.scale, rules.behaviors
+
+    def _write_event(self, event: Event) -> None:
+        if event.kind in (Kind.UNRATE, Kind.FORGET):
+            self._require_store()
+        self._append(entries.encode([event]))
+
+    def _write_batch(self, batch: Batch) -> None:
         # Dated once and for all, so that a retry cannot beat a later event.
-        event = Event.parse(given, now)._replace(dated=True)
-        if fault := event.fault(self.scale(), now):
-            raise EventError(fault)
-        self._establish()
-        self._log.append([entries.plain(event)])
+        self.append(replace(batch, dated=np.ones_like(batch.dated)))
 
-    def _establish(self) -> None:
-        if not self._established:
-            recorded.establish(self._log, self._named_scale)
+    def _catalog(self, **fields: object) -> None:
+        if fields["type"] not in ("item", "user"):
+            self._require_store()
+        super()._catalog(**fields)
+
+    def _append(self, waiting: Iterable[Fields]) -> None:
+        if waiting and not self._established:
+            recorded.establish(self._log, self._named)
             self._established = True
+        entries.append(self._log, waiting)
 
     def scale(self) -> Scale:
         """The scale that the log has recorded or, while it has no settings, the one named here."""
-        return recorded.agreed_scale(self._log, self._named_scale)
+        return self._rules()[0]
 
-    def configure(self, scale: Scale) -> None:
-        """Record the scale for all later events. None goes back to inferring it."""
-        scale = _checked_scale(scale)
+    def event_types(self) -> dict[str, float]:
+        """The strength of each type of behaviour, built-in ones too, recorded like the scale."""
+        return self._rules()[1]
+
+    def configure(
+        self,
+        scale: Scale | EllipsisType = ...,
+        event_types: Mapping[str, float] | EllipsisType | None = ...,
+    ) -> None:
+        """Record settings for all later events. One that is left out stays as it is.
+
+        A scale of None is inferred. `event_types` replace those that were recorded before.
+        """
+        changes = _checked(scale=scale, event_types=event_types or {})
         self._require_store()
-        recorded.configure(self._log, scale)
-        self._named_scale = None
+        named = self._named._replace(**changes)
+        recorded.establish(self._log, named)
+        recorded.configure(self._log, **changes)
+        self._named = named._replace(**{name: Rules._field_defaults[name] for name in changes})
 
-    def recommend(self, user: Id, n: int = 10, **choices: Unpack[Choices]) -> Recommendations:
+    def recommend(self, user: Id, n: int = 10, **options: Unpack[Shaping]) -> Recommendations:
         """The best n items that the user has not rated."""
-        return self._query(lambda source: source.recommend(user, n, **choices))
+        return self._query(lambda source: source.recommend(user, n, **options))
 
-    def predict(self, user: Id, item: Id, **choices: Unpack[Choices]) -> Prediction:
+    def recommend_for(
+        self, items: Column, n: int = 10, **options: Unpack[Shaping]
+    ) -> Recommendations:
+        """For a guest who likes these items: "people who bought these also bought"."""
+        return self._query(lambda source: source.recommend_for(items, n, **options))
+
+    def trending(self, n: int = 10, **options: Unpack[Shaping]) -> Recommendations:
+        """What is rated most just now, overall or in some `categories`."""
+        return self._query(lambda source: source.trending(n, **options))
+
+    def predict(
+        self, user: Id, item: Id, *, explain: bool = False, **choices: Unpack[Choices]
+    ) -> Prediction:
         """The rating that the user would give the item."""
-        return self._query(lambda source: source.predict(user, item, **choices))
+        return self._query(lambda source: source.predict(user, item, explain=explain, **choices))
 
-    def similar(self, id: Id, n: int = 10, **choices: Unpack[Choices]) -> Neighborhood:
+    def similar(self, id: Id, n: int = 10, **options: Unpack[Narrowing]) -> Neighborhood:
         """An item's nearest items or, with `by="user"`, a user's nearest users."""
-        return self._query(lambda source: source.similar(id, n, **choices))
+        return self._query(lambda source: source.similar(id, n, **options))
+
+    def describe(
+        self,
+        model: str,
+        n: int = 50,
+        *,
+        item: Id | None = None,
+        contains: str | None = None,
+        at_least: Mapping[str, float] | None = None,
+    ) -> Description:
+        """What a model has learned, as a table. See `Recommender.describe`."""
+        return self._query(
+            lambda source: source.describe(
+                model, n, item=item, contains=contains, at_least=at_least
+            )
+        )
+
+    def record(self, id: Id, of: Subject = "item") -> Record | None:
+        """An item's or a user's entry in the catalog."""
+        return self._query(lambda source: source.record(id, of))
+
+    def categories(self) -> dict[str, int]:
+        """The items' categories, and how many items each holds."""
+        return self._query(lambda source: source.categories())
 
     def predict_many(
         self, users: Column, items: Column, **choices: Unpack[Choices]
@@ -147,16 +198,16 @@ class Client:
         """A predicted rating for each user and the item beside it."""
         return self._query(lambda source: source.predict_many(users, items, **choices))
 
-    def recommend_many(self, users: Column, n: int = 10, **choices: Unpack[Choices]) -> Columns:
+    def recommend_many(self, users: Column, n: int = 10, **options: Unpack[Shaping]) -> Columns:
         """The columns user, item, score and source, with up to n rows for each user."""
-        return self._query(lambda source: source.recommend_many(users, n, **choices))
+        return self._query(lambda source: source.recommend_many(users, n, **options))
 
     def similar_many(self, ids: Column, n: int = 100, **choices: Unpack[Choices]) -> Columns:
         """The columns id, neighbor, similarity and support, with up to n rows for each id."""
         return self._query(lambda source: source.similar_many(ids, n, **choices))
 
     def history(self, user: Id) -> list[Rated]:
-        """The user's ratings, newest first."""
+        """The user's ratings, likes and behaviour, newest first."""
         return self._query(lambda source: source.history(user))
 
     def status(self) -> Status:
@@ -185,12 +236,20 @@ class Client:
             return own()
 
     def dump(self) -> Iterator[Batch]:
-        """Every rating, like and unrate marker in the log, as dated events."""
-        self._require_store()
-        self.scale()
+        """Every rating, like, signal and unrate marker in the log, as dated events."""
+        self._prepare_dump()
         for problem in {problem for beat in heartbeats(self._log) for problem in beat.problems}:
             logger.warning("a worker reports that %s", problem)
         return self._sound(self._own.detached()).engine.dump()
+
+    def dump_catalog(self) -> list[CatalogEvent]:
+        """Events that restore the catalog. Call it before `dump`, and the log is read only once."""
+        self._prepare_dump()
+        return self._sound(self._own.current()).engine.dump_catalog()
+
+    def _prepare_dump(self) -> None:
+        self._require_store()
+        self._rules()
 
     def rejected(self) -> list[Rejection]:
         """The latest events that were set aside, oldest first."""
@@ -200,7 +259,7 @@ class Client:
     def resend_rejected(self) -> int:
         """Append again, with their first times, the rejected events that pass now."""
         self._read_to_the_end()
-        return rejected.resend(self._log, self.scale())
+        return rejected.resend(self._log, recorded.agreed(self._log, self._named))
 
     def clear_rejected(self) -> None:
         self._read_to_the_end()
@@ -229,7 +288,7 @@ class Client:
 
     def _prepare_maintenance(self) -> None:
         self._require_store()
-        recorded.establish(self._log, self.scale())
+        recorded.establish(self._log, recorded.agreed(self._log, self._named))
 
     @cached_property
     def _own(self) -> OwnFold:
@@ -261,9 +320,9 @@ class Client:
 
     def _connect(self) -> WorkerQueries | None:
         remote = find_worker(self._log, self._settings)
-        if self._named_scale:
+        if any(self._named):
             try:
-                self.scale()
+                self._rules()
             except LogError:
                 if not remote:  # a worker answers through an outage
                     raise
@@ -289,8 +348,10 @@ class Client:
         )
 
 
-def _checked_scale(scale: Scale) -> Scale:
+def _checked(**given: Any) -> dict[str, Any]:
+    """The settings that are not left out, in their checked form."""
+    named = {name: value for name, value in given.items() if value is not ...}
     try:
-        return EngineSettings(scale=scale).scale
+        return EngineSettings(**named).model_dump(include=set(named))
     except ValidationError as error:
         raise SettingsError(explain(error, "setting", EngineSettings)) from None

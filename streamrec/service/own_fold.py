@@ -9,6 +9,7 @@ from streamrec.settings import Settings
 from streamrec.stream import maintenance, recorded
 from streamrec.stream.fold import Fold, Progress
 from streamrec.stream.log import Log
+from streamrec.stream.records import Rules
 from streamrec.stream.upkeep import Upkeep
 
 
@@ -58,7 +59,7 @@ class OwnFold:
     def _load(self) -> Fold:
         if self._log.state().added:
             with suppress(LogError):  # a reader may have no right to write
-                recorded.establish(self._log, self._settings.scale)
+                recorded.establish(self._log, Rules.of(self._settings))
         fold = Fold(self._log, self._settings, self._progress)
         fold.load()
         return fold

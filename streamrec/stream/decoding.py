@@ -5,24 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, groupby
-from typing import NamedTuple, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 
 from streamrec import fields
+from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Ids, Kind
 from streamrec.stream import entries, frames
 from streamrec.stream.log import Entry, EntryId, Fields
-from streamrec.stream.records import Scale
+from streamrec.stream.records import Rules
+from streamrec.stream.rejected import Refusal
 
 T = TypeVar("T")
-
-
-class Refusal(NamedTuple):
-    entry: EntryId
-    fields: Fields
-    reason: str
 
 
 @dataclass(slots=True)
@@ -36,22 +32,23 @@ class Step:
     forgotten: dict[str, EntryId] = field(default_factory=dict)
     refusals: list[Refusal] = field(default_factory=list)
     entries: int = 1
+    catalog: list[tuple[EntryId, CatalogEvent]] = field(default_factory=list)
 
 
 def size_of(page: Sequence[Entry]) -> int:
     return sum(map(len, chain.from_iterable([given for _, given in page])))
 
 
-def decode(page: Sequence[Entry], scale: Scale) -> Iterator[Step]:
-    """Decode entries that begin under `scale`. Only a frame of a later release raises."""
+def decode(page: Sequence[Entry], rules: Rules) -> Iterator[Step]:
+    """Decode entries that begin under `rules`. Only a frame of a later release raises."""
     for alone, run in groupby(page, _stands_alone if size_of(page) > frames.MAX_BYTES else _packed):
         if not alone:
-            yield _decode_plain(list(run), scale)
+            yield _decode_plain(list(run), rules)
             continue
         for entry in run:
-            step = _decode_packed(entry, scale)
+            step = _decode_packed(entry, rules)
             if isinstance(step.header, frames.Configuration):
-                scale = step.header.scale
+                rules = Rules.of(step.header)
             yield step
 
 
@@ -63,20 +60,20 @@ def _stands_alone(entry: Entry) -> bool:
     return _packed(entry) or size_of([entry]) > frames.MAX_BYTES
 
 
-def _decode_packed(entry: Entry, scale: Scale) -> Step:
+def _decode_packed(entry: Entry, rules: Rules) -> Step:
     source, given = EntryId.parse(entry[0]), entry[1]
     if size_of([entry]) > frames.MAX_BYTES:
         reason = f"the entry is larger than the limit of {frames.MAX_BYTES >> 20} MiB"
         return Step(source, refusals=[Refusal(source, given, reason)])
     try:
-        header, batch = entries.unwrap(source, given)
+        header, batch, catalog = entries.unwrap(source, given)
     except frames.DamageError as error:
         reason = f"the packed entry is damaged: {error}"
         return Step(source, refusals=[Refusal(source, given, reason)])
     if batch is None or not isinstance(header, frames.Events):
-        return Step(source, header)
+        return Step(source, header, catalog=[(source, event) for event in catalog])
     # Restored ratings were accepted once, perhaps under another scale.
-    faults = {} if header.restored_at else batch.faults(scale, source.time)
+    faults = {} if header.restored_at else batch.faults(rules.scale, source.time)
     refusals = [
         Refusal(source, entries.plain(batch.event(row)), reason) for row, reason in faults.items()
     ]
@@ -90,22 +87,12 @@ def _forgets(batch: Batch) -> dict[int, str]:
     return {row: batch.users.names[batch.users.codes[row]] for row in rows}
 
 
-def parse_event(given: Fields, arrival: float) -> Event:
-    """Read one plain entry. Bytes that are not UTF-8 fail the rule of the field they are in."""
-    texts = map(as_text, given)
-    return Event.parse(dict(zip(texts, texts, strict=False)), arrival)
-
-
-def as_text(raw: bytes) -> str:
-    return raw.decode(errors="surrogateescape")
-
-
-def _decode_plain(run: Sequence[Entry], scale: Scale) -> Step:
+def _decode_plain(run: Sequence[Entry], rules: Rules) -> Step:
     """Read well-formed ratings by the column, and leave every other entry to `Event.parse`."""
     arrivals = np.array([int(entry[: entry.index(b"-")]) for entry, _ in run], np.float64) / 1000
     batch, usual = _read_as_ratings([given for _, given in run], arrivals)
     # Each event is held against its own arrival, so measure times from there.
-    usual[list(replace(batch, times=batch.times - arrivals).faults(scale, 0))] = False
+    usual[list(replace(batch, times=batch.times - arrivals).faults(rules.scale, 0))] = False
     step = Step(EntryId.parse(run[-1][0]), batch=batch, entries=len(run))
     if usual.all():
         return step
@@ -113,11 +100,12 @@ def _decode_plain(run: Sequence[Entry], scale: Scale) -> Step:
     for row in np.flatnonzero(~usual).tolist():
         source, given = EntryId.parse(run[row][0]), run[row][1]
         try:
-            event = parse_event(given, source.time)
-            if fault := event.fault(scale, source.time):
-                raise EventError(fault)
+            event = entries.checked(entries.as_mapping(given), source.time, rules)
         except EventError as error:
             step.refusals.append(Refusal(source, given, str(error)))
+            continue
+        if isinstance(event, CatalogEvent):
+            step.catalog.append((source, event))
             continue
         others[row] = event
         if event.kind is Kind.FORGET:

@@ -2,18 +2,54 @@
 
 import base64
 import binascii
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, islice
+from typing import cast
 
+from streamrec.catalog import CATALOG_TYPES, CatalogEvent
+from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Kind
 from streamrec.stream import frames
 from streamrec.stream.log import EntryId, Fields, Log
+from streamrec.stream.records import Rules
+
+AnyEvent = Event | CatalogEvent
 
 # The only field of an entry that holds a frame. Its value is Base64, so that other programs
 # can read the stream with a client that expects text.
 PACKED = b"streamrec:packed"
 EVENTS_PER_ENTRY = 10_000
 _ENTRIES_PER_WRITE = 25
+
+
+def checked(given: Mapping[str, object], arrival: float, rules: Rules, now: float = 0) -> AnyEvent:
+    """The event of any type that a producer's fields mean, if `rules` accept it then or `now`."""
+    if str(given.get("type")) in CATALOG_TYPES:
+        return CatalogEvent.parse(given)
+    event = Event.parse(given, arrival, rules.behaviors)
+    if fault := event.fault(rules.scale, max(arrival, now)):
+        raise EventError(fault)
+    return event
+
+
+def as_mapping(given: Fields) -> dict[str, str]:
+    """Bytes that are not UTF-8 go on to fail the rule of the field that they are in."""
+    texts = map(as_text, given)
+    return dict(zip(texts, texts, strict=False))
+
+
+def as_text(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")
+
+
+def encode(events: Iterable[AnyEvent]) -> Iterator[Fields]:
+    """Entries that hold `events` in order, each dated so that a retry cannot beat a later one."""
+    for kind, run in groupby(events, type):
+        if kind is CatalogEvent:
+            yield from packed_catalog(cast(list[CatalogEvent], list(run)))
+            continue
+        dated = [cast(Event, event)._replace(dated=True) for event in run]
+        yield from packed(Batch.of(dated)) if len(dated) > 1 else [plain(dated[0])]
 
 
 def plain(event: Event) -> Fields:
@@ -35,18 +71,27 @@ def packed(batch: Batch, restored_at: EntryId | None = None) -> Iterator[Fields]
         yield from map(_wrap, frames.serialize_batch(part, restored_at))
 
 
-def append_packed(log: Log, batch: Batch, restored_at: EntryId | None = None) -> None:
-    waiting = packed(batch, restored_at)
+def packed_catalog(
+    events: Sequence[CatalogEvent], restored_at: EntryId | None = None
+) -> list[Fields]:
+    """Even one event is packed, since a reader of version 1 would set a plain one aside."""
+    return [_wrap(payload, 2) for payload in frames.serialize_catalog(events, restored_at)]
+
+
+def append(log: Log, entries: Iterable[Fields]) -> None:
+    """Add large entries, a few at a time."""
+    waiting = iter(entries)
     while some := list(islice(waiting, _ENTRIES_PER_WRITE)):
         log.append(some)
 
 
 def control(header: frames.Configuration | frames.Marker) -> Fields:
-    return _wrap(frames.serialize(header))
+    has_types = isinstance(header, frames.Configuration) and header.event_types
+    return _wrap(frames.serialize(header), 2 if has_types else 1)
 
 
-def _wrap(payload: bytes) -> Fields:
-    return [PACKED, base64.b64encode(frames.seal(payload))]
+def _wrap(payload: bytes, version: int = 1) -> Fields:
+    return [PACKED, base64.b64encode(frames.seal(payload, version))]
 
 
 def unwrap(entry: EntryId, fields: Fields) -> frames.Frame:

@@ -1,23 +1,25 @@
 """The fold of the log into a `Recommender`: the newest good snapshot, then every later entry."""
 
 import logging
-from collections.abc import Callable, Iterable
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 import numpy as np
 
+from streamrec.catalog import CatalogEvent
 from streamrec.engine import Recommender
 from streamrec.errors import LogError
 from streamrec.events import Batch
 from streamrec.settings import Settings
 from streamrec.stream import frames, rejected, snapshots
-from streamrec.stream.decoding import Refusal, Step, decode
+from streamrec.stream.decoding import Step, decode
 from streamrec.stream.log import MAX_REJECTIONS, START, EntryId, Log, NewerFormatError, Position
 from streamrec.stream.pacing import Pacer
 from streamrec.stream.reader import Losses, Reader
+from streamrec.stream.recent import Recent, is_erased
 from streamrec.stream.recorded import Recorded
-from streamrec.stream.records import Scale
+from streamrec.stream.records import Rules
+from streamrec.stream.rejected import Refusal
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +30,6 @@ Progress = Callable[[str, int, int | None], None]
 _PACED_EVENTS = 50_000
 _BULK_EVENTS = 2_000_000
 _BYTES_PER_EVENT = 10
-_REMEMBERED_FORGETS = 100_000
 
 
 class Fold:
@@ -41,15 +42,14 @@ class Fold:
         self._tried: str | None = None
         self.engine = Recommender.from_settings(settings, progress)
         self.reader = Reader(log, Position())
-        self.scale = settings.scale
+        self.rules = Rules.of(settings)
         self.origin: snapshots.Snapshot | None = None
         """The snapshot that was loaded."""
         self.damaged: dict[str, str] = {}
         """Why each snapshot that could not be loaded could not."""
         self.events = 0
         """How many were applied, the snapshot's too."""
-        self.forgotten: dict[str, EntryId] = {}
-        """The latest users who were forgotten, whom a repair must not bring back."""
+        self.recent = Recent()
         self.repair_request = START
         self.on_refusals: Callable[[list[Refusal]], None] = lambda refusals: None
 
@@ -73,28 +73,30 @@ class Fold:
                     self.damaged[fit[0].name] = f"snapshot {fit[0].name} is damaged: {error}"
                     logger.warning("%s; falling back", self.damaged[fit[0].name])
         recorded = Recorded.read(self._log)
-        self._empty(recorded.initial_scale if recorded else self._settings.scale)
+        self._empty(recorded.initial if recorded else Rules.of(self._settings))
 
     def _load(self, snapshot: snapshots.Snapshot) -> None:
         manifest = snapshots.manifest(self._log, snapshot)
-        self._empty(manifest.scale)
+        self._empty(Rules.of(manifest))
         waiting: list[Batch] = []
-        for done, batch in enumerate(snapshots.batches(self._log, snapshot, manifest)):
+        for done, frame in enumerate(snapshots.chunks(self._log, snapshot, manifest)):
             self._report("Loading a snapshot", done, len(manifest.checksums))
-            waiting.append(batch)
+            self._apply_catalog(frame.catalog, None)
+            waiting += [frame.batch] if frame.batch else []
             if sum(map(len, waiting)) >= _BULK_EVENTS:
                 self._apply(waiting, None)
         self._apply(waiting, None)
         self.reader, self.origin = Reader(self._log, manifest.position), snapshot
 
-    def _empty(self, scale: Scale) -> None:
+    def _empty(self, rules: Rules) -> None:
         if self.events:
             self.engine, self.events = Recommender.from_settings(self._settings, self._progress), 0
-        self._set_scale(scale)
+        self._follow(rules)
 
-    def _set_scale(self, scale: Scale) -> None:
-        self.scale = scale
-        self.engine.set_scale(scale)
+    def _follow(self, rules: Rules) -> None:
+        self.rules = rules
+        self.engine.set_scale(rules.scale)
+        self.engine.set_event_types(rules.event_types)
 
     def catch_up(self) -> None:
         """Apply all that was appended before this call, in batches as large as the backlog."""
@@ -113,19 +115,25 @@ class Fold:
         budget = _PACED_EVENTS if pacer else _BULK_EVENTS
         entries, drained = self.reader.peek(budget * _BYTES_PER_EVENT, wait)
         waiting: list[Batch] = []
+        changes: list[tuple[EntryId, CatalogEvent]] = []
+        forgotten: dict[str, EntryId] = {}
         last, taken, events = self.position.entry, 0, 0
         newer = None
         try:
-            for step in decode(entries, self.scale):
-                if batch := self._take(step):
-                    waiting.append(batch)
-                    events += len(batch)
+            for step in decode(entries, self.rules):
+                self._take(step)
+                waiting += [step.batch] if step.batch else []
+                changes += step.catalog
+                forgotten |= step.forgotten
+                events += len(step.batch or ()) + len(step.catalog)
                 last, taken = step.entry, taken + step.entries
                 if events >= budget:
                     break
         except NewerFormatError as error:
             newer = error
         self._apply(waiting, pacer)
+        # Only `forget` touches both, so the catalog can come last and leave the batch in one piece.
+        self._apply_catalog([e for at, e in changes if not is_erased(e, at, forgotten)], pacer)
         self.reader.move(last, taken)
         try:
             self.keep_rejections()
@@ -137,25 +145,32 @@ class Fold:
             raise newer
         return drained and taken == len(entries)
 
-    def _take(self, step: Step) -> Batch | None:
-        """Note all that `step` brings besides events, and return those."""
+    def _take(self, step: Step) -> None:
+        """Note all that `step` brings besides events, and drop those that come too late."""
         match step.header:
-            case frames.Configuration(scale=scale):
-                self._set_scale(scale)
+            case frames.Configuration():
+                self._follow(Rules.of(step.header))
             case frames.Marker(purpose="repair"):
                 self.repair_request = step.entry
             case frames.Events(restored_at=EntryId() as held_at) if step.batch:
-                gone = {user for user, entry in self.forgotten.items() if entry > held_at}
+                gone = self.recent.forgotten_after(held_at)
                 step.batch = step.batch.take(~rows_of(step.batch, gone))
+            case frames.Catalog(restored_at=EntryId() as held_at):
+                outdated = self.recent.is_outdated
+                step.catalog = [(at, e) for at, e in step.catalog if not outdated(e, held_at)]
         if step.refusals:
             self._unkept += step.refusals
             self.on_refusals(step.refusals)
-        for user, entry in step.forgotten.items():
-            self.forgotten.pop(user, None)  # so that it moves to the end
-            self.forgotten[user] = self._unswept[user] = entry
-        for user in list(islice(self.forgotten, max(len(self.forgotten) - _REMEMBERED_FORGETS, 0))):
-            del self.forgotten[user]
-        return step.batch
+        self._unswept |= step.forgotten
+        self.recent.note_forgets(step.forgotten)
+        self.recent.note_changes(step.catalog)
+
+    def _apply_catalog(self, events: Sequence[CatalogEvent], pacer: Pacer | None) -> None:
+        self.events += len(events)
+        if pacer:
+            pacer.apply_catalog(self.engine, events)
+        elif events:
+            self.engine.apply_catalog(events)
 
     def _apply(self, waiting: list[Batch], pacer: Pacer | None) -> None:
         if not waiting:
@@ -176,7 +191,8 @@ class Fold:
     def capture(self) -> snapshots.Capture:
         """The state for a snapshot. Whoever starts from that will not see earlier rejections."""
         self.keep_rejections()
-        return snapshots.Capture.of(self.position, self.scale, self.engine.dump())
+        payloads = [p for batch in self.engine.dump() for p in frames.serialize_batch(batch)]
+        return snapshots.Capture(self.position, self.rules, payloads, self.engine.dump_catalog())
 
     def recovered(self) -> Self | None:
         """A fold without this one's losses, if a snapshot now makes up for them."""

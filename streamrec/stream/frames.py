@@ -5,27 +5,32 @@
 
 Numbers are little-endian. A release that adds a kind of header or of event writes a higher
 version on the frames that hold one, so that older releases stop instead of skipping it.
+Version 2 brought the catalog and recorded types of behaviour.
 """
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from streamrec import fields
+from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError
 from streamrec.events import Batch, Ids, Kind
+from streamrec.stream import catalog_rows
 from streamrec.stream.log import EntryId, NewerFormatError, Position
-from streamrec.stream.records import Scale, Stored
+from streamrec.stream.records import EventTypes, Scale, Stored
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 16 * 2**20
 
+# Few enough that reading or writing them holds the GIL for only a few milliseconds.
+_RECORDS_PER_FRAME = 1000
 _PREFIX = struct.Struct("<4sHI")
 _MAGIC = b"SREC"
 _Type = Literal["<u1", "<u2", "<u4", "<f4", "<f8"]
@@ -44,11 +49,22 @@ class Events(Stored):
     """For ratings that a repair appends again, the entry at which they were held."""
 
 
+class Catalog(Stored):
+    """Changes to the catalog, in order."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    kind: Literal["catalog"] = "catalog"
+    rows: list[catalog_rows.Row]
+    restored_at: EntryId | None = None
+
+
 class Configuration(Stored):
     """The recorded settings from here on."""
 
     kind: Literal["configuration"] = "configuration"
     scale: Scale
+    event_types: EventTypes = Field(default_factory=dict)
 
 
 class Marker(Stored):
@@ -64,16 +80,18 @@ class Manifest(Stored):
     kind: Literal["manifest"] = "manifest"
     position: Position
     scale: Scale
+    event_types: EventTypes = Field(default_factory=dict)
     checksums: list[int]
     """The CRC-32 of each later chunk's payload, which fixes their number and order."""
 
 
-Header = Events | Configuration | Marker | Manifest
+Header = Events | Catalog | Configuration | Marker | Manifest
 
 
 class Frame(NamedTuple):
     header: Header
-    batch: Batch | None
+    batch: Batch | None = None
+    catalog: Sequence[CatalogEvent] = ()
 
 
 class DamageError(EventError):
@@ -108,6 +126,26 @@ def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterato
         yield from serialize_batch(batch.take(half), restored_at)
 
 
+def serialize_catalog(
+    events: Sequence[CatalogEvent], restored_at: EntryId | None = None
+) -> Iterator[bytes]:
+    """Payloads that hold `events` between them. They need version 2."""
+    for start in range(0, len(events), _RECORDS_PER_FRAME):
+        some = events[start : start + _RECORDS_PER_FRAME]
+        try:
+            rows = list(map(catalog_rows.as_row, some))
+            payload = serialize(Catalog(rows=rows, restored_at=restored_at))
+        except (KeyError, ValueError):
+            raise EventError("a catalog event is not valid; build it with `parse`") from None
+        if len(payload) <= MAX_BYTES // 2:
+            yield payload
+        elif middle := len(some) // 2:
+            yield from serialize_catalog(some[:middle], restored_at)
+            yield from serialize_catalog(some[middle:], restored_at)
+        else:
+            raise EventError(f"the record of {some[0].id[:40]!r} is too large; shorten it")
+
+
 def _narrow(column: NDArray[Any]) -> tuple[_Type, NDArray[Any]]:
     """The column in the smallest type that holds it exactly."""
     with np.errstate(invalid="ignore", over="ignore"):
@@ -118,7 +156,7 @@ def _narrow(column: NDArray[Any]) -> tuple[_Type, NDArray[Any]]:
     return "<f8", column.astype("<f8")
 
 
-def seal(payload: bytes, version: int = VERSION) -> bytes:
+def seal(payload: bytes, version: int = 1) -> bytes:
     """Compress and checksum. This is the slow half of writing, and runs without the GIL."""
     body = zlib.compress(payload, 1)
     return _PREFIX.pack(_MAGIC, version, _checksum(version, body)) + body
@@ -160,8 +198,18 @@ def parse(payload: bytes) -> Frame:
         header = _headers().validate_json(payload[4:end])
     except ValidationError:
         raise DamageError("its header is not valid") from None
-    if not isinstance(header, Events):
-        return Frame(header, None)
+    try:
+        if isinstance(header, Catalog):
+            return Frame(header, catalog=catalog_rows.as_events(header.rows))
+        if isinstance(header, Events):
+            with np.errstate(invalid="ignore"):
+                return Frame(header, _as_batch(header, *_columns(header, payload, end)))
+    except EventError as error:
+        raise DamageError(str(error)) from None
+    return Frame(header)
+
+
+def _columns(header: Events, payload: bytes, end: int) -> list[NDArray[Any]]:
     widths = [np.dtype(kind).itemsize for kind in header.columns.values()]
     if tuple(header.columns) != _COLUMNS or end + header.size * sum(widths) != len(payload):
         raise DamageError("its columns do not match its header")
@@ -169,11 +217,7 @@ def parse(payload: bytes) -> Frame:
     for kind in header.columns.values():
         columns.append(np.frombuffer(payload, kind, header.size, end))
         end += columns[-1].nbytes
-    try:
-        with np.errstate(invalid="ignore"):
-            return Frame(header, _as_batch(header, *columns))
-    except EventError as error:
-        raise DamageError(str(error)) from None
+    return columns
 
 
 def _as_batch(header: Events, *columns: NDArray[Any]) -> Batch:

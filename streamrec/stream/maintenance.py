@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streamrec.catalog import CatalogEvent
 from streamrec.errors import LogError
 from streamrec.events import Batch, Event
 from streamrec.settings import Settings
@@ -13,7 +14,8 @@ from streamrec.stream import entries, frames, recorded, snapshots
 from streamrec.stream.decoding import decode
 from streamrec.stream.fold import Fold, Progress, rows_of
 from streamrec.stream.heartbeat import heartbeats
-from streamrec.stream.log import Entry, EntryId, Log
+from streamrec.stream.log import START, Entry, EntryId, Log
+from streamrec.stream.records import Rules
 
 # How long a live reader gets to reach an entry that has just been appended.
 _GRACE_SECONDS = 2.0
@@ -85,9 +87,8 @@ def repair(
         return Repair([])
     if fold.losses.withdrawals and not restored:
         restored = restore(log, fold)
-    # The entry that recorded the scale may be among those that are gone.
-    scale = recorded.agreed_scale(log, None)
-    end = log.append([entries.control(frames.Configuration(scale=scale))])
+    # The entry that recorded the settings may be among those that are gone.
+    end = log.append([recorded.entry(recorded.agreed(log, Rules()))])
     _replace_snapshots(log, fold, end)
     if not _soon(lambda: not any(beat.problems for beat in heartbeats(log)), settings.wait):
         raise LogError("a worker still has a problem; see `streamrec status`, and repair again")
@@ -98,18 +99,20 @@ def restore(log: Log, fold: Fold) -> int:
     """Append all that `fold` holds, each event with its own time. Say how many there were."""
     held_at, lost_after = fold.position.entry, fold.losses.withdrawn_after
     if lost_after is not None:
-        recorded.configure(log, fold.scale)
-        _forget_again(log, fold, [u for u, entry in fold.forgotten.items() if entry > lost_after])
-    restored = 0
+        recorded.configure(log, **fold.rules._asdict())
+        _forget_again(log, fold, fold.recent.forgotten_after(lost_after))
+    catalog = fold.recent.removals_after(lost_after or START) + fold.engine.dump_catalog()
+    entries.append(log, entries.packed_catalog(catalog, held_at))
+    restored = len(catalog)
     for batch in fold.engine.dump():
-        entries.append_packed(log, batch, held_at)
+        entries.append(log, entries.packed(batch, held_at))
         restored += len(batch)
     fold.losses.healed_at = log.state().added
     return restored
 
 
 def _forget_again(log: Log, fold: Fold, users: list[str]) -> None:
-    """Repeat forgets that the log lost, together with what those users have rated since."""
+    """Repeat forgets that the log lost, together with what those users have sent since."""
     if not users:
         return
     forgets = Batch.of([Event.parse({"type": "forget", "user": user}, 0) for user in users])
@@ -117,13 +120,18 @@ def _forget_again(log: Log, fold: Fold, users: list[str]) -> None:
     end = log.append(list(entries.packed(Batch.join([forgets, *since]), fold.position.entry)))
     # The forgets also hit what these users sent just now, so that goes in once more.
     staying = set(users)
-    for step in decode(_between(log, fold.position.entry, end), fold.scale):
-        if step.batch and not (isinstance(step.header, frames.Events) and step.header.restored_at):
-            since.append(step.batch.take(rows_of(step.batch, users)))
-            staying -= step.forgotten.keys()
+    records = {user: fold.engine.record(user, "user") for user in users}
+    for step in decode(_between(log, fold.position.entry, end), fold.rules):
+        if getattr(step.header, "restored_at", None):
+            continue
+        since += [step.batch.take(rows_of(step.batch, users))] if step.batch else []
+        records |= {event.id: event.record for _, event in step.catalog if event.subject == "user"}
+        staying -= step.forgotten.keys()
     theirs = Batch.join(since)
     theirs = replace(theirs, dated=np.ones_like(theirs.dated))
-    entries.append_packed(log, theirs.take(rows_of(theirs, staying)), end)
+    entries.append(log, entries.packed(theirs.take(rows_of(theirs, staying)), end))
+    upserts = [CatalogEvent("upsert", "user", u, records[u]) for u in staying if records[u]]
+    entries.append(log, entries.packed_catalog(upserts, end))
 
 
 def _between(log: Log, after: EntryId, end: EntryId) -> list[Entry]:

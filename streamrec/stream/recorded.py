@@ -5,12 +5,15 @@ its events without reading the log.
 """
 
 import secrets
+from typing import Any
+
+from pydantic import Field
 
 from streamrec.errors import SettingsError
 from streamrec.stream import entries
 from streamrec.stream.frames import Configuration
 from streamrec.stream.log import Change, Fields, Log
-from streamrec.stream.records import Record, Scale
+from streamrec.stream.records import EventTypes, Record, Rules, Scale
 
 
 class Recorded(Record):
@@ -18,55 +21,84 @@ class Recorded(Record):
 
     initial_scale: Scale
     """In force from the first entry on, since producers may write before any worker runs."""
+    initial_event_types: EventTypes = Field(default_factory=dict)
     scale: Scale
+    event_types: EventTypes = Field(default_factory=dict)
     identity: str | None
     """Makes the record differ for each log, so that two processes cannot both name one."""
 
+    @classmethod
+    def of(cls, initial: Rules, current: Rules, identity: str | None) -> "Recorded":
+        return cls(
+            version=2 if initial.event_types or current.event_types else 1,
+            initial_scale=initial.scale,
+            initial_event_types=dict(initial.event_types),
+            identity=identity,
+            **current._asdict(),
+        )
 
-def establish(log: Log, scale: Scale) -> None:
+    @property
+    def initial(self) -> Rules:
+        return Rules(self.initial_scale, self.initial_event_types)
+
+
+def establish(log: Log, rules: Rules) -> None:
     """Give a log that no streamrec process has used yet its identity and its first settings."""
 
     def decide(recorded: Recorded | None) -> Change | None:
         named = log.state().identity is not None
         if recorded and named:
             return None
-        first = recorded.scale if recorded else scale
+        first = Rules.of(recorded) if recorded else rules
         identity = None if named else secrets.token_hex(8)
-        return Recorded(initial_scale=first, scale=first, identity=identity).change(
-            identity=identity, entries=[_entry(first)] if first else []
+        return Recorded.of(first, first, identity).change(
+            identity=identity, entries=[entry(first)] if any(first) else []
         )
 
     Recorded.update(log, decide)
 
 
-def configure(log: Log, scale: Scale) -> None:
-    """Record `scale` for the entries that follow."""
+def configure(log: Log, **changes: Any) -> None:
+    """Record some fields of `Rules` for the entries that follow. The others stay as they are."""
 
     def decide(recorded: Recorded | None) -> Change | None:
-        if recorded is None or recorded.scale == scale:
+        if recorded is None:
             return None
-        return recorded.model_copy(update={"scale": scale}).change(entries=[_entry(scale)])
+        rules = Rules.of(recorded)._replace(**changes)
+        if rules == Rules.of(recorded):
+            return None
+        changed = Recorded.of(recorded.initial, rules, recorded.identity)
+        return changed.change(entries=[entry(rules)])
 
-    establish(log, scale)
+    establish(log, Rules(**changes))
     Recorded.update(log, decide)
 
 
-def agreed_scale(log: Log, named: Scale) -> Scale:
-    """The log's scale, or `named` while it has no settings. Naming another one is an error."""
+def agreed(log: Log, named: Rules) -> Rules:
+    """The log's rules, or `named` while it has no settings. Naming other ones is an error."""
     recorded = Recorded.read(log)
     if recorded is None:
         return named
-    if named and named != recorded.scale:
-        raise SettingsError(
-            f"the scale is set to {describe(named)} here, but is {describe(recorded.scale)} in "
-            "the log; drop the setting, or record the change with `streamrec configure`"
-        )
-    return recorded.scale
+    rules = Rules.of(recorded)
+    if named.scale and named.scale != rules.scale:
+        raise _at_odds("the scale", describe(named.scale), describe(rules.scale))
+    for name, strength in named.event_types.items():
+        if (theirs := rules.behaviors.get(name)) != strength:
+            there = "not set" if theirs is None else f"{theirs:g}"
+            raise _at_odds(f"the strength of {name!r}", f"{strength:g}", there)
+    return rules
+
+
+def _at_odds(what: str, here: str, there: str) -> SettingsError:
+    return SettingsError(
+        f"{what} is set to {here} here, but is {there} in the log; "
+        "drop the setting, or record the change with `streamrec configure`"
+    )
 
 
 def describe(scale: Scale) -> str:
     return f"[{scale[0]:g}, {scale[1]:g}]" if scale else "inferred"
 
 
-def _entry(scale: Scale) -> Fields:
-    return entries.control(Configuration(scale=scale))
+def entry(rules: Rules) -> Fields:
+    return entries.control(Configuration(**rules._asdict()))

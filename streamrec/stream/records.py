@@ -1,19 +1,41 @@
 """Small JSON documents beside the log, which several processes may change at once."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, FiniteFloat, ValidationError
 
+from streamrec.fields import BEHAVIORS
 from streamrec.settings import EngineSettings
 from streamrec.stream.log import Change, Log, NewerFormatError
 
-_VERSION = 1
+# Version 2 brought types of behaviour. A record that holds none is still written as version 1.
+_VERSION = 2
 
 Scale = Annotated[
     tuple[FiniteFloat, FiniteFloat] | None,
     AfterValidator(lambda scale: EngineSettings(scale=scale).scale),
 ]
+EventTypes = Annotated[
+    dict[str, float], AfterValidator(lambda types: EngineSettings(event_types=types).event_types)
+]
+
+
+class Rules(NamedTuple):
+    """The settings that decide what is stored."""
+
+    scale: Scale = None
+    event_types: Mapping[str, float] = {}
+    """Those that are added to the built-in ones, or change their strengths."""
+
+    @classmethod
+    def of(cls, holder: Any) -> Self:
+        """From settings, or from anything stored that has both."""
+        return cls(holder.scale, holder.event_types)
+
+    @property
+    def behaviors(self) -> dict[str, float]:
+        return {**BEHAVIORS, **self.event_types}
 
 
 class Stored(BaseModel):
@@ -23,7 +45,7 @@ class Stored(BaseModel):
 
 
 class _Versioned(Stored):
-    version: int = _VERSION
+    version: int = 1
 
 
 class Record(_Versioned):

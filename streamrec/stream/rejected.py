@@ -2,19 +2,26 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamrec.errors import EventError
 from streamrec.stream import entries
-from streamrec.stream.decoding import Refusal, as_text, parse_event
+from streamrec.stream.entries import AnyEvent, as_text
 from streamrec.stream.log import MAX_REJECTIONS, START, Change, Entry, EntryId, Fields, Log
-from streamrec.stream.records import Record, Scale
+from streamrec.stream.records import Record, Rules
 
 _MAX_BYTES = 16_384
 _MAX_FIELDS = 128
 # Stored before the event's own fields, and told apart from them by place.
 _LABELS = b"streamrec:entry", b"streamrec:reason", b"streamrec:whole"
+
+
+class Refusal(NamedTuple):
+    entry: EntryId
+    fields: Fields
+    reason: str
 
 
 @dataclass(slots=True)
@@ -84,24 +91,22 @@ def store(
     Tally.update(log, decide)
 
 
-def resend(log: Log, scale: Scale) -> int:
+def resend(log: Log, rules: Rules) -> int:
     """Append again, with their first times, the events that pass now. Say how many did."""
-    sent: dict[bytes, Fields] = {}
+    sent: dict[bytes, AnyEvent] = {}
+    now = time.time()
 
     def decide(tally: Tally | None) -> Change | None:
         sent.clear()
-        for key, refusal, whole in _kept(log):
-            try:
-                event = parse_event(refusal.fields, refusal.entry.time)
-            except EventError:
-                continue
-            if whole and not event.fault(scale, time.time()):
-                sent[key] = entries.plain(event._replace(dated=True))
+        for key, (entry, fields, _), whole in _kept(log):
+            with suppress(EventError):
+                if whole:
+                    sent[key] = entries.checked(entries.as_mapping(fields), entry.time, rules, now)
         if not sent:
             return None
         tally = tally or Tally()
         return tally.model_copy(update={"count": max(tally.count - len(sent), 0)}).change(
-            entries=list(sent.values()), dismissed_rejections=list(sent)
+            entries=list(entries.encode(sent.values())), dismissed_rejections=list(sent)
         )
 
     Tally.update(log, decide)

@@ -3,16 +3,16 @@
 import secrets
 import time
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from streamrec.catalog import CatalogEvent
 from streamrec.errors import LogError
-from streamrec.events import Batch
 from streamrec.stream import frames
 from streamrec.stream.frames import DamageError, Manifest
 from streamrec.stream.log import Change, EntryId, Log, Position
-from streamrec.stream.records import Record, Scale, Stored
+from streamrec.stream.records import Record, Rules, Stored
 
 KEPT = 2
 
@@ -34,12 +34,10 @@ class Capture:
     """An engine's state, ready for another thread to compress and store."""
 
     position: Position
-    scale: Scale
+    rules: Rules
     payloads: list[bytes]
-
-    @classmethod
-    def of(cls, position: Position, scale: Scale, batches: Iterable[Batch]) -> "Capture":
-        return cls(position, scale, [p for batch in batches for p in frames.serialize_batch(batch)])
+    """The ratings."""
+    catalog: Sequence[CatalogEvent]
 
 
 def kept(log: Log) -> list[Snapshot]:
@@ -55,13 +53,13 @@ def manifest(log: Log, snapshot: Snapshot) -> Manifest:
     return header
 
 
-def batches(log: Log, snapshot: Snapshot, contents: Manifest) -> Iterator[Batch]:
+def chunks(log: Log, snapshot: Snapshot, contents: Manifest) -> Iterator[frames.Frame]:
     for index, checksum in enumerate(contents.checksums, start=1):
         payload = _payload(log, snapshot, index)
-        batch = frames.parse(payload).batch
-        if batch is None or zlib.crc32(payload) != checksum:
+        frame = frames.parse(payload)
+        if not (frame.batch or frame.catalog) or zlib.crc32(payload) != checksum:
             raise DamageError(f"its chunk {index} is not its own")
-        yield batch
+        yield frame
 
 
 def _payload(log: Log, snapshot: Snapshot, index: int) -> bytes:
@@ -80,8 +78,10 @@ def save(
     there first, or the log no longer leads up to the capture.
     """
     new = Snapshot(name=secrets.token_hex(8), position=capture.position, taken=time.time())
-    checksums = [zlib.crc32(payload) for payload in capture.payloads]
-    contents = Manifest(position=capture.position, scale=capture.scale, checksums=checksums)
+    payloads = [*capture.payloads, *frames.serialize_catalog(capture.catalog)]
+    checksums = [zlib.crc32(payload) for payload in payloads]
+    contents = Manifest(position=capture.position, checksums=checksums, **capture.rules._asdict())
+    version = 2 if capture.catalog or capture.rules.event_types else 1
 
     def decide(shelf: Shelf | None) -> Change | None:
         others = [
@@ -102,8 +102,8 @@ def save(
         return Shelf(kept=chosen).change(dropped_blobs=list(dropped))
 
     try:
-        for payload in frames.serialize(contents), *capture.payloads:
-            log.extend_blob(new.name, frames.seal(payload))
+        for payload in frames.serialize(contents), *payloads:
+            log.extend_blob(new.name, frames.seal(payload, version))
         return Shelf.update(log, decide) or new in kept(log)
     finally:
         # An error does not mean that the switch failed, so ask the store.

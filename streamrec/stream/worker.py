@@ -11,11 +11,12 @@ from streamrec.engine import Recommender, compile_kernels
 from streamrec.errors import LogError
 from streamrec.settings import PipelineSpec, Settings
 from streamrec.stream import heartbeat, maintenance, recorded
-from streamrec.stream.decoding import Refusal
 from streamrec.stream.fold import Fold
 from streamrec.stream.freshness import Freshness
 from streamrec.stream.log import Log, NewerFormatError
 from streamrec.stream.pacing import Pacer
+from streamrec.stream.records import Rules
+from streamrec.stream.rejected import Refusal
 from streamrec.stream.upkeep import Upkeep
 
 logger = logging.getLogger(__name__)
@@ -31,10 +32,9 @@ class Worker:
     def __init__(self, log: Log, settings: Settings, address: tuple[str, int]) -> None:
         self._settings, self._address = settings, address
         self._fold = Fold(log, settings)
-        self.engine.fit_in_background()
         self.engine.fit_in_background()  # a query may come while the snapshot still loads
-        recorded.establish(log, settings.scale)
-        recorded.agreed_scale(log, settings.scale)
+        recorded.establish(log, Rules.of(settings))
+        recorded.agreed(log, Rules.of(settings))
         self._upkeep = Upkeep(log, settings)
         self._pacer = Pacer()
         self._stopping, self._changed = threading.Event(), threading.Event()
@@ -48,6 +48,7 @@ class Worker:
         self._repaired, self._restored = log.state().last, 0
         self.id = secrets.token_hex(8)
         self.log = log
+        self.rejections = 0
         self.freshness = Freshness(log)
         self.ready = threading.Event()
         """Set from the first catch-up on."""
@@ -55,6 +56,19 @@ class Worker:
     @property
     def engine(self) -> Recommender:
         return self._fold.engine
+
+    @property
+    def events(self) -> int:
+        """How many were applied, the snapshot's too."""
+        return self._fold.events
+
+    @property
+    def pipelines(self) -> Mapping[str, PipelineSpec]:
+        return self._settings.pipelines
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping.is_set()
 
     def problems(self) -> list[str]:
         outage = self.freshness.outage
@@ -120,7 +134,7 @@ class Worker:
         if fold.position.identity is None:
             # A Redis that is full refuses this, and reading goes on regardless.
             with suppress(LogError):
-                recorded.establish(self.log, fold.scale)
+                recorded.establish(self.log, fold.rules)
                 fold.reader.inspect_next()
         if drained and fold.repair_request > self._repaired:
             self._repair(fold)
@@ -177,6 +191,7 @@ class Worker:
                 logger.info("applied %d events in %.0f s; lag %d", applied, seconds, lag)
 
     def _log_refusals(self, refusals: list[Refusal]) -> None:
+        self.rejections += len(refusals)
         # One line a second at most, so that a faulty producer cannot flood the log.
         if time.monotonic() >= self._refusals_logged + 1:
             self._refusals_logged = time.monotonic()

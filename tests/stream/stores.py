@@ -11,6 +11,7 @@ from streamrec.settings import Settings, load_settings
 from streamrec.stream import recorded, snapshots
 from streamrec.stream.fold import Fold
 from streamrec.stream.log import open_log
+from streamrec.stream.records import Rules
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -60,7 +61,7 @@ def folded(log, settings):
 
 def snapshot(log, settings):
     """Take a snapshot of the whole log, and return it."""
-    recorded.establish(log, None)
+    recorded.establish(log, Rules())
     assert snapshots.save(log, folded(log, settings).capture())
     return snapshots.kept(log)[0]
 

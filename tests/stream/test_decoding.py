@@ -11,8 +11,9 @@ import pytest
 from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Kind
 from streamrec.stream import entries, frames
-from streamrec.stream.decoding import decode, parse_event
+from streamrec.stream.decoding import decode
 from streamrec.stream.log import EntryId, NewerFormatError
+from streamrec.stream.records import Rules
 from tests.stream.stores import entry, random_event
 
 NOW = 1_800_000_000
@@ -21,10 +22,14 @@ NOW = 1_800_000_000
 def decoded(*given, scale=None):
     """The events, as text so that NaN equals itself, and the reasons for refusals."""
     page = [(b"%d-0" % ((NOW + at) * 1000), fields) for at, fields in enumerate(given)]
-    steps = list(decode(page, scale))
+    steps = list(decode(page, Rules(scale)))
     assert sum(step.entries for step in steps) == len(given)
     batch = Batch.join([step.batch for step in steps if step.batch])
     return listed(batch), [refusal.reason for step in steps for refusal in step.refusals]
+
+
+def parse_event(fields, arrival):
+    return Event.parse(entries.as_mapping(fields), arrival)
 
 
 def listed(batch):
@@ -183,7 +188,7 @@ def test_a_sound_checksum_over_nonsense_gives_a_refusal_or_valid_events():
     outcomes = {"refused": 0, "accepted": 0}
     for _ in range(4000):
         payload = rng.choice([mutated, with_odd_header])(rng, rng.choice(payloads))
-        (step,) = decode([(b"%d-0" % (NOW * 1000), wrapped(frames.seal(payload)))], None)
+        (step,) = decode([(b"%d-0" % (NOW * 1000), wrapped(frames.seal(payload)))], Rules())
         outcomes["refused" if step.refusals else "accepted"] += 1
         for row in range(len(step.batch or ())):
             event = step.batch.event(row)

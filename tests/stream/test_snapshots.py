@@ -110,10 +110,10 @@ def test_with_every_snapshot_damaged_the_trimmed_entries_are_reported(client, lo
 @pytest.mark.parametrize("part", ["chunk", "record"])
 def test_a_snapshot_of_a_later_release_is_refused(client, log, settings, history, part):
     if part == "chunk":
-        rewrite(log, snapshots.kept(log)[0].name, lambda _: [frames.seal(b"?", version=2)])
+        rewrite(log, snapshots.kept(log)[0].name, lambda _: [frames.seal(b"?", version=3)])
     else:
-        log.swap("snapshots", log.record("snapshots"), Change(b'{"version": 2}'))
-    with pytest.raises(NewerFormatError, match=r"version 2.*upgrade"):
+        log.swap("snapshots", log.record("snapshots"), Change(b'{"version": 3}'))
+    with pytest.raises(NewerFormatError, match=r"version 3.*upgrade"):
         client.recommend("u1")
     with pytest.raises(NewerFormatError), BackgroundWorker(settings):
         pass
