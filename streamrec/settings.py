@@ -177,6 +177,7 @@ class Settings(EngineSettings):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8377
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None
+    read_key: Annotated[SecretStr, Field(min_length=1)] | None = None
     max_staleness: Seconds = 1.0
     wait: Seconds = 30.0
     snapshot_interval: Seconds = 300.0

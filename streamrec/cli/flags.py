@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
 
+from streamrec.cli.output import stdout_diverted
 from streamrec.cli.progress import progress_bar
 from streamrec.errors import QueryError
 
@@ -50,6 +51,7 @@ class SettingsFlags:
     host: Annotated[str | None, _setting("ADDRESS", "Where the worker listens.")] = None
     port: Annotated[int | None, _setting("NUMBER", "The worker's HTTP port.")] = None
     api_key: Annotated[str | None, _setting("KEY", "The key that the worker asks for.")] = None
+    read_key: Annotated[str | None, _setting("KEY", "A second key, which can only read.")] = None
     wait: Annotated[float | None, _setting("SECONDS", "How long a query waits for the worker.")] = (
         None
     )
@@ -77,7 +79,11 @@ class SettingsFlags:
         """A client that shows a progress bar on long work. Print results after it has closed."""
         from streamrec.service.client import Client
 
-        with progress_bar() as progress, Client(progress=progress, **vars(self)) as client:
+        with (
+            stdout_diverted(),
+            progress_bar() as progress,
+            Client(progress=progress, **vars(self)) as client,
+        ):
             yield client
 
 
@@ -103,11 +109,17 @@ class PipelineFlags:
 
 
 def _weights(blend: list[str]) -> dict[str, float]:
-    parts = [part.rpartition("=") for part in blend if part != "none"]
+    parts = [part for part in blend if part != "none"]
+    return named_numbers(parts, "--blend a model and its weight, as in trending=0.3")
+
+
+def named_numbers(pairs: list[str], wanted: str) -> dict[str, float]:
+    """Read the values of a flag that takes NAME=NUMBER."""
+    parts = [pair.rpartition("=") for pair in pairs]
     with suppress(ValueError):
-        if all(model for model, _, _ in parts):
-            return {model: float(weight) for model, _, weight in parts}
-    raise QueryError("give --blend a model and its weight, as in trending=0.3")
+        if all(name for name, _, _ in parts):
+            return {name: float(number) for name, _, number in parts}
+    raise QueryError(f"give {wanted}")
 
 
 def expand_flags(command: Callable[..., None]) -> Callable[..., None]:

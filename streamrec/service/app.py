@@ -1,155 +1,145 @@
-"""The HTTP routes."""
+"""The ASGI application: from a request to its route, and from any error to JSON.
 
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Annotated, Any
+It dispatches by itself, as a framework's handling of a request takes many times as long as a
+warm query.
+"""
 
-from fastapi import FastAPI, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
-from numpy.typing import NDArray
-from starlette.exceptions import HTTPException
+import logging
+import time
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl
 
-from streamrec.errors import LogError, NoDataError, QueryError, StreamrecError, unknown
-from streamrec.results import Answer
-from streamrec.service import requests, wire
-from streamrec.service.guard import Guard, error_response, json_response
-from streamrec.service.status import Status
+from pydantic_core import from_json, to_json
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from streamrec.errors import QueryError, StreamrecError
+from streamrec.service import replies, wire
+from streamrec.service.guard import Guard, Headers, RefusedError
+from streamrec.service.metrics import Metrics
+from streamrec.service.routes import Route, Routes
 from streamrec.settings import Settings
-from streamrec.stream.freshness import Staleness
 from streamrec.stream.worker import Worker
 
+logger = logging.getLogger(__name__)
 
-class Routes:
-    """A query first finds out how stale it is, and only then picks up the engine."""
+_JSON = "application/json"
+_TEXT = "text/plain; version=0.0.4"
 
+
+class App:
     def __init__(self, worker: Worker, settings: Settings, address: str) -> None:
-        self._worker, self._settings, self._address = worker, settings, address
+        self._worker, self._metrics = worker, Metrics()
+        table = Routes(worker, settings, address, self._metrics).table()
+        self._routes = {route.path: route for route in table}
+        self._guard = Guard(settings, worker.log.name)
 
-    def recommend(self, asked: Annotated[requests.Recommend, Query()]) -> Response:
-        staleness, reuse = self._staleness(asked), self._reuse(asked)
-        engine = self._worker.engine
-        answer = engine.recommend(asked.user, asked.n, max_staleness=reuse, **asked.choices())
-        return _answer(answer, staleness)
+    def close(self) -> None:
+        self._guard.close()
 
-    def predict(self, asked: Annotated[requests.Predict, Query()]) -> Response:
-        staleness = self._staleness(asked)
-        answer = self._worker.engine.predict(asked.user, asked.item, **asked.choices())
-        return _answer(answer, staleness)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, route = time.perf_counter(), self._routes.get(scope["path"])
+        headers = dict(scope["headers"])
+        try:
+            self._guard.check_address(headers)
+            if route:
+                body = await self._answer(route, headers, scope, receive)
+                response = Response(body, media_type=_TEXT if route.gives is bytes else _JSON)
+            else:
+                response = self._page(scope)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            response = _error_response(error)
+        await response(scope, receive, send)
+        seconds = time.perf_counter() - began
+        self._metrics.observe(route.path if route else "other", response.status_code, seconds)
 
-    def similar(self, asked: Annotated[requests.Similar, Query()]) -> Response:
-        staleness, reuse = self._staleness(asked), self._reuse(asked)
-        engine = self._worker.engine
-        answer = engine.similar(asked.id, asked.n, max_staleness=reuse, **asked.choices())
-        return _answer(answer, staleness)
+    async def _answer(
+        self, route: Route, headers: Headers, scope: Scope, receive: Receive
+    ) -> bytes:
+        _check_method(scope, route.methods)
+        if route.is_open:  # a probe may add parameters of its own
+            return await route.answer(route.asks(), self._guard.owner)
+        caller = self._guard.identify(headers)
+        caller.admit(route.writes)
+        caller.under_way += 1
+        try:
+            if scope["method"] == "POST":
+                given = await _body(Request(scope, receive), caller.max_body_bytes)
+            else:
+                given = _parameters(scope["query_string"])
+            asked = route.asks.parse(given)
+            caller.check(asked, self._worker.pipelines)
+            return await route.answer(asked, caller)
+        finally:
+            caller.under_way -= 1
 
-    def history(self, asked: Annotated[requests.History, Query()]) -> Response:
-        staleness = self._staleness(asked)
-        ratings = self._worker.engine.history(asked.user)
-        return json_response({"user": asked.user, "ratings": ratings} | staleness._asdict())
+    def _page(self, scope: Scope) -> Response:
+        if not (page := self._pages.get(scope["path"])):
+            message = f"not found: {scope['path'][:200]}; /openapi.json lists the routes"
+            raise RefusedError(404, QueryError(message))
+        _check_method(scope, ("GET",))
+        return page
 
-    def predict_many(self, asked: requests.PredictMany) -> Response:
-        staleness = self._staleness(asked)
-        ratings = self._worker.engine.predict_many(asked.users, asked.items, **asked.choices())
-        return _columns({"rating": ratings}, staleness)
-
-    def recommend_many(self, asked: requests.RecommendMany) -> Response:
-        staleness = self._staleness(asked)
-        columns = self._worker.engine.recommend_many(asked.users, asked.n, **asked.choices())
-        return _columns(columns, staleness)
-
-    def similar_many(self, asked: requests.SimilarMany) -> Response:
-        staleness = self._staleness(asked)
-        columns = self._worker.engine.similar_many(asked.ids, asked.n, **asked.choices())
-        return _columns(columns, staleness)
-
-    def plugins(self) -> Response:
-        return json_response(self._worker.engine.plugins())
-
-    def status(self, asked: Annotated[requests.Timing, Query()]) -> Response:
-        worker = self._worker
-        staleness = self._staleness(asked)
-        status = Status.of(worker.engine.summary(), worker.log)
-        status.worker, (status.stale, status.lag) = self._address, staleness
-        status.problems, status.warnings = worker.problems(), worker.warnings()
-        with suppress(LogError):
-            if not worker.freshness.outage:
-                status.add_store(worker.log, worker.id)
-                if not asked.fresh:
-                    status.lag = worker.freshness.wait(0).lag
-        if status.entries is None and not status.problems:
-            status.problems.append("the worker is behind: the log cannot be reached")
-        return json_response(status)
-
-    async def healthz(self) -> Response:
-        store = wire.fingerprint(self._worker.log.name)
-        return json_response({"status": "ok", "worker": self._worker.id, "store": store})
-
-    async def readyz(self) -> Response:
-        if self._worker.ready.is_set():
-            return json_response({"status": "ready"})
-        return json_response({"status": "catching up"}, 503)
-
-    async def failed(self, request: Request, error: Exception) -> Response:
-        if isinstance(error, NoDataError) and not self._worker.ready.is_set():
-            return error_response(LogError("the worker is still loading; try again shortly"))
-        if isinstance(error, StreamrecError):
-            return error_response(error)
-        if isinstance(error, RequestValidationError):
-            return error_response(QueryError(_explain(error)))
-        if isinstance(error, HTTPException):
-            message = f"{error.detail.lower()}: {request.method} {request.url.path[:200]}"
-            return error_response(QueryError(message), error.status_code)
-        return error_response(StreamrecError("the worker failed on this request; see its log"))
-
-    def _staleness(self, asked: requests.Timing) -> Staleness:
-        if not asked.fresh:
-            return self._worker.freshness.current()
-        seconds = self._settings.wait if asked.wait is None else asked.wait
-        return self._worker.freshness.wait(min(seconds, wire.MAX_WAIT_SECONDS))
-
-    def _reuse(self, asked: requests.Listing) -> float:
-        if asked.fresh:
-            return 0.0
-        return self._settings.max_staleness if asked.max_staleness is None else asked.max_staleness
+    @cached_property
+    def _pages(self) -> dict[str, Response]:
+        """They are the same for every worker and hold no data, so they need no key."""
+        return {}
 
 
-def create_app(worker: Worker, settings: Settings, address: str) -> FastAPI:
-    routes = Routes(worker, settings, address)
-    # The stock documentation pages load their scripts from the internet.
-    app = FastAPI(title="streamrec", docs_url=None, redoc_url=None, openapi_url=None)
-    for name in "recommend", "predict", "similar", "history", "plugins", "status":
-        app.get(f"/v1/{name}")(getattr(routes, name))
-    for name in "predict_many", "recommend_many", "similar_many":
-        app.post(f"/v1/{name}")(getattr(routes, name))
-    app.get("/healthz")(routes.healthz)
-    app.get("/readyz")(routes.readyz)
-    for kind in StreamrecError, RequestValidationError, HTTPException, Exception:
-        app.add_exception_handler(kind, routes.failed)
-    app.add_middleware(Guard, settings, worker.log.name)
-    return app
+def _check_method(scope: Scope, allowed: tuple[str, ...]) -> None:
+    if (method := scope["method"]) not in allowed and not (method == "HEAD" and "GET" in allowed):
+        message = f"method not allowed: {method} {scope['path']}; use {' or '.join(allowed)}"
+        raise RefusedError(405, QueryError(message), allow=", ".join(allowed))
 
 
-def _answer(answer: Answer, staleness: Staleness) -> Response:
-    answer.stale, answer.lag = staleness
-    return json_response(answer)
+def _parameters(query: bytes) -> dict[str, Any]:
+    """A name that is repeated gives a list."""
+    try:
+        pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
+    except UnicodeDecodeError:
+        raise QueryError("the query is not valid UTF-8; encode it as such") from None
+    if len(once := dict(pairs)) == len(pairs):
+        return once
+    given: dict[str, list[str]] = {}
+    for name, value in pairs:
+        given.setdefault(name, []).append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in given.items()}
 
 
-def _columns(columns: Mapping[str, NDArray[Any]], staleness: Staleness) -> Response:
-    listed = {name: column.tolist() for name, column in columns.items()}
-    return json_response({"columns": listed} | staleness._asdict())
+async def _body(request: Request, limit: int) -> Any:
+    def too_large() -> RefusedError:
+        message = f"the body is over the limit of {limit >> 20} MiB; split it"
+        return RefusedError(413, QueryError(message))
+
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large()
+    # A browser lets any site's page post other types without asking first.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != _JSON:
+        raise RefusedError(415, QueryError(f"send the body with `Content-Type: {_JSON}`"))
+    if request.scope["query_string"]:
+        raise QueryError("a POST takes its parameters in the body; move them there")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large()
+    try:
+        return from_json(body.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        raise QueryError(f"the body is not valid JSON: {error}") from None
 
 
-def _explain(error: RequestValidationError) -> str:
-    faults = error.errors()
-    # A misspelt name is also a missing one, and the spelling is the cause.
-    fault = next((f for f in faults if f["type"] == "extra_forbidden"), faults[0])
-    where, *path = fault["loc"]
-    name = str(path[0])[:100] if path and fault["type"] != "json_invalid" else None
-    if name is None:
-        return f"the {where} must be a JSON object, sent as application/json"
-    if fault["type"] == "extra_forbidden":
-        return unknown("parameter", name, requests.NAMES - {name})
-    if fault["type"] == "missing":
-        return f"parameter {name} is missing"
-    reason = fault["msg"].removeprefix("Value error, ")
-    return f"invalid parameter {name}: {reason[0].lower()}{reason[1:]}"
+def _error_response(error: Exception) -> Response:
+    status, headers = None, None
+    if isinstance(error, RefusedError):
+        status, headers, error = error.status, error.headers, error.error
+    elif not isinstance(error, StreamrecError):
+        logger.error("a request failed", exc_info=error)
+        error = StreamrecError("the worker failed on this request; see its log")
+    kind = next(kind for kind in wire.STATUSES if isinstance(error, kind))
+    reply = replies.Error(str(error).encode(errors="backslashreplace").decode(), kind.__name__)
+    return Response(to_json(reply), status or wire.STATUSES[kind], headers, _JSON)

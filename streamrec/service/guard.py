@@ -1,65 +1,136 @@
-"""Turns away requests that should not reach a route."""
+"""Who a request comes from, and how much they may ask."""
 
+import hashlib
 import hmac
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 
-from pydantic_core import to_json
-from starlette.datastructures import Headers
-from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from pydantic import SecretStr
 
 from streamrec.errors import QueryError, SettingsError, StreamrecError
-from streamrec.service import wire
-from streamrec.settings import Settings
+from streamrec.service import requests, wire
+from streamrec.service.lanes import Lanes
+from streamrec.settings import PipelineSpec, Settings
 
-_OPEN_PATHS = frozenset({"/healthz", "/readyz"})
+Headers = Mapping[bytes, bytes]
+
+READER_BODY_BYTES = 2**20
+READER_DEPTH = 1000
+READER_REQUESTS = 256
+# A reader's heavy queries get a quarter of the time at most.
+_READER_REST = 3.0
+_STORE_HEADER = wire.STORE_HEADER.encode()
 
 
-def json_response(content: Any, status: int = 200) -> Response:
-    return Response(to_json(content, inf_nan_mode="null"), status, media_type="application/json")
+class RefusedError(Exception):
+    """An error with a status other than the one that its type implies."""
+
+    def __init__(self, status: int, error: StreamrecError, **headers: str) -> None:
+        self.status, self.error = status, error
+        self.headers = {name.replace("_", "-"): value for name, value in headers.items()}
 
 
-def error_response(error: StreamrecError, status: int | None = None) -> Response:
-    kind = next(kind for kind in wire.STATUSES if isinstance(error, kind))
-    message = str(error).encode(errors="backslashreplace").decode()
-    return json_response({"error": message, "type": kind.__name__}, status or wire.STATUSES[kind])
+@dataclass(slots=True)
+class Caller:
+    """Everyone who holds one key."""
+
+    read_only: bool
+    max_body_bytes: int
+    max_rows: int
+    max_wait: float
+    lanes: Lanes
+    under_way: int = 0
+
+    def admit(self, writes: bool) -> None:
+        if not self.read_only:
+            return
+        if writes:
+            raise RefusedError(403, SettingsError("this key can only read; write with api_key"))
+        if self.under_way >= READER_REQUESTS:
+            message = f"the read-only key has {READER_REQUESTS} requests under way; try again"
+            raise RefusedError(429, QueryError(message), retry_after="1")
+
+    def check(self, asked: requests.Asked, pipelines: Mapping[str, PipelineSpec]) -> None:
+        if (rows := asked.rows()) > self.max_rows:
+            message = f"a batch may ask for {self.max_rows} rows, not {rows}; split it"
+            raise RefusedError(413, QueryError(message))
+        if not self.read_only:
+            return
+        # Each new component may cost a fit, or statistics that crowd out the configured ones.
+        for part in asked.components():
+            raise _needs_api_key(f"choose `{part}`; name a configured `pipeline`")
+        if isinstance(asked, requests.Describe) and not any(
+            spec.model and asked.model in (name, spec.model) for name, spec in pipelines.items()
+        ):
+            raise _needs_api_key("describe this model; name a configured pipeline that has one")
+        if asked.depth() > READER_DEPTH:
+            raise _needs_api_key(f"look beyond the best {READER_DEPTH}; lower `n` or `offset`")
 
 
 class Guard:
-    """Plain ASGI, since it is on the path of every query."""
+    def __init__(self, settings: Settings, store: str) -> None:
+        self._store = wire.fingerprint(store).encode()
+        self.owner = Caller(
+            False, wire.MAX_BODY_BYTES, wire.MAX_ROWS, wire.MAX_WAIT_SECONDS, Lanes(0.0)
+        )
+        self._keys: list[tuple[bytes, Caller]] = []
+        self._callers = [self.owner]
+        if settings.api_key:
+            self._keys.append((_digest_of(settings.api_key), self.owner))
+        if settings.read_key:
+            limits = READER_BODY_BYTES, wire.READER_ROWS, min(settings.wait, wire.MAX_WAIT_SECONDS)
+            self._callers.append(reader := Caller(True, *limits, Lanes(_READER_REST)))
+            self._keys.append((_digest_of(settings.read_key), reader))
 
-    def __init__(self, app: ASGIApp, settings: Settings, store: str) -> None:
-        self._app, self._store = app, wire.fingerprint(store)
-        self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
+    def close(self) -> None:
+        for caller in self._callers:
+            caller.lanes.close()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope["path"], Headers(scope=scope))
-        await (refusal or self._app)(scope, receive, send)
-
-    def _refusal(self, path: str, headers: Headers) -> Response | None:
+    def check_address(self, headers: Headers) -> None:
         # Without a key, a web page could reach loopback through a name of its own.
-        if not self._key and not wire.is_loopback(_host_name(headers.get("host", "localhost"))):
+        if not self._keys and not _is_loopback(headers.get(b"host", b"localhost")):
             message = "this worker answers only to localhost; set api_key to use another name"
-            return error_response(SettingsError(message), 403)
-        if headers.get(wire.STORE_HEADER, self._store) != self._store:
-            return error_response(QueryError("this worker follows another log"), 421)
-        if self._key and path not in _OPEN_PATHS and not _bears(headers, self._key):
+            raise RefusedError(403, SettingsError(message))
+        if headers.get(_STORE_HEADER, self._store) != self._store:
+            raise RefusedError(421, QueryError("this worker follows another log"))
+
+    def identify(self, headers: Headers) -> Caller:
+        if not self._keys:
+            # Another site's page could not read the answer, but it could start dear work.
+            if headers.get(b"sec-fetch-site", b"none") not in (b"none", b"same-origin"):
+                message = "this worker answers no other site's pages; call it from your server"
+                raise RefusedError(403, SettingsError(message))
+            return self.owner
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        # Digests are of one length, so the time taken does not even tell the key's length.
+        digest = hashlib.sha256(given).digest()
+        matches = [caller for key, caller in self._keys if hmac.compare_digest(digest, key)]
+        if not matches or scheme.lower() != b"bearer":
             message = "the worker needs its api_key; set it, or send `Authorization: Bearer KEY`"
-            refusal = error_response(SettingsError(message), 401)
-            refusal.headers["www-authenticate"] = "Bearer"
-            return refusal
-        if "transfer-encoding" in headers:
-            return error_response(QueryError("send the body with a Content-Length"), 411)
-        if int(headers.get("content-length", 0)) > wire.MAX_BODY_BYTES:
-            message = f"the body is over the limit of {wire.MAX_BODY_BYTES >> 20} MiB; split it"
-            return error_response(QueryError(message), 413)
-        return None
+            raise RefusedError(401, SettingsError(message), www_authenticate="Bearer")
+        return matches[0]
 
 
-def _host_name(header: str) -> str:
-    return header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0]
+def check_keys(settings: Settings) -> None:
+    """Refuse settings that would leave the worker more open than they seem to."""
+    if not settings.api_key and not wire.is_loopback(settings.host):
+        raise SettingsError(
+            f"host {settings.host!r} is open to other machines; set api_key, or listen on 127.0.0.1"
+        )
+    if settings.read_key and settings.api_key in (None, settings.read_key):
+        raise SettingsError("read_key limits nobody by itself; set a different api_key as well")
 
 
-def _bears(headers: Headers, key: bytes) -> bool:
-    scheme, _, given = headers.get("authorization", "").partition(" ")
-    return hmac.compare_digest(given.encode("latin-1"), key) and scheme.lower() == "bearer"
+def _needs_api_key(what: str) -> RefusedError:
+    return RefusedError(403, SettingsError(f"the read-only key cannot {what}, or use api_key"))
+
+
+def _digest_of(key: SecretStr) -> bytes:
+    return hashlib.sha256(key.get_secret_value().encode()).digest()
+
+
+@lru_cache(maxsize=16)
+def _is_loopback(host: bytes) -> bool:
+    name = host[1:].partition(b"]")[0] if host.startswith(b"[") else host.partition(b":")[0]
+    return wire.is_loopback(name.decode("latin-1"))

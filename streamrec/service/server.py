@@ -15,7 +15,8 @@ import uvicorn
 
 from streamrec.errors import SettingsError, StreamrecError
 from streamrec.service import wire
-from streamrec.service.app import create_app
+from streamrec.service.app import App
+from streamrec.service.guard import check_keys
 from streamrec.settings import Settings
 from streamrec.stream.log import open_log
 from streamrec.stream.worker import Worker
@@ -56,15 +57,18 @@ class BackgroundWorker:
     def start(self) -> None:
         """Begin to follow the log and to answer, without waiting for the catch-up."""
         settings = self._settings
+        check_keys(settings)
         with ExitStack() as stack:
             listener = stack.enter_context(_listen(settings))
             self.port: int = listener.getsockname()[1]
             self.url = wire.url(settings.host, self.port)
             log = stack.enter_context(closing(open_log(settings)))
             self.worker = Worker(log, settings, (settings.host, self.port))
+            app = stack.enter_context(closing(App(self.worker, settings, self.url)))
             server = uvicorn.Server(
                 uvicorn.Config(
-                    create_app(self.worker, settings, self.url),
+                    app,
+                    interface="asgi3",
                     log_config=None,
                     access_log=False,
                     lifespan="off",
@@ -157,10 +161,6 @@ def _reload(worker: Worker, reload: Callable[[], Settings]) -> None:
 
 def _listen(settings: Settings) -> socket.socket:
     host, port = settings.host, settings.port
-    if not settings.api_key and not wire.is_loopback(host):
-        raise SettingsError(
-            f"host {host!r} is open to other machines; set api_key, or listen on 127.0.0.1"
-        )
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)

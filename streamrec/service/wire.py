@@ -5,7 +5,9 @@ import ipaddress
 
 from streamrec import errors
 
-MAX_BODY_BYTES = 64 * 2**20
+MAX_BODY_BYTES = 16 * 2**20
+# How many rows a batch query may ask for, with each key.
+MAX_ROWS, READER_ROWS = 1_000_000, 10_000
 MAX_WAIT_SECONDS = 86_400.0
 # Holds a `fingerprint`. A worker that follows another log refuses the request.
 STORE_HEADER = "streamrec-store"

@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Hashable, Mapping
 from functools import cache
+from numbers import Integral
 from typing import Any, TypeVar, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
+from streamrec.catalog import Record, Subject, parse_categories
 from streamrec.errors import QueryError
 from streamrec.events import Column, Ids
 from streamrec.fields import parse_id
 from streamrec.results import (
+    Description,
     Neighborhood,
     Plugins,
     Prediction,
@@ -21,15 +24,15 @@ from streamrec.results import (
 )
 from streamrec.service.remote import Remote
 from streamrec.service.status import Status
-from streamrec.settings import Choices
+from streamrec.service.wire import READER_ROWS
+from streamrec.settings import Choices, Narrowing, Shaping
+from streamrec.writing import Id
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Columns = dict[str, NDArray[Any]]
 
-# Rows of a reply. More would keep the worker from other queries, and swell its memory.
-_ROWS_PER_REQUEST = 100_000
 _NUMBERS = {
     "rating": np.float64,
     "score": np.float64,
@@ -43,21 +46,55 @@ class WorkerQueries:
         self._remote = remote
         self._fresh = {"fresh": True, "wait": wait}
 
-    def recommend(self, user: str | int, n: int, **choices: Unpack[Choices]) -> Recommendations:
-        reply = self._get("recommend", choices, user=parse_id(user, "user"), n=n)
-        return _typed(Recommendations, reply)
+    def recommend(
+        self, user: Id, n: int = 10, *, max_staleness: float = 0.0, **options: Unpack[Shaping]
+    ) -> Recommendations:
+        given = {"user": parse_id(user, "user"), "n": n, "max_staleness": max_staleness}
+        return _typed(Recommendations, self._post("recommend", options, **given))
 
-    def predict(self, user: str | int, item: str | int, **choices: Unpack[Choices]) -> Prediction:
+    def recommend_for(
+        self, items: Column, n: int = 10, *, max_staleness: float = 0.0, **options: Unpack[Shaping]
+    ) -> Recommendations:
+        given = {"item": _items(items), "n": n, "max_staleness": max_staleness}
+        return _typed(Recommendations, self._post("recommend", options, **given))
+
+    def trending(self, n: int = 10, **options: Unpack[Shaping]) -> Recommendations:
+        return _typed(Recommendations, self._post("trending", options, n=n))
+
+    def predict(
+        self, user: Id, item: Id, *, explain: bool = False, **choices: Unpack[Choices]
+    ) -> Prediction:
         ids = {"user": parse_id(user, "user"), "item": parse_id(item, "item")}
-        return _typed(Prediction, self._get("predict", choices, **ids))
+        return _typed(Prediction, self._post("predict", choices, **ids, explain=explain))
 
-    def similar(self, id: str | int, n: int, **choices: Unpack[Choices]) -> Neighborhood:
-        return _typed(Neighborhood, self._get("similar", choices, id=parse_id(id), n=n))
+    def similar(
+        self, id: Id, n: int = 10, *, max_staleness: float = 0.0, **options: Unpack[Narrowing]
+    ) -> Neighborhood:
+        given = {"id": parse_id(id), "n": n, "max_staleness": max_staleness}
+        return _typed(Neighborhood, self._post("similar", options, **given))
 
-    def history(self, user: str | int) -> list[Rated]:
-        reply = self._get("history", {}, user=parse_id(user, "user"))
-        _warn_if_stale(reply)
-        return _typed(list[Rated], reply["ratings"])
+    def describe(
+        self,
+        model: str,
+        n: int = 50,
+        *,
+        item: Id | None = None,
+        contains: str | None = None,
+        at_least: Mapping[str, float] | None = None,
+    ) -> Description:
+        name = None if item is None else parse_id(item, "item")
+        limits = {"n": n, "item": name, "contains": contains, "at_least": at_least}
+        return _typed(Description, self._post("describe", limits, model=model))
+
+    def history(self, user: Id) -> list[Rated]:
+        return _typed(list[Rated], self._get("history", user=parse_id(user, "user"))["ratings"])
+
+    def record(self, id: Id, of: Subject = "item") -> Record | None:
+        found = self._get("record", id=parse_id(id, of), of=of)["record"]
+        return None if found is None else _typed(Record, found)
+
+    def categories(self) -> dict[str, int]:
+        return _typed(dict[str, int], self._get("categories")["categories"])
 
     def predict_many(
         self, users: Column, items: Column, **choices: Unpack[Choices]
@@ -67,11 +104,11 @@ class WorkerQueries:
             raise QueryError(f"there are {len(who)} users but {len(what)} items")
         return self._many("predict_many", choices, users=who, items=what)["rating"]
 
-    def recommend_many(self, users: Column, n: int, **choices: Unpack[Choices]) -> Columns:
+    def recommend_many(self, users: Column, n: int = 10, **options: Unpack[Shaping]) -> Columns:
         names = Ids.parse(users, "user").tolist()
-        return self._many("recommend_many", {**choices, "n": n}, users=names)
+        return self._many("recommend_many", {**_plain(options), "n": n}, users=names)
 
-    def similar_many(self, ids: Column, n: int, **choices: Unpack[Choices]) -> Columns:
+    def similar_many(self, ids: Column, n: int = 100, **choices: Unpack[Choices]) -> Columns:
         return self._many("similar_many", {**choices, "n": n}, ids=Ids.parse(ids, "id").tolist())
 
     def plugins(self) -> Plugins:
@@ -83,12 +120,19 @@ class WorkerQueries:
     def close(self) -> None:
         self._remote.close()
 
-    def _get(self, route: str, choices: Mapping[str, Any], **parameters: Any) -> Any:
-        return self._remote.get(route, {**choices, **parameters, **self._fresh})
+    def _get(self, route: str, **parameters: Any) -> Any:
+        reply = self._remote.get(route, parameters | self._fresh)
+        _warn_if_stale(reply)
+        return reply
+
+    def _post(self, route: str, options: Mapping[str, Any], **parameters: Any) -> Any:
+        return self._remote.post(route, _plain(options) | parameters | self._fresh)
 
     def _many(self, route: str, shared: Mapping[str, Any], **columns: list[str]) -> Columns:
-        n, rows = shared.get("n"), len(next(iter(columns.values())))
-        step = max(_ROWS_PER_REQUEST // (n if isinstance(n, int) and n > 0 else 1), 1)
+        sizes = shared.get("n"), shared.get("offset")
+        depth = sum(int(size) for size in sizes if isinstance(size, Integral))
+        # Small enough for either key, and for the worker to see to other queries in between.
+        step, rows = max(READER_ROWS // max(depth, 1), 1), len(next(iter(columns.values())))
         found: dict[str, list[Any]] = {}
         for start in range(0, max(rows, 1), step):
             part = {name: column[start : start + step] for name, column in columns.items()}
@@ -100,6 +144,20 @@ class WorkerQueries:
             for name, values in reply["columns"].items():
                 found.setdefault(name, []).extend(values)
         return {name: np.array(found[name], _NUMBERS.get(name, object)) for name in found}
+
+
+def _items(given: object) -> list[str]:
+    return Ids.parse([given] if isinstance(given, str | int) else given, "item").tolist()
+
+
+def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With lists in place of whatever arrays, sets or columns were given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() & {"candidates", "exclude"}:
+        given[name] = _items(given[name])
+    for name in given.keys() & {"categories", "exclude_categories"}:
+        given[name] = parse_categories(given[name])
+    return given
 
 
 _adapter = cache(TypeAdapter[Any])

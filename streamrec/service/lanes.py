@@ -1,0 +1,98 @@
+"""The threads that do what requests ask, so that the event loop itself never waits."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Job = tuple[Callable[[], Any], asyncio.Future[Any]]
+Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
+
+_STORE_THREADS = 32
+
+
+class Lane:
+    """One thread, as the engine answers one query at a time anyway.
+
+    Waking a thread costs more than a warm query. So the jobs of one turn of the event loop go
+    over together and come back together, unless they are to go `singly`. After each trip the
+    thread rests `rest` times as long as that took.
+    """
+
+    def __init__(self, name: str, singly: bool = False, rest: float = 0.0) -> None:
+        self._singly, self._rest = singly, rest
+        self._gathered: list[Job] = []
+        self._trips: SimpleQueue[list[Job]] = SimpleQueue()
+        threading.Thread(target=self._serve, name=f"streamrec-{name}", daemon=True).start()
+
+    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        if self._singly:
+            self._trips.put([(work, future)])
+            return future
+        if not self._gathered:
+            loop.call_soon(self._depart)
+        self._gathered.append((work, future))
+        return future
+
+    def close(self) -> None:
+        self._trips.put([])
+
+    def _depart(self) -> None:
+        self._trips.put(self._gathered)
+        self._gathered = []
+
+    def _serve(self) -> None:
+        while jobs := self._trips.get():
+            began = time.monotonic()
+            outcomes = [_attempt(*job) for job in jobs if not job[1].cancelled()]
+            with suppress(RuntimeError):  # the loop has closed meanwhile
+                jobs[0][1].get_loop().call_soon_threadsafe(_deliver, outcomes)
+            del jobs, outcomes  # a batch's answer may be large
+            if self._rest:
+                time.sleep(self._rest * (time.monotonic() - began))
+
+
+class Lanes:
+    """The threads of one kind of caller, who therefore never queues behind the other kind."""
+
+    def __init__(self, rest: float) -> None:
+        self.quick, self.heavy = Lane("quick"), Lane("heavy", singly=True, rest=rest)
+        self._waiting = ThreadPoolExecutor(_STORE_THREADS, "streamrec-waiting")
+        self._appending = ThreadPoolExecutor(_STORE_THREADS, "streamrec-appending")
+
+    def wait(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """For what waits on the store, or for the worker to catch up."""
+        return asyncio.get_running_loop().run_in_executor(self._waiting, work)
+
+    def append(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._appending, work)
+
+    def close(self) -> None:
+        self.quick.close()
+        self.heavy.close()
+        for pool in self._waiting, self._appending:
+            pool.shutdown(cancel_futures=True)
+
+
+def _attempt(work: Callable[[], Any], future: asyncio.Future[Any]) -> Outcome:
+    try:
+        return future, work(), None
+    except Exception as error:
+        return future, None, error
+
+
+def _deliver(outcomes: list[Outcome]) -> None:
+    for future, result, error in outcomes:
+        if future.cancelled():
+            continue
+        if error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)

@@ -1,0 +1,176 @@
+"""The table of routes, from which both the server and the OpenAPI document are made."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, get_type_hints
+
+from pydantic import TypeAdapter
+
+from streamrec.errors import LogError, NoDataError
+from streamrec.service import replies, requests, wire
+from streamrec.service.guard import Caller
+from streamrec.service.metrics import Metrics
+from streamrec.service.queries import Queries
+from streamrec.service.status import Status
+from streamrec.settings import Settings
+from streamrec.stream.freshness import Staleness
+from streamrec.stream.log import EntryId
+from streamrec.stream.producing import submit
+from streamrec.stream.worker import Worker
+
+GET, POST, BOTH = ("GET",), ("POST",), ("GET", "POST")
+
+_FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.001, 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    path: str
+    methods: tuple[str, ...]
+    summary: str
+    asks: type[requests.Asked]
+    gives: Any
+    """The reply's type. `bytes` is plain text."""
+    answer: Callable[[Any, Caller], Awaitable[bytes]]
+    is_open: bool = False
+    """Whether it needs no key."""
+    writes: bool = False
+
+
+class Routes:
+    def __init__(self, worker: Worker, settings: Settings, address: str, metrics: Metrics) -> None:
+        self._worker, self._settings, self._address = worker, settings, address
+        self._metrics = metrics
+
+    def table(self) -> list[Route]:
+        ask = Queries(self._worker, self._settings)
+        lists = ask.recommend, ask.trending, ask.similar, ask.predict, ask.describe
+        lookups = ask.history, ask.record, ask.categories, ask.plugins, ask.rejected, ask.overview
+        batches = ask.recommend_many, ask.predict_many, ask.similar_many
+        return [
+            _route("/v1/events", POST, self.events, writes=True),
+            *(self._query(query, BOTH) for query in lists),
+            *(self._query(query, POST) for query in batches),
+            *(self._query(query, GET) for query in lookups),
+            _route("/v1/status", GET, self.status),
+            _route("/v1/access", GET, self.access),
+            _route("/metrics", GET, self.metrics),
+            _route("/healthz", GET, self.healthz, is_open=True),
+            _route("/readyz", GET, self.readyz, is_open=True),
+        ]
+
+    async def events(self, asked: requests.Events, caller: Caller) -> replies.Receipt:
+        """Append one event or a list, all or none. It answers once the log has them."""
+        position = await caller.lanes.append(lambda: submit(self._worker.log, asked.events))
+        return replies.Receipt(len(asked.events), position)
+
+    async def status(self, asked: requests.Timing, caller: Caller) -> Status:
+        """What the worker holds, how far behind it is, and what needs an operator."""
+        staleness = await self._staleness(asked, caller)
+        return await caller.lanes.wait(lambda: self._status(staleness, asked.fresh))
+
+    async def access(self, asked: requests.Asked, caller: Caller) -> replies.Access:
+        """What the request's key may do."""
+        return replies.Access(caller.read_only)
+
+    async def metrics(self, asked: requests.Asked, caller: Caller) -> bytes:
+        """Metrics for Prometheus."""
+        status = await self.status(requests.Timing(), caller)
+        return await caller.lanes.wait(lambda: self._metrics.render(status, self._worker))
+
+    async def healthz(self, asked: requests.Asked, caller: Caller) -> replies.Health:
+        """Answers while the process serves."""
+        return replies.Health("ok", self._worker.id, wire.fingerprint(self._worker.log.name))
+
+    async def readyz(self, asked: requests.Asked, caller: Caller) -> replies.Readiness:
+        """Answers 503 until the first catch-up, and 200 from then on."""
+        if not self._worker.ready.is_set():
+            raise _still_loading()
+        return replies.Readiness("ready")
+
+    def _query(self, query: Callable[[Any], Any], methods: tuple[str, ...]) -> Route:
+        hints = get_type_hints(query)
+        encode, is_timed = _encoder(hints["return"]), issubclass(hints["asked"], requests.Timing)
+
+        async def answer(asked: Any, caller: Caller) -> bytes:
+            staleness = await self._staleness(asked, caller) if is_timed else None
+
+            def work() -> bytes:
+                found = query(asked)
+                if staleness:
+                    found.stale, found.lag = staleness
+                return encode(found)
+
+            lane = caller.lanes.heavy if asked.is_heavy() else caller.lanes.quick
+            try:
+                return await lane.run(work)
+            except NoDataError:
+                if self._worker.ready.is_set():
+                    raise
+                raise _still_loading() from None
+
+        path, summary = f"/v1/{query.__name__}", query.__doc__ or ""
+        return Route(path, methods, summary, hints["asked"], hints["return"], answer)
+
+    async def _staleness(self, asked: requests.Timing, caller: Caller) -> Staleness:
+        freshness = self._worker.freshness
+        if not asked.fresh and not asked.after:
+            return freshness.current()
+        seconds = self._settings.wait if asked.wait is None else asked.wait
+        deadline = time.monotonic() + min(seconds, caller.max_wait)
+        if asked.after and not await self._reaches(EntryId.parse(asked.after.encode()), deadline):
+            return Staleness(True, freshness.current().lag)
+        if not asked.fresh:
+            return freshness.current()
+        return await caller.lanes.wait(lambda: freshness.wait(max(deadline - time.monotonic(), 0)))
+
+    async def _reaches(self, entry: EntryId, deadline: float) -> bool:
+        """Holds no thread, since a caller may name a position that never comes."""
+        pause = _FIRST_LOOK_SECONDS
+        while not ((here := self._worker.freshness.position) and here.entry >= entry):
+            if (left := deadline - time.monotonic()) <= 0 or self._worker.stopping:
+                return False
+            await asyncio.sleep(min(pause, left))
+            pause = min(1.2 * pause, _LAST_LOOK_SECONDS)
+        return True
+
+    def _status(self, staleness: Staleness, is_fresh: bool) -> Status:
+        worker = self._worker
+        status = Status.of(worker.engine.summary(), worker.log)
+        status.worker, (status.stale, status.lag) = self._address, staleness
+        status.problems, status.warnings = worker.problems(), worker.warnings()
+        with suppress(LogError):
+            if not worker.freshness.outage:
+                status.add_store(worker.log, worker.id)
+                if not is_fresh:
+                    status.lag = worker.freshness.wait(0).lag
+        if status.entries is None and not status.problems:
+            status.problems.append("the worker is behind: the log cannot be reached")
+        return status
+
+
+def _route(
+    path: str,
+    methods: tuple[str, ...],
+    handler: Callable[[Any, Caller], Awaitable[Any]],
+    **traits: bool,
+) -> Route:
+    hints = get_type_hints(handler)
+    encode = bytes if hints["return"] is bytes else _encoder(hints["return"])
+
+    async def answer(asked: Any, caller: Caller) -> bytes:
+        return encode(await handler(asked, caller))
+
+    summary = handler.__doc__ or ""
+    return Route(path, methods, summary, hints["asked"], hints["return"], answer, **traits)
+
+
+def _encoder(kind: Any) -> Callable[[Any], bytes]:
+    return TypeAdapter(kind).serializer.to_json
+
+
+def _still_loading() -> LogError:
+    return LogError("the worker is still loading; try again shortly")
