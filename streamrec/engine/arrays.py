@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from streamrec.plugin import Floats, Ints, Mask
@@ -27,6 +30,22 @@ def kernel(function: F) -> F:
     files call, delete their `__pycache__`.
     """
     return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        read, keep, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, read, keep, as_data])
+
+    return numba.void(array, numba.int64), generate
+
+
+prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)
+"""In a kernel: hint that this element is read soon. An index out of bounds does no harm."""
 
 
 class _Lazy(Generic[T]):

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, kernel, offsets_of, unsigned
+from streamrec.engine.arrays import Array, kernel, offsets_of, prefetch, unsigned
 from streamrec.engine.features import Stored, evaluate
 from streamrec.engine.profiles import Pool, Profiles
 from streamrec.plugin import CoRatings, Declared, Feature, Floats, Histogram, Ints, Statistic
 
 NO_WINDOW = -1
+SEARCHES = 128
+AHEAD = 4
 _NO_WEIGHTS = np.empty(0)
 
 Layout = tuple[Ints, Ints, Ints, Ints]
@@ -103,28 +105,53 @@ def plain_costs(subjects: Pool, raters: Pool, rows: Ints) -> Floats:
 
 
 @kernel
-def _first_from(values: Array, start: int, size: int, value: float) -> int:
-    """The position of the first element that is not below `value`, without a branch to miss."""
-    while size > 1:
-        half = size >> 1
-        start += half * (values[unsigned(start + half - 1)] < value)
-        size -= half
-    return int(start + (size == 1 and values[unsigned(start)] < value))
+def _search(times: Floats, at: Ints, sizes: Ints, wanted: Floats) -> None:
+    """Move each of `at` to its range's first time that is not below the wanted one, which exists.
+
+    The searches advance together, a level at a time, so that their cache misses overlap.
+    """
+    while sizes.max() > 1:
+        for e in range(len(at)):
+            half = sizes[e] >> 1
+            at[e] += half * (times[unsigned(at[e] + max(half, 1) - 1)] < wanted[e])
+            sizes[e] -= half
 
 
 @kernel
 def _find_reach(pool: Pool, who: Ints, times: Floats, reach: int) -> Reach:
+    starts, lengths, steps = pool.start, pool.length, pool.steps
     first, stop = np.empty(len(who), np.int64), np.empty(len(who), np.int64)
     own = np.zeros(len(who), np.int64)
     for e in range(len(who)):
-        start, size = pool.start[who[e]], pool.length[who[e]]
-        first[e], stop[e] = start, start + size
-        if reach != NO_WINDOW:
-            at = _first_from(pool.times, start, size, times[e])
-            own[e] = pool.steps[at]
-            first[e] = _first_from(pool.steps, start, at - start, own[e] - reach)
-            stop[e] = _first_from(pool.steps, at, start + size - at, own[e] + reach + 1)
+        first[e] = starts[unsigned(who[e])]
+        stop[e] = first[e] + lengths[unsigned(who[e])]
+    for begin in range(0, len(who) if reach != NO_WINDOW else 0, SEARCHES):
+        some = slice(begin, begin + SEARCHES)
+        at = first[some].copy()
+        _search(pool.times, at, stop[some] - at, times[some])
+        for position in at:
+            prefetch(steps, position - reach)
+            prefetch(steps, position)
+            prefetch(steps, position + reach)
+        for k in range(len(at)):
+            # Steps rise by at most one an entry, so the window spans at least this much.
+            e = begin + k
+            low, high = max(at[k] - reach, first[e]), min(at[k] + reach + 1, stop[e])
+            own[e] = steps[at[k]]
+            while low > first[e] and steps[unsigned(low - 1)] >= own[e] - reach:
+                low -= 1
+            while high < stop[e] and steps[unsigned(high)] <= own[e] + reach:
+                high += 1
+            first[e], stop[e] = low, high
     return first, stop, own
+
+
+@kernel
+def _fetch_ahead(column: Array, first: Ints, stop: Ints, e: int) -> None:
+    """Start loading the head of a list that is summed shortly, as each lies somewhere else."""
+    ahead = unsigned(min(e + AHEAD, len(first) - 1))
+    for at in range(first[ahead], min(stop[ahead], first[ahead] + 64), 64 // column.itemsize):
+        prefetch(column, at)
 
 
 @kernel
@@ -146,6 +173,7 @@ def _find_pairs(
     for r in range(len(rows)):
         if costs[r] > width:
             for e in range(entries[r], entries[r + 1]):
+                _fetch_ahead(partners, first, stop, e)
                 for k in range(unsigned(first[e]), unsigned(stop[e])):
                     seen[unsigned(partners[k])] += 1
             seen[rows[r]] = 0
@@ -155,6 +183,7 @@ def _find_pairs(
         else:
             seen[rows[r]] = 1
             for e in range(entries[r], entries[r + 1]):
+                _fetch_ahead(partners, first, stop, e)
                 for k in range(unsigned(first[e]), unsigned(stop[e])):
                     ids[unsigned(at)] = partners[k]
                     at += seen[unsigned(partners[k])] == 0
@@ -188,6 +217,9 @@ def _sum_pairs(
             if value == 0:
                 continue
             if len(window):
+                _fetch_ahead(partners, first, stop, e)
+                _fetch_ahead(steps, first, stop, e)
+                _fetch_ahead(right, first, stop, e)
                 shift = len(window) // 2 - own[e]
                 for k in range(begin, end):
                     term = value * right[k] if len(right) else value

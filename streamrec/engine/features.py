@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from streamrec.engine.arrays import chunks, exact_sums, grown, lazy, readonly
+from streamrec.engine.arrays import chunks, exact_sums, grown, kernel, lazy, readonly
 from streamrec.engine.change import Change
 from streamrec.engine.guard import checked_values, describe, guarded
-from streamrec.engine.profiles import Profiles
+from streamrec.engine.profiles import SPARE_POOL, Profiles
 from streamrec.errors import PluginError
 from streamrec.events import Kind
 from streamrec.plugin import Feature, Floats, Ints, Mask, one, rating
@@ -149,10 +149,27 @@ class Column:
         if len(self._values) != len(raters.pool.ids):
             self._values = np.empty(len(raters.pool.ids))
             self._stamps[:] = -1
-        stale = np.unique(who[self._stamps[who] != raters.stamps[who]])
+        stale = _stale_among(who, self._stamps, raters.stamps)
         for part in chunks(raters.pool.length[stale], REFRESH_SIZE):
             offsets, positions = raters.positions(stale[part])
             observed = Stored(raters, positions, raters, np.repeat(stale[part], np.diff(offsets)))
             self._values[positions] = evaluate(self._feature, observed)
         self._stamps[stale] = raters.stamps[stale]
         return self._values
+
+    @property
+    def bytes(self) -> int:
+        return int(self._values.nbytes / SPARE_POOL)
+
+
+@kernel
+def _stale_among(who: Ints, known: Ints, current: Ints) -> Ints:
+    """Those of `who` whose stamps differ, each once."""
+    stale, found = np.empty(len(who), np.int32), 0
+    for rater in who:
+        if known[rater] != current[rater]:
+            known[rater], stale[found] = current[rater], rater
+            found += 1
+    for rater in stale[:found]:
+        known[rater] = -1
+    return stale[:found]

@@ -16,7 +16,7 @@ from streamrec.plugin import Floats, Ints
 RATE, UNRATE, FORGET = int(Kind.RATE), int(Kind.UNRATE), int(Kind.FORGET)
 SIGNAL, SIGNAL_STEPS = 1000, 60_000
 """A stored kind is a `Kind` or, for behaviour, SIGNAL + strength × SIGNAL_STEPS."""
-SPARE_POOL = 1.4
+SPARE_POOL = 1.25
 _ALL = np.empty(0, np.bool_)
 
 
@@ -81,7 +81,7 @@ class Profiles:
         """Make room for `needed` entries in each owner's list."""
         cramped = needed > self._room[owners]
         if cramped.any():
-            movers, room = owners[cramped], _with_spare(needed[cramped])
+            movers, room = owners[cramped], needed[cramped] * 5 // 4
             offsets = offsets_of(room)
             if self._end + offsets[-1] > len(self.pool.ids):
                 self._repack(owners, needed)
@@ -151,7 +151,7 @@ class Profiles:
         """Move every list into a new pool without holes, one column at a time."""
         sizes = self.pool.held.copy()
         sizes[owners] = np.maximum(sizes[owners], needed)
-        self._room = _with_spare(sizes)
+        self._room = sizes * 9 // 8
         offsets = offsets_of(self._room)
         self._end = int(offsets[-1])
         for name in self._columns:
@@ -161,10 +161,6 @@ class Profiles:
             self.pool = self.pool._replace(**{name: new})
         self.pool.start[:] = offsets[:-1]
         self.changed(self.numbers)
-
-
-def _with_spare(needed: Ints) -> Ints:
-    return needed + needed // 4
 
 
 def _copy_ranges(source: Array, starts: Ints, target: Array, to: Ints, sizes: Ints) -> None:

@@ -100,7 +100,7 @@ class Residents:
         self._row_in[slots], self.slot_of[rows], self._residue[slots] = rows, slots, 0
 
     def renew(self, rows: Ints) -> None:
-        """Note that these rows were read. A list is remade after each batch, so that covers lists."""
+        """Note that these rows were read. Lists are remade after a batch, so they count too."""
         slots = self.slot_of[rows]
         slots = slots[slots >= 0]
         self._credit[slots] = self._cost[slots]

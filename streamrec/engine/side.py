@@ -38,6 +38,10 @@ class Side:
                 del self._diagonals[next(iter(self._diagonals))]
             return sums
 
+    @property
+    def column_bytes(self) -> int:
+        return sum(column.bytes for column in self._columns.values())
+
     def builder(self, rows: Ints, counted: Statistic) -> RowBuilder:
         return RowBuilder(self.subjects, self.raters, self._column, rows, reach_of(counted))
 

@@ -44,7 +44,7 @@ class Store:
         self._tables: dict[tuple[By, KeptSet], Rows] = {}
         self._lists: dict[Hashable, Lists] = {}
         self._last_read: dict[Rows, int] = {}
-        self._reads = 0
+        self._reads = self._shared = 0
         self._needs: dict[Rows, int] = {}
         self._data: DataView | None = None
         self._consultant: Consultant | None = None
@@ -170,9 +170,11 @@ class Store:
     def _share_budget(self) -> None:
         """Equal shares, with what a small table cannot use going to the larger ones."""
         needs = {table: table.full_bytes for table in self._last_read}
-        if needs == self._needs:
+        columns = sum(side.column_bytes for side in self.sides.values())
+        left = max(self._rows_budget - columns, self._rows_budget // 2)
+        if (needs, left) == (self._needs, self._shared):
             return
-        self._needs, left = needs, self._rows_budget
+        self._needs, self._shared = needs, left
         for place, table in enumerate(sorted(needs, key=needs.__getitem__)):
             share = min(needs[table], left // (len(needs) - place))
             table.limit(share)
