@@ -1,11 +1,9 @@
 """Log entries, whoever wrote them, as batches of checked events and as rejections."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import chain, groupby
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,11 +12,16 @@ from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Ids, Kind
 from streamrec.stream import entries, frames
-from streamrec.stream.log import Entry, EntryId, Fields
+from streamrec.stream.log import Entry, EntryId
 from streamrec.stream.records import Rules
 from streamrec.stream.rejected import Refusal
+from streamrec.stream.resp import PageReplies
+from streamrec.stream.spans import Column, Entries
 
 T = TypeVar("T")
+
+# A forget is read singly, as is an entry whose type alone does not say what it is worth.
+_UNUSUAL = Kind.FORGET, math.nan
 
 
 @dataclass(slots=True)
@@ -35,34 +38,33 @@ class Step:
     catalog: list[tuple[EntryId, CatalogEvent]] = field(default_factory=list)
 
 
-def size_of(page: Sequence[Entry]) -> int:
-    return sum(map(len, chain.from_iterable([given for _, given in page])))
-
-
-def decode(page: Sequence[Entry], rules: Rules) -> Iterator[Step]:
+def decode(page: Entries, rules: Rules) -> Iterator[Step]:
     """Decode entries that begin under `rules`. Only a frame of a later release raises."""
-    for alone, run in groupby(page, _stands_alone if size_of(page) > frames.MAX_BYTES else _packed):
-        if not alone:
-            yield _decode_plain(list(run), rules)
-            continue
-        for entry in run:
-            step = _decode_packed(entry, rules)
-            if isinstance(step.header, frames.Configuration):
-                rules = Rules.of(step.header)
-            yield step
+    if not len(page):
+        return
+    start, too_large = 0, page.sizes() > frames.MAX_BYTES
+    for row in np.flatnonzero(too_large | page.begin_with(entries.PACKED)).tolist():
+        if start < row:
+            yield _decode_plain(page.part(start, row), rules)
+        step, start = _decode_packed(page.entry(row), rules, too_large[row]), row + 1
+        if isinstance(step.header, frames.Configuration):
+            rules = Rules.of(step.header)
+        yield step
+    if start < len(page):
+        yield _decode_plain(page.part(start, len(page)), rules)
 
 
-def _packed(entry: Entry) -> bool:
-    return entry[1][0] == entries.PACKED
+def compile_kernels() -> None:
+    """Compile or load those that reading the log needs, by using each once."""
+    reply = b"*1 *2 $1 k *1 *2 $3 1-0 *2 $4 user $1 u *0 ".replace(b" ", b"\r\n")
+    replies = PageReplies()
+    replies.are_whole(bytearray(reply))
+    list(decode(replies.read(reply)[0], Rules()))
 
 
-def _stands_alone(entry: Entry) -> bool:
-    return _packed(entry) or size_of([entry]) > frames.MAX_BYTES
-
-
-def _decode_packed(entry: Entry, rules: Rules) -> Step:
+def _decode_packed(entry: Entry, rules: Rules, too_large: bool) -> Step:
     source, given = EntryId.parse(entry[0]), entry[1]
-    if size_of([entry]) > frames.MAX_BYTES:
+    if too_large:
         reason = f"the entry is larger than the limit of {frames.MAX_BYTES >> 20} MiB"
         return Step(source, refusals=[Refusal(source, given, reason)])
     try:
@@ -87,18 +89,19 @@ def _forgets(batch: Batch) -> dict[int, str]:
     return {row: batch.users.names[batch.users.codes[row]] for row in rows}
 
 
-def _decode_plain(run: Sequence[Entry], rules: Rules) -> Step:
-    """Read well-formed ratings by the column, and leave every other entry to `Event.parse`."""
-    arrivals = np.array([int(entry[: entry.index(b"-")]) for entry, _ in run], np.float64) / 1000
-    batch, usual = _read_as_ratings([given for _, given in run], arrivals)
+def _decode_plain(run: Entries, rules: Rules) -> Step:
+    """Read well-formed events by the column, and leave every other entry to `entries.checked`."""
+    arrivals = run.arrivals()
+    batch, usual = _read_columns(run, arrivals, rules)
     # Each event is held against its own arrival, so measure times from there.
     usual[list(replace(batch, times=batch.times - arrivals).faults(rules.scale, 0))] = False
-    step = Step(EntryId.parse(run[-1][0]), batch=batch, entries=len(run))
+    step = Step(run.last, batch=batch, entries=len(run))
     if usual.all():
         return step
     others: dict[int, Event] = {}
     for row in np.flatnonzero(~usual).tolist():
-        source, given = EntryId.parse(run[row][0]), run[row][1]
+        entry, given = run.entry(row)
+        source = EntryId.parse(entry)
         try:
             event = entries.checked(entries.as_mapping(given), source.time, rules)
         except EventError as error:
@@ -116,58 +119,52 @@ def _decode_plain(run: Sequence[Entry], rules: Rules) -> Step:
     return step
 
 
-def _read_as_ratings(run: list[Fields], arrivals: np.ndarray) -> tuple[Batch, np.ndarray]:
-    """Every entry as if it were a rating, and a mask of those that are one."""
-    column = _columns(run)
-    users = Ids(*_parse_distinct(column(b"user"), fields.parse_id, ""))
-    items = Ids(*_parse_distinct(column(b"item"), fields.parse_id, ""))
-    numbers = partial(_parse_distinct, failed=math.nan)
-    ratings = np.take(*numbers(column(b"rating"), fields.parse_rating))
-    stamps = _whole_seconds(column(b"timestamp"))
-    if stamps is None:
-        stamps = np.take(*numbers(column(b"timestamp"), fields.parse_time, absent=math.inf))
-    usual = np.take(*_parse_distinct(column(b"type"), "rate".__eq__, False, absent=True))
-    usual &= ~np.isnan(ratings + stamps)
+def _read_columns(run: Entries, arrivals: np.ndarray, rules: Rules) -> tuple[Batch, np.ndarray]:
+    """Every entry as if its type, ids, rating and time said all, and a mask of where they do."""
+    users = Ids(*_parse_distinct(run.column(b"user"), fields.parse_id, "", ""))
+    items = Ids(*_parse_distinct(run.column(b"item"), fields.parse_id, "", ""))
+    meanings, types = _parse_distinct(
+        run.column(b"type"), lambda name: _meaning(name, rules), _UNUSUAL, (Kind.RATE, math.nan)
+    )
+    kinds, values = np.array(meanings, np.float64).T[:, types]
+    stated = np.take(
+        *_parse_distinct(run.column(b"rating"), fields.parse_rating, math.nan, math.nan)
+    )
+    stamps, is_rating = _times(run.column(b"timestamp")), kinds == Kind.RATE.value
+    usual = (kinds != _UNUSUAL[0]) & ~np.isnan(stamps) & ~(is_rating & np.isnan(stated))
     for ids in users, items:
         if "" in ids.names:
             usual &= np.take([bool(name) for name in ids.names], ids.codes)
     dated = np.isfinite(stamps)
-    kinds = np.full(len(run), Kind.RATE, np.uint8)
-    return Batch(kinds, users, items, ratings, np.where(dated, stamps, arrivals), dated), usual
+    values, times = np.where(is_rating, stated, values), np.where(dated, stamps, arrivals)
+    return Batch(kinds.astype(np.uint8), users, items, values, times, dated), usual
 
 
-def _whole_seconds(column: Sequence[bytes | None]) -> np.ndarray | None:
-    """Times seldom repeat, so read them at once where `parse_time` would leave them as they are."""
-    if not all(column) or not b"".join(texts := cast(Sequence[bytes], column)).isdigit():
-        return None
-    seconds = np.fromiter(map(float, texts), np.float64, len(texts))
-    return seconds if seconds.max() < fields.MILLISECONDS_FROM else None
+def _meaning(name: str, rules: Rules) -> tuple[Kind, float]:
+    """The kind and strength of a type. It fails for one that needs more fields than these."""
+    event = Event.parse({"type": name, "user": "u", "item": "i", "rating": 0}, 0, rules.behaviors)
+    return event.kind, event.rating
 
 
-def _columns(run: list[Fields]) -> Callable[[bytes], Sequence[bytes | None]]:
-    """A way to get one field of every entry, with None where an entry lacks it."""
-    names, width = run[0][::2], len(run[0])
-    flat = list(chain.from_iterable(run))
-    if len(set(map(len, run))) == 1 and flat[::2] == [*names] * len(run) and not width % 2:
-        places = {name: 2 * place + 1 for place, name in enumerate(names)}
-        return lambda name: flat[places[name] :: width] if name in places else [None] * len(run)
-    rows = [dict(zip(given[::2], given[1::2], strict=False)) for given in run]
-    return lambda name: [row.get(name) for row in rows]
+def _times(column: Column) -> np.ndarray:
+    """Infinite where there is none. They seldom repeat, so plain digits are read all at once."""
+    times = column.whole_numbers()
+    np.divide(times, 1000, out=times, where=times >= fields.MILLISECONDS_FROM)
+    if (rest := np.isnan(times)).any():
+        others = column._replace(spans=column.spans[rest])
+        times[rest] = np.take(*_parse_distinct(others, fields.parse_time, math.nan, math.inf))
+    return times
 
 
 def _parse_distinct(
-    column: Sequence[bytes | None], parse: Callable[[str], T], failed: T, absent: T | None = None
+    column: Column, parse: Callable[[str], T], failed: T, absent: T
 ) -> tuple[list[T], np.ndarray]:
     """Parse each distinct value once. Return the results, and each row's place among them."""
-    if column.count(column[0]) == len(column) > 1:
-        return _parse_distinct(column[:1], parse, failed, absent)[0], np.zeros(
-            len(column), np.int32
-        )
-    places = {raw: place for place, raw in enumerate(dict.fromkeys(column))}
+    distinct, codes = column.distinct()
     values = []
-    for raw in places:
+    for raw in distinct:
         try:
-            values.append((absent or failed) if raw is None else parse(raw.decode()))
+            values.append(absent if raw is None else parse(raw.decode()))
         except (EventError, UnicodeDecodeError):
             values.append(failed)
-    return values, np.fromiter(map(places.get, column), np.int32, len(column))
+    return values, codes

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from streamrec.errors import LogError
 from streamrec.settings import Settings
+
+if TYPE_CHECKING:
+    from streamrec.stream.spans import Entries
 
 MAX_REJECTIONS = 10_000
 
@@ -106,6 +109,9 @@ class Log(Protocol):
 
     def read(self, after: EntryId, limit: int, wait: float = 0) -> Page:
         """Up to `limit` entries. If there are none yet, wait that many seconds for one."""
+
+    def scan(self, after: EntryId, limit: int, wait: float = 0) -> tuple["Entries", bool]:
+        """`read`, in the form that a fold decodes. Unlike the rest, it imports numba."""
 
     def inspect(self, after: EntryId, limit: int) -> tuple[Page, LogState]:
         """`read` and `state`, both of the same instant."""

@@ -16,6 +16,7 @@ from streamrec.stream.fold import Fold, Progress, rows_of
 from streamrec.stream.heartbeat import heartbeats
 from streamrec.stream.log import START, Entry, EntryId, Log
 from streamrec.stream.records import Rules
+from streamrec.stream.spans import Entries
 
 # How long a live reader gets to reach an entry that has just been appended.
 _GRACE_SECONDS = 2.0
@@ -134,12 +135,12 @@ def _forget_again(log: Log, fold: Fold, users: list[str]) -> None:
     entries.append(log, entries.packed_catalog(upserts, end))
 
 
-def _between(log: Log, after: EntryId, end: EntryId) -> list[Entry]:
+def _between(log: Log, after: EntryId, end: EntryId) -> Entries:
     found: list[Entry] = []
     while after < end and (page := log.read(after, 100).entries):
         found += [entry for entry in page if EntryId.parse(entry[0]) < end]
         after = EntryId.parse(page[-1][0])
-    return found
+    return Entries.of(found)
 
 
 def _caught_up(log: Log, settings: Settings, progress: Progress | None) -> Fold:

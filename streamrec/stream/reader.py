@@ -3,11 +3,11 @@
 import time
 from dataclasses import dataclass, field, replace
 
-from streamrec.stream.decoding import size_of
-from streamrec.stream.log import START, Entry, EntryId, Log, LogState, Page, Position
+from streamrec.stream.log import START, EntryId, Log, LogState, Page, Position
+from streamrec.stream.spans import Entries
 
 # A read is limited in entries, not bytes, so this bounds a surprise of packed ones.
-_PAGE_ENTRIES = 512
+_PAGE_ENTRIES = 1024
 _MAX_ENTRIES = 100_000
 _INSPECTION_SECONDS = 1.0
 
@@ -59,33 +59,34 @@ class Reader:
         """Compare the log's identity and counts with the position on the next read."""
         self._inspect_at = 0.0
 
-    def peek(self, max_bytes: int, wait: float) -> tuple[list[Entry], bool]:
+    def peek(self, max_bytes: int, wait: float) -> tuple[Entries, bool]:
         """About `max_bytes` of the next entries, and whether they are all that there are."""
-        page = self._first_page(wait)
-        entries, size = page, size_of(page)
-        while len(page) == self._limit and size < max_bytes and len(entries) < _MAX_ENTRIES:
-            page, anchored = self._log.read(EntryId.parse(entries[-1][0]), self._limit)
+        pages = [page := self._first_page(wait)]
+        count, size = len(page), int(page.sizes().sum())
+        while len(page) == self._limit and size < max_bytes and count < _MAX_ENTRIES:
+            page, anchored = self._log.scan(page.last, self._limit)
             if not anchored:
-                return entries, False
-            entries, size = entries + page, size + size_of(page)
+                return Entries.join(pages), False
+            pages.append(page)
+            count, size = count + len(page), size + int(page.sizes().sum())
         drained = len(page) < self._limit
-        if entries:
-            self._limit = max(2, min(_PAGE_ENTRIES, max_bytes * len(entries) // max(size, 1)))
-        return entries, drained
+        if count:
+            self._limit = max(2, min(_PAGE_ENTRIES, max_bytes * count // max(size, 1)))
+        return Entries.join(pages), drained
 
     def move(self, entry: EntryId, entries: int) -> None:
         self.position = Position(self.position.identity, entry, self.position.count + entries)
 
-    def _first_page(self, wait: float) -> list[Entry]:
+    def _first_page(self, wait: float) -> Entries:
         if time.monotonic() < self._inspect_at:
-            page = self._log.read(self.position.entry, self._limit, wait)
-            if page.anchored:
-                return page.entries
+            entries, anchored = self._log.scan(self.position.entry, self._limit, wait)
+            if anchored:
+                return entries
         while True:
             page, self.state = self._log.inspect(self.position.entry, self._limit)
             if self._carries_on(page, self.state):
                 self._inspect_at = time.monotonic() + _INSPECTION_SECONDS
-                return page.entries
+                return Entries.of(page.entries)
 
     def _carries_on(self, page: Page, state: LogState) -> bool:
         """Account for what the log has lost. False if that moved the position back."""

@@ -1,7 +1,7 @@
 """A connection to Redis that gives raw replies, and errors that a user can act on."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,6 +15,7 @@ from streamrec.errors import LogError, SettingsError
 
 Command = Sequence[Any]
 
+_RECEIVE_BYTES = 2**18
 _DEFAULTS: dict[str, Any] = {"socket_connect_timeout": 3, "socket_timeout": 10, "driver_info": None}
 _REQUIRED: dict[str, Any] = {
     "protocol": 2,
@@ -57,6 +58,30 @@ class RedisLink:
             for command in commands:
                 pipeline.execute_command(*command)
             return [_checked(reply, absent) for reply in pipeline.execute(raise_on_error=False)]
+
+    def unparsed(
+        self, commands: Sequence[Command], are_whole: Callable[[bytearray], bool]
+    ) -> bytes | None:
+        """The replies to reading commands as they were sent, since parsing is most of the cost.
+
+        None after an error reply or a dropped connection, which `pipeline` explains or retries.
+        """
+        pool = self._client.connection_pool
+        with self._explained():
+            connection, received, whole = pool.get_connection(), bytearray(), False
+            try:
+                connection.send_packed_command(connection.pack_commands(commands))
+                # redis-py has no public way to a reply's bytes.
+                while not whole and (more := connection._sock.recv(_RECEIVE_BYTES)):
+                    received += more
+                    whole = are_whole(received)
+            except (ValueError, ConnectionError, exceptions.ConnectionError):
+                return None
+            finally:
+                if not whole:
+                    connection.disconnect()
+                pool.release(connection)
+            return bytes(received) if whole else None
 
     def swap(self, key: str, expected: bytes | None, commands: Sequence[Command]) -> bool:
         """Run `commands` as one transaction, if `key` still holds `expected`."""

@@ -1,7 +1,7 @@
 """The log as a Redis stream."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamrec.errors import LogError
 from streamrec.stream.log import (
@@ -15,6 +15,9 @@ from streamrec.stream.log import (
     Page,
 )
 from streamrec.stream.redis_link import Command, RedisLink
+
+if TYPE_CHECKING:
+    from streamrec.stream.spans import Entries
 
 # A consumer group dies with its stream, so the name of one that never reads can identify it.
 _IDENTITY_GROUP = "streamrec-identity-"
@@ -68,6 +71,16 @@ class RedisLog:
 
     def read(self, after: EntryId, limit: int, wait: float = 0) -> Page:
         return _as_page(*self._link.pipeline(self._ask_page(after, limit, wait)))
+
+    def scan(self, after: EntryId, limit: int, wait: float = 0) -> tuple["Entries", bool]:
+        from streamrec.stream.resp import PageReplies
+        from streamrec.stream.spans import Entries
+
+        replies = PageReplies()
+        if received := self._link.unparsed(self._ask_page(after, limit, wait), replies.are_whole):
+            return replies.read(received)
+        entries, anchored = self.read(after, limit, wait)
+        return Entries.of(entries), anchored
 
     def _ask_page(self, after: EntryId, limit: int, wait: float = 0) -> list[Command]:
         block = ("BLOCK", max(1, round(wait * 1000))) if wait else ()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamrec.errors import LogError
 from streamrec.stream.log import (
@@ -20,6 +20,9 @@ from streamrec.stream.log import (
     Page,
 )
 from streamrec.stream.sqlite_link import SqliteLink
+
+if TYPE_CHECKING:
+    from streamrec.stream.spans import Entries
 
 _POLL_SECONDS = 0.005
 _IDS = "SELECT milliseconds, sequence FROM entries"
@@ -53,6 +56,12 @@ class SqliteLog:
             if page.entries or time.monotonic() >= deadline:
                 return page
             time.sleep(_POLL_SECONDS)
+
+    def scan(self, after: EntryId, limit: int, wait: float = 0) -> tuple["Entries", bool]:
+        from streamrec.stream.spans import Entries
+
+        entries, anchored = self.read(after, limit, wait)
+        return Entries.of(entries), anchored
 
     def inspect(self, after: EntryId, limit: int) -> tuple[Page, LogState]:
         with self._link.reading() as db:
@@ -218,5 +227,7 @@ def _split(joined: bytes) -> Fields:
         (count,) = struct.unpack_from("<I", joined)
         lengths = struct.unpack_from(f"<{count}I", joined, 4)
     except (struct.error, TypeError):
+        count = 0
+    if count < 2:
         return [b"damaged", b""]  # to be rejected like any other entry that makes no sense
     return [joined[start:end] for start, end in pairwise(accumulate([4 + 4 * count, *lengths]))]

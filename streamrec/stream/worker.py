@@ -10,7 +10,7 @@ from contextlib import suppress
 from streamrec.engine import Recommender, compile_kernels
 from streamrec.errors import LogError
 from streamrec.settings import PipelineSpec, Settings
-from streamrec.stream import heartbeat, maintenance, recorded
+from streamrec.stream import decoding, heartbeat, maintenance, recorded
 from streamrec.stream.fold import Fold
 from streamrec.stream.freshness import Freshness
 from streamrec.stream.log import Log, NewerFormatError
@@ -93,6 +93,7 @@ class Worker:
         beating.start()
         try:
             compile_kernels()
+            decoding.compile_kernels()
             while not self._stopping.is_set():
                 self._try_turn()
             self._leave()

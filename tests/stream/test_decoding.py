@@ -14,6 +14,7 @@ from streamrec.stream import entries, frames
 from streamrec.stream.decoding import decode
 from streamrec.stream.log import EntryId, NewerFormatError
 from streamrec.stream.records import Rules
+from streamrec.stream.spans import Entries
 from tests.stream.stores import entry, random_event
 
 NOW = 1_800_000_000
@@ -22,7 +23,7 @@ NOW = 1_800_000_000
 def decoded(*given, scale=None):
     """The events, as text so that NaN equals itself, and the reasons for refusals."""
     page = [(b"%d-0" % ((NOW + at) * 1000), fields) for at, fields in enumerate(given)]
-    steps = list(decode(page, Rules(scale)))
+    steps = list(decode(Entries.of(page), Rules(scale)))
     assert sum(step.entries for step in steps) == len(given)
     batch = Batch.join([step.batch for step in steps if step.batch])
     return listed(batch), [refusal.reason for step in steps for refusal in step.refusals]
@@ -45,11 +46,13 @@ def wrapped(frame):
 
 
 ODD_VALUES = {
-    "type": ["rate", "unrate", "forget", "like", "", "RATE", "view"],
+    "type": ["rate", "unrate", "forget", "like", "", "RATE", "view", "dwell", "behavior"],
     "user": ["", "007", "caf\u00e9", b"\xff", "x" * 1024, "x" * 1025],
     "item": ["", "7", b"\xc3", " "],
     "rating": ["nan", "-inf", "five", "", "4_5", " 3 ", "1e300", "0", "9", b"\xff"],
     "timestamp": ["", "-1", "0", NOW * 1000, "2023-11-14T22:13:20", "2090-01-01", NOW + 86_420],
+    "seconds": ["30", "-1"],
+    "strength": ["0.5", "2"],
     "other": ["ignored", b"\xff"],
 }
 
@@ -188,7 +191,9 @@ def test_a_sound_checksum_over_nonsense_gives_a_refusal_or_valid_events():
     outcomes = {"refused": 0, "accepted": 0}
     for _ in range(4000):
         payload = rng.choice([mutated, with_odd_header])(rng, rng.choice(payloads))
-        (step,) = decode([(b"%d-0" % (NOW * 1000), wrapped(frames.seal(payload)))], Rules())
+        (step,) = decode(
+            Entries.of([(b"%d-0" % (NOW * 1000), wrapped(frames.seal(payload)))]), Rules()
+        )
         outcomes["refused" if step.refusals else "accepted"] += 1
         for row in range(len(step.batch or ())):
             event = step.batch.event(row)

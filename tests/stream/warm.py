@@ -4,5 +4,7 @@ import streamrec.cli
 import streamrec.files
 import streamrec.service.server  # noqa: F401
 from streamrec.engine import compile_kernels
+from streamrec.stream import decoding
 
 compile_kernels()
+decoding.compile_kernels()
