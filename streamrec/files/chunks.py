@@ -1,7 +1,7 @@
 """A stretch of the table `cells` becomes a batch. Python sees distinct cells only, never rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec import fields
-from streamrec.errors import EventError, unknown
+from streamrec.errors import EventError
 from streamrec.events import Batch, Ids, Kind
+from streamrec.files.event_types import NUMBER_OF, kind_of, parse_type
 from streamrec.files.numbers import Reading
 from streamrec.files.scratch import Scratch
 from streamrec.files.table import Table
-
-KINDS = {kind.name.lower(): kind for kind in Kind}
 
 T = TypeVar("T")
 Mask = NDArray[np.bool_]
@@ -35,17 +34,16 @@ class Chunk:
     def _rows(self) -> str:
         return f"cells WHERE rowid >= {self.start} AND rowid < {self.stop}"
 
-    def batch(self, readings: dict[str, Reading]) -> Batch:
+    def batch(
+        self, readings: dict[str, Reading], usual_type: str, behaviors: Mapping[str, float]
+    ) -> Batch:
         """Every row as an event. A row in `faults` holds placeholders."""
         size = self.stop - self.start
-        everywhere = np.ones(size, np.bool_)
-        kinds = self._kinds(everywhere)
+        everywhere, times = np.ones(size, np.bool_), np.zeros(size)
+        types = self._types(usual_type, behaviors, everywhere)
+        kinds = np.array([kind_of(name) for name in types.names], np.uint8)[types.codes]
         users, items = self._ids("user", everywhere), self._ids("item", kinds != Kind.FORGET)
-        ratings, times, rated = np.full(size, math.nan), np.zeros(size), kinds == Kind.RATE
-        if "rating" in readings:
-            ratings = np.where(rated, self._numbers("rating", readings["rating"], rated), math.nan)
-        else:
-            self._refuse(np.flatnonzero(rated), "rating is missing")
+        ratings = self._values(types, readings, behaviors)
         if "timestamp" in readings:
             times = self._numbers("timestamp", readings["timestamp"], everywhere)
             self._refuse(np.flatnonzero(times < 0), "timestamp is before 1970")
@@ -69,19 +67,35 @@ class Chunk:
         marks, codes = self._distinct("rating", lambda cell: is_missing(cell or ""), False, nowhere)
         return np.array(marks, np.bool_)[codes]
 
-    def _kinds(self, needed: Mask) -> NDArray[np.uint8]:
-        usual = Kind.RATE if "rating" in self.table.columns else Kind.LIKE
+    def _types(self, usual: str, behaviors: Mapping[str, float], needed: Mask) -> Ids:
         if "type" not in self.table.columns:
-            return np.full(len(needed), usual, np.uint8)
+            return Ids([usual], np.zeros(len(needed), np.int32))
 
-        def parse(cell: str | None) -> Kind:
-            name = (cell or "").strip().lower()
-            if name and name not in KINDS:
-                raise EventError(unknown("event type", name[:40], KINDS))
-            return KINDS.get(name, usual)
+        def parse(cell: str | None) -> str:
+            return parse_type((cell or "").strip() or usual, behaviors)
 
-        kinds, codes = self._distinct("type", parse, usual, needed)
-        return np.array(kinds, np.uint8)[codes]
+        return Ids(*self._distinct("type", parse, "like", needed))
+
+    def _values(
+        self, types: Ids, readings: dict[str, Reading], behaviors: Mapping[str, float]
+    ) -> NDArray[np.float64]:
+        """Each row's rating or strength, and NaN where its type has neither."""
+        values = np.array([behaviors.get(name, math.nan) for name in types.names])[types.codes]
+        for name in NUMBER_OF.keys() & types.names:
+            role, rows = NUMBER_OF[name], (np.array(types.names) == name)[types.codes]
+            if role not in readings:
+                self._refuse(np.flatnonzero(rows), f"a {name} needs a {role} column")
+                continue
+            numbers = self._numbers(role, readings[role], rows)
+            if name == "dwell":
+                self._refuse(np.flatnonzero(rows & (numbers < 0)), "seconds is below 0")
+                rows &= numbers >= 0
+                seconds, codes = np.unique(numbers[rows], return_inverse=True)
+                strengths = [fields.parse_strength(name, s, behaviors) for s in seconds.tolist()]
+                values[rows] = np.array(strengths)[codes]
+            else:
+                np.copyto(values, numbers, where=rows)
+        return values
 
     def _ids(self, role: str, needed: Mask) -> Ids:
         read = self.table.read_id

@@ -4,6 +4,7 @@ import re
 import reprlib
 from collections.abc import Sequence
 
+from streamrec import fields
 from streamrec.errors import FileError
 from streamrec.files.options import NO_COLUMN, ReadOptions
 
@@ -17,6 +18,14 @@ _TIMES = (
     "timestamp ts tstamp unixtime unixreviewtime datetime ratedat createdat updatedat eventtime "
     "ratingdate reviewdate daterated date time"
 )
+_TYPES = (
+    "eventtype eventname actiontype interactiontype behaviortype behaviourtype feedbacktype "
+    "activitytype event action interaction behavior behaviour activity type"
+)
+_SECONDS = (
+    "seconds dwellseconds durationseconds secs dwelltime dwell timeonpage timespent watchtime "
+    "duration"
+)
 
 # Where a file has several names for a role, the earliest wins. Case and punctuation do not count.
 USUAL_NAMES = {
@@ -27,9 +36,12 @@ USUAL_NAMES = {
     + ["title"],
     "rating": _RATINGS.split(),
     "timestamp": _TIMES.split(),
-    "type": ["type", "eventtype", "event", "action"],
+    "type": _TYPES.split(),
 }
+# These mean something only where rows have a type.
+_MEASURES = {"seconds": _SECONDS.split(), "strength": ["strength"]}
 _ALL_NAMES = {name for names in USUAL_NAMES.values() for name in names}
+_BUILT_IN_TYPES = {*fields.STATEMENT_TYPES, *fields.BEHAVIORS}
 
 OTHER_LAYOUTS = "or give --layout wide or --layout baskets"
 
@@ -70,14 +82,16 @@ def find(column: str, names: Sequence[str] | None, width: int) -> int:
             raise FileError(f"{len(found)} columns are named {column!r}; give one by its number")
     if column.isdecimal() and 1 <= int(column) <= width:
         return int(column) - 1
-    choices = f"one of {_listed(names)}, or " if names else ""
+    choices = f"one of {listed(names)}, or " if names else ""
     raise FileError(f"there is no column {column!r}; give {choices}a number from 1 to {width}")
 
 
 def by_name(names: Sequence[str], options: ReadOptions, empty: Sequence[int] = ()) -> Roles:
     """Give roles to named columns. Those in `empty` hold nothing, so they raise no doubt."""
     roles = _from_flags(options, names, len(names))
-    for role, usual in USUAL_NAMES.items():
+    for role, usual in (USUAL_NAMES | _MEASURES).items():
+        if role in _MEASURES and "type" not in roles and not options.type:
+            continue
         free = [plain(name) for k, name in enumerate(names) if k not in roles.values()]
         best = next((name for name in usual if name in free), None)
         if best and role not in options.named_columns():
@@ -89,7 +103,7 @@ def by_name(names: Sequence[str], options: ReadOptions, empty: Sequence[int] = (
     for role in ("user", "item"):
         if role not in roles:
             raise FileError(
-                f"found no {role} column among {_listed(names)}; "
+                f"found no {role} column among {listed(names)}; "
                 f"name it with --{role}-column, {OTHER_LAYOUTS}"
             )
     # An unnamed first column is a data frame's index.
@@ -100,14 +114,14 @@ def by_name(names: Sequence[str], options: ReadOptions, empty: Sequence[int] = (
     ]
     if spare and "rating" not in roles | options.named_columns() and "type" not in roles:
         raise FileError(
-            f"cannot tell whether there are ratings in {_listed(spare)}; "
-            "name their column with --rating-column, or give --likes"
+            f"cannot tell whether there are ratings in {listed(spare)}; "
+            "name their column with --rating-column, or give --likes or --type"
         )
     return roles
 
 
 def by_position(rows: Sequence[Sequence[str]], options: ReadOptions) -> Roles:
-    """Give roles to unnamed columns: a user, an item, then at most a rating and a time."""
+    """Give roles to unnamed columns: a user, an item, then at most a rating, time and type."""
     columns = [
         [cell.strip() for cell in cells if cell.strip()] for cells in zip(*rows, strict=True)
     ]
@@ -131,7 +145,7 @@ def by_position(rows: Sequence[Sequence[str]], options: ReadOptions) -> Roles:
         elif columns[k]:
             spare.append(k)
     # Spare columns are passed over only once a flag has said where the ratings are.
-    if spare and "rating" not in settled:
+    if spare and "rating" not in settled and "type" not in roles:
         raise FileError(
             f"there is no header to say what column {spare[0] + 1} holds, such as "
             f"{reprlib.repr(columns[spare[0]][0])}; give --rating-column, --timestamp-column "
@@ -141,10 +155,11 @@ def by_position(rows: Sequence[Sequence[str]], options: ReadOptions) -> Roles:
 
 
 def look_rated(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether rows hold ratings, which a list of whole numbers or of words need not."""
+    """Whether rows hold ratings or events, which a list of whole numbers or of words need not."""
     held = [_holds([cell.strip() for cell in cells]) for cells in zip(*rows, strict=True)]
     whole = all(cell.strip().isdecimal() for row in rows for cell in row)
-    return held[2:3] == ["rating"] and (not whole or "timestamp" in held)
+    rated = held[2:3] == ["rating"] and (not whole or "timestamp" in held)
+    return rated or "type" in held[2:]
 
 
 def _from_flags(options: ReadOptions, names: Sequence[str] | None, width: int) -> Roles:
@@ -163,6 +178,8 @@ def _holds(cells: Sequence[str]) -> str | None:
     filled = [cell for cell in cells if cell != "0"] or cells
     if 2 * sum(bool(_EPOCH.fullmatch(cell) or _DATE.match(cell)) for cell in filled) > len(filled):
         return "timestamp"
+    if 2 * sum(cell.lower() in _BUILT_IN_TYPES for cell in cells) > len(cells):
+        return "type"
     return "rating" if cells and 2 * sum(map(is_number, cells)) >= len(cells) else None
 
 
@@ -173,6 +190,6 @@ def _unlike_ids(cells: Sequence[str]) -> bool:
     )
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     shown = ", ".join(reprlib.repr(name) for name in names[:8])
     return shown + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")

@@ -50,7 +50,8 @@ def load_long(scratch: Scratch, path: Path, options: ReadOptions, bad: BadRows) 
         records = (
             record for record in split(read_lines(path), head.delimiter) if record[0] > start
         )
-        load_rows(scratch, list(roles), _pick(records, least + 1, width, roles, bad))
+        full, indexes = full_rows(records, least + 1, width, bad), list(roles.values())
+        load_rows(scratch, list(roles), ([at, *[row[k] for k in indexes]] for at, row in full))
     _mend_float_ids(scratch)
     return table
 
@@ -106,13 +107,12 @@ def _mend_float_ids(scratch: Scratch) -> None:
             scratch.db.execute(f"UPDATE cells SET {column} = trim({column})[:-3]")
 
 
-def _pick(
-    records: Iterable[Record], least: int, width: int, roles: columns.Roles, bad: BadRows
-) -> Iterator[list[object]]:
-    indexes = list(roles.values())
-    for line, cells in records:
+def full_rows(records: Iterable[Record], least: int, width: int, bad: BadRows) -> Iterator[Record]:
+    """The records with at least `least` cells, and nothing past `width`. The others are bad."""
+    for record in records:
+        line, cells = record
         if len(cells) >= least and not "".join(cells[width:]).strip():
-            yield [line, *[cells[k] for k in indexes]]
+            yield record
         else:
             bad.add(line, f"expected {width} cells, found {len(cells)}" if cells else OPEN_QUOTE)
 

@@ -1,16 +1,19 @@
-"""Batches become a file that `read_ratings` turns back into the same ratings."""
+"""Batches become a file that `read_ratings` turns back into the same state."""
 
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from streamrec import fields
+from streamrec.catalog import CatalogEvent
 from streamrec.errors import FileError
 from streamrec.events import Batch, Kind
 from streamrec.files import spreadsheet
+from streamrec.files.backup import Recorded, extra_lines
 from streamrec.files.scratch import Scratch, blaming, open_scratch
 
 _FORMATS = {
@@ -18,17 +21,25 @@ _FORMATS = {
     ".parquet": "FORMAT parquet, COMPRESSION zstd",
     ".jsonl": "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\t'",
 }
-_TYPE = f"{[kind.name.lower() for kind in Kind]!r}[kind + 1]"
+_TYPE = f"{list(fields.STATEMENT_TYPES)!r}[kind + 1]"
+_IS_SIGNAL = f"kind = {Kind.BEHAVIOR:d}"
 
 
-def write_ratings(path: str | os.PathLike[str], batches: Iterable[Batch]) -> int:
-    """Write a state's events, and return how many. The file appears whole or not at all.
+def write_ratings(
+    path: str | os.PathLike[str],
+    batches: Iterable[Batch],
+    catalog: Sequence[CatalogEvent] = (),
+    settings: Recorded | None = None,
+    format: str | None = None,
+) -> int:
+    """Write a state's events, and return how many rows that took. The file appears whole or not
+    at all, in the `format` given or else the one that its name ends in.
 
-    JSON Lines holds every event. CSV and Parquet hold the ratings and likes, without the markers
-    of deleted ones, and have a `type` column only if there are likes.
+    JSON Lines holds everything. CSV and Parquet hold only what counts now, a row for each user and
+    item, and have the columns `type` and `strength` only if some row needs them.
     """
     with blaming(os.fspath(path)):
-        suffix = Path(path).suffix.lower()
+        suffix = f".{format}" if format else Path(path).suffix.lower()
         if suffix not in _FORMATS:
             raise FileError(f"cannot tell the format; end the name in {', '.join(_FORMATS)}")
         target = Path(path).resolve()
@@ -39,6 +50,9 @@ def write_ratings(path: str | os.PathLike[str], batches: Iterable[Batch]) -> int
                 if target.exists():
                     shutil.copymode(target, partial)
                 count, written = _write(scratch, suffix, batches)
+                if suffix == ".jsonl":
+                    file.writelines(map(str.encode, extra_lines(settings or Recorded(), catalog)))
+                    count += len(catalog)
                 with written.open("rb") as finished:
                     shutil.copyfileobj(finished, file, 1 << 20)
                 file.flush()
@@ -51,18 +65,32 @@ def write_ratings(path: str | os.PathLike[str], batches: Iterable[Batch]) -> int
 
 def _write(scratch: Scratch, suffix: str, batches: Iterable[Batch]) -> tuple[int, Path]:
     scratch.db.execute(
-        """CREATE TABLE events
-        (kind UTINYINT, "user" VARCHAR, item VARCHAR, rating DOUBLE, "timestamp" DOUBLE)"""
+        """CREATE TABLE events (kind UTINYINT, "user" VARCHAR, item VARCHAR,
+        rating DOUBLE, "timestamp" DOUBLE, strength DOUBLE)"""
     )
     for batch in batches:
-        kept = np.isin(batch.kinds, [Kind.RATE, Kind.LIKE]) | (suffix == ".jsonl")
+        kept = np.isin(batch.kinds, [Kind.RATE, Kind.LIKE, Kind.BEHAVIOR]) | (suffix == ".jsonl")
         spell = spreadsheet.protect if suffix == ".csv" else str
         _insert(scratch, batch if kept.all() else batch.take(kept), spell)
-    count, likes = scratch.row(f"SELECT count(*), bool_or(kind = {Kind.LIKE:d}) FROM events")
+    typed, signals = scratch.row(
+        f"SELECT bool_or(kind <> {Kind.RATE:d}), bool_or({_IS_SIGNAL}) FROM events"
+    )
+    if signals and suffix != ".jsonl":
+        _drop_waiting_signals(scratch)
+    (count,) = scratch.row("SELECT count(*) FROM events")
     written = scratch.folder / "output"
-    query = _json_lines() if suffix == ".jsonl" else _table(as_text=suffix == ".csv", likes=likes)
+    query = _json_lines() if suffix == ".jsonl" else _table(suffix == ".csv", typed, signals)
     scratch.db.execute(f"COPY ({query} FROM events) TO ? ({_FORMATS[suffix]})", [str(written)])
     return count, written
+
+
+def _drop_waiting_signals(scratch: Scratch) -> None:
+    """A rating or a like counts before any signal, and else the strongest, at its earliest."""
+    scratch.db.execute(
+        f"""DELETE FROM events WHERE {_IS_SIGNAL} AND rowid IN (
+            SELECT rowid FROM events QUALIFY 1 < row_number() OVER (
+                PARTITION BY "user", item ORDER BY {_IS_SIGNAL}, strength DESC, "timestamp"))"""
+    )
 
 
 def _insert(scratch: Scratch, batch: Batch, spell: Callable[[str], str]) -> None:
@@ -80,14 +108,19 @@ def _insert(scratch: Scratch, batch: Batch, spell: Callable[[str], str]) -> None
     scratch.db.register("batch", {name: np.ascontiguousarray(c) for name, c in columns.items()})
     scratch.db.execute(
         f"""INSERT INTO events
-        SELECT kind, "user", item, if(kind = {Kind.RATE:d}, rating, NULL), time FROM batch"""
+        SELECT kind, "user", item, if(kind = {Kind.RATE:d}, rating, NULL), time,
+            if({_IS_SIGNAL}, rating, NULL) FROM batch"""
     )
 
 
-def _table(as_text: bool, likes: bool) -> str:
-    numbers = [_shortest(name) if as_text else f'"{name}"' for name in ("rating", "timestamp")]
-    columns = f'"user", item, {numbers[0]} AS rating, {numbers[1]} AS "timestamp"'
-    return f"SELECT {columns}, {_TYPE} AS type" if likes else f"SELECT {columns}"
+def _table(as_text: bool, typed: bool, signals: bool) -> str:
+    def number(name: str) -> str:
+        return f'{_shortest(name)} AS "{name}"' if as_text else f'"{name}"'
+
+    columns = ['"user"', "item", number("rating"), number("timestamp")]
+    columns += [f"{_TYPE} AS type"] if typed else []
+    columns += [number("strength")] if signals else []
+    return f"SELECT {', '.join(columns)}"
 
 
 def _json_lines() -> str:
@@ -95,7 +128,8 @@ def _json_lines() -> str:
     return f"""SELECT concat(
         '{{', CASE WHEN kind <> {Kind.RATE:d} THEN '"type":"' || {_TYPE} || '",' END,
         '"user":', to_json("user"), ',"item":', to_json(item),
-        ',"rating":' || {_shortest("rating")}, ',"timestamp":', {_shortest("timestamp")}, '}}')"""
+        ',"rating":' || {_shortest("rating")}, ',"strength":' || {_shortest("strength")},
+        ',"timestamp":', {_shortest("timestamp")}, '}}')"""
 
 
 def _shortest(column: str) -> str:

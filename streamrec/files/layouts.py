@@ -9,15 +9,18 @@ from pathlib import Path
 from streamrec.errors import FileError
 from streamrec.files import columns, spreadsheet
 from streamrec.files.delimited import OPEN_QUOTE, load_rows
-from streamrec.files.options import NO_COLUMN, ReadOptions
+from streamrec.files.options import GAPS, NO_COLUMN, ReadOptions
 from streamrec.files.records import Head, Record, read_lines, split
 from streamrec.files.scratch import Scratch
 from streamrec.files.spool import STANDARD_INPUT
 from streamrec.files.table import BadRows, Table
 
-_GAPS = frozenset({"", "-", "?", "na", "n/a", "nan", "null"})
+_STARS = (1.0, 5.0)
 _CORNERS = frozenset({"", "id", "name", *columns.USUAL_NAMES["user"]})
 _LINE_NUMBERS = "line numbers"
+
+# A line, its user and its items.
+_Listed = tuple[int, str, list[str]]
 
 
 def row_prefix(given: str, copy: Path) -> str:
@@ -28,24 +31,55 @@ def row_prefix(given: str, copy: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:8]
 
 
-def load_baskets(
-    scratch: Scratch, path: Path, options: ReadOptions, bad: BadRows, prefix: str
+def load_lists(
+    scratch: Scratch,
+    path: Path,
+    options: ReadOptions,
+    bad: BadRows,
+    prefix: str,
+    scale: tuple[float, float] | None,
 ) -> Table:
+    """Baskets, whose items are all alike, or orders, whose items are ranked."""
     head = Head.read(path, options)
     header = head.records[0] if options.header else None
     names = header.cells if header else None
     user = None
     if options.user_column not in (None, NO_COLUMN):
         user = columns.find(str(options.user_column), names, len(head.records[0].cells))
-    rows = (
-        [line, f"{prefix}:{line}" if user is None else "".join(cells[user : user + 1]), item]
+    gaps = ("", options.missing)
+    lists = (
+        (
+            line,
+            f"{prefix}:{line}" if user is None else "".join(cells[user : user + 1]).strip(),
+            [
+                item
+                for k, item in enumerate(map(str.strip, cells))
+                if k != user and item not in gaps
+            ],
+        )
         for line, cells in _body(path, head, header, bad)
-        for k, item in enumerate(cells)
-        if k != user and item.strip() not in ("", options.missing)
     )
-    load_rows(scratch, ["user", "item"], rows)
-    taken = {"user": _user_label(names, user), "item": "each cell"}
+    taken, rows = {"user": _user_label(names, user), "item": "each cell"}, _each_item(lists)
+    if options.layout == "orders":
+        taken |= dict.fromkeys(("rating", "timestamp"), "its place")
+        rows = _ranked(lists, *(scale or _STARS))
+    load_rows(scratch, list(taken), rows)
     return Table(taken, [], spreadsheet.restore, delimiter=head.delimiter)
+
+
+def _each_item(lists: Iterable[_Listed]) -> Iterator[Sequence[object]]:
+    return ((line, user, item) for line, user, items in lists for item in items)
+
+
+def _ranked(lists: Iterable[_Listed], low: float, high: float) -> Iterator[Sequence[object]]:
+    """Ratings fall evenly over the scale, and each of a user's items comes a second later."""
+    clocks: Counter[str] = Counter()
+    for line, user, items in lists:
+        distinct = list(dict.fromkeys(items))
+        for place, item in enumerate(distinct):
+            clocks[user] += 1
+            rating = high - (high - low) * place / max(1, len(distinct) - 1)
+            yield line, user, item, max(low, rating), clocks[user]
 
 
 def load_wide(
@@ -116,7 +150,7 @@ def _wide_header(head: Head, options: ReadOptions) -> Record | None:
 
 
 def _is_gap(cell: str, options: ReadOptions) -> bool:
-    return cell.strip().casefold() in _GAPS or options.is_missing(cell)
+    return cell.strip().casefold() in GAPS or options.is_missing(cell)
 
 
 def _filled(cells: Iterable[str], options: ReadOptions) -> list[str]:

@@ -1,4 +1,4 @@
-"""Ratings as people write them: `4.5`, `4,5`, `1,200` and `1.200`."""
+"""Numbers as people write them: `4.5`, `4,5`, `1,200` and `1.200`."""
 
 import re
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from streamrec.files.options import DecimalMark, ReadOptions
 from streamrec.files.scratch import Scratch
 from streamrec.files.table import Table
 
+_MARKS = {"point": (",", "."), "comma": (".", ",")}
 # Whole numbers with a mark between thousands, for each decimal mark.
 _GROUPED = {"point": r"[-+]?[1-9]\d{0,2}(,\d{3})+", "comma": r"[-+]?[1-9]\d{0,2}(\.\d{3})+"}
 
@@ -26,27 +27,32 @@ def plain_number(column: str) -> str:
     return f"CASE WHEN NOT contains({column}, '_') THEN try_cast({column} AS DOUBLE) END"
 
 
-def rating_reading(scratch: Scratch, table: Table, options: ReadOptions) -> Reading:
-    mark = options.decimal or _decimal_mark(scratch, table)
-    thousands, decimal = (",", ".") if mark == "point" else (".", ",")
+def number_reading(scratch: Scratch, table: Table, options: ReadOptions, role: str) -> Reading:
+    mark = options.decimal or decimal_mark(scratch, role, table.delimiter, role)
+    number, thousands = plain_number(role), _MARKS[mark][0]
+    plain = f"NOT contains({role}, '{thousands}') AND abs({number}) <= {fields.MAX_RATING}"
+    return Reading(f"CASE WHEN {plain} THEN {number} END", number_parser(mark, role))
+
+
+def number_parser(mark: DecimalMark, role: str) -> Callable[[str | None], float]:
+    thousands, decimal = _MARKS[mark]
     grouped = re.compile(rf"{_GROUPED[mark]}(\{decimal}\d+)?")
+    fraction = re.compile(rf"\s*[-+]?\d*\{decimal}\d+([eE][-+]?\d+)?\s*")
 
     def parse(cell: str | None) -> float:
         if cell and grouped.fullmatch(cell.strip()):
             cell = cell.replace(thousands, "")
-        if cell and re.fullmatch(rf"\s*[-+]?\d*\{decimal}\d+([eE][-+]?\d+)?\s*", cell):
+        if cell and fraction.fullmatch(cell):
             cell = cell.replace(decimal, ".")
-        return fields.parse_rating(cell)
+        return fields.parse_rating(cell, role)
 
-    number = plain_number("rating")
-    plain = f"NOT contains(rating, '{thousands}') AND abs({number}) <= {fields.MAX_RATING}"
-    return Reading(f"CASE WHEN {plain} THEN {number} END", parse)
+    return parse
 
 
-def _decimal_mark(scratch: Scratch, table: Table) -> DecimalMark:
-    """Decide by the whole column, in which one `4,5` settles what `1,234` means."""
+def decimal_mark(scratch: Scratch, column: str, delimiter: str | None, role: str) -> DecimalMark:
+    """Decide by the whole column of `cells`, in which one `4,5` settles what `1,234` means."""
     # A point sets off thousands only where commas are not the delimiter.
-    continental = table.delimiter == ";"
+    continental = delimiter == ";"
     comma, point, doubtful = scratch.row(
         r"""SELECT
             bool_or(regexp_full_match(cell, '[-+]?[\d.]*,\d+([eE][-+]?\d+)?|\d+(\.\d{3}){2,}'))
@@ -56,13 +62,13 @@ def _decimal_mark(scratch: Scratch, table: Table) -> DecimalMark:
             min(cell) FILTER (doubtful AND (contains(cell, ',') OR ?))
         FROM (
             SELECT cell, regexp_full_match(cell, '[-+]?[1-9]\d{0,2}[.,]\d{3}') AS doubtful
-            FROM (SELECT trim(rating) AS cell FROM (SELECT DISTINCT rating FROM cells
-                WHERE contains(rating, ',') OR contains(rating, '.'))))""",
+            FROM (SELECT trim(raw) AS cell FROM (SELECT DISTINCT """
+        f"{column} AS raw FROM cells WHERE contains(raw, ',') OR contains(raw, '.'))))",
         continental,
     )
     if doubtful and bool(comma) == bool(point):
         raise FileError(
-            f"the rating {doubtful} may have decimals or thousands; "
+            f"the {role} {doubtful} may have decimals or thousands; "
             "give --decimal point or --decimal comma"
         )
     return "comma" if comma else "point"

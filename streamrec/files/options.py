@@ -1,15 +1,18 @@
 """What a user can say about a file, where the file itself leaves doubt."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from streamrec.errors import FileError
 
-Layout = Literal["long", "wide", "baskets"]
+Layout = Literal["long", "wide", "baskets", "orders"]
 DecimalMark = Literal["point", "comma"]
 
 # Given as a column, this says that the file has none for the role.
 NO_COLUMN = "none"
+# What people write in a cell that has no value.
+GAPS = frozenset({"", "-", "?", "na", "n/a", "nan", "null"})
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,9 @@ class ReadOptions:
     rating_column: str | None = None
     timestamp_column: str | None = None
     type_column: str | None = None
+    seconds_column: str | None = None
+    strength_column: str | None = None
+    type: str | None = None
     likes: bool = False
     layout: Layout = "long"
     missing: str | None = None
@@ -30,21 +36,31 @@ class ReadOptions:
     time_format: str | None = None
 
     def __post_init__(self) -> None:
-        if self.likes and self.rating_column not in (None, NO_COLUMN):
-            raise FileError("--likes reads no ratings; leave out either it or --rating-column")
-        if self.layout != "long" and (self.likes or self.named_columns().keys() - {"user"}):
+        if self.likes and self.type:
+            raise FileError("--likes is --type like; leave out one of them")
+        flag = "--likes" if self.likes else f"--type {self.type}"
+        if self._unrated and self.rating_column not in (None, NO_COLUMN):
+            raise FileError(f"{flag} reads no ratings; leave out either it or --rating-column")
+        if self.type and self.type_column not in (None, NO_COLUMN):
+            raise FileError(f"{flag} holds for every row; leave out either it or --type-column")
+        if self.layout in ("wide", "orders") and (self.likes or self.type):
+            raise FileError(f"--layout {self.layout} gives ratings; leave out {flag}")
+        if self.layout != "long" and _named(self).keys() - {"user"}:
             raise FileError(f"--layout {self.layout} takes no column flag but --user-column")
 
+    @property
+    def _unrated(self) -> bool:
+        return self.likes or (self.type or "rate").lower() != "rate"
+
+    @property
+    def has_lists(self) -> bool:
+        """Whether a row is a list of items."""
+        return self.layout in ("baskets", "orders")
+
     def named_columns(self) -> dict[str, str]:
-        """The column that was named for each role, if any."""
-        named = {
-            "user": self.user_column,
-            "item": self.item_column,
-            "rating": NO_COLUMN if self.likes else self.rating_column,
-            "timestamp": self.timestamp_column,
-            "type": self.type_column or (NO_COLUMN if self.likes else None),
-        }
-        return {role: column for role, column in named.items() if column is not None}
+        """The column that was named, or ruled out, for each role."""
+        ruled_out = {"rating": self._unrated, "type": self.likes or self.type}
+        return {role: NO_COLUMN for role, out in ruled_out.items() if out} | _named(self)
 
     def is_missing(self, cell: str) -> bool:
         """Whether a cell is the mark of a gap. With `missing="99"`, `99.00` is one too."""
@@ -54,6 +70,32 @@ class ReadOptions:
             return cell.strip() == self.missing or _number(cell) == _number(self.missing)
         except ValueError:
             return False
+
+
+@dataclass(frozen=True)
+class CatalogOptions:
+    """Each field is the flag of that name of `catalog items` and `catalog users`."""
+
+    id_column: str | None = None
+    title_column: str | None = None
+    categories_column: str | None = None
+    text_column: str | None = None
+    skip_column: Sequence[str] = ()
+    category_separator: str | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: DecimalMark | None = None
+
+    def named_columns(self) -> dict[str, str]:
+        return _named(self)
+
+
+def _named(options: ReadOptions | CatalogOptions) -> dict[str, str]:
+    return {
+        name.removesuffix("_column"): column
+        for name, column in vars(options).items()
+        if name.endswith("_column") and isinstance(column, str)
+    }
 
 
 def _number(text: str) -> float:

@@ -16,8 +16,8 @@ from streamrec.files.options import ReadOptions
 # In order of preference: the later ones also occur inside ids and numbers.
 _DELIMITERS = ("::", "\t", ";", ",", "|", " ")
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
-_HEAD_LINES = 500
-_TITLE_LINES = 30
+HEAD_LINES = 500
+TITLE_LINES = 30
 _MAX_LINE = 1 << 24
 _MAX_LINES_IN_QUOTES = 200
 
@@ -41,14 +41,13 @@ class Head:
 
     @classmethod
     def read(cls, path: Path, options: ReadOptions) -> "Head":
-        first = list(islice(read_lines(path), _HEAD_LINES))
-        if options.delimiter:
-            delimiters: Sequence[str] = [_SPELLED.get(options.delimiter, options.delimiter)]
-        else:
-            # The items of a basket often hold spaces.
-            words = options.layout == "baskets" and re.search(r"[^\d\s]", "".join(first))
-            delimiters = _DELIMITERS[:-1] if words else _DELIMITERS
-        heads = [cls(delimiter, list(split(first, delimiter))) for delimiter in delimiters]
+        first = list(islice(read_lines(path), HEAD_LINES))
+        # The items of a list often hold spaces.
+        words = options.has_lists and re.search(r"[^\d\s]", "".join(first))
+        marks = delimiters(options.delimiter, spaces=not words)
+        if options.layout == "orders" and not options.delimiter:
+            marks = [*marks, ">"]
+        heads = [cls(mark, list(split(first, mark))) for mark in marks]
         head = max(heads, key=lambda head: head._fit(options))
         if not head.records:
             raise FileError("the file is empty")
@@ -59,7 +58,7 @@ class Head:
         rows = [record.cells for record in self.records]
         if options.layout != "long":
             split_rows = sum(len(row) > 1 for row in rows)
-            return (split_rows > (0 if options.layout == "baskets" else len(rows) / 2),)
+            return (split_rows > (0 if options.has_lists else len(rows) / 2),)
         rated = sum(
             len(row) > 2 and columns.is_number(row[2]) and not re.search("[;,\t]", row[0] + row[1])
             for row in rows
@@ -78,7 +77,7 @@ class Head:
         """The record that names the columns, below any title."""
         if options.header is False:
             return None
-        top = [record for record in self.records[:_TITLE_LINES] if not record.is_title()]
+        top = [record for record in self.records[:TITLE_LINES] if not record.is_title()]
         known = [columns.count_known(record.cells, options) for record in top]
         if max(known, default=0) > 1:
             return top[known.index(max(known))]
@@ -87,7 +86,14 @@ class Head:
             return None
         first, *rest = (record.cells for record in full)
         named = columns.count_known(first, options) and _heads(first, rest)
-        return full[0] if options.header or named or _unlike_the_rest(first, rest) else None
+        return full[0] if options.header or named or unlike_the_rest(first, rest) else None
+
+
+def delimiters(given: str | None, spaces: bool) -> Sequence[str]:
+    """The delimiters to choose from."""
+    if given:
+        return [_SPELLED.get(given, given)]
+    return _DELIMITERS if spaces else _DELIMITERS[:-1]
 
 
 def _heads(first: list[str], rest: list[list[str]]) -> bool:
@@ -98,7 +104,7 @@ def _heads(first: list[str], rest: list[list[str]]) -> bool:
     )
 
 
-def _unlike_the_rest(first: list[str], rest: list[list[str]]) -> bool:
+def unlike_the_rest(first: list[str], rest: list[list[str]]) -> bool:
     """Whether a row has words above numbers, or the empty corner of a matrix."""
     if rest and not first[0].strip() and len({row[0] for row in rest}) == len(rest):
         return True

@@ -3,30 +3,63 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
 
 from streamrec.errors import FileError
-from streamrec.files import columns
+from streamrec.files import columns, spool
+from streamrec.files.backup import IS_EXTRA
 from streamrec.files.delimited import load_rows
 from streamrec.files.options import ReadOptions
 from streamrec.files.records import read_lines
 from streamrec.files.scratch import Scratch
-from streamrec.files.spool import count_lines, end
 from streamrec.files.table import BadRows, Table
 
 _JSON_START = re.compile(r'^\s*(?:(\[)\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:', re.MULTILINE)
 _MAX_KEYS = 1000
+# pandas stores a data frame's index as a column of its own.
+PANDAS_INDEX = "__index_level_"
+# For each shape of file, what a place in it is called.
+UNITS = {"parquet": "row", "array": "record", "lines": "line"}
+
+
+def open_table(given: str, folder: Path) -> tuple[Path, str | None]:
+    """A local copy of the input, and its shape: a key of `UNITS`, or None for a text table."""
+    path = spool.spool(given, folder)
+    if spool.is_parquet(path):
+        return path, "parquet"
+    path = spool.as_utf8(path)
+    return path, _json_shape(path)
+
+
+def objects(scratch: Scratch, path: Path, shape: str, bad: BadRows) -> list[tuple[int, str]]:
+    """Each row's place in the file, and the row as JSON."""
+    if shape == "parquet":
+        _open_parquet(scratch, path).create_view("parquet_row")
+        rows = scratch.db.execute("SELECT to_json(parquet_row) FROM parquet_row")
+        return [(at, text) for at, (text,) in enumerate(rows.fetchall(), 1)]
+    line = _load_objects(scratch, path, shape, bad)
+    return scratch.db.execute(f"SELECT {line}, json FROM objects").fetchall()
+
+
+def few_enough(keys: list[str]) -> list[str]:
+    if len(keys) > _MAX_KEYS:
+        raise FileError(f"the objects have over {_MAX_KEYS} keys; write one object for each row")
+    return keys
+
+
+def _open_parquet(scratch: Scratch, path: Path) -> duckdb.DuckDBPyRelation:
+    try:
+        return scratch.db.read_parquet(str(path), hive_partitioning=False)
+    except duckdb.Error:
+        raise FileError("the Parquet data is damaged or cut short; fetch it again") from None
 
 
 def load_parquet(scratch: Scratch, path: Path, options: ReadOptions) -> Table:
-    try:
-        file = scratch.db.read_parquet(str(path), hive_partitioning=False)
-    except duckdb.Error:
-        raise FileError("the Parquet data is damaged or cut short; fetch it again") from None
-    # pandas stores a data frame's index as a column of its own.
-    index = [k for k, name in enumerate(file.columns) if name.startswith("__index_level_")]
+    file = _open_parquet(scratch, path)
+    index = [k for k, name in enumerate(file.columns) if name.startswith(PANDAS_INDEX)]
     roles = columns.by_name(file.columns, options, index)
 
     def cell(role: str, k: int) -> str:
@@ -34,10 +67,10 @@ def load_parquet(scratch: Scratch, path: Path, options: ReadOptions) -> Table:
         return f"CAST({f'to_json({value})' if role in ('user', 'item') else value} AS VARCHAR)"
 
     file.project(_projection(roles, cell)).create("cells")
-    return _table(file.columns, roles, "rowid + 1", "row")
+    return _table(file.columns, roles, "rowid + 1", UNITS["parquet"])
 
 
-def json_shape(path: Path) -> str | None:
+def _json_shape(path: Path) -> str | None:
     """`lines` for an object a line, `array` for one array of them, and None if it is not JSON."""
     with path.open(encoding="utf_8") as file:
         start = _JSON_START.search(file.read(4096))
@@ -51,13 +84,13 @@ def load_json(
     scratch: Scratch, path: Path, shape: str, options: ReadOptions, bad: BadRows
 ) -> Table:
     line = _load_objects(scratch, path, shape, bad)
+    extras = scratch.db.execute(f"SELECT {line}, json FROM objects WHERE {IS_EXTRA}").fetchall()
+    events = f"objects WHERE NOT ({IS_EXTRA})" if extras else "objects"
     keys = scratch.db.execute(
-        "SELECT DISTINCT unnest(json_keys(json)) AS key FROM objects ORDER BY key LIMIT ?",
+        f"SELECT DISTINCT unnest(json_keys(json)) AS key FROM {events} ORDER BY key LIMIT ?",
         [_MAX_KEYS + 1],
     ).fetchall()
-    if len(keys) > _MAX_KEYS:
-        raise FileError(f"the objects have over {_MAX_KEYS} keys; write one object for each rating")
-    names = [key for (key,) in keys]
+    names = few_enough([key for (key,) in keys]) or (["user", "item"] if extras else [])
     roles = columns.by_name(names, options)
     pointers = ["/" + names[k].replace("~", "~0").replace("/", "~1") for k in roles.values()]
 
@@ -67,16 +100,16 @@ def load_json(
 
     scratch.db.execute(
         f"""CREATE TABLE cells AS SELECT line, {_projection(roles, cell)}
-        FROM (SELECT {line} AS line, json_extract(json, ?) AS picked FROM objects)""",
+        FROM (SELECT {line} AS line, json_extract(json, ?) AS picked FROM {events})""",
         [pointers],
     )
     scratch.db.execute("DROP TABLE objects")
-    return _table(names, roles, "line", "line" if shape == "lines" else "record")
+    return replace(_table(names, roles, "line", UNITS[shape]), extras=extras)
 
 
 def _load_objects(scratch: Scratch, path: Path, shape: str, bad: BadRows) -> str:
     """Fill the table `objects`, and return the SQL for an object's place in the file."""
-    if shape == "array" and not end(path).rstrip().endswith(b"]"):
+    if shape == "array" and not spool.end(path).rstrip().endswith(b"]"):
         # duckdb would read it up to the cut without a word.
         raise FileError("the JSON array is cut short; fetch it again")
     try:
@@ -86,7 +119,7 @@ def _load_objects(scratch: Scratch, path: Path, shape: str, bad: BadRows) -> str
             str(path),
             "array" if shape == "array" else "newline_delimited",
         )
-        if shape == "array" or count == count_lines(path):
+        if shape == "array" or count == spool.count_lines(path):
             return "rowid + 1"
     except duckdb.InvalidInputException:
         if shape == "array":

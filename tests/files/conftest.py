@@ -15,15 +15,15 @@ class Read(NamedTuple):
 
 @pytest.fixture
 def read(tmp_path):
-    """Read a path, text or bytes. A row is (user, item, rating or else the event's type, time)."""
+    """Read a path, text or bytes. A row is (user, item, rating, strength or type, time)."""
 
-    def run(content, name="ratings.csv", scale=None, size=1000, **options):
+    def run(content, name="ratings.csv", scale=None, size=1000, event_types=None, **options):
         path = content
         if isinstance(content, str | bytes):
             path = tmp_path / name
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         rows = []
-        with read_ratings(path, ReadOptions(**options), scale) as source:
+        with read_ratings(path, ReadOptions(**options), scale, event_types) as source:
             for batch in source.batches(size):
                 assert batch.dated.all()
                 for kind, user, item, rating, time, _ in map(batch.event, range(len(batch))):

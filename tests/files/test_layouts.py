@@ -75,6 +75,31 @@ def test_baskets_with_users(read):
     assert rows == [("ann", "tea", "LIKE", 0), ("ann", "jam", "LIKE", 0)]
 
 
+@pytest.mark.parametrize("text", ["a b,c,a b,d\ne\n", "a b > c > d\ne\n", "a b;c;;d\ne;;;\n"])
+def test_orders_get_falling_ratings_and_rising_times(read, text):
+    assert read(text, "o", layout="orders").rows == [
+        ("o:1", "a b", 5, 1),
+        ("o:1", "c", 3, 2),
+        ("o:1", "d", 1, 3),
+        ("o:2", "e", 5, 1),
+    ]
+
+
+def test_orders_stay_on_a_declared_scale(read):
+    text = ";".join(map(str, range(1, 34)))
+    for scale in (0.1, 0.7), (-10, 10), (1, 5):
+        rows, bad, *_ = read(text, layout="orders", scale=scale, missing="0", decimal="comma")
+        ratings = [row[2] for row in rows]
+        assert (len(rows), bad, ratings[0]) == (33, [], scale[1])
+        assert ratings == sorted(set(ratings), reverse=True)
+        assert ratings[-1] == pytest.approx(scale[0])
+
+
+def test_a_users_later_order_comes_later(read):
+    rows = read("ann,A,B\nann,C,A\n", layout="orders", user_column="1").rows
+    assert [row[1:] for row in rows] == [("A", 5, 1), ("B", 1, 2), ("C", 5, 3), ("A", 1, 4)]
+
+
 @pytest.mark.parametrize(
     "text",
     [

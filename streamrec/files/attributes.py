@@ -1,0 +1,97 @@
+"""A catalog's cells as values. In a text table, the whole column decides what type they have."""
+
+import ast
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from streamrec.catalog import LEVEL_SEPARATOR, Attribute, parse_categories
+from streamrec.errors import EventError
+from streamrec.files import columns, numbers
+from streamrec.files.delimited import load_rows
+from streamrec.files.options import GAPS, DecimalMark
+from streamrec.files.scratch import Scratch
+
+_NO_CATEGORY = "(no genres listed)"
+_TRUTHS = {"true": True, "false": False}
+# These are labels, though they may be all digits.
+_CODE_NAME = re.compile(
+    r"(^|[\W_])(id|zip|postcode|code|phone|isbn|ean|upc|gtin|sku|occupation)\d*$|(?-i:[a-z]I[dD]$)"
+    r"|zipcode|postalcode|barcode",
+    re.IGNORECASE,
+)
+_LEADING_ZERO = re.compile(r"[-+]?0\d")
+_SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
+_CURRENCY = re.compile("[$€£¥₹₩₽₺]")
+_SPACED_THOUSANDS = re.compile(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?")
+_MAX_LIST_LENGTH = 10_000
+
+
+def typed_column(
+    scratch: Scratch, name: str, cells: Sequence[str], delimiter: str, decimal: DecimalMark | None
+) -> Sequence[Attribute | None]:
+    """Numbers or truth values if every cell that is no gap is one, and otherwise the text."""
+    filled = {cell for cell in set(cells) if not _is_gap(cell)}
+    if not filled or _CODE_NAME.search(name):
+        return cells
+    if all(cell.lower() in _TRUTHS for cell in filled):
+        return [_TRUTHS.get(cell.lower()) for cell in cells]
+    # Prices in two currencies are not on one scale.
+    if len(set(_CURRENCY.findall("".join(filled)))) > 1 or not all(map(_as_number, filled)):
+        return cells
+    spelled = {cell: _as_number(cell) for cell in filled}
+    if not decimal and (delimiter == ";" or any("," in cell for cell in spelled.values())):
+        load_rows(scratch, ["value"], enumerate(spelled.values()))
+        decimal = numbers.decimal_mark(scratch, "value", delimiter, name)
+    parse = numbers.number_parser(decimal or "point", name)
+    try:
+        parsed = {cell: parse(number) for cell, number in spelled.items()}
+    except EventError:
+        return cells
+    values = {cell: int(n) if n.is_integer() else n for cell, n in parsed.items()}
+    return [values.get(cell) for cell in cells]
+
+
+def _is_gap(cell: str) -> bool:
+    return cell.casefold() in GAPS or _SPREADSHEET_ERROR.fullmatch(cell) is not None
+
+
+def _as_number(cell: str) -> str:
+    """The number in a cell such as `1 249,50 €`, or nothing if it holds none."""
+    number = _CURRENCY.sub("", unicodedata.normalize("NFKC", cell), count=1).strip()
+    if _SPACED_THOUSANDS.fullmatch(number):
+        number = number.replace(" ", "")
+    return number if columns.is_number(number) and not _LEADING_ZERO.match(number) else ""
+
+
+def type_name(values: Iterable[object]) -> str:
+    """What a column has been read as, for a user to check."""
+    types = set(map(type, values)) - {type(None)}
+    return (
+        "true/false" if types == {bool} else "number" if types and types <= {int, float} else "text"
+    )
+
+
+def read_categories(given: object, separator: str | None) -> list[str]:
+    """Besides what events take: a list as a data frame prints it, and a list of paths."""
+    if isinstance(given, str) and given.startswith("[") and len(given) < _MAX_LIST_LENGTH:
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            given = ast.literal_eval(given)
+    if isinstance(given, str) and separator:
+        given = given.split(separator)
+    if isinstance(given, list):
+        given = [
+            LEVEL_SEPARATOR.join(map(str, each)) if isinstance(each, list) else each
+            for each in given
+        ]
+    return [name for name in parse_categories(given) if name != _NO_CATEGORY]
+
+
+def flattened(given: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """`{"size": {"width": 3}}` gives `size.width`. What is under `attributes` keeps its name."""
+    for name, value in given.items():
+        if isinstance(value, dict):
+            yield from flattened(value, "" if name == "attributes" else f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
