@@ -1,5 +1,6 @@
 """What a row of the benchmark is given, and the engine as the rows use it."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,8 @@ from streamrec.catalog import CatalogEvent
 from streamrec.evaluation import splits
 
 LARGE_FROM = 2_000_000
-WARM_UP_RATINGS = 10_000
+WARM_UP_RATINGS = 30_000
+MAX_WARMING_SECONDS = 20
 COSINE: dict[str, Any] = {"similarity": "cosine:shrink=0"}
 
 
@@ -93,8 +95,8 @@ def loaded(frame: pd.DataFrame) -> Recommender:
 
 def warmed(frame: pd.DataFrame) -> Recommender:
     """An engine that has done what an idle worker does, and has answered some users."""
-    engine = loaded(frame)
-    while engine.warm():
+    engine, end = loaded(frame), time.monotonic() + MAX_WARMING_SECONDS
+    while engine.warm() and time.monotonic() < end:
         pass
     engine.recommend_many(some(frame["user"], 1000))
     return engine

@@ -1,5 +1,6 @@
 """Clocks, memory gauges, and the lines of the table of comparisons."""
 
+import ctypes
 import gc
 import re
 import signal
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Line = list[str]
 Lines = Iterator[Line]
+Sides = Mapping[str, Callable[[], Any]]
 
 COMPARISON = ("Set", "Work", "streamrec", "Peer", "Its figure", "Ratio", "Target", "Met", "Notes")
 
@@ -23,9 +25,7 @@ def timed(work: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - began, result
 
 
-def alternately(
-    sides: Mapping[str, Callable[[], Any]], repeats: int
-) -> tuple[dict[str, float], dict[str, Any]]:
+def alternately(sides: Sides, repeats: int) -> tuple[dict[str, float], dict[str, Any]]:
     """Run the sides in turn. Returns each one's median seconds, and its last result."""
     times: dict[str, list[float]] = {name: [] for name in sides}
     results: dict[str, Any] = {}
@@ -75,6 +75,7 @@ def peak_memory(process: int | str = "self") -> int:
 
 def with_memory(work: Callable[[], T]) -> tuple[float, int, T]:
     """As `timed`, and by how many bytes the resident memory grew at the peak."""
+    ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be used again unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = peak_memory()
     seconds, result = timed(work)

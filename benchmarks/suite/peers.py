@@ -1,7 +1,7 @@
 """The other libraries, each imported only when it is used."""
 
 import warnings
-from collections.abc import Callable
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,25 +73,21 @@ def _lenskit_lists(frame: pd.DataFrame) -> Lists:
     return Lists(model.sim_matrix.to_scipy(), matrix)
 
 
-_BUILDERS = {
-    "implicit": _implicit_lists,
-    "similaripy": _similaripy_lists,
-    "lenskit": _lenskit_lists,
-}
+BUILDERS = {"similaripy": _similaripy_lists, "implicit": _implicit_lists, "lenskit": _lenskit_lists}
 
 
-def list_builders(case: Case) -> dict[str, Callable[[pd.DataFrame], Lists]]:
-    """The chosen peers, imported and warm; only the fastest once this run has raced them."""
+def contenders(case: Case) -> list[str]:
+    """The chosen builders, imported; only the fastest, once this run has raced them on the set."""
     record = case.shared / f"fastest-{case.name}"
-    names = [record.read_text()] if record.exists() else case.peers
-    builders = {name: _BUILDERS[name] for name in names if name in _BUILDERS}
-    for build in builders.values():
-        build(case.frame[:5000])
-    return builders
+    chosen = [record.read_text()] if record.exists() else case.peers
+    names = [name for name in BUILDERS if name in chosen]
+    for name in names:
+        import_module("lenskit.knn" if name == "lenskit" else name)
+    return names
 
 
 def fastest(case: Case, seconds: dict[str, float]) -> str:
-    name = min(seconds.keys() & _BUILDERS.keys(), key=seconds.__getitem__)
+    name = min(seconds.keys() & BUILDERS.keys(), key=seconds.__getitem__)
     (case.shared / f"fastest-{case.name}").write_text(name)
     return name
 

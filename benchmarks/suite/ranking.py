@@ -1,7 +1,9 @@
 """Neighbour lists and top-10s in one process: built, asked for, and kept up with events."""
 
+import signal
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from benchmarks.suite.case import (
 )
 from benchmarks.suite.measuring import (
     Lines,
+    Sides,
     alternately,
     duration,
     isolated,
@@ -30,6 +33,7 @@ from benchmarks.suite.measuring import (
 )
 
 BATCH = 1000
+PEER_SECONDS = 100
 # implicit's formula: all of a user's items, each weighted by its rating's place on the scale.
 AS_IMPLICIT = COSINE | {"combiner": "sum:floor=0", "history": 10**6}
 
@@ -38,17 +42,43 @@ def lists(case: Case) -> Lines:
     def ours(frame: pd.DataFrame) -> dict[str, Any]:
         return loaded(frame).similar_many(frame["item"].unique(), peers.K, **COSINE)
 
-    ours(case.frame[: 10 * WARM_UP_RATINGS])
-    builders: dict[str, Callable[..., Any]] = {"ours": ours, **peers.list_builders(case)}
-    sides = {name: partial(build, case.frame) for name, build in builders.items()}
-    seconds, built = alternately(sides, case.repeats)
-    best = peers.fastest(case, seconds)
-    notes = [f"{name} {duration(seconds[name])}" for name in sides if name not in ("ours", best)]
-    for name in sorted(built.keys() & {"implicit", "similaripy"}):
-        _require_same_lists(built["ours"], built[name], some(case.frame["item"], 500))
-        notes.append(f"500 lists equal {name}'s")
+    def theirs(name: str, built: dict[str, Any], limit: int) -> float:
+        peers.BUILDERS[name](few)
+        signal.alarm(limit)
+        seconds, found = timed(lambda: peers.BUILDERS[name](case.frame))
+        signal.alarm(0)
+        if name != "lenskit":
+            _require_same_lists(built, found, some(case.frame["item"], 500))
+        return seconds
+
+    ours(few := case.frame[:WARM_UP_RATINGS])
+    names, stopped = peers.contenders(case), set()
+    times: dict[str, list[float]] = {name: [] for name in ["ours", *names]}
+    for _ in range(case.repeats):
+        seconds, built = timed(lambda: ours(case.frame))
+        times["ours"].append(seconds)
+        for name in [name for name in names if name not in stopped]:
+            # A peer that has clearly lost need not finish.
+            rivals = [min(times[each]) for each in names if times[each]]
+            limit = round(1.2 * min(rivals, default=PEER_SECONDS)) + 3
+            found = isolated(partial(theirs, name, built, limit), PEER_SECONDS)
+            if isinstance(found, str):
+                require(found.startswith("stopped"), f"{name}: {found}")
+                stopped.add(name)
+            else:
+                times[name].append(found)
+        del built
+    medians = {name: median(each) for name, each in times.items() if name not in stopped}
+    require(len(medians) > 1, "no peer finished")
+    best = peers.fastest(case, medians)
+    notes = [
+        f"{name} {duration(medians[name]) if name in medians else 'was stopped, being slower'}"
+        for name in names
+        if name != best
+    ]
+    notes += [f"500 lists equal {name}'s" for name in names if name in medians.keys() - {"lenskit"}]
     work = "Raw columns to all top-100 cosine lists"
-    yield versus(work, seconds["ours"], best, seconds[best], case.target(2), "; ".join(notes))
+    yield versus(work, medians["ours"], best, medians[best], case.target(2), "; ".join(notes))
 
 
 def _require_same_lists(ours: dict[str, Any], theirs: peers.Lists, items: list[Any]) -> None:
@@ -73,7 +103,7 @@ def top10(case: Case) -> Lines:
     sampled = f"a sample of {len(users):,} users" if len(users) < len(matrix.users) else ""
 
     def race(work: str, choices: dict[str, Any], peer: str, model: Any, target: float) -> Lines:
-        sides: dict[str, Callable[[], Any]] = {
+        sides: Sides = {
             "all": lambda: engine.recommend_many(users, **choices),
             "their all": lambda: model.recommend(numbers, rows),
             "one": lambda: [engine.recommend(user, **choices) for user in few],
@@ -105,7 +135,12 @@ def top10(case: Case) -> Lines:
 
 def live(case: Case) -> Lines:
     start, rest = case.cut()
-    engine, builders = warmed(start), peers.list_builders(case)
+    engine, builders = (
+        warmed(start),
+        {name: peers.BUILDERS[name] for name in peers.contenders(case)},
+    )
+    for build in builders.values():
+        build(start[:WARM_UP_RATINGS])
     rounds = min(50, (len(rest) // BATCH - 1) // case.repeats)
     batches = pieces(rest[: BATCH * (1 + rounds * case.repeats)], BATCH)
     waiting = iter([(columns(batch), some(batch["user"], 10)) for batch in batches])
@@ -190,7 +225,7 @@ def fit(case: Case) -> Lines:
     """Against implicit's fit alone: both sides hold the ratings before the clock starts."""
     start, last = case.frame[:-300], case.frame[-300:]
     matrix, items = peers.Matrix.of(start), start["item"].unique()
-    loaded(start[: 10 * WARM_UP_RATINGS]).similar_many(items, peers.K, **COSINE)
+    loaded(start[:WARM_UP_RATINGS]).similar_many(items, peers.K, **COSINE)
     peers.implicit_knn(matrix.ratings[:100])
     cold = [loaded(start) for _ in range(case.repeats)]
     sides = {

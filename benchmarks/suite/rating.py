@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmarks.suite import peers
 from benchmarks.suite.case import WARM_UP_RATINGS, Case, columns, loaded, some
-from benchmarks.suite.measuring import Lines, alternately, bounded, require, timed, versus
+from benchmarks.suite.measuring import Lines, Sides, alternately, bounded, require, timed, versus
 from streamrec.evaluation import Dataset, KFold, evaluate, splits
 
 SAMPLED_USERS = 300
@@ -25,7 +25,7 @@ def _of_some_users(test: pd.DataFrame) -> Any:
 def predict(case: Case) -> Lines:
     train, test = case.holdout()
     asked, sampled = columns(test)[:2], _of_some_users(test)
-    sample, few = test[sampled], train[:WARM_UP_RATINGS]
+    sample, few = test[sampled], train[:2000]
     loaded(few).predict_many(*columns(few)[:2])
     loading, engine = timed(lambda: loaded(train))
     first, own = timed(lambda: engine.predict_many(*asked))
@@ -33,7 +33,10 @@ def predict(case: Case) -> Lines:
     def race(peer: str, fit: Callable[..., Any], ask: Callable[..., Any], target: float) -> Lines:
         ask(fit(few), few[:10])
         fitting, model = timed(lambda: fit(train))
-        sides = {"ours": lambda: engine.predict_many(*asked), "theirs": partial(ask, model, sample)}
+        sides: Sides = {
+            "ours": lambda: engine.predict_many(*asked),
+            "theirs": partial(ask, model, sample),
+        }
         seconds, found = alternately(sides, case.repeats)
         theirs = seconds["theirs"] * len(test) / len(sample)
         errors = [peers.rmse(ratings, sample) for ratings in (own[sampled], found["theirs"])]
@@ -89,10 +92,11 @@ def same_answer(case: Case) -> Lines:
         "history": len(train),
     }
     for by in "item", "user":
+        textbook["by"] = by
         options = {"name": "pearson", "user_based": by == "user"}
         model = KNNWithMeans(k=len(train), sim_options=options, verbose=False).fit(trainset)
         theirs = [model.predict(user, item) for user, item in zip(*asked, strict=True)]
-        ours = engine.predict_detailed(*asked, **textbook | {"by": by})
+        ours = engine.predict_detailed(*asked, **textbook)
         both = ~ours.fell_back & np.array([bool(each.details.get("actual_k")) for each in theirs])
         require(bool(both.mean() > 0.9), f"both found neighbours for only {both.mean():.0%}")
         gaps = np.abs(ours.ratings - [each.est for each in theirs])[both]

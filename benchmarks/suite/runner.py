@@ -16,22 +16,25 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, suppress
+from functools import partial
 from importlib.metadata import version
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
+from threadpoolctl import threadpool_limits
 
 from benchmarks.suite import peers, sets
 from benchmarks.suite.case import Case
-from benchmarks.suite.measuring import reason
+from benchmarks.suite.measuring import isolated, reason
 from benchmarks.suite.rows import ROWS
 from streamrec.engine import compile_kernels
 from streamrec.engine.threads import THREADS
 
 ORDERS = ("time", "shuffled")
-_THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "NUMBA", "LK")
+_REPORTED = 3
+_THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "LK")
 
 
 def parse() -> argparse.Namespace:
@@ -86,23 +89,25 @@ def run_here(name: str, case: Case, log: Path) -> None:
     except Exception as error:
         traceback.print_exc()
         show_failure(name, case, reason(error))
-        sys.exit(1)
+        sys.exit(_REPORTED)
 
 
 def run_apart(name: str, case: Case, log: Path) -> bool:
     """Whether the row came to its end."""
     with TemporaryDirectory(dir=case.shared) as folder, chdir(folder):
-        process = get_context("spawn").Process(target=run_here, args=(name, case, log))
+        process = get_context("fork").Process(target=run_here, args=(name, case, log))
         process.start()
+        group = process.pid
+        assert group
         try:
             process.join(case.deadline - time.monotonic())
             status = process.exitcode
         finally:
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(group, signal.SIGKILL)
             process.kill()
             process.join()
-    if status not in (0, 1):
+    if status not in (0, _REPORTED):
         show_failure(name, case, "out of time" if status is None else f"ended with {status}")
     return status == 0
 
@@ -126,12 +131,13 @@ def main() -> None:
     for name in [name for name in os.environ if name.startswith("STREAMREC_")]:
         del os.environ[name]
     os.environ.update({f"{library}_NUM_THREADS": str(THREADS) for library in _THREAD_VARIABLES})
+    threadpool_limits(THREADS)  # for the libraries that are loaded already
     os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
     data, cache = asked.data and asked.data.resolve(), asked.cache.resolve()
     cache.mkdir(parents=True, exist_ok=True)
     (log := cache / "log.txt").write_text("")
     for set_name in sets.GENERATED.keys() & {job[1] for job in jobs}:
-        sets.prepare(set_name, cache)
+        isolated(partial(sets.prepare, set_name, cache), 600)  # keeps this process small
     compile_kernels()
     if asked.prepare:
         return

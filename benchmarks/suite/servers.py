@@ -19,7 +19,7 @@ import hiredis
 import pandas as pd
 import psutil
 
-from benchmarks.suite.case import columns, pieces, some
+from benchmarks.suite.case import MAX_WARMING_SECONDS, columns, pieces, some
 from benchmarks.suite.measuring import require
 from streamrec import Client
 
@@ -28,7 +28,6 @@ STREAM = "streamrec:events"
 STREAMREC = str(Path(sys.executable).with_name("streamrec"))
 EXACT = {"fresh": True, "wait": 600}
 _TICKS_A_SECOND = 200
-_MAX_WARMING_SECONDS = 20
 
 
 def run(*command: str | Path, cwd: str | None = None) -> str:
@@ -74,12 +73,12 @@ class Http:
             if line.startswith(b"content-length:"):
                 length = int(line[15:])
         body = self._replies.read(length)
-        if b" 200 " not in status:
+        if not status.startswith(b"HTTP/1.1 2"):
             raise ConnectionError(f"{status[9:12].decode()} {body.decode()}")
         return body
 
     def ask(self, route: str, **parameters: Any) -> Any:
-        if route.endswith("_many"):
+        if route == "events" or route.endswith("_many"):
             self.send("POST", f"/v1/{route}", json.dumps(parameters))
         else:
             self.send("GET", f"/v1/{route}?{urlencode(parameters, True)}")
@@ -92,12 +91,11 @@ class Http:
 
 def xadds(frame: pd.DataFrame) -> bytes:
     """A plain entry for each row, encoded beforehand so that sending costs next to nothing."""
-    return b"".join(
-        hiredis.pack_command(
-            ("XADD", STREAM, "*", "user", user, "item", item, "rating", rating, "timestamp", moment)
-        )
+    entries: Iterator[Any] = (
+        ("XADD", STREAM, "*", "user", user, "item", item, "rating", rating, "timestamp", moment)
         for user, item, rating, moment in frame.itertuples(False, None)
     )
+    return b"".join(map(hiredis.pack_command, entries))
 
 
 @dataclass
@@ -155,7 +153,7 @@ class Worker:
 
     def settle(self) -> None:
         """Wait, within reason, until it has finished its idle-time work."""
-        process, end = psutil.Process(self.pid), time.monotonic() + _MAX_WARMING_SECONDS
+        process, end = psutil.Process(self.pid), time.monotonic() + MAX_WARMING_SECONDS
         while process.cpu_percent(0.25) > 15 and time.monotonic() < end:
             pass
 

@@ -17,6 +17,7 @@ from redis import Redis
 from benchmarks.suite.case import Case, pieces, some
 from benchmarks.suite.measuring import (
     Lines,
+    Sides,
     alternately,
     bounded,
     duration,
@@ -88,7 +89,7 @@ def ingest(case: Case) -> Lines:
         require(len(answer["items"]) == 10 and not answer["note"], "a fallback answered")
 
     script = Path(__file__).with_name("implicit_script.py")
-    sides = {"ours": ours, "theirs": partial(run, sys.executable, "-P", script, file, user)}
+    sides: Sides = {"ours": ours, "theirs": partial(run, sys.executable, "-P", script, file, user)}
     seconds, _ = alternately(sides, case.repeats)
     work, peer = "`ingest` of a CSV, then `recommend`", "pandas and implicit"
     yield versus(work, seconds["ours"], peer, seconds["theirs"], case.target(1, 2), "embedded log")

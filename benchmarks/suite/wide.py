@@ -31,7 +31,7 @@ HEADER = ("Set", "Feature", "Gap", *_INTERFACES, "Notes")
 _CALLS = 15
 _SECONDS_EACH = 0.3
 _FIT_SECONDS = 40
-_RESERVED_SECONDS = 60
+_RESERVED_SECONDS = _FIT_SECONDS + 10
 _SUBJECTS = {
     "recommend": ["user"],
     "predict": ["user", "item"],
@@ -125,16 +125,17 @@ def _query(
     if feature.seconds:
         for _ in range(2):  # the first pass builds these users' lists
             feature.time("Python", python, _CALLS)
+        route, words = query, [query, *map(str, subjects[0].values())]
+        if query == "recommend_for":  # elsewhere, a guest is `recommend` with items
+            upcoming = cycle({"item": each["items"]} for each in subjects)
+            route, words = "recommend", ["recommend", *_flags(next(upcoming))]
         with closing(Http(running.port)) as http:
-            feature.time("HTTP", lambda: http.ask(query, **next(upcoming), **options), _CALLS)
-        words = [query, *map(str, subjects[0].values())]
-        if query == "recommend_for":
-            words = ["recommend", *_flags({"item": subjects[0]["items"]})]
+            feature.time("HTTP", lambda: http.ask(route, **next(upcoming), **options), _CALLS)
         feature.time("CLI", partial(run, STREAMREC, *words, *_flags(options)))
     return feature
 
 
-def _jobs(case: Case, engine: Recommender, users: list[Any]) -> Iterator[Feature]:
+def _jobs(case: Case, engine: Recommender) -> Iterator[Feature]:
     for suffix in "csv", "parquet", "jsonl":
         export, file = Feature(f"`export` as {suffix}", True), f"ratings.{suffix}"
         export.time("Python", partial(write_ratings, file, engine.dump()))
@@ -150,14 +151,25 @@ def _jobs(case: Case, engine: Recommender, users: list[Any]) -> Iterator[Feature
     replay.time("CLI", partial(run, STREAMREC, "evaluate", "ratings.csv", f"--queries={queries}"))
     yield replay
 
-    def forget_and_ask() -> None:
+
+def _forget(running: BackgroundWorker, engine: Recommender, users: list[Any]) -> Feature:
+    """Python gets an engine of its own, as the worker's takes events only from the log."""
+
+    def python() -> None:
         engine.forget(users.pop())
         engine.recommend(users[0])
 
-    forget = Feature("`forget`, and in Python a top-10 after it")
-    forget.time("Python", forget_and_ask, _CALLS)
-    forget.time("CLI", partial(run, STREAMREC, "forget", str(users.pop())))
-    yield forget
+    def over_http() -> None:
+        http.ask("events", type="forget", user=users.pop())
+        http.ask("recommend", user=users[0], fresh=True)
+
+    feature = Feature("`forget`, and except on the CLI an exact top-10 after it")
+    engine.recommend(users[0])
+    feature.time("Python", python, _CALLS)
+    with closing(Http(running.port)) as http:
+        feature.time("HTTP", over_http, _CALLS)
+    feature.time("CLI", partial(run, STREAMREC, "forget", str(users.pop())))
+    return feature
 
 
 def wide(case: Case) -> Lines:
@@ -168,14 +180,15 @@ def wide(case: Case) -> Lines:
     loading, engine = timed(lambda: loaded(frame))
     with Client() as client:
         client.rate_many(*columns(frame))
-    features, unreached = list(_jobs(case, engine, some(frame["user"], 200)[100:])), 0
+        client.apply_catalog(case.catalog)
+    features, unreached = list(_jobs(case, engine)), 0
     with BackgroundWorker(load_settings(port=0)) as running:
-        running.worker.engine.apply_catalog(case.catalog)
         for query, options in _queries(items):
             if time.monotonic() < case.deadline - _RESERVED_SECONDS:
                 features.append(_query(running, query, options, ids))
             else:
                 unreached += 1
+        features.append(_forget(running, engine, users))
     plain = next(feature for feature in features if feature.name == "`recommend`")
     for feature in sorted(features, key=lambda each: each.gap(plain, loading), reverse=True):
         gap, where = feature.gap(plain, loading)
