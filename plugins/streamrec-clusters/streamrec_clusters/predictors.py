@@ -1,0 +1,107 @@
+"""Ways from a user's centred ratings to those of other items. Tables are columns by clusters."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from streamrec.plugin import Floats, Ints, ratio
+from streamrec_clusters.points import Points
+from streamrec_clusters.ratings import Ratings, Taste
+
+
+class Predictor(Protocol):
+    def deviations(self, taste: Taste, columns: Ints) -> Floats:
+        """How many stars above the user's mean each column lies; NaN without evidence."""
+
+
+def distances(centers: Floats, taste: Taste) -> Floats:
+    """d², the mean squared difference from each centre over the user's rated items."""
+    squares: Floats = ((centers[taste.columns] - taste.values[:, None]) ** 2).mean(0)
+    return squares
+
+
+class Nearest(NamedTuple):
+    """The opinion of the nearest cluster."""
+
+    centers: Floats
+    opinions: Floats
+
+    def deviations(self, taste: Taste, columns: Ints) -> Floats:
+        return self.opinions[columns, distances(self.centers, taste).argmin()]
+
+
+class Soft:
+    """The opinions of all clusters that have one, weighted by exp(−d² / temperature)."""
+
+    def __init__(self, centers: Floats, opinions: Floats, temperature: float) -> None:
+        self.centers, self.temperature = centers, temperature
+        self.opinions, self.known = np.nan_to_num(opinions), np.isfinite(opinions).astype(float)
+
+    def deviations(self, taste: Taste, columns: Ints) -> Floats:
+        squares = distances(self.centers, taste)
+        weights = np.exp((squares.min() - squares) / self.temperature)
+        sums, masses = (table.take(columns, 0) @ weights for table in (self.opinions, self.known))
+        return ratio(sums, masses)
+
+
+class Members:
+    """Σ w · deviation / Σ |w| over the other members of the nearest cluster, by Pearson's w."""
+
+    def __init__(
+        self, centers: Floats, ratings: Ratings, groups: Ints, shrink: float, negative: bool
+    ) -> None:
+        self.centers, self.shrink, self.negative = centers, shrink, negative
+        points, order = ratings.points, np.argsort(groups, kind="stable")
+        self.prior = points.column_means(shrink)
+        self.users = ratings.users[order]
+        self.bounds = groups[order].searchsorted(np.arange(centers.shape[1] + 1))
+        self.offsets = np.append(0, np.diff(points.offsets)[order].cumsum())
+        entries = np.argsort(groups[points.rows], kind="stable")
+        self.columns, self.values = points.columns[entries].astype(np.int32), points.values[entries]
+
+    def deviations(self, taste: Taste, columns: Ints) -> Floats:
+        from streamrec_clusters.kernels import correlate, poll
+
+        cluster = distances(self.centers, taste).argmin()
+        first, stop = self.bounds[cluster : cluster + 2]
+        members = self.offsets[first : stop + 1], self.columns, self.values
+        own, rated = np.zeros((2, len(self.prior)))
+        own[taste.columns], rated[taste.columns] = taste.values, 1
+        weights = correlate(*members, own, rated)
+        weights[self.users[first:stop] == taste.user] = 0
+        if not self.negative:
+            weights = np.maximum(weights, 0)
+        if weights.any():
+            # The mean member then weighs 1, which is what `shrink` counts in.
+            weights *= np.count_nonzero(weights) / np.abs(weights).sum()
+        sums, masses = self.shrink * self.prior, np.full(len(self.prior), self.shrink)
+        poll(*members, weights, sums, masses)
+        return ratio(sums[columns], masses[columns])
+
+
+class Profiles:
+    """Σ w · deviation / Σ w over the most similar of the segments that rated the item."""
+
+    def __init__(self, ratings: Ratings, groups: Ints, shrink: float, neighbors: int) -> None:
+        """A user whose group is -1 is in no segment."""
+        points, count = ratings.points, groups.max() + 1
+        stars = points.values + ratings.means[points.rows]
+        uncentered = Points(points.rows, points.columns, stars, points.weights, points.width)
+        sums, raters = (table[:, 1:] for table in uncentered.totals(groups + 1, count + 1))
+        sums = sums - raters * (sums.sum(0) / raters.sum(0))
+        prior = shrink * points.column_means(shrink)[:, None]
+        self.covers = np.ascontiguousarray(raters.T > 0)
+        self.profiles = np.where(self.covers, ratio(sums + prior, raters + shrink).T, 0.0)
+        self.neighbors = neighbors
+
+    def deviations(self, taste: Taste, columns: Ints) -> Floats:
+        covers, shared = self.covers[:, taste.columns], self.profiles[:, taste.columns]
+        norms = np.sqrt((covers @ taste.values**2) * (shared**2).sum(1))
+        weights = ratio(shared @ taste.values, np.where(covers.sum(1) >= 2, norms, 0).round(12))
+        sums, masses, heard = np.zeros((3, len(columns)))
+        for segment in np.argsort(-weights, kind="stable")[: np.sum(weights > 0)]:
+            speaks = self.covers[segment].take(columns) & (heard < self.neighbors)
+            heard += speaks
+            masses += weights[segment] * speaks
+            sums += weights[segment] * speaks * self.profiles[segment].take(columns)
+        return ratio(sums, masses)

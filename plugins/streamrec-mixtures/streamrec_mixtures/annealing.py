@@ -1,0 +1,56 @@
+"""Annealed EM: b starts at 1, and falls whenever held-out ratings stop gaining."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from streamrec.plugin import Floats
+from streamrec_mixtures.sample import Sample
+from streamrec_mixtures.tables import Tables
+
+PATIENCE = 5
+"""Steps without a gain that end a stage."""
+PLATEAU = 40
+"""The same for a random start, unless its error has clearly risen: tastes take long to emerge."""
+CLEAR_RISE = 0.01
+LEAST_GAIN = 3e-4
+"""The share of the error by which it must fall to count as a gain."""
+LOWEST_B = 0.5
+
+
+class Stage(NamedTuple):
+    tables: Tables
+    b: float
+    error: float
+
+
+@dataclass(frozen=True)
+class Annealer:
+    training: Sample
+    validation: Sample
+    values: Floats
+    smoothing: float
+    item_smoothing: float
+    iterations: int
+
+    def descend(self, tables: Tables, b: float) -> Stage:
+        """The best tables that EM at this b passes through."""
+        best, mark, waited = None, float("inf"), 0
+        for _ in range(self.iterations):
+            tables = tables.step(self.training, b, self.smoothing, self.item_smoothing)
+            error = tables.error(self.validation, self.values)
+            if best is None or error < best.error:
+                best = Stage(tables, b, error)
+            mark, waited = (error, 0) if error < mark * (1 - LEAST_GAIN) else (mark, waited + 1)
+            is_stuck = b == 1 and error < best.error * (1 + CLEAR_RISE)
+            if waited >= (PLATEAU if is_stuck else PATIENCE):
+                break
+        assert best is not None
+        return best
+
+    def cool(self, best: Stage, cooling: float) -> Stage:
+        """Go on from the best tables with a lower b, for as long as that helps."""
+        while cooling < 1 and (b := best.b * cooling) >= LOWEST_B:
+            if (cooler := self.descend(best.tables, b)).error >= best.error:
+                break
+            best = cooler
+        return best

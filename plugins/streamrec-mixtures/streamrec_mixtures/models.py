@@ -1,0 +1,148 @@
+"""The two models: their options, and where EM starts from."""
+
+from abc import abstractmethod
+
+import numpy as np
+from pydantic import Field
+
+from streamrec.plugin import Data, FitRefused, Floats, Model
+from streamrec_mixtures.annealing import Annealer, Stage
+from streamrec_mixtures.fit import MixtureFit
+from streamrec_mixtures.sample import MOST_LEVELS, Observations
+from streamrec_mixtures.tables import Decoupled, Direct, Response, Tables, normalized
+
+VALIDATION_SHARE = 0.1
+LAST_STEPS = 3
+"""Steps on all the ratings, the held-out ones too, once b is settled."""
+BYTES_PER_RATING = 200
+OWN_QUANTILE = 0.9
+
+
+class Mixture(Model):
+    user_classes: int = Field(default=10, ge=1, le=200, description="The number of user classes.")
+    item_classes: int = Field(default=20, ge=1, le=200, description="The number of item classes.")
+    smoothing: float = Field(
+        default=0.01, ge=0, le=1000, description="The pseudo-count in the tables other than P(y|i)."
+    )
+    item_smoothing: float = Field(
+        default=0.1, ge=0, le=1000, description="The pseudo-count in P(y|i); it damps rare items."
+    )
+    fold_in_smoothing: float = Field(
+        default=0.1, ge=0, le=1000, description="The pseudo-count of a user's classes in a query."
+    )
+    cooling: float = Field(
+        default=0.9, ge=0.5, le=1, description="What annealing multiplies b by; 1 is plain EM."
+    )
+    restarts: int = Field(
+        default=5, ge=1, le=100, description="Random starts, of which the best is annealed."
+    )
+    iterations: int = Field(
+        default=100, ge=1, le=10_000, description="The most steps of EM at one value of b."
+    )
+    seed: int = Field(default=0, ge=0, description="Seeds the starts and the held-out ratings.")
+
+    def fit(self, data: Data) -> MixtureFit:
+        self._require_memory(data)
+        random = np.random.default_rng(self.seed)
+        seen = Observations(data, random)
+        sample = seen.sample
+        held = random.permutation(len(sample.users)) < int(VALIDATION_SHARE * len(sample.users))
+        annealer = Annealer(
+            sample.take(~held),
+            sample.take(held) if held.any() else sample,
+            seen.levels.values,
+            self.smoothing,
+            self.item_smoothing,
+            self.iterations,
+        )
+        best: Stage | None = None
+        for turn in data.rounds(self.restarts + 1):
+            if best and turn == self.restarts:
+                best = annealer.cool(best, self.cooling)
+            else:
+                stage = annealer.descend(self.start(seen, random), 1.0)
+                best = best if best and best.error <= stage.error else stage
+        assert best is not None
+        tables = best.tables
+        for _ in range(LAST_STEPS):
+            tables = tables.step(sample, best.b, self.smoothing, self.item_smoothing)
+        return MixtureFit(seen, tables, self.fold_in_smoothing)
+
+    def start(self, seen: Observations, random: np.random.Generator) -> Tables:
+        tastes = random.dirichlet(np.ones(self.user_classes), seen.user_count)
+        kinds = random.dirichlet(np.ones(self.item_classes), len(seen.items))
+        habits, response = self._start_response(seen, random)
+        return Tables(tastes, habits, kinds, response)
+
+    @abstractmethod
+    def _start_response(
+        self, seen: Observations, random: np.random.Generator
+    ) -> tuple[Floats, Response]:
+        """P(s|u), and the response."""
+
+    def _rating_classes(self) -> int:
+        return 1
+
+    def _require_memory(self, data: Data) -> None:
+        users, items = (np.count_nonzero(side.count) for side in (data.users, data.items))
+        levels = min(max(len(data.scale.levels) or MOST_LEVELS, 2), MOST_LEVELS)
+        classes, outcomes = self.user_classes * self._rating_classes(), levels * self.item_classes
+        per_user = 3 * classes + 2 * outcomes + 6 * self.user_classes
+        cells = users * per_user + 9 * items * self.item_classes + 10 * classes * outcomes
+        if (needed := 8 * cells + BYTES_PER_RATING * data.size) > data.memory:
+            can_shrink = BYTES_PER_RATING * data.size < data.memory
+            raise FitRefused(
+                f"{self.name} would take {needed / 1e6:,.2f} MB to fit, over the limit of "
+                f"{data.memory / 1e6:,.2f} MB; raise the setting `fit_memory`"
+                + (", or lower `item_classes` or `user_classes`" if can_shrink else "")
+            )
+
+
+class FlexibleMixture(Mixture):
+    """The flexible mixture model: a rating depends on a hidden user class and item class."""
+
+    name = "fmm"
+
+    def _start_response(
+        self, seen: Observations, random: np.random.Generator
+    ) -> tuple[Floats, Response]:
+        shape = self.user_classes, self.item_classes
+        ratings = random.dirichlet(np.ones(len(seen.levels.values)), shape)
+        return np.ones((seen.user_count, 1)), Direct(ratings)
+
+
+class Decoupling(Mixture):
+    """A mixture model that tells what a user prefers from how that user rates."""
+
+    name = "decoupling"
+
+    rating_classes: int = Field(
+        default=5, ge=1, le=50, description="The number of rating habits, such as harsh or kind."
+    )
+    preferences: int = Field(
+        default=2, ge=2, le=10, description="The number of hidden degrees of preference."
+    )
+
+    def _rating_classes(self) -> int:
+        return self.rating_classes
+
+    def _start_response(
+        self, seen: Observations, random: np.random.Generator
+    ) -> tuple[Floats, Response]:
+        # From a random start, rating classes often take over the work of the user classes.
+        (users, _, levels), classes = seen.sample, self.rating_classes
+        means = np.bincount(users, seen.levels.values[levels]) / np.bincount(users)
+        own = np.quantile(means, np.arange(1, classes) / classes).searchsorted(means)
+        habits = np.full((len(own), classes), (1 - OWN_QUANTILE) / max(classes - 1, 1))
+        habits[np.arange(len(own)), own] = OWN_QUANTILE
+
+        usage = np.ones((classes, len(seen.levels.values)))
+        np.add.at(usage, (own[users], levels), 1)
+        usage = normalized(usage)
+        # The higher a preference, the more it favours the upper part of its class's ratings.
+        standing = usage.cumsum(1) - usage / 2
+        tilts = np.linspace(-4, 4, self.preferences)[:, None]
+        ratings = normalized(usage[:, None] * np.exp(tilts * standing[:, None]))
+        shape = self.user_classes, self.item_classes
+        preferences = random.dirichlet(np.ones(self.preferences), shape)
+        return normalized(habits), Decoupled(preferences, ratings)
