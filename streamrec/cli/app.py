@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from streamrec.cli import (
+    catalog,
     demo,
     evaluate,
     maintenance,
@@ -30,11 +31,15 @@ COMMANDS: list[Callable[..., None]] = [
     demo.demo,
     transfer.ingest,
     writes.rate,
+    writes.track,
     writes.unrate,
     writes.forget,
     queries.recommend,
     queries.predict,
     queries.similar,
+    queries.trending,
+    queries.history,
+    queries.describe,
     evaluate.evaluate,
     tune.tune,
     worker.worker,
@@ -88,10 +93,13 @@ def _group(bare: Callable[..., None], cls: type[Group]) -> typer.Typer:
 def build_app(words: Sequence[str] | None = None) -> typer.Typer:
     """The app. Given the typed `words`, it skips building the flags of commands not among them."""
     app, plugins_app = _group(_root, Root), _group(plugins.plugins, Group)
+    catalog_app = _group(catalog.catalog, Root)
+    app.add_typer(catalog_app, name="catalog")
     app.add_typer(plugins_app, name="plugins")
-    for group, commands in (app, COMMANDS), (plugins_app, PLUGIN_COMMANDS):
+    groups = (app, COMMANDS), (catalog_app, catalog.COMMANDS), (plugins_app, PLUGIN_COMMANDS)
+    for group, commands in groups:
         for command in commands:
-            name = command.__name__.replace("_", "-")
+            name = command.__name__.rstrip("_").replace("_", "-")
             register = group.command(name, cls=Command, help=command.__doc__)
             register(expand_flags(command) if words is None or name in words else lambda: None)
     return app

@@ -12,16 +12,17 @@ import typer
 from streamrec.cli import output
 from streamrec.cli.flags import Json, PipelineFlags, SettingsFlags, expand_flags
 from streamrec.cli.progress import Report, progress_bar
-from streamrec.cli.transfer import ReadFlags
+from streamrec.cli.reading import ReadFlags
 from streamrec.errors import FileError, QueryError, SettingsError
 
 if TYPE_CHECKING:
+    from streamrec.catalog import CatalogEvent, Subject
     from streamrec.evaluation import Dataset, Estimate, Evaluation, Protocol
     from streamrec.settings import Choices, Settings
 
 File = Annotated[
     str | None,
-    typer.Argument(metavar="FILE", help="Ratings as `ingest` reads them; else those in the log."),
+    typer.Argument(metavar="FILE", help="Events as `ingest` reads them; else those in the log."),
 ]
 Length = Annotated[int, typer.Option("-n", "--n", metavar="COUNT", help="The length of a list.")]
 ReportFile = Annotated[
@@ -37,6 +38,28 @@ def _protocol(metavar: str, text: str) -> Any:
 
 def _entry(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Pipelines to compare")
+
+
+@dataclass
+class CatalogFiles:
+    """The catalog to evaluate with, where it is not the log's or an export's own."""
+
+    items: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Items as `catalog items` reads them.")
+    ] = None
+    users: Annotated[str | None, typer.Option(metavar="FILE", help="Likewise, users.")] = None
+
+    def over(self, catalog: "list[CatalogEvent]") -> "list[CatalogEvent]":
+        """`catalog`, with each side for which there is a file replaced."""
+        from streamrec.files import read_catalog
+
+        sides: dict[Subject, str | None] = {"item": self.items, "user": self.users}
+        for subject, path in sides.items():
+            if path is not None:
+                file = read_catalog(path, subject)
+                file.refuse_bad_rows(f"catalog {subject}s")
+                catalog = [event for event in catalog if event.subject != subject] + file.events
+        return catalog
 
 
 @dataclass
@@ -137,6 +160,7 @@ def evaluate(
     protocol: ProtocolFlags,
     entries: EntryFlags,
     reading: ReadFlags,
+    catalog: CatalogFiles,
     settings: SettingsFlags,
     file: File = None,
     metrics: Annotated[
@@ -158,8 +182,8 @@ def evaluate(
 
     loaded, rows = settings.load(), entries.entries()
     check_report(report)
-    with progress_bar() as progress:
-        data, source = load(file, reading, settings, progress)
+    with output.stdout_diverted(), progress_bar() as progress:
+        data, source = load(file, reading, catalog, settings, progress)
         result = evaluation.evaluate(
             data,
             rows,
@@ -177,19 +201,30 @@ def evaluate(
 
 
 def load(
-    file: str | None, reading: ReadFlags, settings: SettingsFlags, progress: Report
+    file: str | None,
+    reading: ReadFlags,
+    catalog: CatalogFiles,
+    settings: SettingsFlags,
+    progress: Report,
 ) -> "tuple[Dataset, str]":
-    """The ratings of a file or else of the log, and what to call them."""
+    """The ratings and the catalog of a file or else of the log, and what to call them."""
     from streamrec.evaluation import Dataset
 
     progress(f"Reading {file or 'the log'}", 0, None)
-    if file is not None:
-        data = Dataset.read(file, scale=settings.load().scale, **vars(reading))
-        return data, "standard input" if file == "-" else Path(file).name
-    from streamrec.service.client import Client
+    if file is None:
+        from streamrec.service.client import Client
 
-    with Client(progress=progress, **vars(settings)) as client:
-        return Dataset.of(client.dump(), client.scale()), "the log"
+        with Client(progress=progress, **vars(settings)) as client:
+            records = catalog.over(client.dump_catalog())
+            return Dataset.of(client.dump(), client.scale()).with_catalog(records), "the log"
+    from streamrec.files import read_ratings
+
+    loaded = settings.load()
+    with read_ratings(file, reading.options(), loaded.scale, loaded.event_types) as source:
+        batches = list(source.batches())
+    source.refuse_bad_rows()
+    data = Dataset.of(batches, loaded.scale or source.settings.scale)
+    return data.with_catalog(catalog.over(source.catalog)), Path(source.name).name
 
 
 def engine_settings(settings: "Settings") -> dict[str, Any]:

@@ -3,13 +3,19 @@
 import json
 import os
 import shlex
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Any
 
 import typer
 
 Cell = str | int | float
+
+DECIMALS = 4
+_TITLE_WIDTH = 70
 
 
 def printable(text: str) -> str:
@@ -17,6 +23,16 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    """Prose, such as a title, with single spaces and cut to `width` characters."""
+    line = " ".join(text.split())
+    return printable(line if width is None or len(line) <= width else f"{line[: width - 3]}...")
+
+
+def show_title(title: str | None) -> str:
+    return one_line(title or "", _TITLE_WIDTH)
 
 
 def show_id(name: str) -> str:
@@ -44,6 +60,21 @@ def count(number: int, noun: str) -> str:
 
 def show_scale(scale: tuple[float, float]) -> str:
     return f"{scale[0]:.15g} to {scale[1]:.15g}"
+
+
+def show_setting(name: str, value: Any) -> str:
+    """A recorded setting in words, such as `the scale 1 to 5`."""
+    if name == "scale":
+        return f"the scale {show_scale(value)}" if value else "an inferred scale"
+    return "the event types " + ",".join(f"{kind}={weight:g}" for kind, weight in value.items())
+
+
+def show_strength(strength: float) -> str:
+    return f"strength {strength:.3g}"
+
+
+def show_time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC" if seconds else "none"
 
 
 def ago(seconds: float) -> str:
@@ -77,16 +108,57 @@ def _styled(text: str, **style: Any) -> str:
     return text if os.environ.get("NO_COLOR") else typer.style(text, **style)
 
 
+@contextmanager
+def stdout_diverted() -> Iterator[None]:
+    """Send to stderr what components print meanwhile, even from C or from a subprocess."""
+    with ExitStack() as undo:
+        # Where stdout is no file, only Python can write to it.
+        with suppress(OSError):
+            stdout, stderr = sys.stdout.fileno(), sys.stderr.fileno()
+            sys.stdout.flush()
+            undo.callback(os.close, saved := os.dup(stdout))
+            undo.callback(os.dup2, saved, stdout)
+            undo.callback(sys.stdout.flush)
+            os.dup2(stderr, stdout)
+        undo.enter_context(redirect_stdout(sys.stderr))
+        yield
+
+
+def confirm(said: str, store: str, as_json: bool, /, **facts: object) -> None:
+    """The result of a write, which names its store."""
+    if as_json:
+        print_json(facts | {"store": store})
+    else:
+        say(f"{said} in {store}")
+
+
 def print_json(result: Any) -> None:
     """A dataclass, or plain data that may hold some, as one line of ASCII."""
     typer.echo(json.dumps(result, default=asdict))
 
 
-def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[Cell]]) -> None:
-    """Aligned columns, with numbers to the right. No cell is ever cut or wrapped."""
+def titled(
+    header: Sequence[str], rows: Sequence[Sequence[Cell]], titles: Iterable[str | None], at: int = 1
+) -> tuple[Sequence[str], Sequence[Sequence[Cell]]]:
+    """The table with a column of titles at `at`, if there are any."""
+    shown = list(map(show_title, titles))
+    if not any(shown):
+        return header, rows
+    rows = [[*row[:at], title, *row[at:]] for row, title in zip(rows, shown, strict=True)]
+    return [*header[:at], "title", *header[at:]], rows
+
+
+def print_table(
+    header: Sequence[str] | None,
+    rows: Iterable[Sequence[Cell]],
+    below: Sequence[Sequence[str]] = (),
+) -> None:
+    """Aligned columns, numbers to the right and no cell cut. `below` has lines for each row."""
     lines = table_lines(header, rows)
     if header:
         say(lines.pop(0), bold=True)
+    for at, details in enumerate(below):
+        lines[at] += "".join(f"\n     {printable(line)}" for line in details)
     if lines:
         typer.echo("\n".join(lines))
 
@@ -111,7 +183,7 @@ def _cell_text(cell: Cell) -> str:
         return show_id(cell)
     if isinstance(cell, int):
         return f"{cell:,}"
-    return f"{cell:.1e}" if 0 < abs(cell) < 0.00005 else f"{cell:.4f}"
+    return f"{cell:.1e}" if 0 < abs(cell) < 0.00005 else f"{cell:.{DECIMALS}f}"
 
 
 def _width(text: str) -> int:

@@ -1,49 +1,110 @@
-"""The commands that ask: `recommend`, `predict` and `similar`."""
+"""The commands that ask: for lists, a rating, a user's history or what a model has learned."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from streamrec.cli import output
-from streamrec.cli.flags import Item, Json, PipelineFlags, SettingsFlags, User
+from streamrec.cli.explanations import reason_lines
+from streamrec.cli.flags import Item, Json, PipelineFlags, SettingsFlags, User, named_numbers
+from streamrec.cli.output import Cell, count, show_id, titled
+from streamrec.cli.shaping import Diversity, Explain, KeepSeen, NarrowingFlags, point_out_commas
 
 if TYPE_CHECKING:
-    from streamrec.results import Answer
+    from streamrec.results import Answer, Rated, Recommendations
 
 Count = Annotated[int, typer.Option("-n", "--n", metavar="COUNT", help="List at most this many.")]
 
+_REASONS_IN_A_LIST = 3
+_REASONS_OF_A_RATING = 6
+
 
 def recommend(
-    user: User,
+    context: typer.Context,
+    narrowing: NarrowingFlags,
     pipeline: PipelineFlags,
     settings: SettingsFlags,
+    user: Annotated[
+        str | None, typer.Argument(metavar="USER", help="The user's id; none for a guest.")
+    ] = None,
+    item: Annotated[
+        list[str] | None,
+        typer.Option("--item", metavar="ITEM", help="What a guest likes or has bought; repeats."),
+    ] = None,
     n: Count = 10,
+    keep_seen: KeepSeen = False,
+    diversity: Diversity = None,
+    explain: Explain = False,
     as_json: Json = False,
 ) -> None:
-    """List the items that a user should see next."""
+    """List the items that a user, or a guest, should see next."""
+    if (user is None) == (not item):
+        context.fail("Give either a USER, or --item for a guest.")
+    point_out_commas("--item", item)
+    shaping = narrowing.options(keep_seen=keep_seen, diversity=diversity, explain=explain)
+    options = {**shaping, **pipeline.choices()}
     with settings.client() as client:
-        answer = client.recommend(user, n, **pipeline.choices())
+        if user is None:
+            answer = client.recommend_for(item, n, **options)
+        else:
+            answer = client.recommend(user, n, **options)
+    whom = "this guest" if user is None else f"user {show_id(user)}"
+    _print_list(answer, narrowing, as_json, f"There is nothing to recommend to {whom}.")
+
+
+def trending(
+    narrowing: NarrowingFlags,
+    settings: SettingsFlags,
+    n: Count = 10,
+    model: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="Such as trending:half_life=2, or popular.")
+    ] = None,
+    diversity: Diversity = None,
+    explain: Explain = False,
+    as_json: Json = False,
+) -> None:
+    """List what is rated most just now, overall or in some categories."""
+    options = narrowing.options(model=model, diversity=diversity, explain=explain)
+    with settings.client() as client:
+        answer = client.trending(n, **options)
+    _print_list(answer, narrowing, as_json, "Nothing is trending.")
+
+
+def _print_list(
+    answer: "Recommendations", narrowing: NarrowingFlags, as_json: bool, if_empty: str
+) -> None:
     if as_json:
         output.print_json(answer)
-    elif answer.items:
-        rows = [(at, r.item, r.score, r.source) for at, r in enumerate(answer.items, start=1)]
-        output.print_table(["#", "item", "score", "source"], rows)
+    elif found := answer.items:
+        places = enumerate(found, 1 + (narrowing.offset or 0))
+        rows = [(at, r.item, r.score, r.source) for at, r in places]
+        table = titled(["#", "item", "score", "source"], rows, (r.title for r in found), 2)
+        reasons = [reason_lines(r.because or [], r.score, _REASONS_IN_A_LIST) for r in found]
+        output.print_table(*table, below=reasons)
     else:
-        output.note(f"There is nothing to recommend to user {output.show_id(user)}.")
+        output.note(if_empty)
     _qualify(answer)
 
 
 def predict(
-    user: User, item: Item, pipeline: PipelineFlags, settings: SettingsFlags, as_json: Json = False
+    user: User,
+    item: Item,
+    pipeline: PipelineFlags,
+    settings: SettingsFlags,
+    explain: Explain = False,
+    as_json: Json = False,
 ) -> None:
     """Estimate the rating that a user would give an item."""
     with settings.client() as client:
-        answer = client.predict(user, item, **pipeline.choices())
+        answer = client.predict(user, item, explain=explain, **pipeline.choices())
     if as_json:
         output.print_json(answer)
     else:
         row = (answer.user, answer.item, answer.rating, answer.source)
-        output.print_table(["user", "item", "rating", "source"], [row])
+        table = titled(["user", "item", "rating", "source"], [row], [answer.title], 2)
+        reasons = reason_lines(answer.because or [], answer.rating, _REASONS_OF_A_RATING)
+        output.print_table(*table, below=[reasons])
     _qualify(answer)
 
 
@@ -51,6 +112,7 @@ def similar(
     subject: Annotated[
         str, typer.Argument(metavar="ID", help="An item's id or, with --by user, a user's.")
     ],
+    narrowing: NarrowingFlags,
     pipeline: PipelineFlags,
     settings: SettingsFlags,
     n: Count = 10,
@@ -60,16 +122,85 @@ def similar(
 
     Support is the number of users who rated both items, or of items that both users rated.
     """
+    options = {**narrowing.options(), **pipeline.choices()}
     with settings.client() as client:
-        answer = client.similar(subject, n, **pipeline.choices())
+        answer = client.similar(subject, n, **options)
     if as_json:
         output.print_json(answer)
-    elif answer.neighbors:
-        rows = [(at, o.id, o.similarity, o.support) for at, o in enumerate(answer.neighbors, 1)]
-        output.print_table(["#", "id", "similarity", "support"], rows)
+    elif found := answer.neighbors:
+        if answer.title:
+            output.say(f"Nearest to {output.show_title(answer.title)}")
+        places = enumerate(found, 1 + (narrowing.offset or 0))
+        rows = [(at, other.id, other.similarity, other.support) for at, other in places]
+        header = ["#", "id", "similarity", "support"]
+        output.print_table(*titled(header, rows, (other.title for other in found), 2))
     elif not answer.note:
-        output.note(f"{output.show_id(subject)} has no neighbours.")
+        output.note(f"{show_id(subject)} has no neighbours.")
     _qualify(answer)
+
+
+def history(
+    user: User,
+    settings: SettingsFlags,
+    n: Annotated[
+        int | None, typer.Option("-n", "--n", min=1, metavar="COUNT", help="The latest so many.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List a user's ratings, likes and behaviour, newest first."""
+    with settings.client() as client:
+        found = client.history(user)[:n]
+    if as_json:
+        output.print_json({"user": user, "ratings": found})
+    elif found:
+        rows = [(each.item, _deed(each), output.show_time(each.timestamp)) for each in found]
+        output.print_table(*titled(["item", "rating", "time"], rows, (r.title for r in found)))
+    else:
+        output.note(f"User {show_id(user)} has no history.")
+
+
+def _deed(rated: "Rated") -> str:
+    if rated.rating is not None:
+        return f"{rated.rating:.15g}"
+    return "like" if rated.strength is None else output.show_strength(rated.strength)
+
+
+def describe(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A model, or a pipeline that has one.")
+    ],
+    settings: SettingsFlags,
+    n: Count = 50,
+    item: Annotated[
+        str | None, typer.Option("--item", metavar="ITEM", help="Only rows about this item.")
+    ] = None,
+    contains: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only rows that hold this text.")
+    ] = None,
+    at_least: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=VALUE", help="Only rows that reach this value; repeats."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a model has learned: its rules, trees or clusters."""
+    least = named_numbers(at_least or [], "--at-least a column and a number, as in lift=2")
+    with settings.client() as client:
+        answer = client.describe(model, n, item=item, contains=contains, at_least=least)
+    if as_json:
+        output.print_json(answer)
+    elif answer.rows:
+        header = list(dict.fromkeys(name for row in answer.rows for name in row))
+        output.print_table(header, [_cells([r.get(k, "") for k in header]) for r in answer.rows])
+        if answer.more:
+            output.note(f"These are the first {count(n, 'row')}; see more with -n.")
+    elif not answer.note:
+        output.note("No row matches.")
+    _qualify(answer)
+
+
+def _cells(row: Sequence[Cell]) -> list[Cell]:
+    return [output.one_line(cell) if isinstance(cell, str) else cell for cell in row]
 
 
 def _qualify(answer: "Answer") -> None:

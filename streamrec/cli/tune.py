@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from streamrec.cli import evaluate, output
-from streamrec.cli.evaluate import File, Length, Many, ProtocolFlags, ReportFile
+from streamrec.cli.evaluate import CatalogFiles, File, Length, Many, ProtocolFlags, ReportFile
 from streamrec.cli.flags import Json, SettingsFlags
 from streamrec.cli.output import count
 from streamrec.cli.progress import progress_bar
-from streamrec.cli.transfer import ReadFlags
+from streamrec.cli.reading import ReadFlags
 
 if TYPE_CHECKING:
     from streamrec.evaluation import Tuning
@@ -37,6 +37,7 @@ def tune(
     search: SearchFlags,
     protocol: ProtocolFlags,
     reading: ReadFlags,
+    catalog: CatalogFiles,
     settings: SettingsFlags,
     file: File = None,
     metric: Annotated[
@@ -73,8 +74,8 @@ def tune(
 
     loaded = settings.load()
     evaluate.check_report(report)
-    with progress_bar() as progress:
-        data, source = evaluate.load(file, reading, settings, progress)
+    with output.stdout_diverted(), progress_bar() as progress:
+        data, source = evaluate.load(file, reading, catalog, settings, progress)
         result = tuning.tune(
             data,
             metric,

@@ -1,16 +1,17 @@
-"""The commands that append one entry: `rate`, `unrate`, `forget` and `configure`."""
+"""The commands that append one entry: `rate`, `track`, `unrate`, `forget` and `configure`."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from streamrec.cli import output
 from streamrec.cli.flags import Item, Json, SettingsFlags, User
-from streamrec.cli.output import show_id
-from streamrec.errors import NoDataError
+from streamrec.cli.output import confirm, show_id
+from streamrec.errors import EventError, NoDataError, unknown
 
 INFERRED = "inferred"
+BUILT_IN = "built-in"
 
 Timestamp = Annotated[
     str | None,
@@ -33,7 +34,31 @@ def rate(
     with settings.client() as client:
         client.rate(user, item, value, timestamp=timestamp)
     said = f"Recorded user {show_id(user)}'s rating {value:.15g} of item {show_id(item)}"
-    _confirm(said, client.store, as_json, type="rate", user=user, item=item, rating=value)
+    confirm(said, client.store, as_json, type="rate", user=user, item=item, rating=value)
+
+
+def track(
+    user: User,
+    item: Item,
+    kind: Annotated[
+        str,
+        typer.Argument(metavar="TYPE", help="view, click, cart, purchase, dwell, or one of yours."),
+    ],
+    settings: SettingsFlags,
+    seconds: Annotated[
+        float | None, typer.Option("--seconds", metavar="SECONDS", help="How long a dwell lasted.")
+    ] = None,
+    timestamp: Timestamp = None,
+    as_json: Json = False,
+) -> None:
+    """Record what a user did with an item. The strongest signal counts, and a rating overrides."""
+    with settings.client() as client:
+        # As an event's type, `forget` would pass too.
+        if kind not in (known := client.event_types()):
+            raise EventError(unknown("type of behaviour", kind, known))
+        client.track(user, item, kind, timestamp=timestamp, seconds=seconds)
+    said = f"Recorded user {show_id(user)}'s {kind} of item {show_id(item)}"
+    confirm(said, client.store, as_json, type=kind, user=user, item=item)
 
 
 def unrate(
@@ -47,7 +72,7 @@ def unrate(
     with settings.client() as client:
         client.unrate(user, item, timestamp=timestamp)
     said = f"Recorded that user {show_id(user)} has no rating of item {show_id(item)}"
-    _confirm(said, client.store, as_json, type="unrate", user=user, item=item)
+    confirm(said, client.store, as_json, type="unrate", user=user, item=item)
 
 
 def forget(user: User, settings: SettingsFlags, as_json: Json = False) -> None:
@@ -55,35 +80,33 @@ def forget(user: User, settings: SettingsFlags, as_json: Json = False) -> None:
     with settings.client() as client:
         client.forget(user)
     said = f"Recorded that user {show_id(user)} is forgotten"
-    _confirm(said, client.store, as_json, type="forget", user=user)
+    confirm(said, client.store, as_json, type="forget", user=user)
 
 
 def configure(settings: SettingsFlags, as_json: Json = False) -> None:
-    """Record the rating scale, for every process to follow.
+    """Record the rating scale and the types of behaviour, for every process to follow.
 
-    The scale comes from --scale, the environment or the settings file; `--scale inferred` goes
-    back to inferring it. If none of them names a scale, this shows the recorded one.
+    They come from --scale and --event-types, the environment or the settings file. One that is
+    named nowhere stays as recorded. `--scale inferred` and `--event-types built-in` go back to the
+    defaults. New strengths hold for later events only.
     """
-    inferring = settings.scale == INFERRED
-    if inferring:
-        settings = replace(settings, scale=None)
-    scale = None if inferring else settings.load().scale
-    recording = inferring or scale is not None
+    changes: dict[str, Any] = {}
+    if settings.scale == INFERRED:
+        settings, changes["scale"] = replace(settings, scale=None), None
+    if settings.event_types == BUILT_IN:
+        settings, changes["event_types"] = replace(settings, event_types=None), {}
+    loaded = settings.load()
+    named = {"scale": loaded.scale, "event_types": loaded.event_types}
+    changes = {name: value for name, value in named.items() if value} | changes
     with settings.client() as client:
-        if not recording:
-            scale = client.scale()
-        else:
+        if changes:
             try:
-                client.configure(scale)
+                client.configure(**changes)
             except NoDataError as empty:
-                raise NoDataError(f"{empty}; the first write records its --scale") from None
-    shown = output.show_scale(scale) if scale else INFERRED
-    said = f"Recorded the scale as {shown}" if recording else f"The scale is {shown}"
-    _confirm(said, client.store, as_json, scale=scale)
-
-
-def _confirm(said: str, store: str, as_json: bool, **facts: object) -> None:
-    if as_json:
-        output.print_json(facts | {"store": store})
-    else:
-        output.say(f"{said} in {store}")
+                raise NoDataError(
+                    f"{empty}; the first write records its --scale and --event-types"
+                ) from None
+        scale, types = client.scale(), dict(client.event_types())
+    shown = f"{output.show_setting('scale', scale)} and {output.show_setting('event_types', types)}"
+    said = f"Recorded {shown}" if changes else f"Events follow {shown}"
+    confirm(said, client.store, as_json, scale=scale, event_types=types)

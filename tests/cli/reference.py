@@ -28,7 +28,7 @@ def sections(command, name, parent, seen):
     blocks = []
     for block in command.get_help(context).split("\n\n"):
         title = block.partition("\n")[0]
-        shared = title in ("Settings:", "Pipeline:")
+        shared = title in ("Settings:", "Pipeline:", "List:", "Reading:")
         blocks.append(f"{title} as for `{seen[block]}`" if shared and block in seen else block)
         seen.setdefault(block, context.command_path)
     text = "\n\n".join(blocks)

@@ -4,14 +4,22 @@ import sys
 from dataclasses import fields
 
 import pytest
+from typer.main import get_command
 
+from streamrec.cli.app import build_app
 from streamrec.cli.flags import PipelineFlags, SettingsFlags
-from streamrec.settings import Choices, Settings
+from streamrec.cli.reading import CatalogFlags, ReadFlags
+from streamrec.files import CatalogOptions, ReadOptions
+from streamrec.settings import Choices, Narrowing, Settings, Shaping
 
 
-@pytest.mark.parametrize("words", [[], ["recommend"], ["demo"], ["plugins"]])
-def test_help_imports_nothing_heavy(words):
-    command = [sys.executable, "-X", "importtime", "-m", "streamrec", *words, "--help"]
+def test_help_imports_nothing_heavy():
+    # Without `words`, every command's flags are built.
+    helps = [[], ["recommend"], ["demo"], ["plugins"], ["catalog", "items"]]
+    script = f"""from streamrec.cli.app import build_app
+for words in {helps}: build_app()([*words, "--help"], "streamrec", standalone_mode=False)
+from streamrec.cli import main; main(["--help"])"""
+    command = [sys.executable, "-X", "importtime", "-c", script]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
@@ -35,6 +43,15 @@ def test_every_setting_and_choice_has_a_flag():
     flags = {field.name for field in fields(SettingsFlags)}
     assert flags ^ Settings.model_fields.keys() == {"config", "pipelines"}
     assert {field.name for field in fields(PipelineFlags)} == Choices.__annotations__.keys()
+    for typed, options in (ReadFlags, ReadOptions), (CatalogFlags, CatalogOptions):
+        assert vars(typed()).keys() == vars(options()).keys()
+
+
+def test_every_option_of_a_query_is_a_flag_of_the_same_name():
+    commands = get_command(build_app(["recommend", "similar"])).commands
+    for command, options in ("recommend", Shaping), ("similar", Narrowing):
+        flags = {flag for parameter in commands[command].params for flag in parameter.opts}
+        assert {f"--{name.replace('_', '-')}" for name in options.__annotations__} <= flags
 
 
 @pytest.mark.parametrize(
@@ -47,6 +64,7 @@ def test_every_setting_and_choice_has_a_flag():
         (["recommend", "42", "-n", "ten"], "valid integer"),
         (["recommend", "42", "--by", "shop"], "'user'"),
         (["recommend", "42", "43"], "43"),
+        (["recommend", "42", "--item", "A"], "either a USER, or --item"),
         (["--redis-uri", "x", "status"], "--redis-url"),
     ],
 )

@@ -128,7 +128,18 @@ def test_a_stale_answer_says_so(cli, monkeypatch):
 
 @pytest.mark.parametrize(
     "words",
-    ["recommend u", "predict u i", "similar i", "status", "forget u", "configure --scale 1,5"],
+    [
+        "recommend u",
+        "predict u i",
+        "similar i",
+        "status",
+        "forget u",
+        "configure --scale 1,5",
+        "trending",
+        "history u",
+        "catalog hide i",
+        "export -",
+    ],
 )
 def test_without_data_a_command_says_how_to_load_some(cli, words):
     assert "streamrec ingest" in cli(*words.split()).error()

@@ -32,12 +32,13 @@ def suggestions(text):
     return [line.strip() for line in text.partition("Try next:\n")[2].splitlines()]
 
 
-def follow(commands):
-    """Paste commands into a shell."""
-    script = "\n".join([f'streamrec() {{ "{sys.executable}" -m streamrec "$@"; }}', *commands])
-    done = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def follow(cli, commands):
+    """Paste commands into a shell, and run the words that it makes of them in this process."""
+    script = "\n".join(['streamrec() { printf "%s\\0" "$@"; echo; }', *commands])
+    for line in subprocess.check_output(["bash", "-ec", script], text=True).splitlines():
+        run = cli(*line.split("\0")[:-1])
+        assert run.status == 0, run.err
+    return run.out
 
 
 def test_the_list_follows_the_ratings(cli):
@@ -56,7 +57,7 @@ def test_the_list_follows_the_ratings(cli):
     assert after_third[0].startswith(other_taste)
     assert taken_back == after_second
 
-    assert "Solaris" in follow(suggestions(run.out)[:4]).splitlines()[-1]
+    assert "Solaris" in follow(cli, suggestions(run.out)[:4]).splitlines()[-1]
 
 
 def test_the_users_own_store_and_port_are_left_alone(cli, monkeypatch):
@@ -78,7 +79,7 @@ def test_the_commands_to_try_next_work_whatever_the_names(cli):
     Path("my file.csv").write_text("user,item,rating\na,--it's $HOME,5\nb,--it's $HOME,4\nb,x,5\n")
     commands = suggestions(cli("demo", "my file.csv").out)
     assert commands.pop().startswith("streamrec worker")
-    assert follow(commands).splitlines()[-1].split()[:2] == ["1", "x"]
+    assert follow(cli, commands).splitlines()[-1].split()[:2] == ["1", "x"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from streamrec import evaluation
 from streamrec.cli.evaluate import EntryFlags
 from streamrec.files import write_ratings
 from streamrec.settings import Choices
@@ -38,6 +39,28 @@ def test_the_log_gives_what_its_file_gives(cli):
     assert cli("ingest", "ratings.csv").status == 0
     logged = cli("evaluate", "--protocol", "holdout", "--json").json()
     assert metrics(logged) == metrics(cli("evaluate", *HOLDOUT, "--json").json())
+
+
+def test_behaviour_and_the_catalog_reach_the_pipelines(cli, monkeypatch):
+    given, evaluate = [], evaluation.evaluate
+
+    def recording(data, *rest, **options):
+        given.append((data.catalog, sorted(set(data.events.ratings.tolist()))))
+        return evaluate(data, *rest, **options)
+
+    monkeypatch.setattr(evaluation, "evaluate", recording)
+    rows = [f"{k % 7},{k % 11},{'share' if k % 2 else 'view'}\n" for k in range(50)]
+    Path("events.csv").write_text("".join(["user,item,event\n", *rows]))
+    Path("items.dat").write_text("1::Alien::Horror\n")
+    Path("users.csv").write_text("user,age\n1,30\n")
+    flags = ["--event-types", "share=0.8", "--users", "users.csv", "--json"]
+    cli("evaluate", "events.csv", "--items", "items.dat", *flags).json()
+    cli("ingest", "events.csv", *flags[:2])
+    cli("catalog", "items", "items.dat")
+    cli("evaluate", *flags).json()
+    (catalog, strengths), logged = given
+    assert ([event.subject for event in catalog], strengths) == (["item", "user"], [0.1, 0.8])
+    assert logged == (catalog, strengths)
 
 
 def test_any_number_of_pipelines_from_the_settings_or_inline(cli):
