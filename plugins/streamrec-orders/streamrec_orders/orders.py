@@ -1,0 +1,132 @@
+"""Users' ratings as orders. Items go by their *slot*, which is their place among the ids."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from streamrec.plugin import Data, FitRefused, Floats, Ints, Mask, Model, Profile
+
+BYTES_PER_RATING = 120
+
+Source = Literal["rating", "time"]
+
+
+class PreferenceModel(Model):
+    """A model of orders of preference."""
+
+    gives = "score"
+
+    order: Source = Field(
+        default="rating", description="What is preferred: the higher rating, or the earlier time."
+    )
+
+
+class Orders(NamedTuple):
+    """Order k is the entries `offsets[k]:offsets[k + 1]`, oldest first."""
+
+    offsets: Ints
+    items: Ints
+    levels: Ints
+    """How many distinct keys of this order are lower. Equal ones are unordered."""
+    owners: Ints
+    item_offsets: Ints
+    entries: Ints
+    """Item i's entries are `entries[item_offsets[i]:item_offsets[i + 1]]`, rising."""
+
+    @classmethod
+    def of(cls, owners: Ints, items: Ints, keys: Floats | Ints, slots: int) -> "Orders":
+        """`owners` rise from 0 and skip no number."""
+        offsets, by_key = _offsets(np.bincount(owners)), np.lexsort((keys, owners))
+        distinct = _starts(keys[by_key]).cumsum()
+        levels = np.empty(len(keys), np.int32)
+        levels[by_key] = distinct - distinct[offsets[owners]]
+        item_offsets = _offsets(np.bincount(items, minlength=slots))
+        entries = np.argsort(items, kind="stable")
+        return cls(
+            offsets, items.astype(np.int32), levels, owners.astype(np.int32), item_offsets, entries
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def slots(self) -> int:
+        return len(self.item_offsets) - 1
+
+    def only(self, wanted: Mask) -> "Orders":
+        kept, renumbered = wanted[self.owners], wanted.cumsum() - 1
+        owners = renumbered[self.owners[kept]]
+        return Orders.of(owners, self.items[kept], self.levels[kept], self.slots)
+
+    def level_bounds(self) -> tuple[Ints, Ints]:
+        """For each entry, how many of its order are on a lower level, and on a higher one."""
+        cells = self.offsets[self.owners] + self.levels
+        before = _offsets(np.bincount(cells, minlength=len(cells)))
+        lower = before[cells] - self.offsets[self.owners]
+        return lower, self.offsets[self.owners + 1] - before[cells + 1]
+
+
+class Numbering(NamedTuple):
+    """Between the core's numbers, which depend on what arrived first, and ours."""
+
+    slot_of: Ints
+    item_in: Ints
+    order_of: Ints
+    """Each user's order, or -1."""
+
+    def own_order(self, profile: Profile) -> int:
+        return int(self.order_of[profile.user]) if profile.user >= 0 else -1
+
+    def latest(self, profile: Profile, source: Source | None, length: int) -> tuple[Ints, Ints]:
+        """The slots and levels of the user's latest ratings, as `read` would give them."""
+        slots = self.slot_of[profile.items]
+        at = np.lexsort((slots, profile.times))[-length:]
+        keys = _keys(profile.ratings, profile.times, source)[at]
+        return slots[at].astype(np.int32), np.unique(keys).searchsorted(keys).astype(np.int32)
+
+
+def read(
+    data: Data, model: Model, source: Source | None, length: int | None = None
+) -> tuple[Orders, Numbering]:
+    """Each user's latest ratings. Levels rise with preference or, without a source, with time."""
+    require_memory(data, model)
+    by_id = np.argsort(data.users.rank)
+    users = by_id[data.users.count[by_id] > 0]
+    table, slot_of = data.by_user(users), np.array(data.items.rank)
+    owners, slots = np.arange(len(users)).repeat(np.diff(table.offsets)), slot_of[table.numbers]
+    moments = (_starts(table.times) | _starts(owners)).cumsum()
+    at = np.argsort(moments * len(slot_of) + slots, kind="stable")
+    if length:
+        at = at[table.offsets[owners + 1] - np.arange(len(at)) <= length]
+    keys = _keys(table.ratings, table.times, source)[at]
+    order_of = np.full(len(data.users), -1)
+    order_of[users] = np.arange(len(users))
+    orders = Orders.of(owners[at], slots[at], keys, len(slot_of))
+    return orders, Numbering(slot_of, np.argsort(slot_of), order_of)
+
+
+def require_memory(data: Data, model: Model, more: int = 0, option: str | None = None) -> None:
+    if (needed := BYTES_PER_RATING * data.size + more) > data.memory:
+        lower = f"lower its option `{option}`, or " if option else ""
+        raise FitRefused(
+            f"{model.name} needs about {needed:,} bytes; {lower}raise the setting `fit_memory`"
+        )
+
+
+def _keys(ratings: Floats, times: Floats, source: Source | None) -> Floats:
+    if source is None:
+        return times
+    return ratings if source == "rating" else -times
+
+
+def _starts(values: Floats | Ints) -> Mask:
+    """True where a run of equal values begins."""
+    starts = np.ones(len(values), np.bool_)
+    starts[1:] = values[1:] != values[:-1]
+    return starts
+
+
+def _offsets(sizes: Ints) -> Ints:
+    return np.append(0, sizes.cumsum())
