@@ -1,0 +1,73 @@
+"""The selector that stays within a category."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from streamrec.plugin import Candidates, Catalog, Mask, Record, Selector, Usage, with_ancestors
+from streamrec_knowledge.following import Follower
+
+BITS = 64
+
+
+class SameCategory(Selector):
+    """The candidates that share a category with the item. Items without any count as one kind."""
+
+    name = "category"
+
+    depth: int | None = Field(
+        default=None, ge=1, description="How many levels of a path to compare; else all."
+    )
+
+    def objection(self, usage: Usage) -> str | None:
+        return "it compares items' categories; use it by item" if usage.by == "user" else None
+
+    def select(self, candidates: Candidates) -> Mask:
+        data, left, right = candidates.data, candidates.left.number, candidates.right.number
+        matrix, bits = Filings.of(data.item_catalog).at(
+            self.depth, data.item_catalog, len(data.items)
+        )
+        shared: Mask = (bits[left] & bits[right]) != 0
+        if matrix.shape[1] > BITS and shared.any():
+            shared[shared] = matrix[left[shared]].multiply(matrix[right[shared]]).sum(axis=1) > 0
+        return shared
+
+
+class Filing(NamedTuple):
+    matrix: Any
+    """Sparse, of items by categories. The first column is for those without any."""
+    bits: NDArray[np.uint64]
+    """Each row folded into one word, which rules out most pairs at once."""
+
+
+class Filings(Follower):
+    def __init__(self) -> None:
+        self._by_depth: dict[int | None, Filing] = {}
+
+    def change(self, number: int, record: Record | None) -> None:
+        self._by_depth = {}
+
+    def at(self, depth: int | None, catalog: Catalog, items: int) -> Filing:
+        filing = self._by_depth.get(depth)
+        if filing is None or len(filing.bits) != items:
+            filing = self._by_depth[depth] = _filed(depth, catalog, items)
+        return filing
+
+
+def _filed(depth: int | None, catalog: Catalog, items: int) -> Filing:
+    from scipy.sparse import csr_array
+
+    names, offsets, codes = catalog.categories
+    column_of = {"": 0}
+    paths = (with_ancestors(name)[:depth][-1] for name in names)
+    merged = np.array([column_of.setdefault(path, len(column_of)) for path in paths], np.intp)
+    sizes = np.diff(offsets)
+    without = np.flatnonzero(sizes == 0)
+    rows = np.append(np.arange(items).repeat(sizes), without)
+    columns = np.append(merged[codes], np.zeros_like(without))
+    bits = np.zeros(items, np.uint64)
+    np.bitwise_or.at(bits, rows, np.uint64(1) << (columns % BITS).astype(np.uint64))
+    matrix = csr_array((np.ones(len(rows)), (rows, columns)), shape=(items, len(column_of)))
+    return Filing(matrix, bits)
