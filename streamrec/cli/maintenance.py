@@ -34,7 +34,8 @@ def rejected(
 ) -> None:
     """List the events that were set aside, and why.
 
-    After a setting such as the scale is fixed, --resend appends them again with their first times.
+    After a setting such as the scale or a type of behaviour is fixed, --resend appends them
+    again with their first times.
     """
     with settings.client() as client:
         resent = client.resend_rejected() if resend else 0
@@ -71,7 +72,7 @@ def _brief(text: str) -> str:
 
 
 def compact(settings: SettingsFlags, as_json: Json = False) -> None:
-    """Keep only the current ratings, and drop the log's history.
+    """Keep only the current ratings and catalog, and drop the log's history.
 
     It replaces every snapshot and trims the whole log, whatever the retention. After `forget`,
     this is what removes the user's id from the store.

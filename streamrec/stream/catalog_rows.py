@@ -16,16 +16,15 @@ from streamrec.catalog import (
 from streamrec.errors import EventError
 from streamrec.fields import MAX_ID_LENGTH
 
-_Text = Annotated[str, Field(max_length=MAX_RECORD_LENGTH)]
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
 # The type, id, title, categories, text and attributes.
 Row = tuple[
     str,
     Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)],
-    _Text,
-    tuple[_Text, ...],
-    _Text,
+    str,
+    tuple[str, ...],
+    str,
     dict[str, StrictStr | StrictBool | StrictInt | _Number],
 ]
 
@@ -34,7 +33,7 @@ _BLANK = Record()
 
 
 def as_row(event: CatalogEvent) -> Row:
-    record = event.record or _BLANK
+    record = _within_limit(event.record or _BLANK)
     name = _TYPES[event.action, event.subject]
     return name, event.id, record.title, record.categories, record.text, dict(record.attributes)
 
@@ -45,6 +44,14 @@ def as_events(rows: Iterable[Row]) -> list[CatalogEvent]:
         if name not in CATALOG_TYPES:
             raise EventError("a row has an unknown type")
         action, subject = CATALOG_TYPES[name]
-        record = Record(title, spelled(categories), text, attributes)
+        record = _within_limit(Record(title, spelled(categories), text, attributes))
         events.append(CatalogEvent(action, subject, id, record if action == "upsert" else None))
     return events
+
+
+def _within_limit(record: Record) -> Record:
+    """Whatever a fold takes in must fit a frame of its snapshots."""
+    parts = record.title, record.text, *record.categories, *record.attributes
+    if len("".join([*parts, *map(str, record.attributes.values())])) > MAX_RECORD_LENGTH:
+        raise EventError(f"a catalog record holds at most {MAX_RECORD_LENGTH} characters")
+    return record

@@ -20,6 +20,7 @@ AnyEvent = Event | CatalogEvent
 PACKED = b"streamrec:packed"
 EVENTS_PER_ENTRY = 10_000
 _ENTRIES_PER_WRITE = 25
+_WORTH_PACKING = 16
 
 
 def checked(given: Mapping[str, object], arrival: float, rules: Rules, now: float = 0) -> AnyEvent:
@@ -38,6 +39,10 @@ def as_mapping(given: Fields) -> dict[str, str]:
     return dict(zip(texts, texts, strict=False))
 
 
+def as_fields(given: Mapping[str, str]) -> Fields:
+    return [text.encode(errors="surrogateescape") for field in given.items() for text in field]
+
+
 def as_text(raw: bytes) -> str:
     return raw.decode(errors="surrogateescape")
 
@@ -49,7 +54,7 @@ def encode(events: Iterable[AnyEvent]) -> Iterator[Fields]:
             yield from packed_catalog(cast(list[CatalogEvent], list(run)))
             continue
         dated = [cast(Event, event)._replace(dated=True) for event in run]
-        yield from packed(Batch.of(dated)) if len(dated) > 1 else [plain(dated[0])]
+        yield from packed(Batch.of(dated)) if len(dated) >= _WORTH_PACKING else map(plain, dated)
 
 
 def plain(event: Event) -> Fields:

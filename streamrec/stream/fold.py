@@ -49,6 +49,7 @@ class Fold:
         """Why each snapshot that could not be loaded could not."""
         self.events = 0
         """How many were applied, the snapshot's too."""
+        self.loaded_events = 0
         self.recent = Recent()
         self.repair_request = START
         self.on_refusals: Callable[[list[Refusal]], None] = lambda refusals: None
@@ -87,6 +88,7 @@ class Fold:
                 self._apply(waiting, None)
         self._apply(waiting, None)
         self.reader, self.origin = Reader(self._log, manifest.position), snapshot
+        self.loaded_events = self.events
 
     def _empty(self, rules: Rules) -> None:
         if self.events:
@@ -158,12 +160,13 @@ class Fold:
             case frames.Catalog(restored_at=EntryId() as held_at):
                 outdated = self.recent.is_outdated
                 step.catalog = [(at, e) for at, e in step.catalog if not outdated(e, held_at)]
+            case _:
+                self.recent.note_changes(step.catalog)
         if step.refusals:
             self._unkept += step.refusals
             self.on_refusals(step.refusals)
         self._unswept |= step.forgotten
         self.recent.note_forgets(step.forgotten)
-        self.recent.note_changes(step.catalog)
 
     def _apply_catalog(self, events: Sequence[CatalogEvent], pacer: Pacer | None) -> None:
         self.events += len(events)

@@ -135,15 +135,15 @@ def serialize_catalog(
         try:
             rows = list(map(catalog_rows.as_row, some))
             payload = serialize(Catalog(rows=rows, restored_at=restored_at))
-        except (KeyError, ValueError):
+        except EventError:
+            raise
+        except (KeyError, TypeError, ValueError):
             raise EventError("a catalog event is not valid; build it with `parse`") from None
         if len(payload) <= MAX_BYTES // 2:
             yield payload
-        elif middle := len(some) // 2:
-            yield from serialize_catalog(some[:middle], restored_at)
-            yield from serialize_catalog(some[middle:], restored_at)
         else:
-            raise EventError(f"the record of {some[0].id[:40]!r} is too large; shorten it")
+            yield from serialize_catalog(some[: len(some) // 2], restored_at)
+            yield from serialize_catalog(some[len(some) // 2 :], restored_at)
 
 
 def _narrow(column: NDArray[Any]) -> tuple[_Type, NDArray[Any]]:

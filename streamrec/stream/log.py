@@ -93,19 +93,10 @@ class Change:
     dropped_blobs: Sequence[str] = ()
 
 
-class Log(Protocol):
-    """Safe to share between threads. Every method raises `LogError` if the store fails."""
-
-    name: str
-    """Where the log is, fit for printing."""
-
-    def exists(self) -> bool:
-        """Whether there is a store. Without one reads find nothing, and a write makes it."""
+class Readable(Protocol):
+    """Ordered entries: the part of a log that another program's stream has too."""
 
     def state(self) -> LogState: ...
-
-    def append(self, entries: Sequence[Fields]) -> EntryId:
-        """Add entries and return the last one's id. An error does not mean that none was added."""
 
     def read(self, after: EntryId, limit: int, wait: float = 0) -> Page:
         """Up to `limit` entries. If there are none yet, wait that many seconds for one."""
@@ -118,6 +109,19 @@ class Log(Protocol):
 
     def latest(self, through: EntryId) -> EntryId:
         """The last entry that is not after `through`, or `START`."""
+
+
+class Log(Readable, Protocol):
+    """Safe to share between threads. Every method raises `LogError` if the store fails."""
+
+    name: str
+    """Where the log is, fit for printing."""
+
+    def exists(self) -> bool:
+        """Whether there is a store. Without one reads find nothing, and a write makes it."""
+
+    def append(self, entries: Sequence[Fields]) -> EntryId:
+        """Add entries and return the last one's id. An error does not mean that none was added."""
 
     def trim(self, before: EntryId) -> int:
         """Remove the entries before this id, and say how many there were."""

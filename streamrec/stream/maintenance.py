@@ -1,12 +1,12 @@
 """What an operator asks for: `compact` and `repair`."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamrec.catalog import CatalogEvent
+from streamrec.catalog import CatalogEvent, Record
 from streamrec.errors import LogError
 from streamrec.events import Batch, Event
 from streamrec.settings import Settings
@@ -21,6 +21,8 @@ from streamrec.stream.spans import Entries
 # How long a live reader gets to reach an entry that has just been appended.
 _GRACE_SECONDS = 2.0
 _ATTEMPTS = 5
+# What is restored as of this entry yields to no other.
+_LAST_POSSIBLE = EntryId(2**64 - 1, 2**64 - 1)
 
 
 @dataclass(slots=True)
@@ -118,21 +120,33 @@ def _forget_again(log: Log, fold: Fold, users: list[str]) -> None:
         return
     forgets = Batch.of([Event.parse({"type": "forget", "user": user}, 0) for user in users])
     since = [batch.take(rows_of(batch, users)) for batch in fold.engine.dump()]
-    end = log.append(list(entries.packed(Batch.join([forgets, *since]), fold.position.entry)))
+    held = {user: fold.engine.record(user, "user") for user in users}
+    upserts = [_record(user, held) for user in users if held[user]]
+    # In one write, so that another worker never holds the forgets without what follows them.
+    end = log.append(
+        [
+            *entries.packed(Batch.join([forgets, *since]), fold.position.entry),
+            *entries.packed_catalog(upserts, _LAST_POSSIBLE),
+        ]
+    )
     # The forgets also hit what these users sent just now, so that goes in once more.
-    staying = set(users)
-    records = {user: fold.engine.record(user, "user") for user in users}
+    staying, records = set(users), dict(held)
     for step in decode(_between(log, fold.position.entry, end), fold.rules):
         if getattr(step.header, "restored_at", None):
             continue
         since += [step.batch.take(rows_of(step.batch, users))] if step.batch else []
         records |= {event.id: event.record for _, event in step.catalog if event.subject == "user"}
+        records |= dict.fromkeys(step.forgotten)
         staying -= step.forgotten.keys()
     theirs = Batch.join(since)
     theirs = replace(theirs, dated=np.ones_like(theirs.dated))
     entries.append(log, entries.packed(theirs.take(rows_of(theirs, staying)), end))
-    upserts = [CatalogEvent("upsert", "user", u, records[u]) for u in staying if records[u]]
-    entries.append(log, entries.packed_catalog(upserts, end))
+    changed = [_record(user, records) for user in users if records[user] != held[user]]
+    entries.append(log, entries.packed_catalog(changed, end))
+
+
+def _record(user: str, records: Mapping[str, Record | None]) -> CatalogEvent:
+    return CatalogEvent("upsert" if records[user] else "delete", "user", user, records[user])
 
 
 def _between(log: Log, after: EntryId, end: EntryId) -> Entries:

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 
-from streamrec.stream.log import START, EntryId, Log, LogState, Page, Position
+from streamrec.stream.log import START, EntryId, LogState, Page, Position, Readable
 from streamrec.stream.spans import Entries
 
 # A read is limited in entries, not bytes, so this bounds a surprise of packed ones.
@@ -36,17 +36,22 @@ class Losses:
             for withdrawal in self.withdrawals
         ]
         if self.missed:
-            end = f" and before {self.missed_before}" if self.missed_before else ""
             problems.append(
-                f"events are missing: {_entries(self.missed)} after {self.missed_after}{end} "
-                "had been trimmed or deleted unread, and no snapshot covers that; snapshots have "
-                "stopped: send those events again if you can, then run `streamrec repair`"
+                f"{self.gap()}, and no snapshot covers that; snapshots have stopped: "
+                "send those events again if you can, then run `streamrec repair`"
             )
         return problems
 
+    def gap(self) -> str:
+        end = f" and before {self.missed_before}" if self.missed_before else ""
+        return (
+            f"events are missing: {_entries(self.missed)} after {self.missed_after}{end} "
+            "had been trimmed or deleted unread"
+        )
+
 
 class Reader:
-    def __init__(self, log: Log, position: Position) -> None:
+    def __init__(self, log: Readable, position: Position) -> None:
         self._log = log
         self._limit = _PAGE_ENTRIES
         self._inspect_at = 0.0

@@ -54,14 +54,14 @@ class Record(_Versioned):
     @classmethod
     def read(cls, log: Log) -> Self | None:
         """The stored record, or None if it is absent or damaged."""
-        return cls._parse(log.record(cls.name))
+        return cls.parse(log.record(cls.name))
 
     @classmethod
     def update(cls, log: Log, decide: Callable[[Self | None], Change | None]) -> bool:
         """Make the change that `decide` asks for, if any. It is asked again after a conflict."""
         while True:
             stored = log.record(cls.name)
-            change = decide(cls._parse(stored))
+            change = decide(cls.parse(stored))
             if change is None:
                 return False
             if log.swap(cls.name, stored, change):
@@ -72,7 +72,7 @@ class Record(_Versioned):
         return Change(self.model_dump_json().encode(), **effects)
 
     @classmethod
-    def _parse(cls, stored: bytes | None) -> Self | None:
+    def parse(cls, stored: bytes | None) -> Self | None:
         if stored is None:
             return None
         try:

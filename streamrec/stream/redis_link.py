@@ -33,7 +33,9 @@ _REMEDIES: dict[type, str] = {
 
 
 class RedisLink:
-    def __init__(self, url: str, **options: Any) -> None:
+    def __init__(self, url: str, setting: str = "redis_url", **options: Any) -> None:
+        """`setting` is where errors say that `url` came from."""
+        self._setting = setting
         try:
             given = _parse(url)
             pool = redis.ConnectionPool(**_DEFAULTS | given | _REQUIRED | options)
@@ -41,7 +43,7 @@ class RedisLink:
         except (TypeError, ValueError, redis.RedisError):
             # The cause is left out, since it may quote the password.
             raise SettingsError(
-                "invalid setting redis_url: write redis://[USER:PASSWORD@]HOST:PORT/DB, "
+                f"invalid setting {setting}: write redis://[USER:PASSWORD@]HOST:PORT/DB, "
                 "rediss://... or unix:///PATH, with signs in the password percent-encoded"
             ) from None
         self.address = _address(urlsplit(url).scheme, given)
@@ -106,7 +108,8 @@ class RedisLink:
         try:
             yield
         except (redis.RedisError, OSError) as error:
-            raise LogError(f"Redis at {self.address} {_explain(error)}") from None
+            cause = _explain(error).replace("redis_url", self._setting)
+            raise LogError(f"Redis at {self.address} {cause}") from None
 
 
 def _parse(url: str) -> dict[str, Any]:

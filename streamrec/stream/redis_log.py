@@ -1,37 +1,22 @@
 """The log as a Redis stream."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streamrec.errors import LogError
-from streamrec.stream.log import (
-    MAX_REJECTIONS,
-    START,
-    Change,
-    Entry,
-    EntryId,
-    Fields,
-    LogState,
-    Page,
-)
+from streamrec.stream.log import MAX_REJECTIONS, Change, Entry, EntryId, Fields
 from streamrec.stream.redis_link import Command, RedisLink
+from streamrec.stream.redis_stream import IDENTITY_GROUP, RedisStream
 
-if TYPE_CHECKING:
-    from streamrec.stream.spans import Entries
-
-# A consumer group dies with its stream, so the name of one that never reads can identify it.
-_IDENTITY_GROUP = "streamrec-identity-"
 # A blob whose key now holds something else is a damaged snapshot, not a failing Redis.
 _OVERWRITTEN = "WRONGTYPE"
 
 
-class RedisLog:
-    """See `Log`. Reads use no MULTI, which a Redis that is out of memory refuses."""
+class RedisLog(RedisStream):
+    """See `Log`."""
 
     def __init__(self, url: str, namespace: str, **options: Any) -> None:
-        self._link = RedisLink(url, **options)
-        self._stream = f"{namespace}:events"
-        self.name = f"{self._link.address} (stream {self._stream})"
+        super().__init__(RedisLink(url, **options), f"{namespace}:events")
 
     def _key(self, *parts: str) -> str:
         """A key that shares the stream's slot in a cluster."""
@@ -40,83 +25,17 @@ class RedisLog:
     def exists(self) -> bool:
         return True
 
-    def state(self) -> LogState:
-        return self._as_state(*self._link.pipeline(self._ask_state()))
-
-    def _ask_state(self) -> list[Command]:
-        return [("XINFO", "STREAM", self._stream), ("XINFO", "GROUPS", self._stream)]
-
-    def _as_state(self, stream: list[Any] | None, groups: list[Any] | None) -> LogState:
-        if stream is None:
-            return LogState()
-        info = _mapping(stream)
-        if "entries-added" not in info:
-            raise LogError(f"Redis at {self._link.address} is too old; streamrec needs 7.0")
-        names = [_group_name(_mapping(group)) for group in groups or ()]
-        identity = min((name for name in names if name.startswith(_IDENTITY_GROUP)), default=None)
-        return LogState(
-            identity and identity.removeprefix(_IDENTITY_GROUP),
-            info["entries-added"],
-            info["length"],
-            _id_of(info["first-entry"]),
-            _id_of(info["last-entry"]),
-            EntryId.parse(info["max-deleted-entry-id"]),
-        )
-
     def append(self, entries: Sequence[Fields]) -> EntryId:
         return EntryId.parse(self._link.pipeline(self._additions(entries))[-1])
 
     def _additions(self, entries: Sequence[Fields]) -> list[Command]:
         return [("XADD", self._stream, "*", *fields) for fields in entries]
 
-    def read(self, after: EntryId, limit: int, wait: float = 0) -> Page:
-        return _as_page(*self._link.pipeline(self._ask_page(after, limit, wait)))
-
-    def scan(self, after: EntryId, limit: int, wait: float = 0) -> tuple["Entries", bool]:
-        from streamrec.stream.resp import PageReplies
-        from streamrec.stream.spans import Entries
-
-        replies = PageReplies()
-        if received := self._link.unparsed(self._ask_page(after, limit, wait), replies.are_whole):
-            return replies.read(received)
-        entries, anchored = self.read(after, limit, wait)
-        return Entries.of(entries), anchored
-
-    def _ask_page(self, after: EntryId, limit: int, wait: float = 0) -> list[Command]:
-        block = ("BLOCK", max(1, round(wait * 1000))) if wait else ()
-        return [
-            ("XREAD", "COUNT", limit, *block, "STREAMS", self._stream, str(after)),
-            ("XRANGE", self._stream, str(after), str(after)),
-        ]
-
-    def inspect(self, after: EntryId, limit: int) -> tuple[Page, LogState]:
-        commands = [*self._ask_state(), *self._ask_page(after, limit), *self._ask_state()]
-        # Redis runs a short pipeline in one go as a rule. Equal states show that it did.
-        while True:
-            replies = self._link.pipeline(commands)
-            if (state := self._as_state(*replies[:2])) == self._as_state(*replies[4:]):
-                return _as_page(*replies[2:4]), state
-
-    def latest(self, through: EntryId) -> EntryId:
-        found = self._link.call("XREVRANGE", self._stream, str(through), "-", "COUNT", 1)
-        return _id_of(found[0]) if found else START
-
     def trim(self, before: EntryId) -> int:
         return int(self._link.call("XTRIM", self._stream, "MINID", str(before)))
 
     def scrub(self) -> None:
         """Redis's own files are the operator's to rewrite."""
-
-    def groups(self) -> dict[str, EntryId]:
-        needs = {}
-        for group in map(_mapping, self._link.pipeline(self._ask_state()[1:])[0] or ()):
-            if (name := _group_name(group)).startswith(_IDENTITY_GROUP):
-                continue
-            unacknowledged = self._link.call("XPENDING", self._stream, group["name"], "-", "+", 1)
-            unread = self.read(EntryId.parse(group["last-delivered-id"]), 1).entries
-            if waiting := [*unacknowledged, *unread]:
-                needs[name] = min(map(_id_of, waiting))
-        return needs
 
     def record(self, name: str) -> bytes | None:
         value: bytes | None = self._link.call("GET", self._key(name))
@@ -125,7 +44,7 @@ class RedisLog:
     def swap(self, name: str, expected: bytes | None, change: Change) -> bool:
         commands: list[Command] = [("SET", self._key(name), change.value)]
         if change.identity:
-            group = _IDENTITY_GROUP + change.identity
+            group = IDENTITY_GROUP + change.identity
             commands.append(("XGROUP", "CREATE", self._stream, group, "$", "MKSTREAM"))
         commands += self._additions(change.entries)
         rejected = self._key("rejected")
@@ -203,22 +122,3 @@ class RedisLog:
         if 0 < int(info.get("maxmemory", 0)) <= int(info.get("used_memory", 0)):
             warnings.append("Redis is out of memory; raise its maxmemory")
         return warnings
-
-    def close(self) -> None:
-        self._link.close()
-
-
-def _mapping(reply: list[Any]) -> dict[str, Any]:
-    return {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
-
-
-def _group_name(group: dict[str, Any]) -> str:
-    return str(group["name"].decode(errors="replace"))
-
-
-def _id_of(entry: Sequence[Any] | None) -> EntryId:
-    return EntryId.parse(entry[0]) if entry else START
-
-
-def _as_page(streams: list[Any] | None, anchor: list[Any]) -> Page:
-    return Page(streams[0][1] if streams else [], bool(anchor))

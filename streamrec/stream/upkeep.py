@@ -24,7 +24,8 @@ class Upkeep:
         self._thread = ThreadPoolExecutor(1, "streamrec-snapshots")
         self._job: Future[None] | None = None
         self._due = time.monotonic() + settings.snapshot_interval
-        self._attempted = 0
+        self._attempted = self._attempted_events = 0
+        self._replaced: set[str] = set()
         self.failure: str | None = None
         """Why the latest snapshot or trim failed, if it did."""
 
@@ -44,19 +45,24 @@ class Upkeep:
 
     def save_if_it_pays(self, fold: Fold) -> None:
         """For a process that is about to end: save if the next would start much sooner for it."""
-        superseded = fold.events - 2 * fold.engine.summary().ratings
-        added = fold.position.count - (fold.origin.position.count if fold.origin else 0)
-        if self._replay_is_long(fold) or (superseded > _LONG_REPLAY and added > 10) or fold.damaged:
+        events = fold.events - max(self._attempted_events, fold.loaded_events)
+        superseded = min(events, fold.events - 2 * fold.engine.summary().ratings)
+        wasteful = superseded > _LONG_REPLAY and self._unsaved(fold) > 10
+        if wasteful or self._replay_is_long(fold) or fold.damaged.keys() - self._replaced:
             self.save_now(fold)
 
-    def _replay_is_long(self, fold: Fold) -> bool:
+    def _unsaved(self, fold: Fold) -> int:
         saved = max(self._attempted, fold.origin.position.count if fold.origin else 0)
-        entries = fold.position.count - saved
+        return fold.position.count - saved
+
+    def _replay_is_long(self, fold: Fold) -> bool:
+        entries = self._unsaved(fold)
         return entries > _LONG_REPLAY and entries > fold.engine.summary().ratings / 10
 
     def _start(self, fold: Fold, unless_since: float = math.inf) -> None:
         self._due = time.monotonic() + self._settings.snapshot_interval
-        self._attempted = fold.position.count
+        self._attempted, self._attempted_events = fold.position.count, fold.events
+        self._replaced = set(fold.damaged)
         if fold.losses or not fold.position.identity:
             return
         try:
