@@ -14,11 +14,17 @@ from benchmarks.suite import sets
 from streamrec import Recommender
 from streamrec.catalog import CatalogEvent
 from streamrec.evaluation import splits
+from streamrec.results import ComponentInfo
 
 LARGE_FROM = 2_000_000
 WARM_UP_RATINGS = 30_000
 MAX_WARMING_SECONDS = 20
 COSINE: dict[str, Any] = {"similarity": "cosine:shrink=0"}
+# For the components that cannot run under their bare names.
+_NEEDS: dict[str, dict[str, Any]] = {
+    "hybrid": {"model": "hybrid:parts=predict+mf"},
+    "neighbor-rules": {"by": "user"},
+}
 
 
 @dataclass
@@ -72,6 +78,11 @@ class Case:
         """A random 80% and the rest."""
         train, test = splits.holdout(len(self.frame))
         return self.frame.iloc[train], self.frame.iloc[test]
+
+
+def choosing(component: ComponentInfo) -> dict[str, Any]:
+    """What a query gives in order to use the component."""
+    return {component.kind: component.name} | _NEEDS.get(component.name, {})
 
 
 def columns(frame: pd.DataFrame) -> list[NDArray[Any]]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.suite import peers
-from benchmarks.suite.case import Case, columns, loaded, some
+from benchmarks.suite.case import Case, choosing, columns, loaded, some
 from benchmarks.suite.measuring import (
     Line,
     Lines,
@@ -67,7 +67,7 @@ class Trial:
         return [terms["ndcg"].mean(), median(times)]
 
     def ours(self, model: str | None) -> Figures:
-        rates = not model or Registry().create(Model, model).gives == "rating"
+        rates = not model or Registry().create(Model, model).gives != "score"
 
         def first_answer(engine: Recommender) -> None:
             if model:
@@ -118,8 +118,9 @@ def models(case: Case) -> Lines:
     )
     for each in trial.engine.plugins().components:
         if each.kind == "model":
-            found = isolated(partial(trial.ours, each.name), SECONDS_EACH)
-            yield _line(f"`{each.name}`", found, svd, knn)
+            spec = choosing(each)["model"]
+            found = isolated(partial(trial.ours, spec), SECONDS_EACH)
+            yield _line(f"`{spec}`", found, svd, knn)
 
 
 def _line(

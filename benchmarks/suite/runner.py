@@ -143,6 +143,7 @@ def main() -> None:
         return
 
     print(describe_machine(), flush=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running row ends too
     header, failures = None, 0
     with TemporaryDirectory() as shared:
         for name, set_name, shuffled in jobs:

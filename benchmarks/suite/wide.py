@@ -14,7 +14,7 @@ from itertools import cycle
 from statistics import median
 from typing import Any
 
-from benchmarks.suite.case import Case, columns, loaded, some
+from benchmarks.suite.case import Case, choosing, columns, loaded, some
 from benchmarks.suite.measuring import Lines, duration, figure, reason, require, timed
 from benchmarks.suite.servers import STREAMREC, Http, run
 from streamrec import Client, Recommender
@@ -89,8 +89,8 @@ def _queries(items: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         yield "recommend", {name: value}
     registry = Registry()
     for each in registry.describe().components:
-        rates = each.kind == "combiner" and registry.create(Combiner, each.name).gives == "rating"
-        yield "predict" if rates else "recommend", {each.kind: each.name}
+        rates = each.kind == "combiner" and registry.create(Combiner, each.name).gives != "score"
+        yield "predict" if rates else "recommend", choosing(each)
 
 
 def _flags(options: dict[str, Any]) -> Iterator[str]:
