@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from streamrec.cli import (
+    bridge,
     catalog,
     demo,
     evaluate,
@@ -43,6 +44,7 @@ COMMANDS: list[Callable[..., None]] = [
     evaluate.evaluate,
     tune.tune,
     worker.worker,
+    bridge.bridge,
     worker.status,
     writes.configure,
     transfer.export,

@@ -21,9 +21,10 @@ def reason_lines(reasons: "Sequence[Reason]", total: float, most: int) -> list[s
         parts[most:] = [(sum(weight for weight, _ in rest), count(len(rest), "smaller part"))]
     if not parts:
         return []
-    # Tiny scores get more decimals, so that their parts are not all zero.
-    largest = abs(parts[0][0])
-    decimals = max(DECIMALS, 1 - math.floor(math.log10(largest))) if largest else DECIMALS
+    decimals, largest = DECIMALS, abs(ranked[0].weight)
+    if largest and not round(largest, decimals):
+        decimals = 1 - math.floor(math.log10(largest))  # or else every part would show as zero
+    parts[1:] = [(weight, text) for weight, text in parts[1:] if round(weight, decimals)]
     weights = [round(weight, decimals) for weight, _ in parts]
     weights[0] += round(total, decimals) - sum(weights)
     numbers = [f"{weight:+z.{decimals}f}" for weight in weights]

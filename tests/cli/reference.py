@@ -7,14 +7,15 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
+from contextlib import chdir, redirect_stdout
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from typer.main import get_command
 
-from streamrec.cli.app import build_app
+from streamrec.cli.app import build_app, main
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", "docs/cli.md"]
@@ -37,17 +38,31 @@ def sections(command, name, parent, seen):
         yield from sections(child, child_name, context, seen)
 
 
+def output_of(command):
+    """What a `streamrec` command prints. It runs in this process, which saves the start-up."""
+    program, *words = shlex.split(command)
+    assert program == "streamrec"
+    with redirect_stdout(StringIO()) as printed:
+        try:
+            main(words)
+        except SystemExit as ended:
+            assert ended.code == 0, command
+    return printed.getvalue()
+
+
 def replay(transcript):
     """Run a transcript's commands in a new folder, and give them back with their output."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("STREAMREC_")}
     replayed = ""
-    with TemporaryDirectory() as temporary:
+    with (
+        TemporaryDirectory() as temporary,
+        chdir(temporary),
+        patch.dict(os.environ, environment, clear=True),
+    ):
         folder = Path(temporary).resolve()
         shutil.copytree(ROOT / "examples", folder / "examples")
         for command in re.findall(r"^\$ (.*)", transcript, re.MULTILINE):
-            words = [sys.executable, "-m", *shlex.split(command)]
-            printed = subprocess.check_output(words, cwd=folder, env=environment, text=True)
-            replayed += f"$ {command}\n{printed.replace(str(folder), '...')}"
+            replayed += f"$ {command}\n{output_of(command).replace(str(folder), '...')}"
     return replayed
 
 

@@ -204,6 +204,7 @@ def test_the_lines_of_an_explanation_add_up(cli):
 def test_the_parts_of_a_tiny_score_are_not_all_zero():
     reasons = [Reason(1.1e-7, "rating", "b"), Reason(-3.2e-7, "rating", "a")]
     assert reason_lines(reasons, -2.1e-7, 3) == ["-0.00000032  a", "+0.00000011  b"]
+    assert reason_lines([*reasons, Reason(7e-4, "rating", "c")], 7e-4, 3) == ["+0.0007  c"]
 
 
 @pytest.mark.usefixtures("shop")

@@ -59,7 +59,10 @@ def test_bad_rows_are_listed_and_the_rest_is_stored(cli):
     assert "left out 3 bad rows" in run.err
     assert "line 3: expected 3 cells, found 2" in run.err
     assert "\x1b" not in run.err
-    assert len(state(cli)) == 1
+    assert state(cli) == [
+        '{"streamrec":1,"scale":[1.0,5.0],"event_types":{}}',
+        '{"user":"a","item":"A","rating":4,"timestamp":0}',
+    ]
 
     again = cli("ingest", "bad.csv", "--json")
     assert again.status == 1
