@@ -1,0 +1,62 @@
+"""The hybrid's options."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, TypeAdapter, model_validator
+
+from streamrec.plugin import Data, Model, Several
+from streamrec_hybrid.mixes import Cascade, Mix, Switching, Weighted
+
+MIXES: dict[str, type[Mix]] = {"weighted": Weighted, "switching": Switching, "cascade": Cascade}
+_NAMES: TypeAdapter[tuple[str, ...]] = TypeAdapter(Several[str])
+
+
+class Hybrid(Model):
+    """A weighted, switching or cascade combination of named pipelines."""
+
+    name = "hybrid"
+    gives = "both"
+    live = True
+
+    parts: Several[str] = Field(
+        min_length=2, description="Pipelines or models, by name, as in predict+mf."
+    )
+    how: Literal["weighted", "switching", "cascade"] = Field(
+        default="weighted", description="How they are combined.", json_schema_extra={"tune": False}
+    )
+    weights: Several[Annotated[float, Field(ge=0, le=1e9)]] = Field(
+        default=(), description="Weighted: each part's weight; else 1."
+    )
+    needs: Several[Annotated[int, Field(ge=0, le=10**9)]] = Field(
+        default=(),
+        description="Switching: the ratings that each part but the last needs of a user; else 5.",
+    )
+    shortlists: Several[Annotated[int, Field(ge=1, le=10**9)]] = Field(
+        default=(), description="Cascade: the items that each part but the last hands on; else 100."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_usual_numbers(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Spelled out, the numbers in use are there for `tune` to vary, and no others."""
+        mix = MIXES.get(given.get("how", "weighted"))
+        if mix is None or "parts" not in given:
+            return given
+        count = mix.numbers_for(len(_NAMES.validate_python(given["parts"])))
+        return {mix.option: (mix.usual,) * count} | given
+
+    @model_validator(mode="after")
+    def _numbers_fit(self) -> Self:
+        for how, mix in MIXES.items():
+            given, count = len(getattr(self, mix.option)), mix.numbers_for(len(self.parts))
+            if how != self.how and given:
+                raise ValueError(f"`{mix.option}` goes with how={how}")
+            if how == self.how and given != count:
+                raise ValueError(f"{len(self.parts)} parts take {count} of `{mix.option}`")
+        if self.weights and not any(self.weights):
+            raise ValueError("give one of the `weights` a value above 0")
+        return self
+
+    def fit(self, data: Data) -> Mix:
+        mix = MIXES[self.how]
+        return mix(data, self.parts, getattr(self, mix.option))
