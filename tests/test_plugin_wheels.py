@@ -19,10 +19,16 @@ from streamrec.synthetic import generate
 r = Recommender()
 batch = generate(ratings=3000, users=100, items=60)
 r.apply(batch)
+for k, item in enumerate(batch.items.names):
+    r.upsert_item(item, categories=f"kind {k % 3}")
+for k, user in enumerate(batch.users.names):
+    r.upsert_user(user, age=k % 50)
+required = {"hybrid": ":parts=recommend+popular"}
 sources = {}
 for each in r.plugins().components:
     if each.distribution != "streamrec":
-        answers = r.recommend_many(batch.users.tolist()[:10], **{each.kind: each.name})
+        spec = each.name + required.get(each.name, "")
+        answers = r.recommend_many(batch.users.tolist()[:10], **{each.kind: spec})
         sources[f"{each.kind} {each.name}"] = answers["source"].tolist()
 print(json.dumps(sources))
 """
