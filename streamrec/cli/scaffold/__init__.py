@@ -67,7 +67,9 @@ def _refuse_taken(kind: Kind, name: str, distribution: str) -> None:
     """A package that would clash with an installed one, or replace it, is no use."""
     from streamrec.plugin.registry import Registry
 
-    for each in Registry().describe().components:
+    with output.stdout_diverted():
+        installed = Registry().describe().components
+    for each in installed:
         if (each.kind, each.name) == (kind, name) or each.distribution == distribution:
             raise PluginError(
                 f"the name {name!r} is taken by the installed {each.distribution}; choose another"
