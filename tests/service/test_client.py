@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 import redis
 
-from streamrec import Client
+from streamrec import Client, Recommender
 from streamrec.errors import EventError, NoDataError, QueryError, SettingsError
 from streamrec.service.server import BackgroundWorker
 from streamrec.settings import load_settings
-from tests.stream.stores import built_from, entry, random_event, rows
+from tests.stream.stores import built_from, entry, random_event, random_shop_event, rows, state
 
 
 @pytest.fixture(params=["alone", "worker"])
@@ -51,6 +51,58 @@ def test_every_query_equals_a_fresh_build(answering, client, log):
         assert {name: (c.dtype, c.tolist()) for name, c in ours.items()} == {
             name: (c.dtype, c.tolist()) for name, c in theirs.items()
         }
+
+
+def test_every_query_of_a_shop_equals_a_fresh_build(answering, client, log):
+    rng = random.Random(4)
+    events = [random_shop_event(rng) for _ in range(500)]
+    log.append([entry(**event) for event in events])
+    fresh = built_from(events)
+    narrow = {"categories": ["C"], "exclude": ["i1"], "offset": 1}
+    for ask in (
+        lambda it: it.recommend("u1", 5, keep_seen=True, diversity=0.5, explain=True, **narrow),
+        lambda it: it.recommend("u2", candidates=["i3", "i4", "new"], exclude_categories="A"),
+        lambda it: it.recommend_for(["i2", "i3"], 4, **narrow),
+        lambda it: it.trending(3, categories="A > B"),
+        lambda it: it.similar("i2", **narrow),
+        lambda it: it.predict("u1", "i2", explain=True),
+        lambda it: it.recommend_many(["u1", "u2"], 3, **narrow)["item"].tolist(),
+        lambda it: [it.record(f"{of[0]}{k}", of) for of in ("item", "user") for k in range(12)],
+        lambda it: it.categories(),
+        lambda it: it.history("u3"),
+        state,
+    ):
+        assert ask(client) == ask(fresh)
+    with pytest.raises(QueryError, match="popular"):
+        client.describe("popular", contains="i")
+
+
+def test_a_client_writes_what_a_recommender_would(client):
+    fresh = Recommender()
+    for shop in client, fresh:
+        shop.track("u", "A", "dwell", timestamp=1, seconds=30)
+        shop.track_many(["u", "v"], ["B", "B"], ["cart", "view"], [2, 3])
+        shop.upsert_item(
+            7, title="Caf\u00e9", categories="A>B", type="mug", big=2**70, new=True, kg=1.0
+        )
+        shop.upsert_item("B")
+        shop.upsert_item("C")
+        shop.delete_item("C")
+        for user in "uvw":
+            shop.upsert_user(user, age=30)
+        shop.delete_user("u")
+        shop.forget("v")
+        shop.hide("A")
+        shop.hide("B")
+        shop.unhide("A")
+    assert repr(state(client)) == repr(state(fresh))
+
+
+def test_a_hidden_item_is_gone_at_once(answering, client):
+    client.rate_many(["u", "v", "v"], ["A", "A", "B"], [5, 5, 5])
+    assert [found.item for found in client.recommend("u").items] == ["B"]
+    client.hide("B")
+    assert (client.recommend("u").items, client.similar("A").neighbors) == ([], [])
 
 
 def test_a_query_sees_the_write_just_before_it(answering, client):
@@ -133,6 +185,7 @@ def test_only_adding_ratings_creates_the_data_directory():
             lambda: client.recommend("u"),
             lambda: client.unrate("u", "A"),
             lambda: client.forget("u"),
+            lambda: client.hide("A"),
             lambda: client.configure((1, 5)),
             client.status,
             client.dump,

@@ -12,10 +12,11 @@ import pytest
 
 from streamrec.errors import QueryError
 from streamrec.service.server import BackgroundWorker
+from streamrec.settings import load_settings
 from streamrec.stream import snapshots
 from tests.stream.processes import finish, start_command
 from tests.stream.servers import until
-from tests.stream.stores import Scheduled, entry
+from tests.stream.stores import entry
 
 pytestmark = pytest.mark.parametrize("store", ["redis"], indirect=True)
 
@@ -86,7 +87,7 @@ def test_allocations_are_flat_under_edits_and_unknown_ids(store, client, log):
     """Keeping the events or the ids of these rounds would take 800 KB or more."""
     rng, sizes = np.random.default_rng(0), []
     fill(client)
-    with BackgroundWorker(Scheduled(**store, snapshot_interval=3600)) as running:
+    with BackgroundWorker(load_settings(**store, snapshot_interval=3600, retention=0)) as running:
         soak_round(client, log, rng, 20_000)
         # Idle time builds rows once, which must not fall among the measured rounds.
         running.worker.set_pipelines({})

@@ -11,7 +11,7 @@ import pytest
 
 from streamrec.cli import main
 from streamrec.service.server import serve
-from tests.stream.stores import Scheduled
+from tests.stream.stores import eager
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__, "tests.stream.warm"])
@@ -47,7 +47,7 @@ def _start(target, *arguments):
 
 
 def _work(store):
-    serve(Scheduled(**store))
+    serve(eager(store))
 
 
 def _command(words, output):

@@ -2,12 +2,14 @@
 
 import time
 from contextlib import closing
+from itertools import groupby
 
 import pytest
 
 from streamrec import Client, Recommender
+from streamrec.catalog import CATALOG_TYPES, CatalogEvent
 from streamrec.events import Batch, Event
-from streamrec.settings import Settings, load_settings
+from streamrec.settings import load_settings
 from streamrec.stream import recorded, snapshots
 from streamrec.stream.fold import Fold
 from streamrec.stream.log import open_log
@@ -39,11 +41,9 @@ def client(store):
         yield opened
 
 
-class Scheduled(Settings):
+def eager(store):
     """Settings under which snapshots and trimming happen all the time."""
-
-    snapshot_interval: float = 0.02
-    retention: float = 0
+    return load_settings(**store, snapshot_interval=0.02, retention=0)
 
 
 def entry(**fields):
@@ -88,7 +88,11 @@ def rows(batches):
 def built_from(events):
     """A fresh engine that was given `events`, each as a producer's fields, and saw no log."""
     engine = Recommender()
-    engine.apply(Batch.of([Event.parse(event, time.time()) for event in events]))
+    for of_catalog, run in groupby(events, lambda event: event.get("type") in CATALOG_TYPES):
+        if of_catalog:
+            engine.apply_catalog([CatalogEvent.parse(event) for event in run])
+        else:
+            engine.apply(Batch.of([Event.parse(event, time.time()) for event in run]))
     return engine
 
 
@@ -101,3 +105,29 @@ def random_event(rng, users=12, items=15):
     if roll < 0.2:
         return {"type": "unrate" if roll < 0.15 else "like"} | where
     return where | {"rating": rng.randrange(2, 11) / 2}
+
+
+def random_shop_event(rng):
+    """As `random_event`, or behaviour, or a change to the catalog."""
+    user, item, roll = f"u{rng.randrange(12)}", f"i{rng.randrange(15)}", rng.random()
+    if roll < 0.4:
+        return random_event(rng)
+    if roll < 0.45:
+        return {"type": "forget", "user": user}
+    if roll < 0.75:
+        kind = rng.choice(["view", "click", "cart", "purchase", "dwell"])
+        when = {"timestamp": rng.randrange(1, 10_000), "seconds": rng.randrange(400)}
+        return {"type": kind, "user": user, "item": item} | when
+    kind = rng.choice(["item", "user", *CATALOG_TYPES])
+    subject = {"user": user} if CATALOG_TYPES[kind][1] == "user" else {"item": item}
+    return {
+        "type": kind,
+        "title": f"{roll:.3}",
+        "categories": rng.choice(["A > B|C", "C"]),
+    } | subject
+
+
+def state(holder):
+    """All that an engine or a client holds, in a form that compares equal whatever its order."""
+    catalog = sorted(holder.dump_catalog(), key=lambda event: event[:3])
+    return rows(holder.dump()), catalog

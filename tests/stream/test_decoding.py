@@ -8,6 +8,7 @@ import zlib
 import numpy as np
 import pytest
 
+from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Kind
 from streamrec.stream import entries, frames
@@ -18,6 +19,7 @@ from streamrec.stream.spans import Entries
 from tests.stream.stores import entry, random_event
 
 NOW = 1_800_000_000
+LAMP = {"type": "item", "item": "7", "title": "Lamp", "categories": "A > B", "watts": 40}
 
 
 def decoded(*given, scale=None):
@@ -183,7 +185,8 @@ def test_a_sound_checksum_over_nonsense_gives_a_refusal_or_valid_events():
     payloads = [
         *(next(frames.serialize_batch(sample(rng))) for _ in range(4)),
         next(frames.serialize_batch(Batch.parse([1, 2], [3, 4], [0.1, 0.2], [0.1, 0.2], NOW))),
-        frames.serialize(frames.Configuration(scale=(1, 5))),
+        frames.serialize(frames.Configuration(scale=(1, 5), event_types={"share": 0.5})),
+        next(frames.serialize_catalog([CatalogEvent.parse(LAMP)])),
         frames.serialize(
             frames.Manifest(position=position, scale=None, checksums=[zlib.crc32(b"")])
         ),
@@ -195,6 +198,9 @@ def test_a_sound_checksum_over_nonsense_gives_a_refusal_or_valid_events():
             Entries.of([(b"%d-0" % (NOW * 1000), wrapped(frames.seal(payload)))]), Rules()
         )
         outcomes["refused" if step.refusals else "accepted"] += 1
+        catalog = [event for _, event in step.catalog]
+        again = [frames.parse(each).catalog for each in frames.serialize_catalog(catalog)]
+        assert again == ([catalog] if catalog else [])
         for row in range(len(step.batch or ())):
             event = step.batch.event(row)
             again = parse_event(entries.plain(event._replace(dated=True)), NOW)

@@ -16,7 +16,7 @@ from streamrec.settings import load_settings
 from streamrec.stream import entries, frames, maintenance, snapshots
 from streamrec.stream.log import EntryId, open_log
 from tests.stream.servers import until
-from tests.stream.stores import entry, folded, held, rows, snapshot
+from tests.stream.stores import entry, folded, held, rows, snapshot, state
 
 STREAM = "streamrec:events"
 DURABLE = "--appendonly", "yes", "--appendfsync", "always"
@@ -239,6 +239,69 @@ def test_a_repeated_forget_spares_what_the_user_has_sent_since(site):
     assert [row[:2] for row in rows(site.client.dump())] == [("u", "B"), ("u", "C")]
 
 
+@pytest.mark.parametrize("harm", ["all flushed", "tail lost"])
+def test_a_repair_restores_the_catalog_and_repeats_its_lost_removals(site, harm):
+    client = site.client
+    for item in "ABC":
+        client.upsert_item(item, title="old")
+    client.hide("A")
+    for user in "gone", "back":
+        client.upsert_user(user, age=1)
+    site.redis.save()
+    with BackgroundWorker(site.settings) as first, BackgroundWorker(site.settings) as second:
+        client.configure(event_types={"share": 0.5})
+        client.track("u", "A", "share", timestamp=1)
+        client.unhide("A")
+        client.hide("B")
+        client.delete_item("B")
+        client.delete_item("C")
+        client.upsert_item("C", title="new")
+        for user in "gone", "back":
+            client.forget(user)
+        client.upsert_user("back", age=2)
+        assert not any(each.worker.freshness.wait(30).stale for each in (first, second))
+        expected = state(first.worker.engine)
+        site.server.restart() if harm == "tail lost" else site.redis.flushall()
+        until(lambda: len(site.log.heartbeats()) == 2 and first.worker.problems())
+        client.repair()
+        assert state(first.worker.engine) == state(second.worker.engine) == expected
+    assert state(folded(site.log, site.settings).engine) == expected
+    assert [event[:3] for event in expected[1]] == [
+        ("hide", "item", "B"),
+        ("upsert", "item", "A"),
+        ("upsert", "item", "C"),
+        ("upsert", "user", "back"),
+    ]
+    assert client.event_types()["share"] == 0.5
+
+
+def test_a_repair_undoes_no_change_to_the_catalog_that_overtakes_it(site):
+    client = site.client
+    for user in "back", "gone again":
+        client.forget(user)
+    for user in "back", "gone again", "gone":
+        client.upsert_user(user, title="old")
+    for item in "ABC":
+        client.upsert_item(item, title="old")
+    client.hide("C")
+    holder = folded(site.log, site.settings)
+    site.redis.flushall()
+    holder.catch_up()
+    client.upsert_item("A", title="new")
+    client.delete_item("B")
+    client.unhide("C")
+    client.upsert_user("back", title="new")
+    client.forget("gone")
+    client.forget("gone again")
+    maintenance.restore(site.log, holder)
+    _, catalog = state(folded(site.log, site.settings).engine)
+    assert [(e.id, e.record.title) for e in catalog] == [
+        ("A", "new"),
+        ("C", "old"),
+        ("back", "new"),
+    ]
+
+
 def test_a_deleted_data_directory_can_be_repaired_too():
     settings = load_settings(port=0)
     with BackgroundWorker(settings), Client() as client:
@@ -300,7 +363,7 @@ def test_a_full_redis_refuses_writes_clearly_and_loses_nothing(site):
 
 
 def test_an_entry_of_a_later_release_is_not_skipped(client, log, settings):
-    later = [entries.PACKED, base64.b64encode(frames.seal(b"?", version=2))]
+    later = [entries.PACKED, base64.b64encode(frames.seal(b"?", version=frames.VERSION + 1))]
     with BackgroundWorker(settings) as running:
         log.append(
             [entry(user="u", item="A", rating=1), later, entry(user="u", item="B", rating=1)]

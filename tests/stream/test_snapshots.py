@@ -15,8 +15,8 @@ from streamrec.stream.log import START, Change, NewerFormatError
 from streamrec.stream.trimming import trim
 from tests.stream.servers import until
 from tests.stream.stores import (
-    Scheduled,
     built_from,
+    eager,
     entry,
     folded,
     held,
@@ -193,6 +193,9 @@ def stored_bytes(log):
 def test_after_forget_and_compact_the_id_is_nowhere(client, log, settings):
     client.rate_many(["secret-id", "u"], ["A", "A"], [5, 4])
     client.unrate("secret-id", "B")
+    client.track("secret-id", "C", "view")
+    client.upsert_user("secret-id", title="secret-id's name")
+    log.append([entry(type="user", user="secret-id", attributes="not JSON")])
     log.append([entry(user="secret-id", item="C", rating="five"), entry(usr="secret-id")])
     log.append([entry(user="u", item="C", rating="six")])
     log.extend_blob("left by a killed writer", frames.seal(b"secret-id"))
@@ -226,10 +229,25 @@ def test_a_client_alone_saves_a_long_replay_for_the_next(client, log, settings, 
     assert folded(log, settings).origin.position.count == 21
 
 
+@pytest.mark.parametrize("cause", ["many edits", "damage"])
+def test_a_client_alone_does_not_save_again_at_every_write(
+    client, log, history, monkeypatch, cause
+):
+    if cause == "damage":
+        rewrite(log, snapshots.kept(log)[0].name, lambda chunks: chunks[:1])
+    else:
+        monkeypatch.setattr(upkeep, "_LONG_REPLAY", 200)
+        client.rate_many(["u"] * 1000, ["A"] * 1000, [1] * 1000)
+    held(client)
+    saved = snapshots.kept(log)
+    assert saved[0].position.count >= 300
+    client.rate("u", "A", 2)
+    assert (held(client), snapshots.kept(log)) == ({"A": 2}, saved)
+
+
 def test_workers_that_snapshot_and_trim_side_by_side_agree(store, log, settings):
     rng, events = random.Random(3), []
-    eager = Scheduled(**store)
-    with BackgroundWorker(eager) as first, BackgroundWorker(eager) as second:
+    with BackgroundWorker(eager(store)) as first, BackgroundWorker(eager(store)) as second:
 
         def feed():
             events.extend([*(random_event(rng) for _ in range(9)), {"user": "bad"}])
