@@ -1,0 +1,83 @@
+"""Rules mined at query time, from the baskets of the user's neighbours."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from streamrec.plugin import Cause, Circle, Combiner, Floats, Ints, Labels, Neighbors, Usage
+from streamrec_rules.baskets import liked, places
+from streamrec_rules.found import COUNT, HEAD, Heads, Rule, no_rules, renamed, strength
+
+
+class Mined(NamedTuple):
+    """The best rule for each target that has one. Rules name items by their place in `numbers`."""
+
+    rules: Ints
+    numbers: Ints
+    counts: Ints
+    baskets: int
+
+
+class NeighborRules(Combiner):
+    """Ranks by the most confident association rule among the nearest users' likes."""
+
+    name = "neighbor-rules"
+    gives = "score"
+
+    k: int = Field(
+        default=50, ge=1, description="How many of the selected users to mine, the nearest first."
+    )
+    min_count: int = Field(
+        default=3, ge=1, le=10**9, description="The fewest neighbours behind a rule."
+    )
+    confidence: float = Field(default=0.5, ge=0, le=1, description="A rule's lowest confidence.")
+    max_body: int = Field(default=2, ge=1, le=3, description="The most items in a rule's body.")
+
+    def objection(self, usage: Usage) -> str | None:
+        return None if usage.by == "user" else "it mines similar users' likes; set `by` to user"
+
+    def combine(self, neighbors: Neighbors) -> Floats:
+        scores = np.full(len(neighbors.targets.items), np.nan)
+        for circle in neighbors.circles():
+            rules, numbers, _, baskets = self._mine(neighbors, circle)
+            target = places(neighbors.targets.items[circle.targets], len(neighbors.data.items))
+            scores[circle.targets[target[numbers[rules[:, HEAD]]]]] = strength(rules, baskets)
+        return scores
+
+    def causes(self, neighbors: Neighbors, target: int, labels: Labels) -> Iterator[Cause]:
+        circle = next(each for each in neighbors.circles() if target in each.targets)
+        mined = self._mine(neighbors, circle._replace(targets=np.array([target])))
+        weights = strength(mined.rules, mined.baskets).tolist()
+        for weight, rule in zip(weights, Rule.all_of(*mined), strict=True):
+            yield rule.cause(weight, labels)
+
+    def _mine(self, neighbors: Neighbors, circle: Circle) -> Mined:
+        """Only rules that can fire are sought: from the user's likes to the circle's targets."""
+        from streamrec_rules import kernels
+
+        data, (users, items) = neighbors.data, neighbors.targets
+        nearest = np.lexsort((data.users.rank[circle.numbers], -circle.similarity))[: self.k]
+        baskets = liked(data, data.by_user(circle.numbers[nearest]))
+        holders, zeros = (
+            np.arange(len(nearest), dtype=np.int32),
+            np.zeros(len(data.items), np.int32),
+        )
+        numbers, counts = kernels.tally(baskets, holders, zeros)
+        order = np.lexsort((data.items.rank[numbers], -counts))[: np.sum(counts >= self.min_count)]
+        numbers, counts = numbers[order], counts[order]
+        likes = liked(data, data.by_user(users[circle.targets[:1]])).members
+        parts = np.flatnonzero(np.isin(numbers, likes))
+        heads = np.flatnonzero(np.isin(numbers, items[circle.targets]))
+
+        rules = no_rules(len(heads), self.max_body)
+        if len(heads):
+            bits = kernels.project(baskets, holders, numbers, zeros)
+            need, sure = np.full(len(heads), self.min_count), np.full(len(heads), self.confidence)
+            wanted = Heads.of(bits[:, heads], counts[heads], need, sure)
+            as_head = places(heads, len(numbers))[parts].astype(np.int64) % (len(heads) + 1)
+            rows = np.ascontiguousarray(bits.T[parts])
+            kernels.search(rows, as_head, len(parts), wanted, True, rules)
+        rules = renamed(rules[rules[:, COUNT] > 0], heads, parts)
+        return Mined(rules, numbers, counts, len(nearest))

@@ -1,0 +1,65 @@
+"""Mined rules at work: they fire on a user's current likes, and can be listed."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from streamrec.plugin import Cause, Floats, Ints, Labels, Mask, Profile, Row, Scale
+from streamrec_rules.baskets import Baskets
+from streamrec_rules.found import BODY, COUNT, HEAD, REACH, Rule, strength
+
+SHOWN = 10
+"""The most rules that explain a score which only the best of them sets."""
+
+
+class RuleSet:
+    """An item's score is its best fired rule's confidence or, if `summed`, Σ support · confidence.
+
+    `rules` are ordered by the first item of their bodies.
+    """
+
+    def __init__(self, rules: Ints, baskets: Baskets, scale: Scale, summed: bool) -> None:
+        self.rules, self.numbers, self.baskets = rules, baskets.numbers, baskets.size
+        self._slots, self._counts = baskets.slots, baskets.counts
+        self._scale, self._summed = scale, summed
+        self._starts = rules[:, BODY].searchsorted(np.arange(len(self.numbers) + 1))
+
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        from streamrec_rules.kernels import fire
+
+        scores = fire(self.rules, self._starts, self._likes(profile), self.baskets, self._summed)
+        return np.where(scores > 0, scores, np.nan)[self._slots[items]]
+
+    def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
+        rules = self.rules[self.rules[:, HEAD] == self._slots[item]]
+        fired = self._strongest_first(rules[self._likes(profile)[rules[:, BODY:]].all(axis=1)])
+        if self._summed:
+            weights = fired[:, COUNT] / self.baskets * fired[:, COUNT] / fired[:, REACH]
+        else:
+            weights = strength(fired[:SHOWN], self.baskets)
+            weights[1:] = 0
+        for weight, rule in zip(weights.tolist(), self._read(fired), strict=False):
+            yield rule.cause(weight, labels)
+
+    def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
+        """The rules, or those with the item on either side, by confidence and then support."""
+        rules = self.rules
+        if item is not None:
+            if (slot := self._slots[item]) < 0:
+                return
+            rules = rules[(rules[:, HEAD] == slot) | (rules[:, BODY:] == slot).any(axis=1)]
+        for rule in self._read(self._strongest_first(rules)):
+            yield rule.row(labels)
+
+    def _likes(self, profile: Profile) -> Mask:
+        """By slot. The last element is where a body's padding and an item without a slot land."""
+        likes = np.zeros(len(self.numbers) + 1, np.bool_)
+        likes[self._slots[profile.items[self._scale.likes(profile.ratings, profile.stated)]]] = True
+        likes[-1] = True
+        return likes
+
+    def _strongest_first(self, rules: Ints) -> Ints:
+        return rules[np.argsort(-strength(rules, self.baskets), kind="stable")]
+
+    def _read(self, rules: Ints) -> Iterable[Rule]:
+        return Rule.all_of(rules, self.numbers, self._counts, self.baskets)
