@@ -1,0 +1,149 @@
+"""Horting's loops, on ratings that are whole steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.plugin import Floats, Ints
+from streamrec_graphs.compiling import kernel, unsigned
+from streamrec_graphs.horting import Criteria
+from streamrec_graphs.tables import Coded, Codes
+
+EDGE = np.dtype([("user", "i4"), ("error", "f4"), ("sign", "i2"), ("shift", "i2")], align=True)
+"""A predictor, whose rating x stands for sign · x + shift, with this mean error."""
+Edges = NDArray[np.void]
+SLACK = 1e-9
+SAME_ERROR = 1e-6
+START = -1
+
+
+class Reached(NamedTuple):
+    """By user: the shortest path there of the least summed error, and its transforms composed."""
+
+    depth: Ints
+    via: Ints
+    sign: Ints
+    shift: Ints
+    error: Floats
+
+
+@kernel
+def predictors(
+    raters: Coded, user: int, items: Ints, codes: Codes, criteria: Criteria, zeros: Ints
+) -> Edges:
+    """Those who predict someone with these ratings. `zeros`, one a user, is left as it was."""
+    met, size = np.empty(len(zeros) + 1, np.int32), 0
+    for item in items:
+        for other in raters.others[raters.offsets[item] : raters.offsets[item + 1]]:
+            met[unsigned(size)] = other
+            size += zeros[unsigned(other)] == 0
+            zeros[unsigned(other)] += 1
+
+    # The horted users get a row each. All others share row 0, which is never read.
+    enough = max(criteria.min_overlap, min(criteria.common, criteria.share * len(items) - SLACK))
+    edges, overlaps, rows = np.empty(size + 1, EDGE), np.empty(size + 1, np.int32), 1
+    for other in met[:size]:
+        edges[rows]["user"], overlaps[rows] = other, zeros[other]
+        is_horted = (zeros[other] >= enough) & (other != user)
+        zeros[other] = rows * is_horted
+        rows += is_horted
+    # For each sign, how many common items would be matched exactly by each shift.
+    exact = np.zeros((rows, 2, 2 * criteria.steps + 1), np.int32)
+    for k, item in enumerate(items):
+        for at in range(unsigned(raters.offsets[item]), unsigned(raters.offsets[item + 1])):
+            row, theirs = unsigned(zeros[unsigned(raters.others[at])]), raters.codes[at]
+            exact[row, 0, unsigned(criteria.steps + codes[k] - theirs)] += 1
+            exact[row, 1, unsigned(codes[k] + theirs)] += 1
+
+    kept = 0
+    for row in range(1, rows):
+        other, overlap = edges[row]["user"], overlaps[row]
+        zeros[other] = 0
+        cost, shift = _median(exact, row, 0, overlap)
+        mirrored_cost, mirrored_shift = _median(exact, row, 1, overlap)
+        if min(cost, mirrored_cost) <= criteria.tolerance * overlap + SLACK:
+            edge, is_plain = edges[kept], cost <= mirrored_cost
+            edge["user"], edge["error"] = other, min(cost, mirrored_cost) / overlap
+            edge["sign"] = 1 if is_plain else -1
+            edge["shift"] = shift - criteria.steps if is_plain else mirrored_shift
+            kept += 1
+    return edges[:kept].copy()
+
+
+@kernel
+def _median(exact: Ints, row: int, side: int, total: int) -> tuple[int, int]:
+    """The least summed distance to one bin, and that bin: of several, the nearest to the middle."""
+    bins, below, cost, lowest, highest = exact.shape[2], 0, 0, 0, 0
+    for at in range(bins - 1):
+        below += exact[row, side, at]
+        cost += min(below, total - below)
+        lowest += 2 * below < total
+        highest += 2 * below <= total
+    return cost, min(max(bins // 2, lowest), highest)
+
+
+@kernel
+def walk(
+    raters: Coded, offsets: Ints, edges: Edges, user: int, first: Edges, items: Ints, deepest: int
+) -> tuple[Floats, Reached]:
+    """Breadth first. Each item gets the mean over the first depth that holds raters of it."""
+    users = len(offsets) - 1
+    reached = Reached(
+        np.zeros(users, np.int32),
+        np.zeros(users, np.int32),
+        np.zeros(users, np.int32),
+        np.zeros(users, np.int32),
+        np.zeros(users),
+    )
+    depths, signs, shifts = reached.depth, reached.sign, reached.shift
+    bars = np.full(users, np.inf)
+    if user >= 0:
+        bars[user] = -np.inf
+    means, missing = np.full(len(items), np.nan), 0
+    for item in items:
+        missing += raters.offsets[item] < raters.offsets[item + 1]
+    for depth in range(1, deepest + 1):
+        if depth == 1:
+            moved = _step(reached, bars, START, first, depth)
+        else:
+            moved = False
+            for via in range(users):
+                if depths[via] == depth - 1:
+                    onward = edges[offsets[via] : offsets[via + 1]]
+                    moved |= _step(reached, bars, via, onward, depth)
+        if not moved:
+            break
+        for other in range(users):
+            if depths[other] == depth:
+                bars[other] = -np.inf
+        for k, item in enumerate(items):
+            if not np.isnan(means[k]):
+                continue
+            total = count = 0
+            for at in range(unsigned(raters.offsets[item]), unsigned(raters.offsets[item + 1])):
+                rater = unsigned(raters.others[at])
+                # A user who is not reached yet has no sign or shift, and so adds nothing.
+                total += signs[rater] * raters.codes[at] + shifts[rater]
+                count += signs[rater] != 0
+            if count:
+                means[k], missing = total / count, missing - 1
+        if not missing:
+            break
+    return means, reached
+
+
+@kernel
+def _step(reached: Reached, bars: Floats, via: int, edges: Edges, depth: int) -> bool:
+    """Go on from `via`, along each edge that brings a summed error below its user's bar."""
+    sign, shift, error, moved = 1, 0, 0.0, False
+    if via != START:
+        sign, shift, error = reached.sign[via], reached.shift[via], reached.error[via]
+    for k in range(len(edges)):
+        user, summed = unsigned(edges[k]["user"]), error + edges[k]["error"]
+        if summed < bars[user]:
+            bars[user], moved = summed - SAME_ERROR, True
+            reached.depth[user], reached.via[user], reached.error[user] = depth, via, summed
+            reached.sign[user] = sign * edges[k]["sign"]
+            reached.shift[user] = sign * edges[k]["shift"] + shift
+    return moved
