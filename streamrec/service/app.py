@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from streamrec.errors import QueryError, StreamrecError
-from streamrec.service import replies, wire
+from streamrec.service import dashboard, openapi, replies, wire
 from streamrec.service.guard import Guard, Headers, RefusedError
 from streamrec.service.metrics import Metrics
 from streamrec.service.routes import Route, Routes
@@ -34,7 +34,7 @@ class App:
         self._worker, self._metrics = worker, Metrics()
         table = Routes(worker, settings, address, self._metrics).table()
         self._routes = {route.path: route for route in table}
-        self._guard = Guard(settings, worker.log.name)
+        self._guard, self._has_key = Guard(settings, worker.log.name), bool(settings.api_key)
 
     def close(self) -> None:
         self._guard.close()
@@ -87,7 +87,8 @@ class App:
     @cached_property
     def _pages(self) -> dict[str, Response]:
         """They are the same for every worker and hold no data, so they need no key."""
-        return {}
+        document = openapi.document(list(self._routes.values()), self._has_key)
+        return dashboard.pages() | {"/openapi.json": Response(to_json(document), media_type=_JSON)}
 
 
 def _check_method(scope: Scope, allowed: tuple[str, ...]) -> None:

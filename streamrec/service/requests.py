@@ -167,7 +167,7 @@ class History(Timing):
 
 
 class Describe(Timing):
-    model: Annotated[str, Field(examples=["trending"])]
+    model: str
     """A model, or the name of a pipeline that has one."""
     n: Count = 50
     item: Id = None
