@@ -10,8 +10,7 @@ from streamrec_mixtures.tables import Tables
 PATIENCE = 5
 """Steps without a gain that end a stage."""
 PLATEAU = 40
-"""The same for a random start, unless its error has clearly risen: tastes take long to emerge."""
-CLEAR_RISE = 0.01
+"""The same for a random start, whose error may stall, or even rise, before tastes emerge."""
 LEAST_GAIN = 3e-4
 """The share of the error by which it must fall to count as a gain."""
 LOWEST_B = 0.5
@@ -41,8 +40,7 @@ class Annealer:
             if best is None or error < best.error:
                 best = Stage(tables, b, error)
             mark, waited = (error, 0) if error < mark * (1 - LEAST_GAIN) else (mark, waited + 1)
-            is_stuck = b == 1 and error < best.error * (1 + CLEAR_RISE)
-            if waited >= (PLATEAU if is_stuck else PATIENCE):
+            if waited == (PLATEAU if b == 1 else PATIENCE):
                 break
         assert best is not None
         return best
