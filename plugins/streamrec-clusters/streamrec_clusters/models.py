@@ -35,7 +35,6 @@ class Clustering(Model):
 
     def fit(self, data: Data) -> ClusterFit:
         users, items = (int(np.count_nonzero(side.count)) for side in (data.users, data.items))
-        self._require_memory(data, 0)
         self._require_memory(data, items * min(self.clusters, users), "lower `clusters`")
         random = np.random.default_rng(self.seed)
         search = Search(random, self.restarts, self.iterations)
@@ -47,12 +46,14 @@ class Clustering(Model):
     def _k_means(self, points: Points, search: Search, data: Data) -> Ints:
         return search.means(points, self.clusters, self.shrink, data.rounds(self.restarts))
 
-    def _require_memory(self, data: Data, cells: int, remedy: str = "") -> None:
-        if (needed := BYTES_PER_RATING * data.size + BYTES_PER_CELL * cells) > data.memory:
+    def _require_memory(self, data: Data, cells: int, remedy: str) -> None:
+        least = BYTES_PER_RATING * data.size
+        if (needed := least + BYTES_PER_CELL * cells) > data.memory:
+            alternative = f"{remedy}, or " if least < data.memory else ""
             raise FitRefused(
                 f"fitting {self.name} takes about {needed / 1e6:,.2f} MB, and only "
-                f"{data.memory / 1e6:,.2f} MB are allowed; {remedy and f'{remedy}, or '}"
-                "raise the setting `fit_memory`"
+                f"{data.memory / 1e6:,.2f} MB are allowed; {alternative}raise the setting "
+                "`fit_memory`"
             )
 
 

@@ -27,7 +27,7 @@ class Nearest(NamedTuple):
     opinions: Floats
 
     def deviations(self, taste: Taste, columns: Ints) -> Floats:
-        return self.opinions[columns, distances(self.centers, taste).argmin()]
+        return self.opinions[:, int(distances(self.centers, taste).argmin())][columns]
 
 
 class Soft:
