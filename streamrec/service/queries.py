@@ -34,9 +34,10 @@ class Queries:
             raise QueryError("parameter user is missing; for a guest, give what they like as item")
         if asked.user is not None and asked.item is not None:
             raise QueryError("give user or item, not both; to rank some items, give candidates")
-        ask = self._engine.recommend if asked.item is None else self._engine.recommend_for
-        who = asked.user if asked.item is None else asked.item
-        return ask(who, asked.n, max_staleness=self._reuse(asked), **asked.options())
+        engine, reuse, options = self._engine, self._reuse(asked), asked.options()
+        if asked.item is None:
+            return engine.recommend(asked.user, asked.n, max_staleness=reuse, **options)
+        return engine.recommend_for(asked.item, asked.n, max_staleness=reuse, **options)
 
     def trending(self, asked: requests.Shaped) -> Recommendations:
         """What is rated most just now."""

@@ -16,6 +16,7 @@ import uvicorn
 from streamrec.errors import SettingsError, StreamrecError
 from streamrec.service import wire
 from streamrec.service.app import App
+from streamrec.service.connection import Connection
 from streamrec.service.guard import check_keys
 from streamrec.settings import Settings
 from streamrec.stream.log import open_log
@@ -69,6 +70,7 @@ class BackgroundWorker:
                 uvicorn.Config(
                     app,
                     interface="asgi3",
+                    http=Connection,
                     log_config=None,
                     access_log=False,
                     lifespan="off",

@@ -1,33 +1,27 @@
 """The routes, as any HTTP client sees them."""
 
+import json
 import socket
 import threading
-from contextlib import contextmanager
-from http.client import HTTPConnection
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection, HTTPResponse
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
 
 from streamrec import Client, Recommender
+from streamrec.engine.answers import Answers
 from streamrec.errors import SettingsError
 from streamrec.service import remote, wire
 from streamrec.service.server import BackgroundWorker
 from streamrec.settings import load_settings
 from streamrec.stream import worker
 from streamrec.stream.heartbeat import Heartbeat
+from tests.service.serving import serving
 from tests.stream.stores import entry
 
 pytestmark = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
-
-
-@contextmanager
-def serving(**settings):
-    with (
-        BackgroundWorker(load_settings(**settings)) as running,
-        httpx.Client(base_url=running.url, trust_env=False) as http,
-    ):
-        yield http
 
 
 @pytest.fixture
@@ -63,6 +57,12 @@ def test_errors_are_json_with_a_fitting_status(http):
         ("/v1/recommend?user=1&blend=x", 400, "JSON object"),
         ("/v1/recommend?user=1&blend=[1]", 400, "blend"),
         ("/v1/recommend?user=1&wait=nan", 400, "invalid parameter wait"),
+        ("/v1/recommend?user=1&item=A", 400, "not both"),
+        ("/v1/recommend?user=1&user=2", 400, "neither text nor a whole number"),
+        ("/v1/recommend?user=%ff", 400, "not valid UTF-8"),
+        ("/v1/recommend?user=1&after=now", 400, "give a position"),
+        ("/v1/recommend?user=1&diversity=2", 400, "diversity"),
+        ("/v1/similar?id=A&explain=true", 400, "unknown parameter 'explain'"),
         ("/v1/similar?id=A&similarity=cosin", 400, "did you mean 'cosine'"),
         ("/v1/predict_many", 405, "method not allowed"),
         ("/v2", 404, "not found"),
@@ -82,6 +82,70 @@ def test_a_body_over_the_limit_is_refused_unread(http):
     connection.close()
 
 
+def test_a_head_over_the_limit_is_refused_in_json(http):
+    long = b"x" * 2**16
+    for head in b"GET /?%s HTTP/1.1\r\n\r\n" % long, b"GET / HTTP/1.1\r\nunending: " + long:
+        with socket.create_connection((http.base_url.host, http.base_url.port), 30) as link:
+            link.sendall(head)
+            reply = HTTPResponse(link)
+            reply.begin()
+            assert reply.status == 400 and "64 KiB" in json.load(reply)["error"]
+
+
+def test_a_probe_may_use_head(http):
+    for headers in {}, {"connection": "close"}:
+        assert http.head("/healthz", headers=headers).status_code == 200
+
+
+def test_a_body_of_unknown_length_is_read_up_to_the_limit(store, monkeypatch):
+    monkeypatch.setattr(wire, "MAX_BODY_BYTES", 100)
+    with serving(**store) as http:
+        for padding, status in (80, 200), (100, 413):
+            chunks = iter([b'{"users": [42]', b" " * padding, b"}"])
+            headers = {"content-type": "application/json; charset=utf-8"}
+            reply = http.post("/v1/recommend_many", content=chunks, headers=headers)
+            assert reply.status_code == status
+
+
+def test_other_sites_pages_can_neither_write_nor_start_work(http):
+    event = b'{"user": "x", "item": "A", "rating": 1}'
+    for headers in (
+        {},
+        {"content-type": "text/plain"},
+        {"content-type": "text/plain; application/json"},
+    ):
+        assert http.post("/v1/events", content=event, headers=headers).status_code == 415
+    assert http.get("/v1/history?user=x&fresh=true").json()["ratings"] == []
+    preflight = http.options("/v1/events", headers={"origin": "http://localhost:1"})
+    assert "access-control-allow-origin" not in preflight.headers
+    for site, status in ("cross-site", 403), ("same-site", 403), ("same-origin", 200):
+        assert http.get("/v1/trending", headers={"sec-fetch-site": site}).status_code == status
+    assert http.get("/", headers={"sec-fetch-site": "cross-site"}).status_code == 200
+
+
+def test_a_slow_query_holds_up_neither_the_probes_nor_writes(http, monkeypatch):
+    entered, release = threading.Event(), threading.Event()
+
+    def stuck(*_):
+        entered.set()
+        release.wait()
+        raise ZeroDivisionError("a secret")
+
+    # Called with the engine's lock held.
+    monkeypatch.setattr(Answers, "recommend", stuck)
+    with ThreadPoolExecutor(1) as thread:
+        slow = thread.submit(http.get, "/v1/recommend?user=42")
+        try:
+            assert entered.wait(30)
+            assert http.get("/healthz").status_code == http.get("/readyz").status_code == 200
+            assert http.post("/v1/events", json={"type": "forget", "user": 1}).status_code == 200
+            assert not slow.done()
+        finally:
+            release.set()
+    assert slow.result().status_code == 500
+    assert "secret" not in slow.result().json()["error"]
+
+
 def test_a_fresh_query_sees_what_a_producer_just_sent(http, log):
     for rating in range(1, 6):
         log.append([entry(user="new", item="A", rating=rating)])
@@ -96,10 +160,10 @@ def test_only_a_query_that_is_not_fresh_may_reuse_lists(http, client, monkeypatc
         return similar(*arguments, **choices)
 
     monkeypatch.setattr(Recommender, "similar", recording)
-    for options in "", "&max_staleness=0.25", "&fresh=true":
+    for options in "", "&max_staleness=0.25", "&fresh=true", "&after=0-0":
         http.get(f"/v1/similar?id=A{options}")
     client.similar("A")
-    assert allowed == [1, 0.25, 0, 0]
+    assert allowed == [1, 0.25, 0, 0, 0]
 
 
 def test_a_worker_that_is_behind_answers_and_says_so(http, store, log, monkeypatch):
