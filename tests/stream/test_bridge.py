@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import shlex
 import threading
 from contextlib import closing
 from pathlib import Path
@@ -226,3 +228,13 @@ def test_once_ends_with_a_status_that_says_whether_all_came_over(shop):
         shop.send(action=action)
         assert finish(start_command(*words, output="said")) == status
         assert said in Path("said").read_text() and "secret" not in Path("said").read_text()
+
+
+def test_the_example_in_the_docs(redis_url):
+    page = (Path(__file__).parents[2] / "docs/bridge.md").read_text("utf-8")
+    for command in re.findall(r"^XADD .*", page, re.MULTILINE):
+        redis.Redis.from_url(redis_url).execute_command(*command.split())
+    (typed,) = re.findall(r"```sh\nstreamrec (.*?)```", page.replace("\\\n", ""), re.DOTALL)
+    assert finish(start_command(*shlex.split(typed), "--redis-url", redis_url, "--once")) == 0
+    with Client(redis_url=redis_url) as client:
+        assert items(client, 42) == ["kettle", "teapot"]
