@@ -77,11 +77,13 @@ class Pipelines:
             return configured
         return self._built_in
 
-    def part(self, task: Task, name: str) -> Pipeline:
+    def part(self, task: Task, name: str, within: tuple[str, ...] = ()) -> Pipeline:
         """What a live model consults by this name: a configured pipeline, or else a model."""
-        if (task, name, "part") not in self._remembered:
-            self._remembered[task, name, "part"] = self._build(task, self._part_spec(name))
-        return self._remembered[task, name, "part"]
+        if name in within:
+            raise QueryError(f"pipeline {name!r} is among its own parts")
+        if (key := (task, name, "part")) not in self._remembered:
+            self._remembered[key] = self._build(task, self._part_spec(name), (*within, name))
+        return self._remembered[key]
 
     def _part_spec(self, name: str) -> PipelineSpec:
         if name not in self._named:
@@ -92,9 +94,9 @@ class Pipelines:
             return PipelineSpec(model=name)
         spec = self._named[name]
         # A default pipeline that lists itself means the built-in one, which it replaces.
-        options = dict(self.model(name)).values() if name in get_args(Task) and spec.model else ()
-        lists_itself = any(isinstance(option, tuple) and name in option for option in options)
-        return PipelineSpec() if lists_itself else spec
+        if name in get_args(Task) and spec.model and name in _consulted(self.model(name), False):
+            return PipelineSpec()
+        return spec
 
     def model(self, name: str) -> Model:
         """A configured pipeline's model, or the model that `name` specifies."""
@@ -129,7 +131,7 @@ class Pipelines:
         update = dict.fromkeys(displaced) | swapped.model_dump(exclude_none=True)
         return self._named[name].model_copy(update=update)
 
-    def _build(self, task: Task, spec: PipelineSpec) -> Pipeline:
+    def _build(self, task: Task, spec: PipelineSpec, within: tuple[str, ...] = ()) -> Pipeline:
         create, by = self._registry.create, spec.by or "item"
         parts = defaults_for(task, spec).model_dump() | spec.model_dump(exclude_none=True)
         main: Usage | Model
@@ -146,7 +148,14 @@ class Pipelines:
         blended = tuple((create(Model, model), weight) for model, weight in (blend or {}).items())
         pipeline = Pipeline(task, main, parts["history"], blended, create(Model, parts["fallback"]))
         _refuse_nonsense(pipeline)
+        if isinstance(main, Model):
+            for name in _consulted(main, task == "predict"):
+                self.part(task, name, within)
         return pipeline
+
+
+def _consulted(model: Model, predicting: bool) -> tuple[str, ...]:
+    return guarded(model, lambda: tuple(model.consults(predicting)))
 
 
 def _refuse_nonsense(pipeline: Pipeline) -> None:

@@ -163,6 +163,10 @@ class Model(Component):
     def fit(self, data: Data) -> Fit:
         """Learn from at least one rating."""
 
+    def consults(self, predicting: bool) -> tuple[str, ...]:
+        """The pipelines that a live model may ask, so that they are checked along with its own."""
+        return ()
+
 
 @dataclass(frozen=True, slots=True)
 class ItemScores:

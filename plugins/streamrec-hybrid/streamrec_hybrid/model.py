@@ -57,6 +57,9 @@ class Hybrid(Model):
             raise ValueError("give one of the `weights` a value above 0")
         return self
 
+    def consults(self, predicting: bool) -> tuple[str, ...]:
+        return self.parts[-1:] if predicting and self.how == "cascade" else self.parts
+
     def fit(self, data: Data) -> Mix:
         mix = MIXES[self.how]
         return mix(data, self.parts, getattr(self, mix.option))

@@ -8,7 +8,8 @@ import pytest
 from streamrec_hybrid import Hybrid
 
 from streamrec import Recommender
-from streamrec.errors import QueryError
+from streamrec.errors import QueryError, SettingsError
+from streamrec.evaluation import Dataset, evaluate
 from streamrec.plugin import ItemScores, Model, hookimpl
 from streamrec.testing import check_component
 from tests.plugins import twin
@@ -150,14 +151,34 @@ def test_explanations_give_each_part_s_share():
         ("parts=predict+baseline,needs=3", "goes with how=switching"),
         ("parts=predict+baseline,how=mixed", "'cascade'"),
         ("parts=predict+popular", "cannot predict"),
-        ("parts=predict+loop", "among its own parts"),
     ],
 )
 def test_bad_options_are_named(options, message):
-    r = Recommender(pipelines={"loop": {"model": "hybrid:parts=loop+baseline"}})
+    r = Recommender()
     r.rate("ann", "a", 4)
     with pytest.raises(QueryError, match=message):
         r.predict("ann", "a", model=f"hybrid:{options}")
+
+
+@pytest.mark.parametrize(("part", "message"), [("b", "among its own parts"), ("c", "unknown")])
+def test_bad_parts_are_refused_with_the_settings(part, message):
+    pipelines = {
+        "a": {"model": f"hybrid:parts={part}+baseline"},
+        "b": {"model": "hybrid:parts=a+baseline"},
+    }
+    with pytest.raises(SettingsError, match=message):
+        Recommender(pipelines=pipelines)
+
+
+def test_evaluate_asks_for_ratings_only_where_the_parts_give_them():
+    rows = {
+        how: {"model": f"hybrid:parts=popular+baseline,how={how}"}
+        for how in ("weighted", "cascade")
+    }
+    result = evaluate(Dataset.from_columns(*tastes()), rows)
+    assert "ndcg" in result["weighted"].metrics
+    assert "rmse" not in result["weighted"].metrics
+    assert "rmse" in result["cascade"].metrics
 
 
 def test_tune_fits_the_weights_and_its_block_can_be_used(tmp_path):
