@@ -7,13 +7,14 @@ import numpy as np
 
 from streamrec.engine.arrays import Array, kernel, offsets_of, prefetch, unsigned
 from streamrec.engine.features import Stored, evaluate
+from streamrec.engine.panels import Panels
 from streamrec.engine.profiles import Pool, Profiles
-from streamrec.plugin import CoRatings, Declared, Feature, Floats, Histogram, Ints, Statistic
+from streamrec.plugin import CoRatings, Declared, Feature, Floats, Histogram, Ints, Statistic, one
 
 NO_WINDOW = -1
 SEARCHES = 128
 AHEAD = 4
-_NO_WEIGHTS = np.empty(0)
+_NO_SUMS = np.empty((0, 0))
 
 Layout = tuple[Ints, Ints, Ints, Ints]
 """Some rows, their pairs' offsets and partners, and the offsets of the rows' own ratings."""
@@ -41,6 +42,7 @@ class RowBuilder:
         column: Callable[[Feature, Ints], Floats],
         rows: Ints,
         reach: int,
+        panels: Panels | None = None,
     ) -> None:
         self._subjects, self._raters, self._column, self.rows = subjects, raters, column, rows
         self._entries, positions = subjects.positions(rows)
@@ -49,18 +51,25 @@ class RowBuilder:
         self._reaches: dict[int, Reach] = {}
         self._width = len(subjects)
         first, stop, _ = self._reach(reach)
+        self.costs = np.diff(offsets_of(stop - first)[self._entries])
+        """Each row's number of terms."""
+        self._panels = panels
+        head_start, stop = self._split(one, np.ones(len(first)), first, stop)
         with subjects.zeros(np.int32) as seen:
-            self.offsets, self.ids, self.counts, self.costs = _find_pairs(
-                rows, self._entries, first, stop, raters.pool.ids, seen
+            self.offsets, self.ids, self.counts = _find_pairs(
+                rows, self._entries, (first, stop), raters.pool.ids, self.costs, head_start, seen
             )
 
     def sums(self, statistic: Statistic) -> Floats:
-        pool, reach = self._raters.pool, self._reach(reach_of(statistic))
+        pool, (first, stop, own) = self._raters.pool, self._reach(reach_of(statistic))
         left = evaluate(statistic.left, self._observed)
         right = self._column(statistic.right, self._who)
-        window = np.array(statistic.window) if statistic.window else _NO_WEIGHTS
+        window, head_start = np.array(statistic.window or ()), _NO_SUMS
+        if not statistic.window:
+            head_start, stop = self._split(statistic.right, left, first, stop)
         with self._subjects.zeros(np.float64) as row:
-            return _sum_pairs(self._layout, reach, left, right, window, pool.ids, pool.steps, row)
+            terms = left, right, window
+            return _sum_pairs(self._layout, (first, stop, own), terms, pool, head_start, row)
 
     def histogram(self, histogram: Histogram) -> Array:
         shape = (len(self.ids), histogram.bins, histogram.bins)
@@ -77,6 +86,14 @@ class RowBuilder:
         reach = self._reach(NO_WINDOW)
         _list_co_ratings(self._layout, reach, *values, *self._partners, cursors, left, right)
         return CoRatings(offsets, left, right)
+
+    def _split(self, right: Feature, left: Floats, first: Ints, stop: Ints) -> tuple[Floats, Ints]:
+        """The dense sums over the raters that panels cover, and stops that skip those raters."""
+        if self._panels:
+            places = self._panels.place_of[self._who]
+            if (sums := self._panels.sums(right, self._entries, places, left)) is not None:
+                return sums, np.where(places < 0, stop, first)
+        return _NO_SUMS, stop
 
     @property
     def _layout(self) -> Layout:
@@ -156,14 +173,18 @@ def _fetch_ahead(column: Array, first: Ints, stop: Ints, e: int) -> None:
 
 @kernel
 def _find_pairs(
-    rows: Ints, entries: Ints, first: Ints, stop: Ints, partners: Ints, seen: Ints
-) -> tuple[Ints, Ints, Floats, Floats]:
-    """Each row's offset, partners, their counts, and the row's number of terms."""
-    costs, most, width = np.zeros(len(rows)), 1, len(seen)
-    for r in range(len(rows)):
-        for e in range(entries[r], entries[r + 1]):
-            costs[r] += stop[e] - first[e]
-        most += min(int(costs[r]), width)
+    rows: Ints,
+    entries: Ints,
+    spans: tuple[Ints, Ints],
+    partners: Ints,
+    costs: Ints,
+    head_start: Floats,
+    seen: Ints,
+) -> tuple[Ints, Ints, Floats]:
+    """Each row's offset, partners and their counts, which begin at `head_start` if there is one."""
+    (first, stop), width, most = spans, len(seen), 1
+    for cost in costs:
+        most += min(cost, width)
     offsets, ids, counts = (
         np.zeros(len(rows) + 1, np.int64),
         np.empty(most, np.int32),
@@ -171,7 +192,10 @@ def _find_pairs(
     )
     at = 0
     for r in range(len(rows)):
-        if costs[r] > width:
+        if len(head_start):
+            for j in range(width):
+                seen[j] = head_start[r, j]
+        if costs[r] > width or len(head_start):
             for e in range(entries[r], entries[r + 1]):
                 _fetch_ahead(partners, first, stop, e)
                 for k in range(unsigned(first[e]), unsigned(stop[e])):
@@ -193,28 +217,27 @@ def _find_pairs(
             counts[p] = seen[unsigned(ids[p])]
             seen[unsigned(ids[p])] = 0
         offsets[r + 1] = at
-    return offsets, ids[:at], counts[:at], costs
+    return offsets, ids[:at], counts[:at]
 
 
 @kernel
 def _sum_pairs(
     layout: Layout,
     reach: Reach,
-    left: Floats,
-    right: Floats,
-    window: Floats,
-    partners: Ints,
-    steps: Ints,
+    terms: tuple[Floats, Floats, Floats],
+    raters: Pool,
+    head_start: Floats,
     row: Floats,
 ) -> Floats:
     """Σ left · right · window for each pair. An empty `right` or `window` is all ones."""
     rows, offsets, ids, entries = layout
     first, stop, own = reach
+    (left, right, window), partners, steps = terms, raters.ids, raters.steps
     sums = np.empty(len(ids))
     for r in range(len(rows)):
         for e in range(entries[r], entries[r + 1]):
             value, begin, end = left[e], unsigned(first[e]), unsigned(stop[e])
-            if value == 0:
+            if value == 0 or begin == end:
                 continue
             if len(window):
                 _fetch_ahead(partners, first, stop, e)
@@ -231,8 +254,8 @@ def _sum_pairs(
                 for k in range(begin, end):
                     row[unsigned(partners[k])] += value
         for p in range(unsigned(offsets[r]), unsigned(offsets[r + 1])):
-            sums[p] = row[unsigned(ids[p])]
-            row[unsigned(ids[p])] = 0
+            j = unsigned(ids[p])
+            sums[p], row[j] = row[j] + head_start[r, j] if len(head_start) else row[j], 0
         row[rows[r]] = 0
     return sums
 

@@ -11,6 +11,7 @@ import numpy as np
 from streamrec.engine.arrays import as_numbers, chunks, grown
 from streamrec.engine.build import NO_WINDOW, RowBuilder, histogram_dtype, plain_costs, reach_of
 from streamrec.engine.features import Transition
+from streamrec.engine.panels import Panels
 from streamrec.engine.residents import KeptSet, Residents
 from streamrec.engine.threads import run_all
 from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Mask, Statistic, one
@@ -120,8 +121,9 @@ class Rows:
             if len(rows) > SCAN_ROWS:
                 eligible &= self._demand[absent] > 0
             slots = self._admit(absent, eligible, protected=ready)
-            for part in chunks(self._side.effort(costs, raw), BLOCK_PAIRS):
-                jobs.append(partial(self._build, absent[part], wanted, slots[part]))
+            panels = self._side.panels(self.statistics[0], costs)
+            for part in chunks(self._side.effort(costs, raw, panels is not None), BLOCK_PAIRS):
+                jobs.append(partial(self._build, absent[part], wanted, slots[part], panels))
         self._note_read(rows)
         return run_all(lambda job: work(job()), jobs, THREADED_BLOCKS)
 
@@ -187,9 +189,11 @@ class Rows:
     def _read(self, rows: Ints, wanted: Sequence[Declared]) -> Block:
         return Block(rows, *self._residents.read(rows, len(self._side.subjects), wanted))
 
-    def _build(self, rows: Ints, wanted: Sequence[Declared], slots: Ints) -> Block:
+    def _build(
+        self, rows: Ints, wanted: Sequence[Declared], slots: Ints, panels: Panels | None = None
+    ) -> Block:
         keep = bool((slots >= 0).any())
-        builder = self._side.builder(rows, self.statistics[0])
+        builder = self._side.builder(rows, self.statistics[0], panels)
         block = build_block(builder, self.statistics[0], (*wanted, *self.statistics * keep))
         if keep:
             self._residents.fill(

@@ -8,12 +8,15 @@ import numpy as np
 from streamrec.engine.build import RowBuilder, reach_of
 from streamrec.engine.change import Change
 from streamrec.engine.features import Column, Transition
+from streamrec.engine.panels import Panels
 from streamrec.engine.profiles import Profiles
 from streamrec.engine.rows import TERMS_PER_PAIR, Rows
 from streamrec.engine.totals import Diagonal
 from streamrec.errors import StreamrecError
 from streamrec.plugin import Feature, Floats, Ints, Statistic
 
+PANEL_TERMS = 4
+"""Panels pay from this many terms for each rating and each dense cell."""
 MAX_COLUMNS = 12
 MAX_DIAGONALS = 32
 
@@ -42,12 +45,21 @@ class Side:
     def column_bytes(self) -> int:
         return sum(column.bytes for column in self._columns.values())
 
-    def builder(self, rows: Ints, counted: Statistic) -> RowBuilder:
-        return RowBuilder(self.subjects, self.raters, self._column, rows, reach_of(counted))
+    def builder(self, rows: Ints, counted: Statistic, panels: Panels | None = None) -> RowBuilder:
+        return RowBuilder(self.subjects, self.raters, self._column, rows, reach_of(counted), panels)
 
-    def effort(self, costs: Floats, raw: bool) -> Floats:
+    def panels(self, counted: Statistic, costs: Floats) -> Panels | None:
+        """A quicker way to build rows of so many terms, where making it pays."""
+        width = len(self.subjects)
+        if counted.window or costs.sum() < PANEL_TERMS * (
+            self.raters.counts.sum() + len(costs) * width
+        ):
+            return None
+        return Panels(width, self.raters, self._column)
+
+    def effort(self, costs: Floats, raw: bool, dense: bool = False) -> Floats:
         """The work and memory that rows of so many terms take, in pairs."""
-        pairs: Floats = np.minimum(costs, len(self.subjects))
+        pairs: Floats = np.minimum(np.inf if dense else costs, len(self.subjects))
         return pairs + costs / (4 if raw else 4 * TERMS_PER_PAIR) + 1
 
     def follow(self, change: Callable[[], Change], tables: Iterable[Rows], ratings: int) -> None:

@@ -23,4 +23,5 @@ def denoised(difference: Floats, magnitude: Floats) -> Floats:
 
 def ratio(numerator: Floats, denominator: Floats) -> Floats:
     """The quotient, and NaN (no evidence) wherever the denominator is not above 0."""
-    return numerator / np.where(denominator > 0, denominator, np.nan)
+    is_sound = np.min(denominator, initial=1.0) > 0  # as it mostly is, which saves two passes
+    return numerator / (denominator if is_sound else np.where(denominator > 0, denominator, np.nan))
