@@ -45,7 +45,10 @@ def fold_in(bench: Bench) -> None:
     inherited = [row._replace(user=heirs[row.user], time=row.time + 1e6) for row in rows]
     add(engine, inherited, user_records=False)
     after = bench.ask(engine, rows)
-    unmoved = all(same(before[asked], after[asked]) for asked in before.keys() & after.keys())
+    # An answer that comes or goes has moved too, unless a list left its item out for being rated.
+    rated = {("recommend", row.user, row.item) for row in (*rows, *inherited)}
+    comparable = [asked for asked in before.keys() | after.keys() if asked[:3] not in rated]
+    unmoved = all(same(before.get(asked), after.get(asked)) for asked in comparable)
     if unmoved and _is_personal(before):
         raise NonconformingError(
             "a known user's new ratings change nothing until the next fit; "
