@@ -75,7 +75,8 @@ def search(
     """
     longest, words = found.shape[1] - BODY, parts.shape[1]
     need, sure = heads.need.copy(), heads.confidence * SLACK
-    fewest, loosest = need.min(), sure.min()
+    # A high lift may demand a confidence above 1.
+    fewest, loosest = need.min(), min(sure.min(), 1.0)
     counts, best = np.zeros(len(need) + 1, np.int64), np.zeros(len(need))
     body, baskets = np.full(longest, -1), np.empty((longest, words), np.uint64)
     size = depth = 0

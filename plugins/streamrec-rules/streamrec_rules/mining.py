@@ -87,7 +87,7 @@ class Quota:
 
     def settle(self) -> Ints:
         """The rules to keep. Ties go to the higher confidence, then to the one found first."""
-        rules = np.concatenate((self._kept, *self._waiting))
+        rules: Ints = np.concatenate((self._kept, *self._waiting))
         falling = rules[:, REACH] - (rules[:, COUNT].astype(np.int64) << 32)
         rules = rules[np.lexsort((falling, rules[:, HEAD]))]
         heads, counts = rules[:, HEAD], rules[:, COUNT]
@@ -98,6 +98,6 @@ class Quota:
         self.need = self._threshold.copy()
         # No tie can displace a rule that always holds.
         self.need[heads[last]] += counts[last] == rules[last, REACH]
-        self._kept = rules[(rank <= self._most) & (counts >= self._threshold[heads])]
-        self._waiting, self._waiting_rules = [], 0
-        return self._kept
+        rules = rules[(rank <= self._most) & (counts >= self._threshold[heads])]
+        self._kept, self._waiting, self._waiting_rules = rules, [], 0
+        return rules

@@ -76,7 +76,7 @@ class NeighborRules(Combiner):
             bits = kernels.project(baskets, holders, numbers, zeros)
             need, sure = np.full(len(heads), self.min_count), np.full(len(heads), self.confidence)
             wanted = Heads.of(bits[:, heads], counts[heads], need, sure)
-            as_head = places(heads, len(numbers))[parts].astype(np.int64) % (len(heads) + 1)
+            as_head = np.where(np.isin(parts, heads), heads.searchsorted(parts), len(heads))
             rows = np.ascontiguousarray(bits.T[parts])
             kernels.search(rows, as_head, len(parts), wanted, True, rules)
         rules = renamed(rules[rules[:, COUNT] > 0], heads, parts)

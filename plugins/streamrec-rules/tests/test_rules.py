@@ -127,6 +127,10 @@ def test_a_rule_exactly_at_both_thresholds_counts():
     assert (frozenset("A"), "B") in listed(engine, "rules:support=0.07,confidence=0.07")
 
 
+def test_a_lift_out_of_reach_leaves_no_rules():
+    assert listed(generated(0)[0], "rules:lift=1e12") == {}
+
+
 def test_rules_are_listed_best_first_and_filtered():
     engine, _ = generated(0)
     rules = listed(engine, "rules")
