@@ -40,7 +40,7 @@ def parse_id(value: object, role: str = "id") -> str:
 def _number_as_id(value: object, role: str) -> str:
     if value is None:
         raise EventError(f"{role} is missing")
-    if isinstance(value, Integral) and not isinstance(value, bool):
+    if type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool)):
         return parse_id(str(value), role)
     # Data frames turn whole numbers into floats, which are exact only below 2**53.
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -77,6 +77,8 @@ def parse_time(value: object) -> float:
 
 
 def _as_number(value: object) -> float | None:
+    if type(value) is float or (type(value) is int and abs(value) < 2**63):
+        return float(value)
     if isinstance(value, bool) or (isinstance(value, str) and "_" in value):
         return None  # float() would read True as 1 and "4_5" as 45
     if not isinstance(value, str | float | int | Real) and not hasattr(value, "as_integer_ratio"):

@@ -1,6 +1,5 @@
 """Turns queries in people's ids into results. The caller holds the lock."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -14,7 +13,7 @@ from streamrec.engine.neighbors import NeighborView
 from streamrec.engine.pipelines import Pipeline, Pipelines
 from streamrec.engine.predict import Predicted, predict
 from streamrec.engine.profiles import RATE, SIGNAL, SIGNAL_STEPS
-from streamrec.engine.reasons import Labeller, NeighborReasons, completed, described, model_reasons
+from streamrec.engine.reasons import Labeller, NeighborReasons, completed, model_reasons
 from streamrec.engine.recommend import Scorer, Scores, best_of
 from streamrec.engine.shortcut import Shortcut
 from streamrec.engine.similar import nearest, nearest_of_many
@@ -25,7 +24,6 @@ from streamrec.errors import NoDataError
 from streamrec.events import Ids
 from streamrec.plugin import Cells, Floats, Ints, Model, Profile
 from streamrec.results import (
-    Description,
     Neighbor,
     Neighborhood,
     Prediction,
@@ -187,26 +185,9 @@ class Answers:
         ]
         return sorted(history, key=lambda rated: (-rated.timestamp, rated.item))
 
-    def describe(
-        self,
-        model: Model,
-        item: str | None,
-        n: int,
-        contains: str | None,
-        at_least: Mapping[str, float],
-    ) -> Description:
+    def fitted(self, model: Model) -> Fitted | None:
         self._require_ratings()
-        if not (fitted := self._fits.get(model)):
-            return Description(
-                str(model), [], note=f"the first fit of {model.name} is not ready yet"
-            )
-        number = None if item is None else self._items.number(item)
-        if number is not None and not 0 <= number < fitted.moment.items:
-            return Description(
-                str(model), [], note="the fit has not seen this item", fit_age=fitted.age
-            )
-        rows = described(fitted, self._labels, number, contains, at_least, n + 1)
-        return Description(str(model), rows[:n], len(rows) > n, fit_age=fitted.age)
+        return self._fits.get(model)
 
     def _shortcut(self, pipeline: Pipeline) -> Shortcut | None:
         if pipeline not in self._shortcuts:
@@ -245,8 +226,10 @@ class Answers:
             return items, total[items]
         stages = self._pipelines.default_neighbors().stages(self._store.data.scale)
         alike = diversity.likeness(self._store, stages, items[: diversity.POOL], max_age)
-        order, values = diversity.diversify(total[items], alike, self._items.ranks[items], variety)
-        return items[order[:n]], values[:n]
+        order, values = diversity.diversify(
+            total[items], alike, self._items.ranks[items], variety, n
+        )
+        return items[order], values
 
     def _strangers(self, filters: Filters, score: float) -> list[Recommendation]:
         """The candidates of which nothing is known. They come last, so that none goes missing."""

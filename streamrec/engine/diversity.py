@@ -42,18 +42,20 @@ def likeness(store: Store, stages: Stages, items: Ints, max_age: float) -> Float
     return greatest
 
 
-def diversify(scores: Floats, alike: Floats, ranks: Ints, diversity: float) -> tuple[Ints, Floats]:
+def diversify(
+    scores: Floats, alike: Floats, ranks: Ints, diversity: float, n: int
+) -> tuple[Ints, Floats]:
     """Greedily take the best, each losing that share of its score × its likeness to any taken.
 
-    Returns the order, and the lowered scores in that order. Items beyond `alike` count as twins.
+    Returns the first n places, and their lowered scores. Items beyond `alike` count as twins.
     """
     losses, size = diversity * np.abs(scores), len(alike)
     closest, lowered = np.zeros(size), ranking.rounded(scores - losses)
     waiting = np.argsort(ranks[:size])
-    while len(waiting):
+    for _ in range(min(n, size)):
         values = ranking.rounded(scores[waiting] - losses[waiting] * closest[waiting])
         best = values.argmax()
         lowered[waiting[best]], closest = values[best], np.maximum(closest, alike[waiting[best]])
         waiting = np.delete(waiting, best)
-    order = np.lexsort((ranks, -lowered))
+    order = np.lexsort((ranks, -lowered))[:n]
     return order, lowered[order]

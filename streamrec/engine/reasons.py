@@ -1,26 +1,21 @@
-"""Says, in people's ids and words, what a score is made of and what a model has learned."""
+"""Says, in people's ids and words, what a score is made of."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
-from numbers import Integral, Real
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from streamrec.engine.arrays import lazy
 from streamrec.engine.fits import Fitted
-from streamrec.engine.guard import describe, guarded
+from streamrec.engine.guard import guarded
 from streamrec.engine.neighbors import NeighborView
 from streamrec.engine.profiles import RATE, SIGNAL, SIGNAL_STEPS
 from streamrec.engine.ratings import Ratings
-from streamrec.errors import QueryError, unknown
 from streamrec.plugin import Cause, Combiner, Floats, Profile
-from streamrec.plugin.insight import Describes, Explains, ExplainsRatings, GivesCauses
+from streamrec.plugin.insight import Explains, ExplainsRatings, GivesCauses
 from streamrec.results import Reason
 
 NEGLIGIBLE = 2e-9
 """A remainder below this is the rounding of the score."""
-
-Cell = str | int | float
 
 
 class Labeller:
@@ -104,50 +99,6 @@ def completed(reasons: list[Reason], total: float, kind: str, text: str) -> list
     return (
         [*reasons, Reason(rest, kind, text)] if abs(rest) > NEGLIGIBLE or not reasons else reasons
     )
-
-
-def described(
-    fitted: Fitted,
-    labels: Labeller,
-    item: int | None,
-    contains: str | None,
-    at_least: Mapping[str, float],
-    limit: int,
-) -> list[dict[str, Cell]]:
-    """The first rows of the model's own table that pass the filters."""
-    model, fit = fitted.model, fitted.fit
-    if not isinstance(fit, Describes):
-        raise QueryError(f"{describe(model)} has nothing to describe")
-
-    def matching() -> Iterator[dict[str, Cell]]:
-        for given in fit.describe(labels, item):
-            row = {str(name): _cell(value) for name, value in given.items()}
-            numbers = {name: value for name, value in row.items() if not isinstance(value, str)}
-            for name in at_least.keys() - numbers.keys():
-                raise QueryError(unknown("column of numbers", name, numbers))
-            found = not contains or any(
-                contains.casefold() in str(v).casefold() for v in row.values()
-            )
-            if found and all(numbers[name] >= least for name, least in at_least.items()):
-                yield row
-
-    return guarded(model, lambda: list(islice(matching(), limit)))
-
-
-def _reasons(causes: Iterable[Cause], kind: str, labels: Labeller) -> list[Reason]:
-    return [
-        Reason(float(weight), kind, str(text))
-        if rated is None
-        else Reason(float(weight), "rating", str(text), labels.item_id(rated))
-        for weight, text, rated in causes
-        if np.isfinite(weight)
-    ]
-
-
-def _cell(value: object) -> Cell:
-    if isinstance(value, Integral):
-        return int(value)
-    return float(value) if isinstance(value, Real) and np.isfinite(float(value)) else str(value)
 
 
 def _deed(kind: int, rating: float, what: str) -> str:

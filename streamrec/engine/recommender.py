@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,6 +14,7 @@ from streamrec.catalog import CatalogEvent, Record, Subject
 from streamrec.engine.answers import Answers
 from streamrec.engine.arrays import Array
 from streamrec.engine.consulting import Consulting
+from streamrec.engine.describing import describe_fit
 from streamrec.engine.filters import Filters, checked_n, checked_staleness, listed_ids
 from streamrec.engine.fits import Fits, Progress
 from streamrec.engine.lock import FairLock
@@ -171,9 +172,15 @@ class Recommender(Writer):
         whose named columns are `at_least` so high.
         """
         name, n = None if item is None else parse_id(item, "item"), checked_n(n)
-        with self._lock:
+        with ExitStack() as locked:
+            locked.enter_context(self._lock)
             found = self._pipelines.model(model)
-            return self._answering().describe(found, name, n, contains, at_least or {})
+            fitted = self._answering().fitted(found)
+            if not found.live:
+                locked.close()  # a fit never changes, and filtering a million rules takes seconds
+            return describe_fit(
+                found, fitted, self._store.ratings, name, n, contains, at_least or {}
+            )
 
     def history(self, user: Id) -> list[Rated]:
         """The user's ratings, likes and behaviour, newest first."""

@@ -33,8 +33,11 @@ from streamrec.engine.viewer import Viewer
 from streamrec.plugin import Floats, Ints, ItemScores, Scale, Usage, WeightedSum
 
 MAX_N = 128
-MAX_REMEMBERED = 1 << 20
-"""The most ratings whose weights are kept between queries."""
+TASTE_OVERHEAD = 60
+MAX_REMEMBERED = 1 << 21
+"""The most ratings whose weights are kept between queries, each user counting as some more."""
+NEW_ITEMS = 2048
+_NEW_RANKS = np.arange(NEW_ITEMS, dtype=np.int32)
 USERS_PER_JOB = 512
 USUAL_LIST_BYTES = 4000
 """A list of 100 neighbours, in the cache and on its way there."""
@@ -75,6 +78,7 @@ class Shortcut:
         self._stages, self._lists = pipeline.stages(self._scale), Lists()
         self._scene: Scene | None = None
         self._tastes: dict[int, tuple[int, Tastes]] = {}
+        self._remembered, self._born, self._hidings = 0, 0.0, 0
         self._scratch, self._found = Scratch.for_items(0), Found.for_users(1, MAX_N)
 
     @staticmethod
@@ -89,16 +93,17 @@ class Shortcut:
 
     def one(self, user: int, n: int, max_age: float) -> Found | None:
         """The user's list, which the next call overwrites."""
-        scene = self._scene if self._version == self._ratings.version else self._set_scene()
+        scene = self._scene if self._version == self._ratings.version else self._set_scene(max_age)
         if user < 0 or n > MAX_N or scene is None:
             return None
         stamp, tastes = self._tastes.get(user, (-1, None))
         if tastes is None or stamp != self._ratings.users.stamps[user]:
-            if len(self._tastes) * self._pipeline.history > MAX_REMEMBERED:
-                self._tastes.clear()
             tastes = self._weigh(np.array([user], np.int32))
+            self._remembered += len(tastes.rows) + TASTE_OVERHEAD
+            if self._remembered > MAX_REMEMBERED:
+                self._tastes, self._remembered = {}, 0
             self._tastes[user] = int(self._ratings.users.stamps[user]), tastes
-        scratch, found, version = self._scratch, self._found, self._version
+        scratch, found, version = self._scratch, self._found, self._ratings.version
         oldest = time.monotonic() - max_age if max_age else np.inf
         size = sum_and_cut(tastes, self._lists.shelf, scene, scratch, version, oldest, n, found)
         if size == LIST_MISSING:
@@ -108,7 +113,7 @@ class Shortcut:
 
     def many(self, users: Ints, n: int) -> Found | None:
         """The lists of users who have ratings."""
-        scene = self._scene if self._version == self._ratings.version else self._set_scene()
+        scene = self._scene if self._version == self._ratings.version else self._set_scene(0.0)
         if n > MAX_N or scene is None or not len(users):
             return None
         found = Found.for_users(len(users), n)
@@ -136,30 +141,37 @@ class Shortcut:
 
             run_all(run, range(0, len(users), USERS_PER_JOB))
 
-    def _set_scene(self) -> Scene | None:
+    def _set_scene(self, max_age: float) -> Scene | None:
         store, ratings, pipeline = self._store, self._ratings, self._pipeline
-        if (scale := store.data.scale) != self._scale:
+        pool, size = ratings.users.pool, len(ratings.items)
+        if (scale := store.ratings.spread.scale) != self._scale:
             self._stages, self._lists, self._scale = pipeline.stages(scale), Lists(), scale
-            self._tastes.clear()
-        if len(self._scratch.sums) < len(ratings.items):
-            self._scratch = Scratch.for_items(2 * len(ratings.items))
+            self._tastes, self._scene = {}, None
+        is_young = time.monotonic() - self._born < max_age and self._hidings == store.hidings
+        if self._scene and is_young and size <= len(self._scene.background):
+            return Scene(pool.start, pool.length, pool.ids, *self._scene[3:])
+
         self._scene, fits = None, (self._fits.get(model) for model, _ in pipeline.blend)
         if all(fitted and type(fitted.fit) is ItemScores for fitted in fits):
             scorer = Scorer(store, self._fits, Viewer.of_user(ratings, -1))
-            added = np.full(len(ratings.items), np.nan)
+            added = np.full(size, np.nan)
             for part in scorer.blend(pipeline):
                 added = np.where(scorer.is_open, part.values * part.factor, np.nan)
             leaders = best_of(store, rounded(added), LEADERS)
             added[np.isnan(added) & scorer.is_open] = 0
-            pool, ranks = ratings.users.pool, ratings.items.vocabulary.ranks
+            # With room for the items that arrive while this scene may still be used.
+            added = np.concatenate((added, np.zeros(NEW_ITEMS)))
+            ranks = np.concatenate((ratings.items.vocabulary.ranks, size + _NEW_RANKS))
             self._scene = Scene(pool.start, pool.length, pool.ids, added, leaders, ranks)
-        self._version = ratings.version
+            if len(self._scratch.sums) < len(added):
+                self._scratch = Scratch.for_items(2 * len(added))
+        self._version, self._born, self._hidings = ratings.version, time.monotonic(), store.hidings
         return self._scene
 
     def _weigh(self, users: Ints) -> Tastes:
         ratings, history, combiner = self._ratings, self._pipeline.history, self._combiner
-        pool, ranks = ratings.users.pool, ratings.items.vocabulary.ranks
-        latest = [Viewer.of_user(ratings, user).latest(history, ranks) for user in users.tolist()]
+        pool, items = ratings.users.pool, ratings.items.vocabulary
+        latest = [Viewer.of_user(ratings, user).latest(history, items) for user in users.tolist()]
         positions, sizes = np.concatenate(latest), np.array([len(each) for each in latest])
         newest = (pool.start[users] + pool.length[users] - 1).repeat(sizes)
         given = LatestRatings(pool, positions, newest, self._scale)

@@ -45,6 +45,8 @@ class Store:
         self._lists: dict[Hashable, Lists] = {}
         self._last_read: dict[Rows, int] = {}
         self._reads = self._shared = 0
+        self.hidings = 0
+        """Rises whenever an item is hidden or shown again."""
         self._needs: dict[Rows, int] = {}
         self._data: DataView | None = None
         self._consultant: Consultant | None = None
@@ -73,6 +75,7 @@ class Store:
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
         self.ratings.apply_catalog(events)
         if any(event.action in ("hide", "unhide") for event in events):
+            self.hidings += 1
             for lists in self._lists.values():
                 lists.release()  # not even a query that allows stale lists may miss this
 

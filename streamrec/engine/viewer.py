@@ -10,6 +10,7 @@ from streamrec.engine import ranking
 from streamrec.engine.arrays import as_numbers, readonly
 from streamrec.engine.profiles import RATE, Pool
 from streamrec.engine.ratings import Ratings
+from streamrec.engine.vocabulary import Vocabulary
 from streamrec.events import Kind
 from streamrec.plugin import Ints, Profile
 
@@ -51,7 +52,7 @@ class Viewer(NamedTuple):
         columns = map(readonly, (pool.ids[span], pool.values[span], pool.times[span]))
         return Profile._make((self.user, *columns, pool.kinds[span] == RATE))
 
-    def latest(self, history: int, ranks: Ints) -> Ints:
+    def latest(self, history: int, items: Vocabulary) -> Ints:
         """Where the latest ratings are in the pool. Among equal times: the highest, then by id."""
         pool, span = self.pool, self.span
         cut = max(span.start, span.stop - history)
@@ -60,5 +61,7 @@ class Viewer(NamedTuple):
         first = span.start + pool.times[span].searchsorted(pool.times[cut], "left")
         stop = span.start + pool.times[span].searchsorted(pool.times[cut], "right")
         offsets, wanted = np.array([0, stop - first]), np.array([stop - cut])
-        kept = ranking.top(pool.values[first:stop], offsets, wanted, pool.ids[first:stop], ranks)
+        kept = ranking.top(
+            pool.values[first:stop], offsets, wanted, pool.ids[first:stop], items.ranks
+        )
         return np.concatenate((first + np.flatnonzero(kept), np.arange(stop, span.stop)))

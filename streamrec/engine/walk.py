@@ -14,7 +14,7 @@ def walk_items(
     store: Store, stages: Stages, viewer: Viewer, history: int, is_open: Mask, max_age: float
 ) -> NeighborView:
     """To the selected neighbours of the viewer's latest items."""
-    stored = viewer.latest(history, store.ratings.items.vocabulary.ranks)
+    stored = viewer.latest(history, store.ratings.items.vocabulary)
     lists = store.lists(stages, viewer.pool.ids[stored], max_age)
     assert lists.index is not None
     targets, group, pairs, runs = _reach(lists.offsets, lists.index, lists.shared["ids"], is_open)

@@ -151,6 +151,15 @@ def test_stale_lists_are_reused_only_on_request():
     assert {found.id for found in recommender.similar("A").neighbors} == {"B", "C"}
 
 
+def test_a_stale_answer_still_follows_the_users_own_ratings():
+    recommender = Recommender()
+    recommender.rate_many(["u1", "u2", "u2", "u2"], ["A", "A", "B", "C"])
+    assert recommender.recommend("u1", max_staleness=60).items[0].item == "B"
+    recommender.rate_many(["u1", "u1", "u3", "u3"], ["B", "new", "new", "newer"])
+    listed = {found.item for found in recommender.recommend("u1", max_staleness=60).items}
+    assert listed == {"C", "newer"}
+
+
 @pytest.mark.parametrize(
     ("choices", "message"),
     [
