@@ -11,6 +11,7 @@ from streamrec.stream.log import Log, LogState, Position
 
 # A worker that has not seen the end of the log for this long is behind.
 _BEHIND_SECONDS = 1.5
+_QUIET_SECONDS = 5.0
 
 
 class Staleness(NamedTuple):
@@ -24,7 +25,8 @@ class Freshness:
         self._log = log
         self._moved = threading.Condition()
         self._drained_at: float | None = None
-        self._added = self._missed = 0
+        self._added = self._missed = self._waiting = 0
+        self._quiet_from = 0.0
         self._doubt = self._closed = False
         self.position: Position | None = None
         self.outage: str | None = None
@@ -49,8 +51,13 @@ class Freshness:
         doubt, self._doubt = self._doubt, False
         return doubt
 
+    def is_only_awaited(self) -> bool:
+        """Whether a query waits for the backlog, and none has lately wanted an answer at once."""
+        return self._waiting > 0 and time.monotonic() >= self._quiet_from
+
     def current(self) -> Staleness:
         """What is known without asking the store."""
+        self._quiet_from = time.monotonic() + _QUIET_SECONDS
         behind = self._drained_at is None or time.monotonic() - self._drained_at > _BEHIND_SECONDS
         return self._staleness(self._added) if behind or self.outage else self._staleness(None)
 
@@ -81,7 +88,9 @@ class Freshness:
 
     def _until(self, condition: Callable[[], bool], deadline: float) -> bool:
         with self._moved:
+            self._waiting += 1
             self._moved.wait_for(lambda: condition() or self._closed, deadline - time.monotonic())
+            self._waiting -= 1
             return condition()
 
     def _staleness(self, added: int | None) -> Staleness:

@@ -36,7 +36,6 @@ class Worker:
         recorded.establish(log, Rules.of(settings))
         recorded.agreed(log, Rules.of(settings))
         self._upkeep = Upkeep(log, settings)
-        self._pacer = Pacer()
         self._stopping, self._changed = threading.Event(), threading.Event()
         self._swapping = threading.Lock()
         self._loaded = self._busy = False
@@ -50,6 +49,7 @@ class Worker:
         self.log = log
         self.rejections = 0
         self.freshness = Freshness(log)
+        self._pacer = Pacer(self.freshness.is_only_awaited)
         self.ready = threading.Event()
         """Set from the first catch-up on."""
 

@@ -1,5 +1,8 @@
 """How the loop feeds its engine."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
 import numpy as np
 import pytest
 
@@ -8,6 +11,7 @@ from streamrec.events import Batch
 from streamrec.service.server import BackgroundWorker
 from streamrec.settings import load_settings
 from streamrec.stream import pacing
+from streamrec.stream.freshness import Freshness
 from tests.stream.servers import until
 from tests.stream.stores import entry, rows
 
@@ -23,7 +27,8 @@ def test_a_backlog_at_the_start_is_one_batch(client, log, settings, monkeypatch)
         assert sizes[-1] == 32_000
 
 
-def test_slices_settle_at_ten_milliseconds_and_keep_the_order(monkeypatch):
+@pytest.mark.parametrize(("in_haste", "size"), [(False, 1000), (True, 25_000)])
+def test_slices_settle_at_their_time_and_keep_the_order(monkeypatch, in_haste, size):
     class Engine:
         """Takes 10 microseconds an event, by a clock of its own."""
 
@@ -35,9 +40,21 @@ def test_slices_settle_at_ten_milliseconds_and_keep_the_order(monkeypatch):
 
     engine = Engine()
     monkeypatch.setattr(pacing.time, "perf_counter", lambda: engine.now)
-    pacing.Pacer().apply(engine, Batch.parse([1] * 20_000, np.arange(20_000), None, None, 0))
-    assert max(map(len, engine.slices)) == pytest.approx(1000, abs=1) == len(engine.slices[-2])
-    assert Batch.join(engine.slices).items.tolist() == [str(item) for item in range(20_000)]
+    items = np.arange(10 * size)
+    pacing.Pacer(lambda: in_haste).apply(engine, Batch.parse(items * 0, items, None, None, 0))
+    assert max(map(len, engine.slices)) == pytest.approx(size, abs=1) == len(engine.slices[-2])
+    assert Batch.join(engine.slices).items.tolist() == [str(item) for item in items]
+
+
+@embedded_only
+def test_there_is_haste_only_while_every_query_waits_for_the_backlog(log):
+    freshness = Freshness(log)
+    assert not freshness.is_only_awaited()
+    with ThreadPoolExecutor(1) as pool, closing(freshness):
+        pool.submit(freshness.wait, 60)
+        until(freshness.is_only_awaited)
+        freshness.current()
+        assert not freshness.is_only_awaited()
 
 
 @embedded_only
