@@ -66,16 +66,6 @@ def _rows(
     return guarded(model, lambda: list(islice(matching(), limit)))
 
 
-def _reasons(causes: Iterable[Cause], kind: str, labels: Labeller) -> list[Reason]:
-    return [
-        Reason(float(weight), kind, str(text))
-        if rated is None
-        else Reason(float(weight), "rating", str(text), labels.item_id(rated))
-        for weight, text, rated in causes
-        if np.isfinite(weight)
-    ]
-
-
 def _cell(value: object) -> Cell:
     if isinstance(value, Integral):
         return int(value)

@@ -101,6 +101,16 @@ def completed(reasons: list[Reason], total: float, kind: str, text: str) -> list
     )
 
 
+def _reasons(causes: Iterable[Cause], kind: str, labels: Labeller) -> list[Reason]:
+    return [
+        Reason(float(weight), kind, str(text))
+        if rated is None
+        else Reason(float(weight), "rating", str(text), labels.item_id(rated))
+        for weight, text, rated in causes
+        if np.isfinite(weight)
+    ]
+
+
 def _deed(kind: int, rating: float, what: str) -> str:
     if kind >= SIGNAL:
         return f"showed interest in {what} (strength {(kind - SIGNAL) / SIGNAL_STEPS:.2g})"
