@@ -9,7 +9,7 @@ python examples/notebook.py
 import os
 from pathlib import Path
 
-import pandas as pd
+import pandas as pd  # type: ignore[import-untyped]
 
 from streamrec import Client, Recommender
 
