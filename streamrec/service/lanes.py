@@ -14,6 +14,8 @@ Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
 
 _STORE_THREADS = 32
+# The CPU time that a quick query may take without earning a rest.
+_USUAL_SECONDS = 0.005
 
 
 class Lane:
@@ -21,7 +23,7 @@ class Lane:
 
     Waking a thread costs more than a warm query. So the jobs of one turn of the event loop go
     over together and come back together, unless they are to go `singly`. After each trip the
-    thread rests `rest` times as long as that took.
+    thread rests `rest` times as long as that took or, for quick jobs, as they overran.
     """
 
     def __init__(self, name: str, singly: bool = False, rest: float = 0.0) -> None:
@@ -49,21 +51,23 @@ class Lane:
         self._gathered = []
 
     def _serve(self) -> None:
+        # A heavy job may work on other threads, and a quick one may merely wait for the engine.
+        clock, usual = (time.monotonic, 0.0) if self._singly else (time.thread_time, _USUAL_SECONDS)
         while jobs := self._trips.get():
-            began = time.monotonic()
+            due = clock() + usual * len(jobs)
             outcomes = [_attempt(*job) for job in jobs if not job[1].cancelled()]
             with suppress(RuntimeError):  # the loop has closed meanwhile
                 jobs[0][1].get_loop().call_soon_threadsafe(_deliver, outcomes)
             del jobs, outcomes  # a batch's answer may be large
-            if self._rest:
-                time.sleep(self._rest * (time.monotonic() - began))
+            if self._rest and (overrun := clock() - due) > 0:
+                time.sleep(self._rest * overrun)
 
 
 class Lanes:
     """The threads of one kind of caller, who therefore never queues behind the other kind."""
 
     def __init__(self, rest: float) -> None:
-        self.quick, self.heavy = Lane("quick"), Lane("heavy", singly=True, rest=rest)
+        self.quick, self.heavy = Lane("quick", rest=rest), Lane("heavy", singly=True, rest=rest)
         self._waiting = ThreadPoolExecutor(_STORE_THREADS, "streamrec-waiting")
         self._appending = ThreadPoolExecutor(_STORE_THREADS, "streamrec-appending")
 

@@ -1,8 +1,8 @@
 """The second key reads, and can neither write nor make the worker do dear things."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from queue import SimpleQueue
 from types import SimpleNamespace
 
@@ -96,12 +96,17 @@ def test_its_requests_under_way_are_limited(http, monkeypatch):
     assert listed(http.get("/v1/trending", headers=READER))
 
 
-def test_its_heavy_queries_are_followed_by_a_rest(http, monkeypatch):
-    rests = SimpleQueue()
-    monkeypatch.setattr(lanes, "time", SimpleNamespace(monotonic=time.monotonic, sleep=rests.put))
-    for key, n in ({}, 500), (READER, 10), (READER, 500):
-        assert listed(http.get(f"/v1/trending?n={n}", headers=key))
-    assert rests.get(timeout=30) > 0 and rests.empty()
+def test_its_dear_queries_are_followed_by_a_rest(store, monkeypatch):
+    rests, ticks = SimpleQueue(), count()
+    # By these clocks every query takes a second.
+    clocks = SimpleNamespace(monotonic=ticks.__next__, thread_time=ticks.__next__, sleep=rests.put)
+    monkeypatch.setattr(lanes, "time", clocks)
+    with serving(SHOP, **store, **KEYS) as http:
+        for n in 10, 500:
+            assert listed(http.get(f"/v1/trending?n={n}"))
+            assert listed(http.get(f"/v1/trending?n={n}", headers=READER))
+            assert rests.get(timeout=30) == pytest.approx(3, abs=0.1)
+    assert rests.empty()
 
 
 @pytest.mark.parametrize("api_key", [None, "same"])
