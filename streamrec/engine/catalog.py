@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -60,11 +61,13 @@ class CatalogStore:
     def changed_since(self, version: int) -> Ints:
         return np.flatnonzero(self._changed_at > version)
 
-    def dump(self) -> list[CatalogEvent]:
-        names, subject = self._vocabulary.names, self._subject
-        records = [CatalogEvent("upsert", subject, names[n], r) for n, r in self.records.items()]
-        hidden = self._vocabulary.names_of(np.flatnonzero(self.hidden))
-        return records + [CatalogEvent("hide", subject, name) for name in hidden]
+    def dump(self) -> Iterator[CatalogEvent]:
+        """Events that restore the catalog as it is at this call, however late they are read."""
+        names, subject, hidden = self._vocabulary.names, self._subject, np.flatnonzero(self.hidden)
+        return chain(
+            (CatalogEvent("upsert", subject, names[n], r) for n, r in self.records.copy().items()),
+            (CatalogEvent("hide", subject, names[number]) for number in hidden.tolist()),
+        )
 
     @property
     def listed(self) -> Mask:

@@ -29,6 +29,9 @@ class Residence(NamedTuple):
     row_in: Ints
     credit: Floats
     """For each slot, the patching left before rebuilding the row would have been cheaper."""
+    lane: int
+    lanes: int
+    """Threads share out the slots, in runs that keep them off each other's cache lines."""
 
 
 @kernel
@@ -113,7 +116,10 @@ def _patch_user(
             calm = a
             while stir < size and new[stir] - old[stir] == new[a] - old[a]:
                 stir += 1
-        if residence.slot_of[unsigned(ids[a])] < 0 or not (was[a] or now[a]):
+        slot = residence.slot_of[unsigned(ids[a])]
+        if slot < 0 or not (was[a] or now[a]):
+            continue
+        if np.uint32(slot >> 4) % np.uint32(residence.lanes) != residence.lane:
             continue
         begin, end = (a, a) if changed[a] else (max(low[a], calm), min(high[a], stir))
         cells = 0

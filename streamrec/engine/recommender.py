@@ -231,7 +231,8 @@ class Recommender(Writer):
     def dump_catalog(self) -> list[CatalogEvent]:
         """Events that restore the catalog."""
         with self._lock:
-            return [e for side in self._current().ratings.catalogs.values() for e in side.dump()]
+            dumps = [catalog.dump() for catalog in self._current().ratings.catalogs.values()]
+        return [event for dump in dumps for event in dump]
 
     def set_scale(self, scale: tuple[float, float] | None) -> None:
         """Declare the scale or, with None, infer it. Stored ratings stay as they are."""

@@ -11,12 +11,14 @@ from streamrec.engine.arrays import Array, grown
 from streamrec.engine.build import NO_WINDOW, reach_of
 from streamrec.engine.features import Transition
 from streamrec.engine.patch import Residence, patch_histogram, patch_sums
+from streamrec.engine.threads import THREADS, run_all
 from streamrec.plugin import Declared, Floats, Histogram, Ints, Mask, Statistic
 
 Kept = Statistic | Histogram
 KeptSet = tuple[Statistic, *tuple[Kept, ...]]
 """Statistics that are kept together. The first counts each pair's co-raters."""
 SPARE_WIDTH = 1.125
+THREADED_ENTRIES = 10_000
 PATCH_COST = 4
 """Patching a cell in a slab takes about as long as summing this many terms in the cache."""
 
@@ -132,19 +134,21 @@ class Residents:
         return offsets, ids, columns
 
     def patch(self, transition: Transition) -> None:
-        residence, change = Residence(self.slot_of, self._row_in, self._credit), transition.change
+        residence, change = (
+            Residence(self.slot_of, self._row_in, self._credit, 0, 1),
+            transition.change,
+        )
         left = transition.stacked(tuple(statistic.left for statistic in self._planes))
         right = transition.stacked(tuple(statistic.right for statistic in self._planes))
-        patch_sums(
-            self._slabs[0],
-            self._residue,
-            residence,
-            change,
-            left,
-            right,
-            self._weights,
-            self._reach,
-        )
+        lanes = THREADS if len(change.ids) >= THREADED_ENTRIES else 1
+
+        def patch_lane(lane: int) -> None:
+            own = residence._replace(lane=lane, lanes=lanes)
+            patch_sums(
+                self._slabs[0], self._residue, own, change, left, right, self._weights, self._reach
+            )
+
+        run_all(patch_lane, range(lanes))
         for histogram, slab in zip(self._histograms, self._slabs[1:], strict=True):
             patch_histogram(slab, residence, change, *transition[histogram])
 

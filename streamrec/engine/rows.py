@@ -122,7 +122,9 @@ class Rows:
                 eligible &= self._demand[absent] > 0
             slots = self._admit(absent, eligible, protected=ready)
             panels = self._side.panels(self.statistics[0], costs)
-            for part in chunks(self._side.effort(costs, raw, panels is not None), BLOCK_PAIRS):
+            effort = self._side.effort(costs, raw, panels is not None)
+            # In a long job, larger blocks spare the threads much waiting for the GIL.
+            for part in chunks(effort, np.clip(effort.sum() / 32, BLOCK_PAIRS, 4 * BLOCK_PAIRS)):
                 jobs.append(partial(self._build, absent[part], wanted, slots[part], panels))
         self._note_read(rows)
         return run_all(lambda job: work(job()), jobs, THREADED_BLOCKS)

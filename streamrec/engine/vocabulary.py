@@ -31,7 +31,7 @@ class Vocabulary:
         return self._numbers.get(name, -1)
 
     def find(self, ids: Ids) -> Ints:
-        return self._find(ids.names)[ids.codes]
+        return self._find(ids.names).take(ids.codes)
 
     def add(self, ids: Ids) -> Ints:
         numbers = self._find(ids.names)
@@ -40,7 +40,7 @@ class Vocabulary:
             numbers[at] = number = self._numbers.setdefault(name, len(self.names))
             if number == len(self.names):
                 self.names.append(name)
-        return numbers[ids.codes]
+        return numbers.take(ids.codes)
 
     def names_of(self, numbers: Ints) -> list[str]:
         return [self.names[number] for number in numbers.tolist()]

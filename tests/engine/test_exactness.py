@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from streamrec import Recommender
-from streamrec.engine import panels, rows, side
+from streamrec.engine import panels, residents, rows, side
 from streamrec.events import Batch, Event, Kind
 from tests.engine.reference import DAY, Dense, Ledger, best, within_total
 
@@ -116,6 +116,7 @@ def test_streamed_answers_equal_a_dense_calculation(seed, memory, monkeypatch):
     rng = random.Random(f"{seed}/{memory}")
     if seed % 2:  # many small blocks, on threads
         monkeypatch.setattr(rows, "BLOCK_PAIRS", 40)
+        monkeypatch.setattr(residents, "THREADED_ENTRIES", 0)
     if seed % 3:  # dense rows for about half of the raters
         monkeypatch.setattr(side, "PANEL_TERMS", 0)
         monkeypatch.setattr(panels, "HEAVY_SHARE", 0.5)
