@@ -14,6 +14,7 @@ from streamrec.plugin.components import (
     Usage,
     WeightedSum,
 )
+from streamrec.plugin.fitting import one_blas_thread, rated_by_id, require_memory, slots_of
 from streamrec.plugin.hooks import API_VERSION, hookimpl
 from streamrec.plugin.insight import Cause, Labels, Row
 from streamrec.plugin.scale import LIKE, Scale
@@ -103,8 +104,12 @@ __all__ = [
     "denoised",
     "hookimpl",
     "one",
+    "one_blas_thread",
+    "rated_by_id",
     "rating",
     "ratio",
+    "require_memory",
+    "slots_of",
     "squared",
     "with_ancestors",
 ]
