@@ -22,8 +22,8 @@ from streamrec.plugin import (
     Row,
     Scale,
     Statistic,
+    require_memory,
 )
-from streamrec_factors.fitting import require_memory
 from streamrec_factors.insight import falling, rating_causes
 from streamrec_factors.ratings import Singles, Slots
 

@@ -6,17 +6,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamrec.plugin import Data, Fit, FitRefused, Floats, Ints, ItemScores, Model, Profile
+from streamrec.plugin import (
+    Data,
+    Fit,
+    Floats,
+    Ints,
+    ItemScores,
+    Model,
+    Profile,
+    one_blas_thread,
+    require_memory,
+)
 from streamrec_factors.ratings import Coding, History, Matrix
-
-
-def require_memory(data: Data, model: Model, needed: int, option: str | None = None) -> None:
-    if needed > data.memory:
-        lower = f"lower its option `{option}`, or " if option else ""
-        raise FitRefused(
-            f"{model.name} needs about {needed / 1e6:,.3f} MB for these ratings and may use"
-            f" {data.memory / 1e6:,.3f} MB; {lower}raise the setting `fit_memory`"
-        )
 
 
 class RatingModel(Model):
@@ -27,9 +28,9 @@ class RatingModel(Model):
 
     def fit(self, data: Data) -> Fit:
         users, items = (int(np.count_nonzero(side.count)) for side in (data.users, data.items))
-        least = Matrix.BYTES_PER_RATING * data.size
-        require_memory(data, self, least)
-        require_memory(data, self, least + self.memory(users, items, data.size), self.size_option)
+        least, more = Matrix.BYTES_PER_RATING * data.size, self.memory(users, items, data.size)
+        remedy = f"lower its option `{self.size_option}`" if self.size_option else ""
+        require_memory(data, self, least, more, remedy)
         matrix = Matrix(data)
         if not np.ptp(matrix.values):
             # Equal ratings, such as bare likes, would tie every item; the fallback ranks better.
@@ -54,7 +55,8 @@ class RatingFit(ABC):
         history, slots = self.coding.history(profile), self.coding.items.of[items]
         ratings, known = np.full(len(items), np.nan), slots >= 0
         if len(history.items) or not self.needs_history:
-            ratings[known] = self.coding.units.ratings(self.estimate(history, slots[known]))
+            with one_blas_thread():
+                ratings[known] = self.coding.units.ratings(self.estimate(history, slots[known]))
         return ratings
 
     @abstractmethod

@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Cause, Data, Fit, Floats, Ints, Labels, Profile, Row, ratio
+from streamrec.plugin import (
+    Cause,
+    Data,
+    Fit,
+    Floats,
+    Ints,
+    Labels,
+    Profile,
+    Row,
+    one_blas_thread,
+    ratio,
+)
 from streamrec_factors.fitting import RatingFit, RatingModel, products
 from streamrec_factors.insight import factor_rows, falling, in_ratings, rating_causes
 from streamrec_factors.ratings import History, Matrix, Slots
@@ -27,7 +38,7 @@ class Lsi(RatingModel):
 
     rank: int = Field(default=14, ge=1, le=1000, description="The most singular values to keep.")
     shrink: float = Field(
-        default=0.0, ge=0, description="Ratings at the overall mean, added to each item's mean."
+        default=10.0, ge=0, description="Ratings at the overall mean, added to each item's mean."
     )
     neighbors: int = Field(
         default=0,
@@ -46,7 +57,8 @@ class Lsi(RatingModel):
     def learn(self, matrix: Matrix, data: Data) -> Fit:
         means = matrix.item_means(self.shrink)
         rows = filled(matrix, means)
-        strengths, basis = truncated_svd(rows, self.rank, self.seed)
+        with one_blas_thread():
+            strengths, basis = truncated_svd(rows, self.rank, self.seed)
         space = Space(means, strengths, basis, means @ basis, basis.sum(axis=0))
         if not self.neighbors or not len(strengths):
             return Reconstruction(matrix.coding, space)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.plugin import Data, Floats, Ints, Profile, Scale, Totals
+from streamrec.plugin import Data, Floats, Ints, Profile, Scale, Totals, rated_by_id, slots_of
 
 Singles = NDArray[np.float32]
 
@@ -24,15 +24,11 @@ class Slots(NamedTuple):
 
     @classmethod
     def holding(cls, numbers: Ints, among: Totals) -> "Slots":
-        of = np.full(len(among), -1)
-        of[numbers] = np.arange(len(numbers))
-        return cls(numbers, of)
+        return cls(numbers, slots_of(numbers, len(among)))
 
     @classmethod
     def rated(cls, totals: Totals) -> "Slots":
-        """Those with ratings, by id, so that a fit does not depend on the order of arrival."""
-        by_id = np.argsort(totals.rank)
-        return cls.holding(by_id[totals.count[by_id] > 0], totals)
+        return cls.holding(rated_by_id(totals), totals)
 
 
 class Units(NamedTuple):

@@ -16,7 +16,7 @@ def dense_svd(table, rank, shrink=0):
 
 @pytest.mark.parametrize(("rank", "expected"), [(1, 4.1840), (2, 3.3897), (3, 3.0), (14, 3.0)])
 def test_worked_example(engine_of, rank, expected):
-    prediction = engine_of(W).predict(2, 1, model=f"lsi:rank={rank}")
+    prediction = engine_of(W).predict(2, 1, model=f"lsi:rank={rank},shrink=0")
     assert (prediction.rating, prediction.source) == (pytest.approx(expected, abs=5e-5), "model")
 
 
@@ -42,7 +42,7 @@ def test_neighbors_are_the_items_nearest_raters(stars, engine_of):
         raters = [v for v in np.argsort(-cosines) if v and cosines[v] > 0 and ~np.isnan(column[v])]
         weights = cosines[raters[:3]]
         expected.append(means[0, 0] + weights @ column[raters[:3]] / (weights.sum() + 0.5))
-    model = "lsi:rank=4,neighbors=3,damping=0.5"
+    model = "lsi:rank=4,shrink=0,neighbors=3,damping=0.5"
     predicted = engine_of(table).predict_many([0] * 25, range(25), model=model)
     assert predicted == pytest.approx(np.clip(expected, 1, 5), abs=1e-6)
 
@@ -58,6 +58,15 @@ def test_zero_singular_values_are_dropped(engine_of):
     engine = engine_of(np.where(users % 2 == items % 2, 5.0, 1.0))
     assert len(engine.describe("lsi").rows) == 1
     assert engine.predict(0, 0, model="lsi:neighbors=5,damping=0").rating == pytest.approx(5)
+
+
+def test_an_item_with_one_top_rating_does_not_lead_the_list(engine_of):
+    table = np.random.default_rng(0).choice([2.0, 3.0], (40, 30))
+    table[:, :2] = np.nan
+    table[1:, 0], table[1, 1] = 4, 5
+    engine = engine_of(table)
+    best = [engine.recommend(0, model=model).items[0].item for model in ("lsi", "lsi:shrink=0")]
+    assert best == ["0", "1"]
 
 
 def test_a_rank_beyond_the_budget_is_refused(stars, engine_of):
