@@ -7,8 +7,20 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Model, Profile, Row, Scale
-from streamrec_graphs.tables import Coded, Codes, claim, rated_users, slots_of
+from streamrec.plugin import (
+    Cause,
+    Data,
+    Floats,
+    Ints,
+    Labels,
+    Model,
+    Profile,
+    Row,
+    Scale,
+    rated_by_id,
+    slots_of,
+)
+from streamrec_graphs.tables import Coded, Codes, claim
 from streamrec_graphs.trees import DISLIKE, LIKE, STATES, UNRATED, Forest, states_of
 
 SHOWN = 10
@@ -35,15 +47,15 @@ class BeliefNetwork(Model):
         default=30, ge=1, description="An item's possible parents, by mutual information."
     )
     max_items: int = Field(default=5000, ge=1, description="The most items, the most rated first.")
-    against: Literal["dislike", "unrated"] = Field(
-        default="dislike",
-        description="The state that a like is weighed against; without dislikes, always unrated.",
+    against: Literal["rest", "dislike"] = Field(
+        default="rest",
+        description="A like is weighed against both other states, or against a dislike alone.",
     )
 
     def fit(self, data: Data) -> "Network":
         from streamrec_graphs.structure import Search
 
-        counts, users = data.items.count, rated_users(data)
+        counts, users = data.items.count, rated_by_id(data.users)
         size = min(self.max_items, int(np.count_nonzero(counts)))
         numbers = np.lexsort((data.items.rank, -counts))[:size]
         candidates = min(self.candidates, size - 1)
@@ -54,18 +66,21 @@ class BeliefNetwork(Model):
             lambda needed: claim(data, self, needed, "lower its option `max_items` or `depth`"),
         )
         slots, by_user, by_item = (
-            slots_of(numbers, len(counts)),
+            slots_of(numbers, len(counts), np.int32),
             data.by_user(users),
             data.by_item(numbers),
         )
+        user_slots = slots_of(users, len(data.users), np.int32)
         search.read(
             Coded.of(by_user, slots, states_of(data.scale, by_user)),
-            Coded.of(by_item, slots_of(users, len(data.users)), states_of(data.scale, by_item)),
+            Coded.of(by_item, user_slots, states_of(data.scale, by_item)),
         )
         forest = search.grow(self.pseudo_count, self.kappa, self.depth, data.rounds(size))
         has_dislikes = forest.counts[:size, DISLIKE].any()
-        rival = DISLIKE if has_dislikes and self.against == "dislike" else UNRATED
-        return Network(forest, numbers, slots, data.scale, rival)
+        rivals = [UNRATED]
+        if has_dislikes:
+            rivals = [DISLIKE] if self.against == "dislike" else [UNRATED, DISLIKE]
+        return Network(forest, numbers, slots, data.scale, rivals)
 
 
 @dataclass(frozen=True)
@@ -74,8 +89,8 @@ class Network:
     numbers: Ints
     slots: Ints
     scale: Scale
-    rival: int
-    """The score is P(like) / (P(like) + P(rival))."""
+    rivals: list[int]
+    """The score is P(like) / (P(like) + Σ P(rival))."""
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         from streamrec_graphs.belief_kernels import log_odds
@@ -83,7 +98,8 @@ class Network:
         # The last element stays NaN, and is where an item without a slot lands.
         scores, states = np.full(len(self.numbers) + 1, np.nan), self._states(profile)
         if states.any():
-            scores[:-1] = _chance(log_odds(self.forest, states, self.rival))
+            against = [-log_odds(self.forest, states, rival) for rival in self.rivals]
+            scores[:-1] = _chance(-np.logaddexp.reduce(against))
         return scores[self.slots[items]]
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
@@ -92,15 +108,18 @@ class Network:
             return
         forest, states = self.forest, self._states(profile)
         leaf, path = forest.descend(slot, states)
-        own = forest.log_chance[leaf, LIKE] - forest.log_chance[leaf, self.rival]
-        yield Cause(float(_chance(own)), f"its own tree, for {self._when(path, labels)}")
-
         children = np.unique(forest.tree[forest.split == slot])
-        shifts = np.zeros(len(children))
-        for state, sign in ((LIKE, 1), (self.rival, -1)):
+        factors = np.empty((1 + len(children), len(STATES)))
+        factors[0] = forest.log_chance[leaf]
+        for state in range(len(STATES)):
             states[slot] = state
             leaves = [forest.descend(child, states)[0] for child in children]
-            shifts += sign * forest.log_chance[leaves, states[children]]
+            factors[1:, state] = forest.log_chance[leaves, states[children]]
+        so_far = factors.cumsum(axis=0)
+        odds = so_far[:, LIKE] - np.logaddexp.reduce(so_far[:, self.rivals], axis=1)
+        own, shifts = odds[0], np.diff(odds).round(12)
+        yield Cause(float(_chance(own)), f"its own tree, for {self._when(path, labels)}")
+
         total, before = shifts.sum(), _chance(own)
         is_flat = abs(total) < 1e-6
         slope = before * (1 - before) if is_flat else (_chance(own + total) - before) / total

@@ -7,9 +7,22 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Cause, Data, Fit, Floats, Ints, ItemScores, Labels, Model, Profile
+from streamrec.plugin import (
+    Cause,
+    Data,
+    Fit,
+    Floats,
+    Ints,
+    ItemScores,
+    Labels,
+    Model,
+    Profile,
+    rated_by_id,
+    ratio,
+    slots_of,
+)
 from streamrec_graphs.grid import Grid
-from streamrec_graphs.tables import Coded, claim, rated_users, slots_of
+from streamrec_graphs.tables import Coded, claim
 
 if TYPE_CHECKING:
     from streamrec_graphs.horting_kernels import Edges, Reached
@@ -53,6 +66,9 @@ class Horting(Model):
         description="U: a predictor's highest mean error, on 1 to 5 stars.",
     )
     depth: int = Field(default=3, ge=1, le=100, description="The most users on a path.")
+    damping: float = Field(
+        default=10.0, ge=0, le=1e6, description="Paths at the user's own mean, added to the others."
+    )
 
     def fit(self, data: Data) -> Fit:
         from streamrec_graphs.horting_kernels import EDGE, predictors
@@ -60,11 +76,11 @@ class Horting(Model):
         if data.scale.low == data.scale.high:
             # Equal ratings, such as bare likes, would tie every item; the fallback ranks better.
             return ItemScores(np.full(len(data.items), np.nan))
-        users, grid = rated_users(data), Grid.of(data.scale)
+        users, grid = rated_by_id(data.users), Grid.of(data.scale)
         remedy = "lower its option `tolerance`, raise `common`, `share` or `min_overlap`"
         claim(data, self, 0, remedy)
         slots, by_item, by_user = (
-            slots_of(users, len(data.users)),
+            slots_of(users, len(data.users), np.int32),
             data.by_item(),
             data.by_user(users),
         )
@@ -82,7 +98,7 @@ class Horting(Model):
             offsets[user + 1] = offsets[user] + len(found[-1])
             claim(data, self, 2 * EDGE.itemsize * int(offsets[user + 1]), remedy)
         edges = np.concatenate(found)
-        return Graph(raters, offsets, edges, users, slots, grid, criteria, self.depth)
+        return Graph(raters, offsets, edges, users, slots, grid, criteria, self.depth, self.damping)
 
 
 @dataclass(frozen=True)
@@ -96,17 +112,21 @@ class Graph:
     grid: Grid
     criteria: Criteria
     depth: int
+    damping: float
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        return self.grid.ratings(self._walk(profile, items)[0])
+        sums, counts, _ = self._walk(profile, items)
+        damped = sums + self.damping * self._usual(profile)
+        return self.grid.ratings(ratio(damped, counts + self.damping))
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
         """Each shortest path, with what the rating becomes at every step."""
-        reached, raters = self._walk(profile, np.array([item]))[1], self.raters
+        reached, raters = self._walk(profile, np.array([item]))[2], self.raters
         span = slice(raters.offsets[item], raters.offsets[item + 1])
         users, codes = raters.others[span], raters.codes[span].astype(np.float64)
         depths = reached.depth[users]
         ends = np.flatnonzero(depths == depths[depths > 0].min(initial=self.depth))
+        weight = len(ends) + self.damping
         for user, code in zip(users[ends].tolist(), codes[ends].tolist(), strict=True):
             for_them = reached.sign[user] * code + reached.shift[user]
             text = f"the user {labels.user(self.users[user])} gave it {self._rating(code):.3g}"
@@ -114,9 +134,15 @@ class Graph:
                 theirs = self._rating(reached.sign[user] * (for_them - reached.shift[user]))
                 text += f" → {theirs:.3g} for {labels.user(self.users[user])}"
             rating = self._rating(for_them)
-            yield Cause(rating / len(ends), f"{text} → {rating:.3g} for this user")
+            yield Cause(rating / weight, f"{text} → {rating:.3g} for this user")
+        if self.damping and len(ends):
+            usual = self._rating(self._usual(profile))
+            yield Cause(usual * self.damping / weight, f"this user's mean rating, {usual:.3g}")
 
-    def _walk(self, profile: Profile, items: Ints) -> tuple[Floats, "Reached"]:
+    def _usual(self, profile: Profile) -> float:
+        return float(self.grid.codes(profile.ratings).sum()) / max(len(profile.ratings), 1)
+
+    def _walk(self, profile: Profile, items: Ints) -> tuple[Floats, Floats, "Reached"]:
         from streamrec_graphs.horting_kernels import predictors, walk
 
         user = int(self.slots[profile.user]) if profile.user >= 0 else -1

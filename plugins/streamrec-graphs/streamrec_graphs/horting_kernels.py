@@ -86,8 +86,8 @@ def _median(exact: Ints, row: int, side: int, total: int) -> tuple[int, int]:
 @kernel
 def walk(
     raters: Coded, offsets: Ints, edges: Edges, user: int, first: Edges, items: Ints, deepest: int
-) -> tuple[Floats, Reached]:
-    """Breadth first. Each item gets the mean over the first depth that holds raters of it."""
+) -> tuple[Floats, Floats, Reached]:
+    """Breadth first. Each item gets a sum and a count, from the first depth that rated it."""
     users = len(offsets) - 1
     reached = Reached(
         np.zeros(users, np.int32),
@@ -100,7 +100,7 @@ def walk(
     bars = np.full(users, np.inf)
     if user >= 0:
         bars[user] = -np.inf
-    means, missing = np.full(len(items), np.nan), 0
+    sums, counts, missing = np.full(len(items), np.nan), np.zeros(len(items)), 0
     for item in items:
         missing += raters.offsets[item] < raters.offsets[item + 1]
     for depth in range(1, deepest + 1):
@@ -118,7 +118,7 @@ def walk(
             if depths[other] == depth:
                 bars[other] = -np.inf
         for k, item in enumerate(items):
-            if not np.isnan(means[k]):
+            if counts[k]:
                 continue
             total = count = 0
             for at in range(unsigned(raters.offsets[item]), unsigned(raters.offsets[item + 1])):
@@ -127,10 +127,10 @@ def walk(
                 total += signs[rater] * raters.codes[at] + shifts[rater]
                 count += signs[rater] != 0
             if count:
-                means[k], missing = total / count, missing - 1
+                sums[k], counts[k], missing = total, count, missing - 1
         if not missing:
             break
-    return means, reached
+    return sums, counts, reached
 
 
 @kernel

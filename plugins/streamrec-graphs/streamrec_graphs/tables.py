@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.plugin import Data, FitRefused, Ints, Model, Table
+from streamrec.plugin import Data, Ints, Model, Table, require_memory
 
 Codes = NDArray[np.int8]
 BYTES_PER_RATING = 64
@@ -26,24 +26,6 @@ class Coded(NamedTuple):
         return cls(kept.searchsorted(table.offsets), others[kept], codes[kept])
 
 
-def slots_of(numbers: Ints, size: int) -> Ints:
-    """For each number below `size`, where it stands in `numbers`, or -1."""
-    slots = np.full(size, -1, np.int32)
-    slots[numbers] = np.arange(len(numbers))
-    return slots
-
-
-def rated_users(data: Data) -> Ints:
-    """In the order of their ids, so that a fit does not depend on the order of arrival."""
-    by_id = np.argsort(data.users.rank)
-    return by_id[data.users.count[by_id] > 0]
-
-
 def claim(data: Data, model: Model, size: int, remedy: str) -> None:
     """Refuse a fit that needs `size` bytes besides the ratings, if that is too much."""
-    ratings = BYTES_PER_RATING * data.size
-    if ratings + size > data.memory:
-        raise FitRefused(
-            f"{model.name} needs more than the {data.memory / 1e6:,.3f} MB that it may use;"
-            f" {f'{remedy}, or ' if ratings < data.memory else ''}raise the setting `fit_memory`"
-        )
+    require_memory(data, model, BYTES_PER_RATING * data.size, size, remedy)

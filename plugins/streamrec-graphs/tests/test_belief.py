@@ -7,6 +7,7 @@ import pytest
 from streamrec import Recommender
 
 MODEL = "belief-network"
+TEXTBOOK = f"{MODEL}:against=dislike"
 STATES = ("unrated", "liked", "disliked")
 
 
@@ -15,6 +16,7 @@ def engine_of(states):
     engine, cells = Recommender(scale=(1, 5), refit_share=1e9), np.nonzero(states)
     engine.rate_many(*cells, np.where(states[cells] == 1, 5, 1))
     engine.describe(MODEL)
+    engine.describe(TEXTBOOK)
     return engine
 
 
@@ -86,7 +88,7 @@ def most_informative(states, item, wanted):
 
 
 @pytest.mark.parametrize(
-    ("depth", "candidates", "against"), [(4, 30, "dislike"), (2, 2, "unrated"), (1, 3, "dislike")]
+    ("depth", "candidates", "against"), [(4, 30, "dislike"), (2, 2, "rest"), (1, 3, "dislike")]
 )
 def test_trees_and_scores_equal_a_plain_calculation(depth, candidates, against):
     states = dependent()
@@ -110,17 +112,18 @@ def test_trees_and_scores_equal_a_plain_calculation(depth, candidates, against):
         return prod(chance(changed, each) for each in leaves)
 
     for user, row in enumerate(states[:10]):
-        rival = 2 if against == "dislike" else 0
-        expected = {i: 1 / (1 + joint(row, i, rival) / joint(row, i, 1)) for i in leaves}
+        weighed = (1, 2) if against == "dislike" else (0, 1, 2)
+        expected = {i: joint(row, i, 1) / sum(joint(row, i, s) for s in weighed) for i in leaves}
         assert scores(engine, user, model, keep_seen=True) == pytest.approx(expected)
 
 
-def test_a_conjunction_is_learned():
+@pytest.mark.parametrize("model", [MODEL, TEXTBOOK])
+def test_a_conjunction_is_learned(model):
     a, b = np.random.default_rng(0).random((2, 400)) < 0.5
     engine = engine_of(np.where(np.column_stack([a, b, a & b]), 1, 2))
     engine.rate_many(["both", "both", "one", "one"], [0, 1, 0, 1], [5, 5, 5, 1])
-    assert scores(engine, "both")[2] > 0.9
-    assert scores(engine, "one")[2] < 0.1
+    assert scores(engine, "both", model)[2] > 0.9
+    assert scores(engine, "one", model)[2] < 0.1
 
 
 def test_identical_items_get_one_edge_and_the_root_learns_from_its_child():
@@ -129,7 +132,7 @@ def test_identical_items_get_one_edge_and_the_root_learns_from_its_child():
     engine.rate_many(["fan", "foe"], [0, 0], [5, 1])
     assert scores(engine, "fan")[1] > 0.9
     assert scores(engine, "foe")[1] < 0.1
-    own, child = engine.recommend("fan", model=MODEL, explain=True).items[0].because
+    own, child = engine.recommend("fan", model=TEXTBOOK, explain=True).items[0].because
     assert (own.text, own.weight) == ("its own tree, for anyone", 0.5)
     assert (child.text, child.id) == ("0, which depends on it, is liked", "0")
 

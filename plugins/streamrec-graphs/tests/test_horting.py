@@ -63,7 +63,7 @@ def plain(ratings, edges, user, depth):
     "convert", [lambda x: x, lambda x: x / 2, lambda x: 5 * x - 15, lambda x: x / 7 + 0.013]
 )
 def test_transforms_compose_along_the_path(convert):
-    found = engine_of(CHAIN, convert).predict("a", "j", model="horting:common=3")
+    found = engine_of(CHAIN, convert).predict("a", "j", model="horting:common=3,damping=0")
     assert (found.rating, found.source) == (pytest.approx(convert(3)), "model")
 
 
@@ -75,15 +75,28 @@ def test_neither_knn_nor_one_step_reaches_the_item():
 
 def test_the_explanation_is_the_path():
     engine = engine_of(CHAIN)
-    (reason,) = engine.predict("a", "j", model="horting:common=3", explain=True).because
+    (reason,) = engine.predict("a", "j", model="horting:common=3,damping=0", explain=True).because
     assert (reason.weight, reason.text) == (3, "the user c gave it 2 → 4 for b → 3 for this user")
+
+
+def test_few_paths_count_for_less_than_many():
+    shared = {1: 1, 2: 2, 3: 3}
+    fans = {f"fan{k}": shared | {"known": 4} for k in range(10)}
+    engine = engine_of({"a": shared, "b": shared | {"obscure": 5}, **fans})
+    found = engine.recommend("a", model="horting", explain=True).items
+    assert [each.item for each in found] == ["known", "obscure"]
+    assert [each.score for each in found] == pytest.approx([(40 + 20) / 20, (5 + 20) / 11])
+    assert {each.text: each.weight for each in found[1].because} == pytest.approx(
+        {"this user's mean rating, 2": 20 / 11, "the user b gave it 5 → 5 for this user": 5 / 11}
+    )
+    assert engine.recommend("a", model="horting:damping=0").items[0].item == "obscure"
 
 
 def test_a_new_rating_changes_the_first_step_without_a_refit():
     engine = engine_of(CHAIN, refit_share=1e9)
-    assert engine.predict("a", "j", model="horting").rating == 3
+    assert engine.predict("a", "j", model="horting:damping=0").rating == 3
     engine.rate_many(["a"] * 3, [1, 2, 3], [3, 4, 5])
-    assert engine.predict("a", "j", model="horting").rating == 5
+    assert engine.predict("a", "j", model="horting:damping=0").rating == 5
 
 
 def test_horting_is_asymmetric():
@@ -102,7 +115,7 @@ def test_predictions_equal_a_plain_search(common, share, tolerance):
     }
     engine, depths = engine_of(ratings), set()
     edges = {user: list(predictors(ratings, user, common, share, tolerance)) for user in ratings}
-    model = f"horting:{common=},{share=},{tolerance=}"
+    model = f"horting:{common=},{share=},{tolerance=},damping=0"
     for user in ratings:
         expected = plain(ratings, edges, user, 3)
         found = engine.predict_detailed([user] * 30, range(30), model=model)
