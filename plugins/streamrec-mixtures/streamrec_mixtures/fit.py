@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamrec.plugin import Floats, Ints, Labels, Profile, Row
+from streamrec.plugin import Floats, Ints, Labels, Profile, Row, one_blas_thread
 from streamrec_mixtures.sample import Observations, ratings_of, values_of
 from streamrec_mixtures.tables import Tables, normalized
 
@@ -30,9 +30,10 @@ class MixtureFit:
         if not known.any():
             return np.full(len(items), np.nan)
         levels = self.levels.find(values_of(profile.ratings[known], self.scale))
-        tastes, habits = self.fold_in(rated[known], levels)
-        by_kind = tastes @ (habits @ self.expected)
-        ratings = ratings_of(self.kinds.take(asked, axis=0) @ by_kind, self.scale)
+        with one_blas_thread():
+            tastes, habits = self.fold_in(rated[known], levels)
+            by_kind = tastes @ (habits @ self.expected)
+            ratings = ratings_of(self.kinds.take(asked, axis=0) @ by_kind, self.scale)
         return np.where(asked >= 0, ratings, np.nan)
 
     def fold_in(self, items: Ints, levels: Ints) -> tuple[Floats, Floats]:

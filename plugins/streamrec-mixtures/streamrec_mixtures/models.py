@@ -5,10 +5,11 @@ from abc import abstractmethod
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Data, FitRefused, Floats, Model
+from streamrec.plugin import Data, Floats, Model, one_blas_thread, require_memory
 from streamrec_mixtures.annealing import Annealer, Stage
 from streamrec_mixtures.fit import MixtureFit
 from streamrec_mixtures.sample import MOST_LEVELS, Observations
+from streamrec_mixtures.spectral import informed
 from streamrec_mixtures.tables import Decoupled, Direct, Response, Tables, normalized
 
 VALIDATION_SHARE = 0.1
@@ -34,7 +35,7 @@ class Mixture(Model):
         default=0.9, ge=0.5, le=1, description="What annealing multiplies b by; 1 is plain EM."
     )
     restarts: int = Field(
-        default=5, ge=1, le=100, description="Random starts, of which the best is annealed."
+        default=5, ge=1, le=100, description="Starts, of which the best is annealed."
     )
     iterations: int = Field(
         default=100, ge=1, le=10_000, description="The most steps of EM at one value of b."
@@ -43,6 +44,10 @@ class Mixture(Model):
 
     def fit(self, data: Data) -> MixtureFit:
         self._require_memory(data)
+        with one_blas_thread():
+            return self._learn(data)
+
+    def _learn(self, data: Data) -> MixtureFit:
         random = np.random.default_rng(self.seed)
         seen = Observations(data, random)
         sample = seen.sample
@@ -60,7 +65,10 @@ class Mixture(Model):
             if best and turn == self.restarts:
                 best = annealer.cool(best, self.cooling)
             else:
-                stage = annealer.descend(self.start(seen, random), 1.0)
+                start = self.start(seen, random)
+                if turn % 2:
+                    start = informed(start, annealer.training, annealer.values, turn, random)
+                stage = annealer.descend(start, 1.0)
                 best = best if best and best.error <= stage.error else stage
         assert best is not None
         tables = best.tables
@@ -89,13 +97,8 @@ class Mixture(Model):
         classes, outcomes = self.user_classes * self._rating_classes(), levels * self.item_classes
         per_user = 3 * classes + 2 * outcomes + 6 * self.user_classes
         cells = users * per_user + 9 * items * self.item_classes + 10 * classes * outcomes
-        if (needed := 8 * cells + BYTES_PER_RATING * data.size) > data.memory:
-            can_shrink = BYTES_PER_RATING * data.size < data.memory
-            raise FitRefused(
-                f"{self.name} would take {needed / 1e6:,.2f} MB to fit, over the limit of "
-                f"{data.memory / 1e6:,.2f} MB; raise the setting `fit_memory`"
-                + (", or lower `item_classes` or `user_classes`" if can_shrink else "")
-            )
+        remedy = "lower its option `item_classes` or `user_classes`"
+        require_memory(data, self, BYTES_PER_RATING * data.size, int(8 * cells), remedy)
 
 
 class FlexibleMixture(Mixture):

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamrec.plugin import Data, Floats, Ints, Mask, Scale
+from streamrec.plugin import Data, Floats, Ints, Mask, Scale, rated_by_id, slots_of
 
 MOST_LEVELS = 11
 
@@ -53,13 +53,10 @@ class Observations:
     """Every rating. Users and items are numbered by id, so the order of arrival cannot matter."""
 
     def __init__(self, data: Data, random: np.random.Generator) -> None:
-        by_id = [np.argsort(side.rank) for side in (data.users, data.items)]
-        users = by_id[0][data.users.count[by_id[0]] > 0]
-        self.items = by_id[1][data.items.count[by_id[1]] > 0]
+        users, self.items = rated_by_id(data.users), rated_by_id(data.items)
         """The core's number for each item."""
-        self.places = np.full(len(data.items), -1)
+        self.places = slots_of(self.items, len(data.items))
         """The inverse of `items`, with -1 for an item without ratings."""
-        self.places[self.items] = np.arange(len(self.items))
         self.user_count, width = len(users), len(self.items)
 
         table = data.by_user(users)

@@ -9,7 +9,9 @@ from streamrec_mixtures.annealing import Annealer, Stage
 from streamrec_mixtures.models import Decoupling, FlexibleMixture
 from streamrec_mixtures.sample import Levels, Sample
 from streamrec_mixtures.tables import Decoupled, Direct, Tables
+from threadpoolctl import threadpool_info, threadpool_limits
 
+from streamrec import Recommender
 from streamrec.evaluation import Dataset
 from streamrec.plugin import FitRefused
 from streamrec.testing import check_component
@@ -34,6 +36,31 @@ def test_only_decoupling_tells_taste_from_habit(seed):
     board = Checkerboard(lambda likes, users: 1 + 2 * likes + 2 * (users // 2 % 2))
     assert board.error(f"decoupling:{TWO},rating_classes=2,seed={seed}") < 0.1
     assert board.error(f"fmm:{TWO},seed={seed}") == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(("tastes", "known"), [(2, 5), (4, 10)])
+@pytest.mark.parametrize("model", MODELS)
+def test_finds_tastes_in_sparse_ratings(model, tastes, known):
+    """The biases alone err by 1.5 to 2, and so does EM from random starts."""
+    items = np.random.default_rng(0).random((1000, 500)).argsort()[:, : known + 2].T.ravel()
+    users, engine, cut = np.arange(len(items)) % 1000, Recommender(), 1000 * known
+    stars = np.where(users % tastes == items % tastes, 5, 1)
+    engine.rate_many(users[:cut], items[:cut], stars[:cut])
+    found = engine.predict_many(users[cut:], items[cut:], model=model)
+    assert np.abs(found - stars[cut:]).mean() < 0.9
+
+
+def test_em_runs_on_one_blas_thread(monkeypatch):
+    threads, error = set(), Tables.error
+
+    def watched(*given):
+        threads.add(min(each["num_threads"] for each in threadpool_info()))
+        return error(*given)
+
+    monkeypatch.setattr(Tables, "error", watched)
+    with threadpool_limits(2):
+        Checkerboard().error("fmm:restarts=1,iterations=1")
+    assert threads == {1}
 
 
 def random_start(decoupled):
@@ -155,7 +182,7 @@ def test_a_fit_depends_on_the_seed_and_not_on_arrival(model):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_refuses_a_fit_that_is_too_large(model):
-    with pytest.raises(FitRefused, match="`fit_memory`, or lower `item_classes`"):
+    with pytest.raises(FitRefused, match=r"`item_classes`.*`fit_memory`"):
         Checkerboard(fit_memory="2MB").error(f"{model}:item_classes=200,user_classes=200")
 
 
