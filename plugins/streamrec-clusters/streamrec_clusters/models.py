@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Data, FitRefused, Floats, Ints, Model, ratio
+from streamrec.plugin import Data, FitRefused, Floats, Ints, Model, ratio, require_memory
 from streamrec_clusters.fit import Census, ClusterFit
 from streamrec_clusters.points import Points
 from streamrec_clusters.predictors import Members, Nearest, Predictor, Profiles, Soft
@@ -47,14 +47,7 @@ class Clustering(Model):
         return search.means(points, self.clusters, self.shrink, data.rounds(self.restarts))
 
     def _require_memory(self, data: Data, cells: int, remedy: str) -> None:
-        least = BYTES_PER_RATING * data.size
-        if (needed := least + BYTES_PER_CELL * cells) > data.memory:
-            alternative = f"{remedy}, or " if least < data.memory else ""
-            raise FitRefused(
-                f"fitting {self.name} takes about {needed / 1e6:,.2f} MB, and only "
-                f"{data.memory / 1e6:,.2f} MB are allowed; {alternative}raise the setting "
-                "`fit_memory`"
-            )
+        require_memory(data, self, BYTES_PER_RATING * data.size, BYTES_PER_CELL * cells, remedy)
 
 
 class Centered(Clustering):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.plugin import Data, Floats, Ints, Profile, Scale, Totals
+from streamrec.plugin import Data, Floats, Ints, Profile, Scale, rated_by_id, slots_of
 from streamrec_clusters.points import Points
 
 
@@ -60,9 +60,8 @@ class Ratings:
     """A row for each user with ratings. Rows and columns go by id, never by order of arrival."""
 
     def __init__(self, data: Data, random: np.random.Generator) -> None:
-        self.users, items = _rated(data.users), _rated(data.items)
-        of_item, width = np.full(len(data.items), -1), len(items)
-        of_item[items] = np.arange(width)
+        self.users, items = rated_by_id(data.users), rated_by_id(data.items)
+        of_item, width = slots_of(items, len(data.items)), len(items)
         table, scale = data.by_user(self.users), data.scale
         rows = np.arange(len(self.users)).repeat(np.diff(table.offsets))
         cells = rows * width + of_item[table.numbers]
@@ -81,8 +80,3 @@ class Ratings:
             values = np.where(np.isin(cells, liked), 1.0, -1.0)
         rows, columns = np.divmod(cells, width)
         self.points = Points(rows, columns, values, np.ones(len(cells)), width)
-
-
-def _rated(totals: Totals) -> Ints:
-    rated = np.flatnonzero(totals.count)
-    return rated[np.argsort(totals.rank[rated])]

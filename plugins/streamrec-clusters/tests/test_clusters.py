@@ -191,7 +191,7 @@ def test_a_fit_depends_on_the_seed_and_not_on_arrival(model):
 @pytest.mark.parametrize(
     ("model", "memory", "remedy"),
     [
-        ("k-means", "1kB", "allowed; raise the setting `fit_memory`"),
+        ("k-means", "1kB", "1,000 bytes; raise the setting `fit_memory`"),
         ("k-medoids:clusters=80", "500kB", "lower `clusters`"),
         ("two-way-clusters:item_clusters=40", "500kB", "lower `item_clusters`"),
         ("two-way-clusters:items=categories", "1GB", "use items=ratings"),

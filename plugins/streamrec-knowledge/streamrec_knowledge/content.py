@@ -6,9 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Model, Profile, Row, Scale, denoised
+from streamrec.plugin import (
+    Cause,
+    Data,
+    Floats,
+    Ints,
+    Labels,
+    Model,
+    Profile,
+    Row,
+    Scale,
+    denoised,
+    require_memory,
+)
 from streamrec_knowledge.analyser import Analyser, Vectors
-from streamrec_knowledge.limits import require_memory
 
 BYTES_PER_ENTRY = 48
 NAMED_TERMS = 3

@@ -18,9 +18,9 @@ from streamrec.plugin import (
     Profile,
     Row,
     Scale,
+    require_memory,
 )
 from streamrec_knowledge.grains import cut
-from streamrec_knowledge.limits import require_memory
 
 BYTES_PER_RATING = 80
 NAMED_CATEGORIES = 3

@@ -7,8 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Cause, Data, Fit, Floats, Ints, ItemScores, Labels, Profile, Row
-from streamrec_orders.orders import Numbering, Orders, PreferenceModel, read, require_memory
+from streamrec.plugin import (
+    Cause,
+    Data,
+    Fit,
+    Floats,
+    Ints,
+    ItemScores,
+    Labels,
+    Profile,
+    Row,
+    require_memory,
+)
+from streamrec_orders.orders import BYTES_PER_RATING, Numbering, Orders, PreferenceModel, read
 
 SETTLED = 0.005
 """A run ends once no more than this share of the orders moves."""
@@ -47,8 +58,9 @@ class KOMeans(PreferenceModel):
 
     def fit(self, data: Data) -> Fit:
         more = 48 * self.clusters * (len(data.users) + len(data.items))
-        require_memory(data, self)
-        require_memory(data, self, more, "clusters")
+        require_memory(
+            data, self, BYTES_PER_RATING * data.size, more, "lower its option `clusters`"
+        )
         orders, numbering = read(data, self, self.order, self.length)
         orders = orders.only(np.maximum.reduceat(orders.levels, orders.offsets[:-1]) > 0)
         if not orders.size:

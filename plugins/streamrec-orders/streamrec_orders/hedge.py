@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Profile
+from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Profile, slots_of
 from streamrec_orders.orders import Numbering, Orders, PreferenceModel, read
 
 UNIT = 2**30
@@ -99,8 +99,8 @@ class Experts:
         if not (weighed := self.weigh(profile)):
             return None
         chosen, weights = weighed[0], np.ceil(weighed[1] * UNIT).astype(np.int64)
-        slots, place_of = self._pool(profile, chosen, weights), np.full(self.orders.slots, -1)
-        place_of[slots] = np.arange(len(slots))
+        slots = self._pool(profile, chosen, weights)
+        place_of = slots_of(slots, self.orders.slots)
         before = preferences(self.orders, chosen, weights, place_of, len(slots))
         return Ordering(slots, before, np.argsort(greedy_order(before)))
 

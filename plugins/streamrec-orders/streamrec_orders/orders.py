@@ -5,7 +5,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Data, FitRefused, Floats, Ints, Mask, Model, Profile
+from streamrec.plugin import (
+    Data,
+    Floats,
+    Ints,
+    Mask,
+    Model,
+    Profile,
+    rated_by_id,
+    require_memory,
+    slots_of,
+)
 
 BYTES_PER_RATING = 120
 
@@ -91,9 +101,8 @@ def read(
     data: Data, model: Model, source: Source | None, length: int | None = None
 ) -> tuple[Orders, Numbering]:
     """Each user's latest ratings. Levels rise with preference or, without a source, with time."""
-    require_memory(data, model)
-    by_id = np.argsort(data.users.rank)
-    users = by_id[data.users.count[by_id] > 0]
+    require_memory(data, model, BYTES_PER_RATING * data.size)
+    users = rated_by_id(data.users)
     table, slot_of = data.by_user(users), np.array(data.items.rank)
     owners, slots = np.arange(len(users)).repeat(np.diff(table.offsets)), slot_of[table.numbers]
     moments = (_starts(table.times) | _starts(owners)).cumsum()
@@ -101,18 +110,8 @@ def read(
     if length:
         at = at[table.offsets[owners + 1] - np.arange(len(at)) <= length]
     keys = _keys(table.ratings, table.times, source)[at]
-    order_of = np.full(len(data.users), -1)
-    order_of[users] = np.arange(len(users))
     orders = Orders.of(owners[at], slots[at], keys, len(slot_of))
-    return orders, Numbering(slot_of, np.argsort(slot_of), order_of)
-
-
-def require_memory(data: Data, model: Model, more: int = 0, option: str | None = None) -> None:
-    if (needed := BYTES_PER_RATING * data.size + more) > data.memory:
-        lower = f"lower its option `{option}`, or " if option else ""
-        raise FitRefused(
-            f"{model.name} needs about {needed:,} bytes; {lower}raise the setting `fit_memory`"
-        )
+    return orders, Numbering(slot_of, np.argsort(slot_of), slots_of(users, len(data.users)))
 
 
 def _keys(ratings: Floats, times: Floats, source: Source | None) -> Floats:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.plugin import Data, Ints, Table
+from streamrec.plugin import Data, Ints, Table, slots_of
 
 
 class Lists(NamedTuple):
@@ -24,13 +24,6 @@ def liked(data: Data, table: Table, renamed: Ints | None = None) -> Lists:
     return Lists(kept.searchsorted(table.offsets), members[kept].astype(np.int32))
 
 
-def places(numbers: Ints, size: int) -> Ints:
-    """For each number below `size`, where it stands in `numbers`, or -1."""
-    found = np.full(size, -1, np.int32)
-    found[numbers] = np.arange(len(numbers))
-    return found
-
-
 class Baskets:
     """The items in at least `fewest` baskets have slots: the most liked first, and then by id."""
 
@@ -44,7 +37,7 @@ class Baskets:
         counts = np.bincount(likes.members, minlength=len(data.items))
         self.numbers = np.lexsort((data.items.rank, -counts))[: np.sum(counts >= self.fewest)]
         self.counts = counts[self.numbers]
-        self.slots = places(self.numbers, len(data.items))
+        self.slots = slots_of(self.numbers, len(data.items), np.int32)
         self.by_user = liked(data, table, self.slots)
         self.by_slot = liked(data, data.by_item(self.numbers))
 

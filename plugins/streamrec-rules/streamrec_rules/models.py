@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from streamrec.plugin import Data, FitRefused, Model
+from streamrec.plugin import Data, Model, require_memory
 from streamrec_rules.baskets import Baskets, count_for
 from streamrec_rules.found import BODY, no_rules
 from streamrec_rules.ruleset import RuleSet
@@ -39,11 +39,7 @@ class RuleModel(Model):
         return baskets, Miner(baskets, self.max_body, confidence, partial(self._claim, data))
 
     def _claim(self, data: Data, size: int) -> None:
-        if Baskets.BYTES_PER_RATING * data.size + size > data.memory:
-            raise FitRefused(
-                f"{self.name} needs more than the {data.memory / 1e6:,.3f} MB that it may use;"
-                f" {f'{self.remedy}, or ' if size else ''}raise the setting `fit_memory`"
-            )
+        require_memory(data, self, Baskets.BYTES_PER_RATING * data.size, size, self.remedy)
 
 
 class Rules(RuleModel):

@@ -6,8 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Cause, Circle, Combiner, Floats, Ints, Labels, Neighbors, Usage
-from streamrec_rules.baskets import liked, places
+from streamrec.plugin import (
+    Cause,
+    Circle,
+    Combiner,
+    Floats,
+    Ints,
+    Labels,
+    Neighbors,
+    Usage,
+    slots_of,
+)
+from streamrec_rules.baskets import liked
 from streamrec_rules.found import COUNT, HEAD, Heads, Rule, no_rules, renamed, strength
 
 
@@ -42,7 +52,7 @@ class NeighborRules(Combiner):
         scores = np.full(len(neighbors.targets.items), np.nan)
         for circle in neighbors.circles():
             rules, numbers, _, baskets = self._mine(neighbors, circle)
-            target = places(neighbors.targets.items[circle.targets], len(neighbors.data.items))
+            target = slots_of(neighbors.targets.items[circle.targets], len(neighbors.data.items))
             scores[circle.targets[target[numbers[rules[:, HEAD]]]]] = strength(rules, baskets)
         return scores
 
