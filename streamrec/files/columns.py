@@ -47,6 +47,7 @@ OTHER_LAYOUTS = "or give --layout wide or --layout baskets"
 
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|.*\b[a-z]{3,9}\b.*\b(19|20)\d\d\b", re.I)
+_CLOCK = re.compile(r"\s*\d\d?:\d\d")
 # As epoch seconds this is 1973, and no rating or count is as large.
 _EPOCH = re.compile(r"\d{9,}([.,]\d*)?|\d\.\d+e\+?(0?[89]|1\d)", re.IGNORECASE)
 
@@ -118,6 +119,16 @@ def by_name(names: Sequence[str], options: ReadOptions, empty: Sequence[int] = (
             "name their column with --rating-column, or give --likes or --type"
         )
     return roles
+
+
+def clock_beside_date(names: Sequence[str], rows: Sequence[Sequence[str]], roles: Roles) -> Roles:
+    """The column `time`, where it holds the hours and minutes that the dates lack."""
+    days = [row[roles["timestamp"]].strip() for row in rows] if "timestamp" in roles else []
+    if any(map(_DATE.match, days)) and ":" not in "".join(days):
+        for k, name in enumerate(names):
+            if plain(name) == "time" and any(_CLOCK.match(row[k]) for row in rows):
+                return {"clock": k}
+    return {}
 
 
 def by_position(rows: Sequence[Sequence[str]], options: ReadOptions) -> Roles:

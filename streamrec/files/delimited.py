@@ -28,6 +28,7 @@ def load_long(scratch: Scratch, path: Path, options: ReadOptions, bad: BadRows) 
     empty = [k for k in range(width) if rows and not any(row[k].strip() for row in rows)]
     if names:
         roles = columns.by_name(names, options, empty)
+        roles |= columns.clock_beside_date(names, rows, roles)
     else:
         _refuse_baskets(body, rows)
         roles = columns.by_position(rows, options)
@@ -53,6 +54,12 @@ def load_long(scratch: Scratch, path: Path, options: ReadOptions, bad: BadRows) 
         full, indexes = full_rows(records, least + 1, width, bad), list(roles.values())
         load_rows(scratch, list(roles), ([at, *[row[k] for k in indexes]] for at, row in full))
     _mend_float_ids(scratch)
+    if clock := table.columns.pop("clock", None):
+        table.columns["timestamp"] += f" and {clock}"
+        scratch.db.execute(
+            """UPDATE cells SET "timestamp" = trim("timestamp") || ' ' || trim(clock)
+            WHERE trim("timestamp") <> '' AND trim(clock) <> ''"""
+        )
     return table
 
 

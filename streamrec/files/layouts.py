@@ -98,6 +98,8 @@ def load_wide(
     elif options.user_column != NO_COLUMN:
         user = columns.find(options.user_column, names, width) if options.user_column else 0
     places = [k for k in range(width) if k not in (user, *skipped)]
+    if not places:
+        raise FileError("found only one column; give its --delimiter")
     items = {k: names[k] if names else str(n) for n, k in enumerate(places, 1)}
     for item, count in Counter(item.strip() for item in items.values()).items():
         if item and count > 1:

@@ -1,6 +1,7 @@
 """Any input becomes one local file: unzipped and, unless it is Parquet, in UTF-8."""
 
 import gzip
+import re
 import shutil
 import sys
 import zlib
@@ -15,6 +16,13 @@ STANDARD_INPUT = "-"
 
 _BLOCK = 1 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# UTF-8 that no cp1252 text would resemble: an accent, a sign, an emoji, or any two in a row.
+_UTF_8 = re.compile(
+    rb"[\xc2-\xc5][\x80-\xbf]|[\xe2\xf0][\x80-\xbf]{2}"
+    rb"|[\xc2-\xf4][\x80-\xbf]{1,3}[\xc2-\xf4][\x80-\xbf]"
+)
+# Files that were joined end to end have a mark at the start of each.
+_BYTE_ORDER_MARK = re.compile("\ufeff(?<![^\r\n].)")
 
 
 def spool(path: str, folder: Path) -> Path:
@@ -40,7 +48,7 @@ def is_parquet(path: Path) -> bool:
 
 
 def as_utf8(path: Path) -> Path:
-    """The file's text in UTF-8 without a byte-order mark."""
+    """The file's text in UTF-8 without byte-order marks."""
     sample = next((block for block in _blocks(path) if not block.isascii()), b"")
     if not sample and b"\0" not in _start(path):
         return path
@@ -50,13 +58,16 @@ def as_utf8(path: Path) -> Path:
     matches = from_bytes(sample or _start(path), cp_isolation=_ENCODINGS, threshold=100)
     fitting = {name for match in matches for name in match.could_be_from_charset}
     encoding = next((name for name in _ENCODINGS if name in fitting), "utf_8")
+    if encoding == "cp1252" and any(map(_UTF_8.search, _blocks(path))):
+        raise _mixed_encodings(path)
     text = path.with_name("text")
     try:
         with (
-            path.open(encoding=encoding.replace("utf_8", "utf_8_sig"), newline="") as original,
+            path.open(encoding=encoding, newline="") as original,
             text.open("w", encoding="utf_8", newline="") as copy,
         ):
-            shutil.copyfileobj(original, copy, _BLOCK)
+            while block := original.read(_BLOCK) + original.readline(_BLOCK):
+                copy.write(_BYTE_ORDER_MARK.sub("", block))
         readable = b"\0" not in _start(text)
     except UnicodeError:
         readable = False
@@ -64,6 +75,12 @@ def as_utf8(path: Path) -> Path:
         raise FileError("this is not text in UTF-8, UTF-16 or cp1252 throughout; save it as UTF-8")
     path.unlink()
     return text
+
+
+def _mixed_encodings(path: Path) -> FileError:
+    with path.open(encoding="utf_8", errors="replace") as file:
+        line = next(at for at, text in enumerate(file, 1) if "\ufffd" in text)
+    return FileError(f"line {line} is not in UTF-8, though other text is; save it all as UTF-8")
 
 
 def count_lines(path: Path) -> int:

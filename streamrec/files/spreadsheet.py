@@ -15,7 +15,7 @@ _MISTAKABLE = re.compile(f"{_ROUNDED.pattern}|{WHOLE_FLOAT}")
 def protect(name: str) -> str:
     """The cell for an id: `'=1+1` stays text in a spreadsheet, and `' a '` keeps its spaces."""
     core = name.strip("'")
-    if core != core.strip():
+    if core != core.strip().lstrip("\ufeff") or _holds_rows(core):
         return f"'{name}'"
     return f"'{name}" if core.startswith(_FORMULA_SIGNS) or _MISTAKABLE.fullmatch(core) else name
 
@@ -25,6 +25,13 @@ def restore(cell: str) -> str:
     cell = cell.strip()
     if cell.startswith("'"):
         return next((name for name in (cell[1:], cell[1:-1]) if protect(name) == cell), cell)
+    if _holds_rows(cell):
+        raise EventError("an id holds the rows below it; close the quote that this line opens")
     if "E+" in cell and _ROUNDED.fullmatch(cell):
         raise EventError(f"id {cell} was rounded by a spreadsheet; save its column as text")
     return cell
+
+
+def _holds_rows(cell: str) -> bool:
+    """Two stray quotes make one cell of all that lies between them."""
+    return "\n" in cell and any(mark in cell.partition("\n")[2] for mark in ",;\t|")

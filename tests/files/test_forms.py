@@ -172,3 +172,27 @@ def test_damage_never_crashes_the_reader(read):
             assert "Error" not in str(error), content
             outcomes.add("refused")
     assert outcomes == {"read", "bad rows", "refused"}
+
+
+@pytest.mark.parametrize("title", ["Amélie", "It’s", "Дом", "日本", "🎬"])  # noqa: RUF001
+def test_one_cp1252_byte_does_not_garble_a_utf_8_file(read, title):
+    with pytest.raises(FileError, match="line 3 is not in UTF-8"):
+        read(f"user,item\nu,{title}\n".encode() + "u,Café\n".encode("cp1252"))
+
+
+@pytest.mark.parametrize("title", ["CAFÉ’S", "„Fuß“", "«\xa0voilà\xa0»", "Ação"])  # noqa: RUF001
+def test_cp1252_that_resembles_utf_8_is_still_read(read, title):
+    rows = read(f"user,item\nu,{title}\nu,Café\n".encode("cp1252")).rows
+    assert [item for _, item, *_ in rows] == [title, "Café"]
+
+
+@pytest.mark.parametrize("text", [CLEAN, table(header=None)])
+def test_joined_files_each_with_a_byte_order_mark(read, text):
+    found = read(text.encode("utf-8-sig") * 2)
+    assert (found.rows, found.bad) == (ROWS * 2, [])
+
+
+def test_two_stray_quotes_do_not_swallow_rows_in_silence(read):
+    found = read('user,item,rating\na,"Heroes,4\nb,c,3\nd,Single 7",5\ne,f,2\n')
+    assert found.rows == [("e", "f", 2, 0)]
+    assert [(line, "close the quote" in reason) for line, reason in found.bad] == [(2, True)]

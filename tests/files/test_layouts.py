@@ -124,3 +124,8 @@ def test_a_users_later_order_comes_later(read):
 def test_other_layouts_are_never_read_as_triples(read, text):
     with pytest.raises(FileError, match="--layout"):
         read(text)
+
+
+def test_a_matrix_with_an_unusual_delimiter_is_not_read_as_empty(read):
+    with pytest.raises(FileError, match="--delimiter"):
+        read("user#A#B\nann#5#3\n", layout="wide")

@@ -126,3 +126,16 @@ def test_an_ambiguous_number_stops_the_file(read, cell):
 
 def test_between_commas_a_point_is_decimal(read):
     assert read(rated("1.234", delimiter=",")).rows[0][2] == 1.234
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize(("day", "clock"), [("2021-03-14", "15:09"), ("3/14/21", "3:09:00 PM")])
+def test_a_date_and_a_time_in_columns_of_their_own(read, day, clock, gap):
+    found = read(f"user,item,Date,Time,rating\nu,A,{day},{clock},4\n{gap}u,B,{day},,4\n")
+    assert [row[3] for row in found.rows] == [MOMENT, DAY]
+    assert (found.columns["timestamp"], found.ignored) == ("Date and Time", [])
+
+
+def test_a_time_beside_a_whole_timestamp_is_not_read(read):
+    found = read("user,item,rating,date,time\nu,A,4,2021-03-14 15:09,3:20\n")
+    assert (found.rows[0][3], found.ignored) == (MOMENT, ["time"])
