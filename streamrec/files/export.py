@@ -42,6 +42,8 @@ def write_ratings(
         suffix = f".{format}" if format else Path(path).suffix.lower()
         if suffix not in _FORMATS:
             raise FileError(f"cannot tell the format; end the name in {', '.join(_FORMATS)}")
+        if Path(path).exists() and not Path(path).is_file():
+            raise FileError("this is a folder, a pipe or a device; name a file, or - for a pipe")
         target = Path(path).resolve()
         partial = target.with_name(f".streamrec-{secrets.token_hex(8)}.partial")
         try:

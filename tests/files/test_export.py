@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+import os
 
 import duckdb
 import pytest
@@ -14,6 +15,7 @@ from streamrec.files import spreadsheet, write_ratings
 SUFFIXES = [".jsonl", ".csv", ".parquet"]
 IDS = ["007", "7", "=1+1", "'=1+1", "-5", "@a", " a ", "' a '", "\t=1", " ", "a,b;c", 'say "hi"']
 IDS += ["a\r\nb", "a\\n", "Café 🎬", "NULL", "1.0", "1.2E+12", "user", "item", "a\0b", "'", "#a"]
+IDS += ["\ufeffa", "a\nb,c"]
 
 
 def batch(*rows):
@@ -107,3 +109,10 @@ def test_an_empty_state(tmp_path, suffix):
 def test_a_name_that_cannot_be_written(tmp_path, name, cause):
     with pytest.raises(FileError, match=cause):
         write_ratings(tmp_path / name, [])
+
+
+def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.csv")
+    with pytest.raises(FileError, match="a pipe or a device"):
+        write_ratings(pipe, [])
+    assert pipe.is_fifo()
