@@ -214,17 +214,18 @@ def load(
     if file is None:
         from streamrec.service.client import Client
 
+        if reading != ReadFlags():
+            raise FileError("the flags for reading need a FILE; name one, or leave them out")
         with Client(progress=progress, **vars(settings)) as client:
-            records = catalog.over(client.dump_catalog())
-            return Dataset.of(client.dump(), client.scale()).with_catalog(records), "the log"
-    from streamrec.files import read_ratings
-
-    loaded = settings.load()
-    with read_ratings(file, reading.options(), loaded.scale, loaded.event_types) as source:
-        batches = list(source.batches())
-    source.refuse_bad_rows()
-    data = Dataset.of(batches, loaded.scale or source.settings.scale)
-    return data.with_catalog(catalog.over(source.catalog)), Path(source.name).name
+            records = client.dump_catalog()
+            data = Dataset.of(client.dump(), client.scale()).with_catalog(records)
+    else:
+        loaded = settings.load()
+        data = Dataset.read(
+            file, scale=loaded.scale, event_types=loaded.event_types, **vars(reading)
+        )
+    source = {None: "the log", "-": "standard input"}.get(file) or Path(str(file)).name
+    return data.with_catalog(catalog.over(list(data.catalog))), source
 
 
 def engine_settings(settings: "Settings") -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.ratings import Ratings
-from streamrec.errors import EventError, FileError, NoDataError
+from streamrec.errors import EventError, NoDataError
 from streamrec.events import Batch, Column, Ids, Kind
 from streamrec.plugin import Floats, Ints, Mask, Scale
 
@@ -65,18 +65,24 @@ class Dataset:
         return cls.of([batch], scale)
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str], *, scale: Bounds = None, **options: Any) -> Dataset:
-        """A file that `streamrec ingest` reads, with `ReadOptions`. A bad row is an error."""
+    def read(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        scale: Bounds = None,
+        event_types: Mapping[str, float] | None = None,
+        **options: Any,
+    ) -> Dataset:
+        """A file that `streamrec ingest` reads, with `ReadOptions`. A bad row is an error.
+
+        An export brings its catalog and, unless one is given, its scale.
+        """
         from streamrec.files import ReadOptions, read_ratings
 
-        with read_ratings(path, ReadOptions(**options), scale) as source:
+        with read_ratings(path, ReadOptions(**options), scale, event_types) as source:
             batches = list(source.batches())
-        for line, reason in source.bad:
-            raise FileError(
-                f"{source.name}, {source.unit} {line}: {reason}; mend it, or list all "
-                f"{source.bad_count:,} bad rows with `streamrec ingest --dry-run`"
-            )
-        return cls.of(batches, scale)
+        source.refuse_bad_rows()
+        return cls.of(batches, scale or source.settings.scale).with_catalog(source.catalog)
 
     def __len__(self) -> int:
         return len(self.events)

@@ -142,3 +142,7 @@ def test_tune_without_optuna_says_how_to_get_it(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     monkeypatch.delitem(sys.modules, "streamrec.evaluation.search", raising=False)
     assert "`tune` extra" in cli("tune", "ratings.csv").error()
+
+
+def test_a_flag_for_reading_is_not_ignored_on_the_log(cli):
+    assert "need a FILE" in cli("evaluate", "--likes").error()

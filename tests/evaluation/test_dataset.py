@@ -66,3 +66,14 @@ def test_behaviour_beside_a_rating_is_no_second_row_and_has_nothing_to_predict()
     assert data.times.tolist() == [1, 3, 5]
     assert np.array_equal(data.ratings, [2, np.nan, 5], equal_nan=True)
     assert data.likes.tolist() == [False, True, True]
+
+
+def test_an_export_brings_its_scale_and_catalog_and_own_types_can_be_named():
+    Path("backup.jsonl").write_text(
+        '{"streamrec":1,"scale":[0,10]}\n{"type":"item","item":"Z","title":"Zorro"}\n'
+        '{"user":"ann","item":"A","rating":4}\n{"type":"share","user":"ann","item":"B"}\n'
+    )
+    data = Dataset.read("backup.jsonl", event_types={"share": 0.8})
+    assert (data.scale.low, data.scale.high) == (0, 10)
+    assert data.all_items == ["A", "B", "Z"]
+    assert Dataset.read("backup.jsonl", scale=(1, 5), event_types={"share": 1}).scale.high == 5
