@@ -84,14 +84,15 @@ class _Run:
             np.full((questions, job.n), NO_ITEM, np.int32),
             {"predict": 0.0, "recommend": 0.0},
         )
-        self._fit_clock = 0.0
         self._known = 0, 0
-        self._engine: Recommender = job.engines.start(job.fold.refits, self._time_fit)
+        self._fits = _FitClock()
+        self._engine: Recommender = job.engines.start(job.fold.refits, self._fits.report)
 
     def answer(self, advance: Callable[[float], None]) -> Answers:
         answers, predicted, asked = self._answers, 0, 0
         sizes = len(answers.ratings), len(answers.lists)
         self._train()
+        self._fits.allowed = self._fold.refits
         for first, stop, *stops in self._fold.steps.tolist():
             predict_to, ask_to = map(min, stops, sizes)
             if (predict_to, ask_to) == (predicted, asked):
@@ -105,6 +106,7 @@ class _Run:
             if not sizes[1]:
                 advance(predict_to / sizes[0])
             predicted, asked = predict_to, ask_to
+        answers.fit_seconds = self._fits.seconds
         answers.memory_used = self._engine.summary().memory_used
         return answers
 
@@ -149,19 +151,27 @@ class _Run:
     @contextmanager
     def _timing(self, task: Task) -> Iterator[None]:
         """A refit that a query sets off counts as fitting, as a worker does it on the side."""
-        answers = self._answers
-        start = time.perf_counter() - answers.fit_seconds
+        start = time.perf_counter() - self._fits.seconds
         yield
-        answers.seconds[task] += time.perf_counter() - answers.fit_seconds - start
+        self._answers.seconds[task] += time.perf_counter() - self._fits.seconds - start
 
-    def _time_fit(self, description: str, done: int, total: int | None) -> None:
+
+@dataclass
+class _FitClock:
+    """Times an engine's fits. It does not refer to the run, whose end thus frees the engine."""
+
+    seconds: float = 0.0
+    allowed: bool = True
+    _latest: float = 0.0
+
+    def report(self, description: str, done: int, total: int | None) -> None:
         """A fit's first report has no total, and its last comes when it ends."""
-        if self._known != (0, 0) and not self._fold.refits:
+        if not self.allowed:
             raise QueryError(
                 f"{description.lower()} now would let one test user inform the others; "
                 "use another protocol for this pipeline"
             )
         now = time.perf_counter()
         if total is not None:
-            self._answers.fit_seconds += now - self._fit_clock
-        self._fit_clock = now
+            self.seconds += now - self._latest
+        self._latest = now

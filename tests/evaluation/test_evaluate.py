@@ -1,4 +1,6 @@
+import gc
 import multiprocessing
+import weakref
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from math import log2, sqrt
@@ -9,6 +11,7 @@ import pytest
 from streamrec.catalog import CatalogEvent, Record
 from streamrec.errors import NoDataError, PluginError, QueryError, SettingsError
 from streamrec.evaluation import Dataset, GivenN, Holdout, KFold, Replay, TimeSplit, evaluate
+from streamrec.evaluation.engines import Engines
 from tests.evaluation import spy
 
 DATA = spy.small()
@@ -134,3 +137,21 @@ LIKES = Dataset.from_columns(DATA.users, DATA.items)
 def test_what_cannot_be_measured_is_a_clear_error(data, options, error, hint):
     with pytest.raises(error, match=hint):
         evaluate(data, **options)
+
+
+def test_an_engine_is_freed_before_the_next_one_starts(monkeypatch):
+    data, start, engines, alive = spy.small(), Engines.start, weakref.WeakSet(), []
+
+    def counting(*arguments):
+        alive.append(len(engines))
+        engines.add(engine := start(*arguments))
+        return engine
+
+    evaluate(data, protocol=Holdout())  # loading a kernel leaves cycles, once
+    monkeypatch.setattr(Engines, "start", counting)
+    gc.disable()
+    try:
+        evaluate(data, protocol=Holdout())
+    finally:
+        gc.enable()
+    assert alive == [0, 0, 0, 0]
