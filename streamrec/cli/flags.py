@@ -110,7 +110,7 @@ class PipelineFlags:
 
 def _weights(blend: list[str]) -> dict[str, float]:
     parts = [part for part in blend if part != "none"]
-    return named_numbers(parts, "--blend a model and its weight, as in trending=0.3")
+    return named_numbers(parts, "--blend a model and its weight, as in trending=3")
 
 
 def named_numbers(pairs: list[str], wanted: str) -> dict[str, float]:

@@ -8,7 +8,7 @@ import typer
 from streamrec.cli import output
 from streamrec.cli.flags import Item, Json, SettingsFlags, User
 from streamrec.cli.output import confirm, show_id
-from streamrec.errors import EventError, NoDataError, unknown
+from streamrec.errors import NoDataError
 
 INFERRED = "inferred"
 BUILT_IN = "built-in"
@@ -53,9 +53,6 @@ def track(
 ) -> None:
     """Record what a user did with an item. The strongest signal counts, and a rating overrides."""
     with settings.client() as client:
-        # As an event's type, `forget` would pass too.
-        if kind not in (known := client.event_types()):
-            raise EventError(unknown("type of behaviour", kind, known))
         client.track(user, item, kind, timestamp=timestamp, seconds=seconds)
     said = f"Recorded user {show_id(user)}'s {kind} of item {show_id(item)}"
     confirm(said, client.store, as_json, type=kind, user=user, item=item)
