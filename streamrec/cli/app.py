@@ -1,5 +1,7 @@
 """The Typer app, and how a run ends."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -114,8 +116,16 @@ class _Warnings(logging.Handler):
         output.warn(record.getMessage())
 
 
+def _collect_rarely() -> None:
+    """Most objects come from imports and stay, so searching them for cycles only costs time."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run one command. Typer itself ends quietly on Ctrl-C (130) and on a broken pipe (1)."""
+    if args is None:
+        _collect_rarely()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.lastResort = _Warnings(logging.WARNING)

@@ -89,3 +89,12 @@ def test_ctrl_c_is_quiet(cli, monkeypatch):
 
     monkeypatch.setattr(SettingsFlags, "load", interrupted)
     assert cli("worker") == (130, "", "")
+
+
+def test_a_process_ends_without_searching_its_imports_for_cycles():
+    script = (
+        "import atexit, gc; atexit.register(lambda: print(gc.get_freeze_count()));"
+        "from streamrec.cli import main; main()"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script, "--version"], text=True)
+    assert int(said.splitlines()[-1]) > 1000
