@@ -77,10 +77,8 @@ class Answers:
             lacks = "this user has no ratings" if user else "none of these items has ratings"
             is_blank = not self._ratings.items.counts[scorer.viewer.items].any()
             notes.append(_why_fallback(pipeline, scores.fitted, lacks if is_blank else None))
-        note, age = (
-            "; ".join(filter(None, notes)) or None,
-            scores.fitted.age if scores.fitted else None,
-        )
+        age, missing = self._freshness(pipeline, scores.fitted)
+        note = "; ".join(filter(None, [*notes, missing])) or None
         return Recommendations(user, found[page], note=note, fit_age=age)
 
     def recommend_many(
@@ -111,13 +109,14 @@ class Answers:
         answer = Prediction(
             user, item, float(predicted.ratings[0]), source, self._catalog.titles.get(what)
         )
-        answer.fit_age = fitted.age if fitted else None
+        answer.fit_age, answer.note = self._freshness(pipeline, fitted)
         if predicted.fell_back[0]:
             sides = (("user", who, self._ratings.users), ("item", what, self._ratings.items))
             lacks = (
                 f"this {s} has no ratings" for s, k, side in sides if k < 0 or not side.counts[k]
             )
-            answer.note = _why_fallback(pipeline, fitted, next(lacks, None))
+            why = _why_fallback(pipeline, fitted, next(lacks, None))
+            answer.note = "; ".join(filter(None, [why, answer.note]))
             answer.source, fitted = pipeline.fallback.name, self._fits.get(pipeline.fallback)
         if explain:
             value = float(predicted.unclipped[0])
@@ -188,6 +187,17 @@ class Answers:
     def fitted(self, model: Model) -> Fitted | None:
         self._require_ratings()
         return self._fits.get(model)
+
+    def _freshness(
+        self, pipeline: Pipeline, fitted: Fitted | None
+    ) -> tuple[float | None, str | None]:
+        """The age of the fit, or of its parts' oldest, and a note on the parts that lack one."""
+        if not pipeline.parts:
+            return fitted.age if fitted else None, None
+        fits = self._fits.so_far(pipeline.models)
+        age = max((fit.age or 0.0 for fit in fits.values() if fit), default=None)
+        waiting = " and ".join(model.name for model, fit in fits.items() if not fit)
+        return age, f"this is without {waiting}, whose first fit is not ready" if waiting else None
 
     def _shortcut(self, pipeline: Pipeline) -> Shortcut | None:
         if pipeline not in self._shortcuts:

@@ -116,6 +116,10 @@ class Fits:
             raise type(slot.error)(str(slot.error))
         return slot.fitted
 
+    def so_far(self, models: Iterable[Model]) -> dict[Model, Fitted | None]:
+        """The fits of those that are fitted or await their first fit. This starts none."""
+        return {model: self._slots[model].fitted for model in models if model in self._slots}
+
     def start_configured(self) -> None:
         for model in self._configured:
             self._slots.setdefault(model, _Slot())

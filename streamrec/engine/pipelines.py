@@ -27,12 +27,15 @@ class Pipeline:
     history: int
     blend: tuple[tuple[Model, float], ...]
     fallback: Model
+    parts: tuple["Pipeline", ...] = ()
+    """What its model consults."""
     _stages: tuple[Scale, Stages] | None = field(default=None, init=False)
 
     @property
     def models(self) -> list[Model]:
         blended = [model for model, _ in self.blend]
-        return [*([self.main] if isinstance(self.main, Model) else []), *blended, self.fallback]
+        own = [*([self.main] if isinstance(self.main, Model) else []), *blended, self.fallback]
+        return own + [model for part in self.parts for model in part.models]
 
     def stages(self, scale: Scale) -> Stages:
         if isinstance(self.main, Model):
@@ -149,8 +152,8 @@ class Pipelines:
         pipeline = Pipeline(task, main, parts["history"], blended, create(Model, parts["fallback"]))
         _refuse_nonsense(pipeline)
         if isinstance(main, Model):
-            for name in _consulted(main, task == "predict"):
-                self.part(task, name, within)
+            names = _consulted(main, task == "predict")
+            pipeline.parts = tuple(self.part(task, name, within) for name in names)
         return pipeline
 
 

@@ -30,9 +30,14 @@ class Fixed(Model):
         return ItemScores(np.array([given.get(item, N) for item in data.items.ids]))
 
 
+class Learned(Fixed):
+    name = "learned"
+    live = False
+
+
 @hookimpl
 def streamrec_models():
-    return [Fixed]
+    return [Fixed, Learned]
 
 
 def engine(**values):
@@ -208,3 +213,22 @@ def test_tune_fits_the_weights_and_its_block_can_be_used(tmp_path):
 
 def test_the_readme_is_true():
     twin.run_readme(__file__)
+
+
+def test_an_answer_tells_of_its_fitted_parts():
+    pipelines = {
+        "slow": {"model": "learned:values=1 2 3 4 5"},
+        "predict": {"model": "hybrid:parts=slow+baseline"},
+    }
+    r = Recommender(plugins=[sys.modules[__name__]], pipelines=pipelines)
+    r.rate_many(["other"] * 5 + ["me"], list("edcbaa"), [1, 2, 3, 4, 5, 4])
+    for answer in (r.predict("me", "b"), r.recommend("me", pipeline="predict")):
+        assert (answer.fit_age is not None, answer.note) == (True, None)
+    assert r.recommend("me", model="hybrid:parts=popular+baseline").fit_age is None
+
+    r.set_pipelines(pipelines | {"slow": {"model": "learned:values=5 4 3 2 1"}})
+    r.fit_in_background()
+    answer = r.predict("me", "b")
+    r.close()
+    assert (answer.source, answer.fit_age) == ("model", None)
+    assert answer.note == "this is without learned, whose first fit is not ready"
