@@ -138,6 +138,9 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         output.error(f"{misuse.format_message().rstrip('.')} (see `{command} --help`)")
         status = misuse.exit_code
     except (StreamrecError, OSError) as failure:
-        output.error(str(failure))
+        if isinstance(failure, OSError) and failure.filename:
+            output.error(f"{failure.filename}: {failure.strerror}")
+        else:
+            output.error(str(failure))
         status = 1
     sys.exit(status or 0)

@@ -98,3 +98,8 @@ def test_a_process_ends_without_searching_its_imports_for_cycles():
     )
     said = subprocess.check_output([sys.executable, "-c", script, "--version"], text=True)
     assert int(said.splitlines()[-1]) > 1000
+
+
+def test_a_missing_file_is_named_first(cli):
+    said = cli("recommend", "ann", "--candidates-file", "ids.txt").error()
+    assert said == "error: ids.txt: No such file or directory"
