@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from streamrec.cli import evaluate, output
-from streamrec.cli.evaluate import CatalogFiles, File, Length, Many, ProtocolFlags, ReportFile
+from streamrec.cli.entries import Many
+from streamrec.cli.evaluate import CatalogFiles, File, Length, ProtocolFlags, ReportFile
 from streamrec.cli.flags import Json, SettingsFlags
 from streamrec.cli.output import count
 from streamrec.cli.progress import progress_bar

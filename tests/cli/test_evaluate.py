@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from streamrec import evaluation
-from streamrec.cli.evaluate import EntryFlags
+from streamrec.cli.entries import EntryFlags
 from streamrec.files import write_ratings
 from streamrec.settings import Choices
 from streamrec.synthetic import generate
