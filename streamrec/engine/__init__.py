@@ -7,12 +7,15 @@ __all__ = ["Recommender", "compile_kernels"]
 
 def compile_kernels() -> None:
     """Compile or load the kernels now, by using each once, so that no query has to wait for it."""
-    recommender = Recommender(blocked_plugins=[])
-    users, items = zip(*((user, item) for user in range(4) for item in range(user, 9)), strict=True)
+    recommender = Recommender()
+    users, items = zip(
+        *((user, item) for user in range(12) for item in range(user, 14)), strict=True
+    )
     recommender.rate_many(users, items, [1 + (k * k) % 5 for k in range(len(users))])
     for rating in (5, 1):
         recommender.recommend(3)
-        recommender.recommend(3, by="user")
+        recommender.recommend(3, by="user", history=1)
+        recommender.recommend_for([5], diversity=0.5, explain=True)
         recommender.predict(3, 0)
-        recommender.similar(0)
+        recommender.similar_many(items, similarity="cosine")
         recommender.rate(0, 0, rating)

@@ -53,6 +53,11 @@ class Lists:
         self._tolerated = max(self._tolerated, max_age)
         return rows[~self._usable(rows, version, max_age)]
 
+    def due(self, version: int, max_age: float) -> Ints:
+        """The rows whose lists are about to expire, or have just done so."""
+        ages = (time.monotonic() - self._born) / max_age
+        return np.flatnonzero((ages > 0.8) & (ages < 1.5) & (self._version != version))
+
     def store(self, computed: Sequence[Computed], version: int, needed: Ints, limit: int) -> None:
         """Add lists. To stay near `limit` bytes, any but the `needed` ones may go."""
         for rows, _, _ in computed:

@@ -23,6 +23,7 @@ from streamrec.settings import By, EngineSettings
 T = TypeVar("T")
 
 LISTS_SHARE = 0.2
+RENEWED_TOGETHER, SMALL_CATALOG = 48, 10_000
 MAX_TABLES = 6
 MAX_LIST_CACHES = 32
 MAX_BATCH = 1 << 21
@@ -118,6 +119,9 @@ class Store:
 
         try:
             if len(missing := lists.missing(rows, size, version, max_age)):
+                # On a small catalog a call costs as much as several rows.
+                if max_age and size <= SMALL_CATALOG:
+                    missing = np.union1d(missing, lists.due(version, max_age)[:RENEWED_TOGETHER])
                 lists.store(self.map(stages, missing, select), version, rows, self.lists_budget)
             yield lists
         except KeyboardInterrupt:

@@ -22,6 +22,8 @@ from streamrec.stream.upkeep import Upkeep
 logger = logging.getLogger(__name__)
 
 _BLOCK_SECONDS = 0.1
+# A turn costs much the same for one event as for ten, and queries wait meanwhile.
+_GATHER_SECONDS = 0.008
 _REPORT_SECONDS = 60.0
 _BACKOFF_SECONDS = 0.05, 2.0
 
@@ -142,6 +144,8 @@ class Worker:
         self._upkeep.tend(fold, drained)
         self._log_progress(fold)
         self._busy = fold.position != before or fold.engine.warm()
+        if drained and fold.position != before:
+            self._stopping.wait(_GATHER_SECONDS)
 
     def _adopt(self, fold: Fold) -> None:
         if fold.origin:
