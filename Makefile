@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 
 PLUGIN_PROJECTS := $(wildcard plugins/*/pyproject.toml)
 PLUGINS := $(PLUGIN_PROJECTS:/pyproject.toml=)
-# One pip command for all, so that the plugins' need for streamrec is met by this checkout.
-INSTALL := $(BIN)/python -m pip install --quiet $(addprefix --editable ./,$(PLUGINS)) --editable
+INSTALL := $(BIN)/python -m pip install --quiet --editable
+# After the core, so that pip never looks elsewhere for the streamrec that they need.
+INSTALL_PLUGINS := $(BIN)/python -m pip install --quiet $(addprefix --editable ./,$(PLUGINS))
 
 .PHONY: help demo test test-install test-faults bench lint format docs clean
 
@@ -56,14 +57,17 @@ $(BIN)/pip:
 $(VENV)/.runtime: pyproject.toml $(PLUGIN_PROJECTS) | $(BIN)/pip
 	@echo "Installing streamrec in $(VENV), which takes a minute the first time"
 	$(INSTALL) .
+	$(INSTALL_PLUGINS)
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml $(PLUGIN_PROJECTS) | $(BIN)/pip
 	@echo "Installing streamrec and its development tools in $(VENV)"
 	$(INSTALL) '.[dev]'
+	$(INSTALL_PLUGINS)
 	@touch $@ $(VENV)/.runtime
 
 $(VENV)/.peers: benchmarks/requirements.txt pyproject.toml $(PLUGIN_PROJECTS) | $(BIN)/pip
 	@echo "Installing streamrec and its peers in $(VENV), which takes some minutes the first time"
 	$(INSTALL) . --requirement benchmarks/requirements.txt
+	$(INSTALL_PLUGINS)
 	@touch $@

@@ -23,7 +23,7 @@ from streamrec.cli import main; main(["--help"])"""
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    heavy = {"numpy", "numba", "scipy", "redis", "pydantic", "fastapi", "duckdb", "pluggy", "rich"}
+    heavy = {"numpy", "numba", "scipy", "redis", "pydantic", "uvicorn", "duckdb", "pluggy", "rich"}
     assert not imported & heavy
     assert done.stdout.startswith("Usage: streamrec")
 

@@ -278,7 +278,7 @@ from streamrec import Client
 with Client(**{store!r}) as client:
     client.rate("u", "A", 1)
     assert client.recommend("v").items and client.status().worker
-print(*{{"numba", "scipy", "fastapi", "duckdb"}} & set(sys.modules))
+print(*{{"numba", "scipy", "uvicorn", "duckdb"}} & set(sys.modules))
 """
     with BackgroundWorker(settings):
         done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
