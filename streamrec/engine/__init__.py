@@ -9,7 +9,7 @@ def compile_kernels() -> None:
     """Compile or load the kernels now, by using each once, so that no query has to wait for it."""
     recommender = Recommender()
     users, items = zip(
-        *((user, item) for user in range(12) for item in range(user, 14)), strict=True
+        *((user, item) for user in range(24) for item in range(user, 25)), strict=True
     )
     recommender.rate_many(users, items, [1 + (k * k) % 5 for k in range(len(users))])
     for rating in (5, 1):
