@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 STARS = 4
 """The range of the scale on which `tolerance` is given."""
+UNBOUNDED = 2**31
 
 
 class Criteria(NamedTuple):
@@ -69,6 +70,7 @@ class Horting(Model):
     damping: float = Field(
         default=10.0, ge=0, le=1e6, description="Paths at the user's own mean, added to the others."
     )
+    clip: bool = Field(default=True, description="Keep what each path says within the scale.")
 
     def fit(self, data: Data) -> Fit:
         from streamrec_graphs.horting_kernels import EDGE, predictors
@@ -98,7 +100,10 @@ class Horting(Model):
             offsets[user + 1] = offsets[user] + len(found[-1])
             claim(data, self, 2 * EDGE.itemsize * int(offsets[user + 1]), remedy)
         edges = np.concatenate(found)
-        return Graph(raters, offsets, edges, users, slots, grid, criteria, self.depth, self.damping)
+        bounds = (0, grid.steps) if self.clip else (-UNBOUNDED, UNBOUNDED)
+        return Graph(
+            raters, offsets, edges, users, slots, grid, criteria, self.depth, self.damping, bounds
+        )
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,8 @@ class Graph:
     criteria: Criteria
     depth: int
     damping: float
+    bounds: tuple[int, int]
+    """The fewest and the most steps that a path may end on."""
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         sums, counts, _ = self._walk(profile, items)
@@ -133,7 +140,7 @@ class Graph:
             while (user := reached.via[user]) >= 0:
                 theirs = self._rating(reached.sign[user] * (for_them - reached.shift[user]))
                 text += f" → {theirs:.3g} for {labels.user(self.users[user])}"
-            rating = self._rating(for_them)
+            rating = self._rating(np.clip(for_them, *self.bounds))
             yield Cause(rating / weight, f"{text} → {rating:.3g} for this user")
         if self.damping and len(ends):
             usual = self._rating(self._usual(profile))
@@ -150,7 +157,9 @@ class Graph:
         zeros = np.zeros(len(self.users), np.int32)
         first = predictors(self.raters, user, own, codes, self.criteria, zeros)
         asked = items.astype(np.int64)
-        return walk(self.raters, self.offsets, self.edges, user, first, asked, self.depth)
+        return walk(
+            self.raters, self.offsets, self.edges, user, first, asked, self.depth, self.bounds
+        )
 
     def _rating(self, code: float) -> float:
         return float(self.grid.ratings(np.array(code)))

@@ -85,7 +85,14 @@ def _median(exact: Ints, row: int, side: int, total: int) -> tuple[int, int]:
 
 @kernel
 def walk(
-    raters: Coded, offsets: Ints, edges: Edges, user: int, first: Edges, items: Ints, deepest: int
+    raters: Coded,
+    offsets: Ints,
+    edges: Edges,
+    user: int,
+    first: Edges,
+    items: Ints,
+    deepest: int,
+    bounds: tuple[int, int],
 ) -> tuple[Floats, Floats, Reached]:
     """Breadth first. Each item gets a sum and a count, from the first depth that rated it."""
     users = len(offsets) - 1
@@ -124,7 +131,8 @@ def walk(
             for at in range(unsigned(raters.offsets[item]), unsigned(raters.offsets[item + 1])):
                 rater = unsigned(raters.others[at])
                 # A user who is not reached yet has no sign or shift, and so adds nothing.
-                total += signs[rater] * raters.codes[at] + shifts[rater]
+                told = signs[rater] * raters.codes[at] + shifts[rater]
+                total += min(max(told, bounds[0]), bounds[1])
                 count += signs[rater] != 0
             if count:
                 sums[k], counts[k], missing = total, count, missing - 1

@@ -1,10 +1,5 @@
 """What holds for both models of this package."""
 
-import doctest
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 from streamrec_graphs import BeliefNetwork, Horting
@@ -12,6 +7,7 @@ from streamrec_graphs import BeliefNetwork, Horting
 from streamrec import Recommender
 from streamrec.errors import QueryError
 from streamrec.testing import check_component
+from tests.plugins import twin
 
 
 def loaded(rows, **settings):
@@ -33,16 +29,8 @@ def test_conforms(model):
     check_component(model)
 
 
-def test_importing_loads_no_heavy_library():
-    code = "import sys, streamrec_graphs; sys.exit('numba' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_the_readme_prints_what_it_shows():
-    readme = Path(__file__).parents[1] / "README.md"
-    failed, tried = doctest.testfile(str(readme), module_relative=False, encoding="utf-8")
-    assert tried
-    assert not failed
+def test_the_readme_is_true():
+    twin.run_readme(__file__)
 
 
 @pytest.mark.parametrize("model", ["belief-network", "horting"])

@@ -92,6 +92,18 @@ def test_few_paths_count_for_less_than_many():
     assert engine.recommend("a", model="horting:damping=0").items[0].item == "obscure"
 
 
+def test_a_path_ends_within_the_scale():
+    ratings = {
+        "a": {1: 5, 2: 4, 3: 5},
+        "b": {1: 2, 2: 1, 3: 2, "j": 5},
+        "c": {1: 5, 2: 4, 3: 5, "j": 1},
+    }
+    engine = engine_of(ratings)
+    found = engine.predict("a", "j", model="horting:damping=0", explain=True)
+    assert (found.rating, sorted(each.weight for each in found.because)) == (3, [0.5, 2.5])
+    assert engine.predict("a", "j", model="horting:damping=0,clip=false").rating == (8 + 1) / 2
+
+
 def test_a_new_rating_changes_the_first_step_without_a_refit():
     engine = engine_of(CHAIN, refit_share=1e9)
     assert engine.predict("a", "j", model="horting:damping=0").rating == 3
@@ -115,7 +127,7 @@ def test_predictions_equal_a_plain_search(common, share, tolerance):
     }
     engine, depths = engine_of(ratings), set()
     edges = {user: list(predictors(ratings, user, common, share, tolerance)) for user in ratings}
-    model = f"horting:{common=},{share=},{tolerance=},damping=0"
+    model = f"horting:{common=},{share=},{tolerance=},damping=0,clip=false"
     for user in ratings:
         expected = plain(ratings, edges, user, 3)
         found = engine.predict_detailed([user] * 30, range(30), model=model)
