@@ -9,7 +9,7 @@ from pydantic import Field
 
 from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Profile, Row
 from streamrec_factors.fitting import RatingFit, RatingModel
-from streamrec_factors.insight import in_ratings
+from streamrec_factors.insight import in_ratings, opening
 from streamrec_factors.ratings import History, Matrix
 
 DAY = 86_400
@@ -166,6 +166,7 @@ class Effects(RatingFit):
         if (slot := self.coding.items.of[item]) >= 0:
             parts = self._parts(self.coding.history(profile), np.array([slot]))[:, 0]
             weights = in_ratings(self.coding.units, parts, parts.sum())
+            yield opening(self.coding.units, 0.0, "the mean of all ratings")
             for step, weight in zip(self.steps, weights.tolist(), strict=True):
                 if weight:
                     yield Cause(weight, step.effect.meaning)

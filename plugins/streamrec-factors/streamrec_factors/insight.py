@@ -18,6 +18,11 @@ def in_ratings(units: Units, parts: Floats, total: float) -> Floats:
     return parts * (float((with_parts - without) / whole) if whole else units.deviation)
 
 
+def opening(units: Units, value: float, text: str) -> Cause:
+    """The rating that the other parts add to."""
+    return Cause(float(units.ratings(np.array(value))), text)
+
+
 def rating_causes(
     profile: Profile, items: Slots, weights: Floats, labels: Labels
 ) -> Iterator[Cause]:
@@ -47,8 +52,12 @@ def factor_rows(vectors: Floats, items: Slots, labels: Labels, item: int | None)
 
 
 def _axes(vectors: Floats, items: Slots, labels: Labels) -> Iterator[Row]:
-    def names(slots: Ints) -> str:
-        return ", ".join(labels.item(number) for number in items.numbers[slots[:SHOWN]])
+    def names(along: Floats) -> str:
+        # Sorting all items for each factor would hold up the engine for seconds.
+        bar = np.partition(along, -min(SHOWN, len(along)))[-min(SHOWN, len(along))]
+        slots = np.flatnonzero((along >= bar) & (along > 0))
+        best = slots[falling(along[slots])[:SHOWN]]
+        return ", ".join(labels.item(number) for number in items.numbers[best])
 
     variances, axes = np.linalg.eigh(vectors.T @ vectors)
     for number, axis in enumerate(falling(variances)[: len(vectors)], 1):
@@ -56,6 +65,6 @@ def _axes(vectors: Floats, items: Slots, labels: Labels) -> Iterator[Row]:
         yield {
             "factor": number,
             "share": variances[axis] / variances.sum(),
-            "one end": names(falling(along)[: np.sum(along > 0)]),
-            "other end": names(falling(-along)[: np.sum(along < 0)]),
+            "one end": names(along),
+            "other end": names(-along),
         }

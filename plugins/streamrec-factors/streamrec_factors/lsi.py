@@ -20,7 +20,7 @@ from streamrec.plugin import (
     ratio,
 )
 from streamrec_factors.fitting import RatingFit, RatingModel, products
-from streamrec_factors.insight import factor_rows, falling, in_ratings, rating_causes
+from streamrec_factors.insight import factor_rows, falling, in_ratings, opening, rating_causes
 from streamrec_factors.ratings import History, Matrix, Slots
 
 NEGLIGIBLE = 1e-6
@@ -171,6 +171,8 @@ class Reconstruction(SpaceFit):
             parts = self.space.surprises(history) * (basis[history.items] @ basis[slot])
             total = self.estimate(history, np.array([slot]))[0]
             weights = in_ratings(self.coding.units, parts, total)
+            text = "the item's and the user's usual ratings"
+            yield opening(self.coding.units, total - parts.sum(), text)
             yield from rating_causes(profile, self.coding.items, weights, labels)
 
 

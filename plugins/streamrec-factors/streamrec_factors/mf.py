@@ -9,7 +9,7 @@ from pydantic import Field
 
 from streamrec.plugin import Cause, Data, FitRefused, Floats, Ints, Labels, Profile, Row
 from streamrec_factors.fitting import RatingFit, RatingModel, products
-from streamrec_factors.insight import factor_rows, in_ratings, rating_causes
+from streamrec_factors.insight import factor_rows, in_ratings, opening, rating_causes
 from streamrec_factors.ratings import History, Matrix
 
 if TYPE_CHECKING:
@@ -95,6 +95,7 @@ class Factors(RatingFit):
             rated = self.vectors[history.items]
             parts = self._residuals(history) * (rated @ self._solve(rated, self.vectors[slot]))
             weights = in_ratings(self.coding.units, parts, self.biases[slot] + parts.sum())
+            yield opening(self.coding.units, self.biases[slot], "how the item is usually rated")
             yield from rating_causes(profile, self.coding.items, weights, labels)
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:

@@ -64,8 +64,9 @@ def test_undated_ratings_have_no_time_effects(stars, engine_of):
     assert errors[0] > errors[1] == errors[5] > errors[9]
 
 
-def test_reasons_leave_only_the_overall_mean(stars, engine_of):
+def test_reasons_start_from_the_overall_mean_and_leave_no_rest(stars, engine_of):
     reasons = engine_of(*stars).predict(0, 0, model="global-effects", explain=True).because
-    rest = [each.weight for each in reasons if each.text.startswith("the rest")]
-    assert rest == pytest.approx([np.nanmean(stars[0])])
+    weights = {each.text: each.weight for each in reasons}
+    assert weights["the mean of all ratings"] == pytest.approx(np.nanmean(stars[0]))
+    assert not any(text.startswith("the rest") for text in weights)
     assert "how the user usually rates" in [each.text for each in reasons]

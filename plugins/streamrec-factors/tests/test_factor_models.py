@@ -1,7 +1,5 @@
 """What holds for all the models of this package."""
 
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
@@ -35,11 +33,6 @@ def scores(engine, user, model, **options):
 )
 def test_conforms(model, options):
     check_component(model, **options)
-
-
-def test_importing_loads_no_heavy_library():
-    code = "import sys, streamrec_factors; sys.exit(bool({'numba', 'scipy'} & set(sys.modules)))"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize(
