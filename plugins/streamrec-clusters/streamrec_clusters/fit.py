@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamrec.plugin import Floats, Ints, Labels, Profile, Row
+from streamrec.plugin import Cause, Floats, Ints, Labels, Profile, Row
 from streamrec_clusters.predictors import Predictor
 from streamrec_clusters.ratings import Columns, Ratings
 
@@ -49,6 +49,13 @@ class ClusterFit:
             stars = taste.mean + self.predictor.deviations(taste, columns[known])
             scores[known] = self.columns.stars.ratings(stars)
         return scores
+
+    def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
+        if taste := self.columns.taste(profile):
+            usual = float(self.columns.stars.ratings(np.array(taste.mean)))
+            yield Cause(usual, "how the user usually rates")
+            rating = self.score(profile, np.array([item]))[0]
+            yield Cause(rating - usual, f"the opinion of {self.predictor.whose(taste)}")
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
         """The clusters, largest first. With an item, how each of them rated it."""

@@ -13,11 +13,18 @@ class Predictor(Protocol):
     def deviations(self, taste: Taste, columns: Ints) -> Floats:
         """How many stars above the user's mean each column lies; NaN without evidence."""
 
+    def whose(self, taste: Taste) -> str:
+        """Whose opinion the deviations are."""
+
 
 def distances(centers: Floats, taste: Taste) -> Floats:
     """d², the mean squared difference from each centre over the user's rated items."""
     squares: Floats = ((centers[taste.columns] - taste.values[:, None]) ** 2).mean(0)
     return squares
+
+
+def _nearest(centers: Floats, taste: Taste) -> str:
+    return f"cluster {distances(centers, taste).argmin() + 1}"
 
 
 class Nearest(NamedTuple):
@@ -28,6 +35,9 @@ class Nearest(NamedTuple):
 
     def deviations(self, taste: Taste, columns: Ints) -> Floats:
         return self.opinions[:, int(distances(self.centers, taste).argmin())][columns]
+
+    def whose(self, taste: Taste) -> str:
+        return _nearest(self.centers, taste)
 
 
 class Soft:
@@ -42,6 +52,9 @@ class Soft:
         weights = np.exp((squares.min() - squares) / self.temperature)
         sums, masses = (table.take(columns, 0) @ weights for table in (self.opinions, self.known))
         return ratio(sums, masses)
+
+    def whose(self, taste: Taste) -> str:
+        return f"the near clusters, above all {_nearest(self.centers, taste)}"
 
 
 class Members:
@@ -78,6 +91,9 @@ class Members:
         poll(*members, weights, sums, masses)
         return ratio(sums[columns], masses[columns])
 
+    def whose(self, taste: Taste) -> str:
+        return f"like-minded members of {_nearest(self.centers, taste)}"
+
 
 class Profiles:
     """Σ w · deviation / Σ w over the most similar of the segments that rated the item."""
@@ -105,3 +121,6 @@ class Profiles:
             masses += weights[segment] * speaks
             sums += weights[segment] * speaks * self.profiles[segment].take(columns)
         return ratio(sums, masses)
+
+    def whose(self, taste: Taste) -> str:
+        return "the most similar segments"

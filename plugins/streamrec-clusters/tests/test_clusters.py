@@ -188,6 +188,17 @@ def test_a_fit_depends_on_the_seed_and_not_on_arrival(model):
     grouping.check_repeatable(f"{model}:clusters=5")
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_an_explanation_names_the_cluster_that_describe_shows(way):
+    engine, model = Checkerboard().engine, f"k-means:clusters=2,predict={way}"
+    rows = engine.describe(model).rows
+    (own,) = [row for row in rows if int(names(row["typical items"])[0]) % 2]
+    usual, opinion = engine.predict(1, 3, model=model, explain=True).because[:2]
+    assert usual.weight == pytest.approx(np.mean([each.rating for each in engine.history(1)]))
+    assert opinion.text.endswith(f"cluster {own['cluster']}")
+    assert opinion.weight > 1
+
+
 @pytest.mark.parametrize(
     ("model", "memory", "remedy"),
     [

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamrec.plugin import Floats, Ints, Labels, Profile, Row, one_blas_thread
+from streamrec.plugin import Cause, Floats, Ints, Labels, Profile, Row, one_blas_thread
 from streamrec_mixtures.sample import Observations, ratings_of, values_of
 from streamrec_mixtures.tables import Tables, normalized
 
@@ -25,16 +25,34 @@ class MixtureFit:
         self.counts = np.bincount(seen.sample.items)
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        rated, asked = self.places[profile.items], self.places[items]
-        known = rated >= 0
-        if not known.any():
-            return np.full(len(items), np.nan)
-        levels = self.levels.find(values_of(profile.ratings[known], self.scale))
+        asked = self.places[items]
         with one_blas_thread():
-            tastes, habits = self.fold_in(rated[known], levels)
-            by_kind = tastes @ (habits @ self.expected)
-            ratings = ratings_of(self.kinds.take(asked, axis=0) @ by_kind, self.scale)
-        return np.where(asked >= 0, ratings, np.nan)
+            if not (classes := self._classes(profile)):
+                return np.full(len(items), np.nan)
+            tastes, habits = classes
+            values = self.kinds.take(asked, axis=0) @ (tastes @ (habits @ self.expected))
+        return np.where(asked >= 0, ratings_of(values, self.scale), np.nan)
+
+    def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
+        """Each user class's part, numbered as `describe` does."""
+        if classes := self._classes(profile):
+            tastes, habits = classes
+            values = habits @ self.expected @ self.kinds[self.places[item]]
+            ratings, whole = ratings_of(values, self.scale), tastes @ values
+            # Counts are averaged as logarithms, so their parts need stretching.
+            stretch = ratings_of(whole, self.scale) / whole if whole else 1.0
+            for number, k in enumerate(np.argsort(-self.taste_sizes, kind="stable"), 1):
+                text = (
+                    f"{tastes[k]:.0%} in user class {number}, which would give it {ratings[k]:.3g}"
+                )
+                yield Cause(tastes[k] * values[k] * stretch, text)
+
+    def _classes(self, profile: Profile) -> tuple[Floats, Floats] | None:
+        rated = self.places[profile.items]
+        if not (known := rated >= 0).any():
+            return None
+        levels = self.levels.find(values_of(profile.ratings[known], self.scale))
+        return self.fold_in(rated[known], levels)
 
     def fold_in(self, items: Ints, levels: Ints) -> tuple[Floats, Floats]:
         """P(x|a) and P(s|a), by EM on one user's ratings with the shared tables fixed."""
@@ -74,7 +92,7 @@ class MixtureFit:
             ratings = ratings_of(values, self.scale)
             for number, k in enumerate(np.argsort(-sizes, kind="stable"), 1):
                 row: dict[str, str | float] = {"of": of, "class": number}
-                row |= {"size": round(sizes[k], 1), "mean rating": round(ratings[k], 3)}
+                row |= {"size": round(sizes[k]), "mean rating": round(ratings[k], 3)}
                 if item is None:
                     row["typical items"] = self._typical(marks[k], labels)
                 else:

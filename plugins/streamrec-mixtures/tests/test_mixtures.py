@@ -151,6 +151,17 @@ def test_many_distinct_ratings_become_a_few_levels():
     assert few.find(np.array([0, 2, 3, 4, 9])).tolist() == [0, 1, 1, 2, 2]
 
 
+@pytest.mark.parametrize("scale", ["negative", "counts"])
+def test_the_user_classes_explain_the_whole_rating(scale):
+    found = Checkerboard(grouping.SCALES[scale]).engine.predict(
+        0, 2, model=f"fmm:{TWO}", explain=True
+    )
+    assert sorted(each.text.split("% in ")[1][:12] for each in found.because) == [
+        "user class 1",
+        "user class 2",
+    ]
+
+
 def test_describes_its_classes():
     engine = Checkerboard(lambda likes, users: 1 + 2 * likes + 2 * (users // 2 % 2)).engine
     model = f"decoupling:{TWO},rating_classes=2"
