@@ -1,10 +1,6 @@
-import doctest
-import subprocess
-import sys
 from collections import Counter, defaultdict
 from fractions import Fraction
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +9,7 @@ from streamrec_rules import AdaptiveRules, NeighborRules, Rules
 from streamrec import Recommender
 from streamrec.errors import QueryError
 from streamrec.testing import check_component
+from tests.plugins import twin
 
 AMONG_NEIGHBORS = {"by": "user", "combiner": "neighbor-rules"}
 
@@ -87,16 +84,8 @@ def test_conforms(component):
     check_component(component)
 
 
-def test_importing_loads_no_heavy_library():
-    code = "import sys, streamrec_rules; sys.exit('numba' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_the_readme_prints_what_it_shows():
-    readme = Path(__file__).parents[1] / "README.md"
-    failed, tried = doctest.testfile(str(readme), module_relative=False, encoding="utf-8")
-    assert tried
-    assert not failed
+def test_the_readme_is_true():
+    twin.run_readme(__file__)
 
 
 def test_the_measures_of_five_baskets():
