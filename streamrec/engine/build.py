@@ -1,15 +1,24 @@
 """Builds sparse rows of statistics from nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, kernel, offsets_of, prefetch, unsigned
+from streamrec.engine.arrays import Array, inlined, kernel, offsets_of, prefetch, unsigned
 from streamrec.engine.features import Stored, evaluate
 from streamrec.engine.panels import Panels
 from streamrec.engine.profiles import Pool, Profiles
-from streamrec.plugin import CoRatings, Declared, Feature, Floats, Histogram, Ints, Statistic, one
+from streamrec.plugin import (
+    COUNT,
+    CoRatings,
+    Declared,
+    Feature,
+    Floats,
+    Histogram,
+    Ints,
+    Statistic,
+)
 
 NO_WINDOW = -1
 SEARCHES = 128
@@ -18,6 +27,8 @@ _NO_SUMS = np.empty((0, 0))
 
 Layout = tuple[Ints, Ints, Ints, Ints]
 """Some rows, their pairs' offsets and partners, and the offsets of the rows' own ratings."""
+Terms = tuple[Floats, Floats, Floats]
+"""Left values by rating, the right column and the window. The last two are empty for all ones."""
 Reach = tuple[Ints, Ints, Ints]
 """For each rating in some rows: the first and stop positions of the ratings that it pairs with in
 its rater's list, and its own step there."""
@@ -33,7 +44,7 @@ def histogram_dtype(raters: Profiles) -> type[np.unsignedinteger[Any]]:
 
 
 class RowBuilder:
-    """The pairs of some rows: all that have a co-rater within `reach`, less the diagonal."""
+    """The pairs of some rows, all with a co-rater whom `counted` counts, and their `columns`."""
 
     def __init__(
         self,
@@ -41,7 +52,8 @@ class RowBuilder:
         raters: Profiles,
         column: Callable[[Feature, Ints], Floats],
         rows: Ints,
-        reach: int,
+        counted: Statistic,
+        wanted: Sequence[Declared],
         panels: Panels | None = None,
     ) -> None:
         self._subjects, self._raters, self._column, self.rows = subjects, raters, column, rows
@@ -50,50 +62,77 @@ class RowBuilder:
         self._observed = Stored(subjects, positions, raters, self._who)
         self._reaches: dict[int, Reach] = {}
         self._width = len(subjects)
-        first, stop, _ = self._reach(reach)
+        self._panels = panels
+        first, stop, own = self._reach(reach := reach_of(counted))
         self.costs = np.diff(offsets_of(stop - first)[self._entries])
         """Each row's number of terms."""
-        self._panels = panels
-        head_start, stop = self._split(one, np.ones(len(first)), first, stop)
-        with subjects.zeros(np.int32) as seen:
-            self.offsets, self.ids, self.counts = _find_pairs(
-                rows, self._entries, (first, stop), raters.pool.ids, self.costs, head_start, seen
+
+        # The pass that finds the pairs sums one statistic too, and shares its cache misses.
+        lead = next(
+            (each for each in wanted if isinstance(each, Statistic) and each != counted), counted
+        )
+        terms, heavy_sums, light_stop = self._terms(lead if reach_of(lead) == reach else counted)
+        counting = self._terms(counted) if panels else (terms, _NO_SUMS, stop)
+        if reach_of(lead) != reach or len(heavy_sums) != len(counting[1]):
+            lead, (terms, heavy_sums, light_stop) = counted, counting
+        with subjects.zeros(np.complex128) as cells:
+            self.offsets, self.ids, counts, sums = _find_pairs(
+                (rows, self._entries, self.costs),
+                (first, light_stop, own),
+                terms,
+                raters.pool,
+                (counting[1], heavy_sums),
+                cells.view(np.float64),
+            )
+        self.columns: dict[Hashable, Any] = {lead: sums, counted: counts}
+        for each in wanted:
+            if each not in self.columns:
+                self.columns[each] = self._column_of(each)
+
+    def _column_of(self, declared: Declared) -> Any:
+        if isinstance(declared, Histogram):
+            return self._histogram(declared)
+        if not isinstance(declared, Statistic):
+            return self._co_ratings()
+        (first, _, own), (terms, heavy_sums, stop) = (
+            self._reach(reach_of(declared)),
+            self._terms(declared),
+        )
+        with self._subjects.zeros(np.float64) as row:
+            return _sum_pairs(
+                self._layout, (first, stop, own), terms, self._raters.pool, heavy_sums, row
             )
 
-    def sums(self, statistic: Statistic) -> Floats:
-        pool, (first, stop, own) = self._raters.pool, self._reach(reach_of(statistic))
-        left = evaluate(statistic.left, self._observed)
-        right = self._column(statistic.right, self._who)
-        window, head_start = np.array(statistic.window or ()), _NO_SUMS
-        if not statistic.window:
-            head_start, stop = self._split(statistic.right, left, first, stop)
-        with self._subjects.zeros(np.float64) as row:
-            terms = left, right, window
-            return _sum_pairs(self._layout, (first, stop, own), terms, pool, head_start, row)
+    def _terms(self, statistic: Statistic) -> tuple[Terms, Floats, Ints]:
+        """What to multiply, the dense sums of any raters in panels, and stops that skip those."""
+        left, (first, stop, _) = (
+            evaluate(statistic.left, self._observed),
+            self._reach(reach_of(statistic)),
+        )
+        terms = left, self._column(statistic.right, self._who), np.array(statistic.window or ())
+        if self._panels and not statistic.window:
+            places = self._panels.place_of[self._who]
+            if (
+                sums := self._panels.sums(statistic.right, self._entries, places, left)
+            ) is not None:
+                return terms, sums, np.where(places < 0, stop, first)
+        return terms, _NO_SUMS, stop
 
-    def histogram(self, histogram: Histogram) -> Array:
+    def _histogram(self, histogram: Histogram) -> Array:
         shape = (len(self.ids), histogram.bins, histogram.bins)
         cells = np.zeros(shape, histogram_dtype(self._raters))
         bins = evaluate(histogram, self._observed), self._column(histogram, self._who)
         _count_cells(self._layout, self._reach(NO_WINDOW), *bins, *self._partners, cells)
         return cells
 
-    def co_ratings(self) -> CoRatings:
-        offsets = offsets_of(self.counts.astype(np.int64))
+    def _co_ratings(self) -> CoRatings:
+        offsets = offsets_of(self.columns[COUNT].astype(np.int64))
         left, right = np.empty(offsets[-1]), np.empty(offsets[-1])
         values = np.array(self._observed.rating), self._raters.pool.values
         cursors = offsets[:-1].copy()
         reach = self._reach(NO_WINDOW)
         _list_co_ratings(self._layout, reach, *values, *self._partners, cursors, left, right)
         return CoRatings(offsets, left, right)
-
-    def _split(self, right: Feature, left: Floats, first: Ints, stop: Ints) -> tuple[Floats, Ints]:
-        """The dense sums over the raters that panels cover, and stops that skip those raters."""
-        if self._panels:
-            places = self._panels.place_of[self._who]
-            if (sums := self._panels.sums(right, self._entries, places, left)) is not None:
-                return sums, np.where(places < 0, stop, first)
-        return _NO_SUMS, stop
 
     @property
     def _layout(self) -> Layout:
@@ -163,7 +202,7 @@ def _find_reach(pool: Pool, who: Ints, times: Floats, reach: int) -> Reach:
     return first, stop, own
 
 
-@kernel
+@inlined
 def _fetch_ahead(column: Array, first: Ints, stop: Ints, e: int) -> None:
     """Start loading the head of a list that is summed shortly, as each lies somewhere else."""
     ahead = unsigned(min(e + AHEAD, len(first) - 1))
@@ -171,88 +210,74 @@ def _fetch_ahead(column: Array, first: Ints, stop: Ints, e: int) -> None:
         prefetch(column, at)
 
 
+@inlined
+def _add_terms(
+    row: Floats, lanes: int, e: int, reach: Reach, terms: Terms, partners: Ints, steps: Ints
+) -> None:
+    """Add one rater's left · right · window. With two lanes, each sum has its count beside it."""
+    (first, stop, own), (left, right, window) = reach, terms
+    value, shift = left[e], len(window) // 2 - own[e]
+    _fetch_ahead(partners, first, stop, e)
+    _fetch_ahead(right, first, stop, e)
+    if len(window):
+        _fetch_ahead(steps, first, stop, e)
+    for k in range(unsigned(first[e]), unsigned(stop[e])):
+        term, cell = value * right[k] if len(right) else value, unsigned(lanes * partners[k])
+        row[cell] += term * window[unsigned(steps[k] + shift)] if len(window) else term
+        if lanes == 2:
+            row[cell + unsigned(1)] += 1
+
+
 @kernel
 def _find_pairs(
-    rows: Ints,
-    entries: Ints,
-    spans: tuple[Ints, Ints],
-    partners: Ints,
-    costs: Ints,
-    head_start: Floats,
-    seen: Ints,
-) -> tuple[Ints, Ints, Floats]:
-    """Each row's offset, partners and their counts, which begin at `head_start` if there is one."""
-    (first, stop), width, most = spans, len(seen), 1
+    block: tuple[Ints, Ints, Ints],
+    reach: Reach,
+    terms: Terms,
+    raters: Pool,
+    head_start: tuple[Floats, Floats],
+    cells: Floats,
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """Each row's offset, partners, counts and sums, which begin at any `head_start`."""
+    (rows, entries, costs), (first, stop, _), (heavy_counts, heavy_sums) = block, reach, head_start
+    partners, steps, width, most = raters.ids, raters.steps, len(cells) // 2, 1
     for cost in costs:
         most += min(cost, width)
-    offsets, ids, counts = (
-        np.zeros(len(rows) + 1, np.int64),
-        np.empty(most, np.int32),
-        np.empty(most),
-    )
-    at = 0
+    offsets, ids = np.zeros(len(rows) + 1, np.int64), np.empty(most, np.int32)
+    counts, sums, at = np.empty(most), np.empty(most), 0
     for r in range(len(rows)):
-        if len(head_start):
-            for j in range(width):
-                seen[j] = head_start[r, j]
-        if costs[r] > width or len(head_start):
-            for e in range(entries[r], entries[r + 1]):
-                _fetch_ahead(partners, first, stop, e)
-                for k in range(unsigned(first[e]), unsigned(stop[e])):
-                    seen[unsigned(partners[k])] += 1
-            seen[rows[r]] = 0
-            for j in range(width):
-                ids[unsigned(at)] = j
-                at += seen[j] > 0
-        else:
-            seen[rows[r]] = 1
-            for e in range(entries[r], entries[r + 1]):
-                _fetch_ahead(partners, first, stop, e)
+        own, is_dense = 2 * rows[r], costs[r] > width or len(heavy_counts) > 0
+        for j in range(width if len(heavy_counts) else 0):
+            cells[2 * j], cells[2 * j + 1] = heavy_sums[r, j], heavy_counts[r, j]
+        cells[own + 1] = 1  # as if met before, which keeps the diagonal out
+        for e in range(entries[r], entries[r + 1]):
+            if not is_dense:
                 for k in range(unsigned(first[e]), unsigned(stop[e])):
                     ids[unsigned(at)] = partners[k]
-                    at += seen[unsigned(partners[k])] == 0
-                    seen[unsigned(partners[k])] += 1
-            seen[rows[r]] = 0
+                    at += cells[unsigned(2 * partners[k] + 1)] == 0
+            if first[e] < stop[e]:
+                _add_terms(cells, 2, e, reach, terms, partners, steps)
+        cells[own] = cells[own + 1] = 0
+        for j in range(width if is_dense else 0):
+            ids[unsigned(at)] = j
+            at += cells[2 * j + 1] > 0
         for p in range(unsigned(offsets[r]), unsigned(at)):
-            counts[p] = seen[unsigned(ids[p])]
-            seen[unsigned(ids[p])] = 0
+            total, count = unsigned(2 * ids[p]), unsigned(2 * ids[p] + 1)
+            sums[p], counts[p] = cells[total], cells[count]
+            cells[total] = cells[count] = 0
         offsets[r + 1] = at
-    return offsets, ids[:at], counts[:at]
+    return offsets, ids[:at], counts[:at], sums[:at]
 
 
 @kernel
 def _sum_pairs(
-    layout: Layout,
-    reach: Reach,
-    terms: tuple[Floats, Floats, Floats],
-    raters: Pool,
-    head_start: Floats,
-    row: Floats,
+    layout: Layout, reach: Reach, terms: Terms, raters: Pool, head_start: Floats, row: Floats
 ) -> Floats:
-    """Σ left · right · window for each pair. An empty `right` or `window` is all ones."""
     rows, offsets, ids, entries = layout
-    first, stop, own = reach
-    (left, right, window), partners, steps = terms, raters.ids, raters.steps
-    sums = np.empty(len(ids))
+    (first, stop, _), partners, steps, sums = reach, raters.ids, raters.steps, np.empty(len(ids))
     for r in range(len(rows)):
         for e in range(entries[r], entries[r + 1]):
-            value, begin, end = left[e], unsigned(first[e]), unsigned(stop[e])
-            if value == 0 or begin == end:
-                continue
-            if len(window):
-                _fetch_ahead(partners, first, stop, e)
-                _fetch_ahead(steps, first, stop, e)
-                _fetch_ahead(right, first, stop, e)
-                shift = len(window) // 2 - own[e]
-                for k in range(begin, end):
-                    term = value * right[k] if len(right) else value
-                    row[unsigned(partners[k])] += term * window[unsigned(steps[k] + shift)]
-            elif len(right):
-                for k in range(begin, end):
-                    row[unsigned(partners[k])] += value * right[k]
-            else:
-                for k in range(begin, end):
-                    row[unsigned(partners[k])] += value
+            if first[e] < stop[e]:
+                _add_terms(row, 1, e, reach, terms, partners, steps)
         for p in range(unsigned(offsets[r]), unsigned(offsets[r + 1])):
             j = unsigned(ids[p])
             sums[p], row[j] = row[j] + head_start[r, j] if len(head_start) else row[j], 0

@@ -10,7 +10,7 @@ from streamrec.engine.build import plain_costs
 from streamrec.engine.pairs import PairLists, TotalsView
 from streamrec.engine.profiles import Pool, Profiles
 from streamrec.engine.ratings import Ratings
-from streamrec.engine.rows import BLOCK_PAIRS, build_block, counter
+from streamrec.engine.rows import BLOCK_PAIRS, counter
 from streamrec.engine.side import Side
 from streamrec.events import Kind
 from streamrec.plugin import CO_RATINGS, Cells, Declared, Floats, Ints, Profile, Statistic, Table
@@ -80,7 +80,7 @@ class DataView:
         rows = side.subjects.numbers if rows is None else _within(rows, len(side.subjects), 0)
         costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
         for part in chunks(side.effort(costs, CO_RATINGS in statistics), BLOCK_PAIRS):
-            block = build_block(side.builder(rows[part], counted), counted, statistics)
+            block = side.build(rows[part], counted, statistics)
             columns = block.columns | {"ids": block.ids, "support": block.columns[counted]}
             yield PairLists(side, self, block.rows, block.offsets, columns)
 

@@ -223,10 +223,8 @@ class Recommender(Writer):
         with self._lock:
             ratings = self._current().ratings
             plan = ratings.dump_plan(size)
-        for users in plan:
-            with self._lock:
-                batch = ratings.dump(users)
-            yield batch.take(slice(None))
+        # Queries change no rating, so they go on meanwhile.
+        return (ratings.dump(users).take(slice(None)) for users in plan)
 
     def dump_catalog(self) -> list[CatalogEvent]:
         """Events that restore the catalog."""

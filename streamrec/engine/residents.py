@@ -19,7 +19,7 @@ KeptSet = tuple[Statistic, *tuple[Kept, ...]]
 """Statistics that are kept together. The first counts each pair's co-raters."""
 SPARE_WIDTH = 1.125
 THREADED_ENTRIES = 10_000
-PATCH_COST = 4
+PATCH_COST = 8
 """Patching a cell in a slab takes about as long as summing this many terms in the cache."""
 
 

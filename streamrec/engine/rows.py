@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from streamrec.engine.arrays import as_numbers, chunks, grown
-from streamrec.engine.build import NO_WINDOW, RowBuilder, histogram_dtype, plain_costs, reach_of
+from streamrec.engine.build import NO_WINDOW, histogram_dtype, plain_costs, reach_of
 from streamrec.engine.features import Transition
 from streamrec.engine.panels import Panels
 from streamrec.engine.residents import KeptSet, Residents
@@ -195,29 +195,10 @@ class Rows:
         self, rows: Ints, wanted: Sequence[Declared], slots: Ints, panels: Panels | None = None
     ) -> Block:
         keep = bool((slots >= 0).any())
-        builder = self._side.builder(rows, self.statistics[0], panels)
-        block = build_block(builder, self.statistics[0], (*wanted, *self.statistics * keep))
+        block = self._side.build(
+            rows, self.statistics[0], (*wanted, *self.statistics * keep), panels
+        )
         if keep:
-            self._residents.fill(
-                rows,
-                slots,
-                block.offsets,
-                block.ids,
-                block.columns,
-                builder.costs + RATER_COST * self._side.subjects.counts[rows],
-            )
-        return block
-
-
-def build_block(builder: RowBuilder, counted: Statistic, wanted: Iterable[Declared]) -> Block:
-    columns: dict[Hashable, Any] = {counted: builder.counts}
-    for each in wanted:
-        if each in columns:
-            continue
-        if isinstance(each, Statistic):
-            columns[each] = builder.sums(each)
-        elif isinstance(each, Histogram):
-            columns[each] = builder.histogram(each)
-        else:
-            columns[each] = builder.co_ratings()
-    return Block(builder.rows, builder.offsets, builder.ids, columns)
+            costs = block.costs + RATER_COST * self._side.subjects.counts[rows]
+            self._residents.fill(rows, slots, block.offsets, block.ids, block.columns, costs)
+        return Block(rows, block.offsets, block.ids, block.columns)

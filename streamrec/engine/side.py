@@ -1,11 +1,11 @@
 """The statistics between items, or those between users: the same code on transposed ratings."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from threading import Lock
 
 import numpy as np
 
-from streamrec.engine.build import RowBuilder, reach_of
+from streamrec.engine.build import RowBuilder
 from streamrec.engine.change import Change
 from streamrec.engine.features import Column, Transition
 from streamrec.engine.panels import Panels
@@ -13,7 +13,7 @@ from streamrec.engine.profiles import Profiles
 from streamrec.engine.rows import TERMS_PER_PAIR, Rows
 from streamrec.engine.totals import Diagonal
 from streamrec.errors import StreamrecError
-from streamrec.plugin import Feature, Floats, Ints, Statistic
+from streamrec.plugin import Declared, Feature, Floats, Ints, Statistic
 
 PANEL_TERMS = 4
 """Panels pay from this many terms for each rating and each dense cell."""
@@ -45,8 +45,14 @@ class Side:
     def column_bytes(self) -> int:
         return sum(column.bytes for column in self._columns.values())
 
-    def builder(self, rows: Ints, counted: Statistic, panels: Panels | None = None) -> RowBuilder:
-        return RowBuilder(self.subjects, self.raters, self._column, rows, reach_of(counted), panels)
+    def build(
+        self,
+        rows: Ints,
+        counted: Statistic,
+        wanted: Sequence[Declared],
+        panels: Panels | None = None,
+    ) -> RowBuilder:
+        return RowBuilder(self.subjects, self.raters, self._column, rows, counted, wanted, panels)
 
     def panels(self, counted: Statistic, costs: Floats) -> Panels | None:
         """A quicker way to build rows of so many terms, where making it pays."""
