@@ -26,7 +26,7 @@ LISTS_SHARE = 0.2
 RENEWED_TOGETHER, SMALL_CATALOG = 48, 10_000
 MAX_TABLES = 6
 MAX_LIST_CACHES = 32
-MAX_BATCH = 1 << 21
+MAX_BATCH = 1 << 23
 """Larger batches are folded in parts, which bounds the memory that folding takes."""
 IDLE_READS = 20_000
 """A set of statistics gives up its share of the budget after this many reads of others."""
