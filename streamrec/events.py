@@ -114,7 +114,7 @@ class Ids:
             if array.ndim != 1:
                 raise EventError(f"the {role}s must be one column, not of shape {array.shape}")
             if array.dtype.kind in "iu":
-                numbers, codes = _distinct_integers(array)
+                numbers, codes = distinct_integers(array)
                 return cls([str(number) for number in numbers.tolist()], codes)
             column = array.tolist()
         try:
@@ -125,14 +125,14 @@ class Ids:
 
     def take(self, rows: slice | NDArray[Any]) -> Ids:
         """The given rows, with only the names that they use."""
-        used, codes = _distinct_integers(self.codes[rows])
+        used, codes = distinct_integers(self.codes[rows])
         return Ids([self.names[code] for code in used.tolist()], codes)
 
     def tolist(self) -> list[str]:
         return [self.names[code] for code in self.codes.tolist()]
 
 
-def _distinct_integers(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
+def distinct_integers(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
     """`np.unique` with its inverse, without a sort where the numbers are small."""
     if len(values) and values.min() >= 0 and (top := int(values.max())) < 4 * len(values):
         present = np.zeros(top + 1, np.bool_)

@@ -13,7 +13,17 @@ from streamrec.engine.ratings import Ratings
 from streamrec.engine.rows import BLOCK_PAIRS, counter
 from streamrec.engine.side import Side
 from streamrec.events import Kind
-from streamrec.plugin import CO_RATINGS, Cells, Declared, Floats, Ints, Profile, Statistic, Table
+from streamrec.plugin import (
+    CO_RATINGS,
+    Catalog,
+    Cells,
+    Declared,
+    Floats,
+    Ints,
+    Profile,
+    Statistic,
+    Table,
+)
 from streamrec.settings import By
 
 
@@ -42,10 +52,17 @@ class DataView:
         self._ratings, self._sides, self._report = ratings, sides, report
         self.version, self.size, self.memory = ratings.version, ratings.size, memory
         self.scale, self.now = ratings.spread.scale, ratings.spread.newest
-        self.users, self.items = TotalsView(sides["user"]), TotalsView(sides["item"])
-        self.item_catalog, self.user_catalog = ratings.catalogs["item"], ratings.catalogs["user"]
+        self.items, self.item_catalog = TotalsView(sides["item"]), ratings.catalogs["item"]
         self.consultant: Consultant | None = None
         self._biases: dict[float, tuple[Floats, Floats]] = {}
+
+    @lazy
+    def users(self) -> TotalsView:
+        return TotalsView(self._sides["user"])
+
+    @property
+    def user_catalog(self) -> Catalog:
+        return self._ratings.catalogs["user"]
 
     @lazy
     def mean(self) -> float:

@@ -1,6 +1,6 @@
 """Turns what settings and a query name into components that make sense together."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
@@ -49,8 +49,10 @@ class Pipeline:
 class Pipelines:
     """The configured pipelines, all checked, and the variations that queries make of them."""
 
-    def __init__(self, registry: Registry, named: Mapping[str, PipelineSpec]) -> None:
-        self._registry = registry
+    def __init__(
+        self, registry: Registry, named: Mapping[str, PipelineSpec], vet: Callable[[Pipeline], None]
+    ) -> None:
+        self._registry, self._vet = registry, vet
         self._named = {"recommend": PipelineSpec(), "predict": PipelineSpec(), **named}
         self._remembered: dict[Hashable, Pipeline] = {}
         self._built_in = self._build("recommend", PipelineSpec())
@@ -151,6 +153,7 @@ class Pipelines:
         blended = tuple((create(Model, model), weight) for model, weight in (blend or {}).items())
         pipeline = Pipeline(task, main, parts["history"], blended, create(Model, parts["fallback"]))
         _refuse_nonsense(pipeline)
+        self._vet(pipeline)
         if isinstance(main, Model):
             names = _consulted(main, task == "predict")
             pipeline.parts = tuple(self.part(task, name, within) for name in names)

@@ -99,6 +99,12 @@ class Profiles:
         self.stamps[owners] = self.revision
         self._counts[owners] = self.pool.length[owners]
 
+    def assume(self, counts: Floats, sums: Floats) -> None:
+        """Take on the totals of lists that are stored elsewhere."""
+        size = len(self)
+        self._counts[:size], self._sums[:size] = counts, sums
+        self._means[:size] = sums / np.where(counts > 0, counts, np.nan)
+
     def positions(self, owners: Ints) -> tuple[Ints, Ints]:
         """The offsets and pool positions of these owners' ratings."""
         return ranges(self.pool.start[owners], self.pool.length[owners])

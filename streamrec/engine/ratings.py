@@ -10,11 +10,11 @@ from streamrec.catalog import CatalogEvent, Subject
 from streamrec.engine import fold, rules
 from streamrec.engine.arrays import Array, as_plain, chunks, group, ranges
 from streamrec.engine.catalog import CatalogStore
-from streamrec.engine.change import Change, net
+from streamrec.engine.change import Change, Delta, net
 from streamrec.engine.profiles import FORGET, RATE, SIGNAL, SIGNAL_STEPS, Profiles
 from streamrec.engine.spread import Spread
 from streamrec.events import Batch, Ids, Kind
-from streamrec.plugin import Floats, Ints
+from streamrec.plugin import Floats, Ints, Scale
 
 
 class Changes(NamedTuple):
@@ -31,6 +31,10 @@ class Implied(NamedTuple):
     weakest: float = 1.0
     strongest: float = 1.0
     like: float = 1.0
+
+    @classmethod
+    def on(cls, scale: Scale) -> "Implied":
+        return cls(1.0, 5.0, 1.0) if scale.counts else cls(scale.bottom, scale.high, scale.high)
 
     def values(self, kinds: Array) -> Floats:
         strengths = (kinds - float(SIGNAL)) / SIGNAL_STEPS
@@ -57,11 +61,17 @@ class Ratings:
         self.forgotten = 0
         """How many batches have held a `forget` and changed something."""
         self.implied = Implied()
-        self._unstated = 0
+        self.imposed: Implied | None = None
+        self.unstated = 0
+
+    @property
+    def edition(self) -> int:
+        """Equal for as long as neighbour lists are."""
+        return self.version
 
     def apply(self, batch: Batch) -> Changes | None:
         users, items, before = self.users, self.items, self.changes
-        who, what = self._number(users, batch.users), self._number(items, batch.items)
+        who, what = self.number(users, batch.users), self.number(items, batch.items)
         events = self._encode(batch, what)
         change = rules.resolve(users.pool, group(who, users.scratch), events, items.scratch)
         changes = self._store(change) if len(change.owners) else None
@@ -74,7 +84,7 @@ class Ratings:
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
         for subject, profiles in (("item", self.items), ("user", self.users)):
             if own := [event for event in events if event.subject == subject]:
-                numbers = self._number(profiles, Ids.of([event.id for event in own])).tolist()
+                numbers = self.number(profiles, Ids.of([event.id for event in own])).tolist()
                 changes = sum(map(self.catalogs[own[0].subject].apply, own, numbers))
                 self.changes += changes
                 self.version += changes
@@ -94,14 +104,9 @@ class Ratings:
 
     def revalue_unstated(self) -> bool:
         """Keep likes and behaviour in their places on the scale. True if their values moved."""
-        if not self._unstated:
+        if not self.unstated:
             return False
-        scale = self.spread.scale
-        implied = (
-            Implied(1.0, 5.0, 1.0)
-            if scale.counts
-            else Implied(scale.bottom, scale.high, scale.high)
-        )
+        implied = self.imposed or Implied.on(self.spread.scale)
         if implied == self.implied:
             return False
         self.implied = implied
@@ -140,7 +145,7 @@ class Ratings:
             np.ones(len(kinds), np.bool_),
         )
 
-    def _number(self, profiles: Profiles, ids: Ids) -> Ints:
+    def number(self, profiles: Profiles, ids: Ids) -> Ints:
         known, numbers = len(profiles), profiles.vocabulary.add(ids)
         if len(profiles) > known:
             profiles.admit_new_owners()
@@ -157,14 +162,17 @@ class Ratings:
         times, dated = as_plain(batch.times, np.float64), as_plain(batch.dated, np.bool_)
         return rules.Events(items, values, times, kinds, dated)
 
-    def _store(self, change: Change) -> Changes | None:
-        users, items = self.users, self.items
+    def _store_users(self, change: Change) -> Delta:
         needed, delta = fold.summarize(change)
-        pool = users.pool
+        users, pool = self.users, self.users.pool
         users.reserve(change.owners, needed)
         self.version += users.pool is not pool  # whoever holds the old arrays must let go
         fold.store_users(users.pool, change)
         users.changed(change.owners)
+        return delta
+
+    def _store(self, change: Change) -> Changes | None:
+        users, items, delta = self.users, self.items, self._store_users(change)
         if not len(delta.added):
             return None
         touched, lengths = fold.item_lengths(items.pool, delta, items.scratch)
@@ -175,7 +183,7 @@ class Ratings:
         fold.append_raters(items.pool, delta)
         items.changed(touched)
 
-        self._unstated += net(delta.added[delta.kinds != RATE])
+        self.unstated += net(delta.added[delta.kinds != RATE])
         self.size += net(delta.added)
         self.changes += len(delta.added)
         self.version += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Unpack
 
 import numpy as np
@@ -18,8 +18,9 @@ from streamrec.engine.describing import describe_fit
 from streamrec.engine.filters import Filters, checked_n, checked_staleness, listed_ids
 from streamrec.engine.fits import Fits, Progress
 from streamrec.engine.lock import FairLock
-from streamrec.engine.pipelines import Pipelines
+from streamrec.engine.pipelines import Pipeline, Pipelines
 from streamrec.engine.predict import Predicted
+from streamrec.engine.ratings import Ratings
 from streamrec.engine.store import Store
 from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
 from streamrec.events import Batch, Column, Event, Ids
@@ -54,9 +55,18 @@ class Recommender(Writer):
     def __init__(
         self, *, plugins: Iterable[object] = (), progress: Progress | None = None, **settings: Any
     ) -> None:
-        self._settings = _checked(**settings)
-        self._registry = Registry(plugins, self._settings.blocked_plugins)
-        self._store = Store(self._settings)
+        checked = _checked(**settings)
+        self._start(checked, Store(checked, Ratings(checked.scale)), plugins, progress)
+
+    def _start(
+        self,
+        settings: EngineSettings,
+        store: Store,
+        plugins: Iterable[object],
+        progress: Progress | None,
+    ) -> None:
+        self._settings, self._store = settings, store
+        self._registry = Registry(plugins, settings.blocked_plugins)
         self._fits = Fits(self._store, self._settings, progress)
         self._lock = FairLock()
         self._queued: list[Event] = []
@@ -133,9 +143,7 @@ class Recommender(Writer):
         who, what = Ids.parse(users, "user"), Ids.parse(items, "item")
         if len(who.codes) != len(what.codes):
             raise QueryError(f"there are {len(who.codes)} users but {len(what.codes)} items")
-        with self._lock:
-            pipeline = self._pipelines.resolve("predict", choices)
-            return self._answering().predict_many(pipeline, who, what)
+        return self._predict(who, what, choices)
 
     def similar(
         self, id: Id, n: int = 10, *, max_staleness: float = 0.0, **options: Unpack[Narrowing]
@@ -244,7 +252,7 @@ class Recommender(Writer):
 
     def set_pipelines(self, pipelines: Mapping[str, PipelineSpec | Mapping[str, Any]]) -> None:
         """Replace the configured pipelines, unless one of the new ones is invalid."""
-        checked = Pipelines(self._registry, _checked(pipelines=pipelines).pipelines)
+        checked = Pipelines(self._registry, _checked(pipelines=pipelines).pipelines, self._vet)
         with self._lock:
             self._pipelines, self._warm_after = checked, 0.0
             self._answers = Answers(self._store, self._fits, checked)
@@ -275,6 +283,12 @@ class Recommender(Writer):
         with self._lock:
             self._fits.close()
 
+    @contextmanager
+    def paused(self) -> Iterator[Store]:
+        """The store, with all other use of this engine held up meanwhile."""
+        with self._lock:
+            yield self._current()
+
     def _rules(self) -> tuple[tuple[float, float] | None, Mapping[str, float]]:
         return self._store.ratings.spread.declared, self._behaviors
 
@@ -297,6 +311,15 @@ class Recommender(Writer):
     def _answering(self) -> Answers:
         self._current()
         return self._answers
+
+    @staticmethod
+    def _vet(pipeline: Pipeline) -> None:
+        """Refuse a pipeline that this kind of engine cannot run."""
+
+    def _predict(self, users: Ids, items: Ids, choices: Choices) -> Predicted:
+        with self._lock:
+            pipeline = self._pipelines.resolve("predict", choices)
+            return self._answering().predict_many(pipeline, users, items)
 
     def _recommend_some(self, users: Ids, n: int, options: Mapping[str, Any]) -> dict[str, Array]:
         (filters, choices), names = Filters.split(options), np.array(users.tolist(), object)

@@ -103,7 +103,7 @@ class Shortcut:
             if self._remembered > MAX_REMEMBERED:
                 self._tastes, self._remembered = {}, 0
             self._tastes[user] = int(self._ratings.users.stamps[user]), tastes
-        scratch, found, version = self._scratch, self._found, self._ratings.version
+        scratch, found, version = self._scratch, self._found, self._ratings.edition
         oldest = time.monotonic() - max_age if max_age else np.inf
         size = sum_and_cut(tastes, self._lists.shelf, scene, scratch, version, oldest, n, found)
         if size == LIST_MISSING:

@@ -1,5 +1,8 @@
 """What the ratings say as a whole: their scale, and the newest time."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from streamrec.engine.arrays import Array, kernel, unsigned
@@ -14,6 +17,16 @@ SAMPLE = 1024
 FEW, MANY = 10, 200
 """Below `FEW` ratings none is a stray; from `MANY` on, their shape is trusted."""
 NEWEST, HIGH, NEGATED_LOW = range(3)
+
+
+class Tally(NamedTuple):
+    """All that a `Spread` knows, in a form that adds up over shards."""
+
+    declared: tuple[float, float] | None
+    signals: int
+    levels: Floats
+    counts: Ints
+    peaks: list[float]
 
 
 class Spread:
@@ -39,6 +52,20 @@ class Spread:
             self._count(delta.values[rest], np.where(delta.added[rest], 1, -1))
         self._signals += signals
         self._scale = None
+
+    def tally(self) -> Tally:
+        peaks = [self._peak(which) for which in (NEWEST, HIGH, NEGATED_LOW)]
+        return Tally(self.declared, self._signals, self._levels, self._counts.copy(), peaks)
+
+    def assume(self, tallies: Sequence[Tally]) -> None:
+        """Become the spread of ratings that are stored elsewhere."""
+        levels = np.concatenate([each.levels for each in tallies])
+        self._levels, places = np.unique(levels, return_inverse=True)
+        counts = np.concatenate([each.counts for each in tallies])
+        self._counts = np.bincount(places, counts).astype(np.int64)
+        self._peaks, self._holders[:] = np.max([each.peaks for each in tallies], axis=0), 1
+        self._signals = sum(each.signals for each in tallies)
+        self.declare(tallies[0].declared)
 
     @property
     def scale(self) -> Scale:

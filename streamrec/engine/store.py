@@ -12,7 +12,7 @@ from streamrec.engine.data import Consultant, DataView, sides_of
 from streamrec.engine.interrupts import uninterrupted
 from streamrec.engine.lists import Computed, Lists
 from streamrec.engine.pairs import PairLists
-from streamrec.engine.ratings import Changes, Ratings
+from streamrec.engine.ratings import Changes, Implied, Ratings
 from streamrec.engine.residents import KeptSet
 from streamrec.engine.rows import Block, Rows
 from streamrec.engine.stages import Stages
@@ -35,8 +35,10 @@ IDLE_READS = 20_000
 class Store:
     """Hands out rows of statistics and neighbour lists that are exact for the current ratings."""
 
-    def __init__(self, settings: EngineSettings) -> None:
-        self.ratings = Ratings(settings.scale)
+    view = DataView
+
+    def __init__(self, settings: EngineSettings, ratings: Ratings) -> None:
+        self.ratings = ratings
         self.sides = sides_of(self.ratings)
         self._fit_memory = int(settings.fit_memory)
         self.lists_budget = int(settings.memory * LISTS_SHARE)
@@ -55,7 +57,7 @@ class Store:
     @property
     def data(self) -> DataView:
         if self._data is None or self._data.version != self.ratings.version:
-            self._data = DataView(self.ratings, self.sides, self._fit_memory)
+            self._data = self.view(self.ratings, self.sides, self._fit_memory)
             self._data.consultant = self._consultant
         return self._data
 
@@ -90,6 +92,12 @@ class Store:
         if self.ratings.revalue_unstated():
             self._clear()
 
+    def impose(self, implied: Implied) -> None:
+        """Give likes and behaviour these values, whatever this store's own ratings suggest."""
+        self.ratings.imposed = implied
+        if self.ratings.revalue_unstated():
+            self._clear()
+
     def map(self, stages: Stages, rows: Ints, work: Callable[[PairLists], T]) -> list[T]:
         """Run `work` on the scored pairs of these rows, a block at a time."""
         side, data = self.sides[stages.usage.by], self.data
@@ -97,7 +105,7 @@ class Store:
         def score_and_work(block: Block) -> T:
             return work(stages.score(side, data, block))
 
-        return self.table(stages).map(rows, stages.wanted, score_and_work)
+        return self.table(stages.usage.by, stages.kept).map(rows, stages.wanted, score_and_work)
 
     def lists(self, stages: Stages, rows: Ints, max_age: float) -> PairLists:
         """The selected neighbours of each row, with the columns of `Stages.evidence`."""
@@ -109,7 +117,7 @@ class Store:
     @contextmanager
     def stocked(self, stages: Stages, rows: Ints, max_age: float) -> Iterator[Lists]:
         """A cache that holds these rows' lists, even beyond the budget until the block ends."""
-        size, version = len(self.sides[stages.usage.by].subjects), self.ratings.version
+        size, version = len(self.sides[stages.usage.by].subjects), self.ratings.edition
         lists = self._lists.pop(stages.identity, None) or Lists()
         self._lists[stages.identity] = lists
 
@@ -139,9 +147,9 @@ class Store:
             return candidates
         return candidates.keep(np.flatnonzero(allowed[candidates.column("ids")]))
 
-    def table(self, stages: Stages) -> Rows:
-        """The statistics that `stages` needs: a set that is kept already, if one covers them."""
-        key = (stages.usage.by, stages.kept)
+    def table(self, by: By, statistics: KeptSet) -> Rows:
+        """Rows of these statistics: a set that is kept already, if one covers them."""
+        key = (by, statistics)
         if key not in self._tables:
             key = next((known for known in self._tables if _covers(known, key)), key)
         table = self._tables.pop(key, None) or Rows(self.sides[key[0]], key[1])
@@ -157,7 +165,7 @@ class Store:
 
     def warm(self, default: Stages) -> bool:
         """Build some rows: any of the `default` pipeline's, or others that are in demand."""
-        if self.table(default).warm(unasked=True):
+        if self.table(default.usage.by, default.kept).warm(unasked=True):
             return True
         return any(table.warm(unasked=False) for table in self._tables.values())
 
