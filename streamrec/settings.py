@@ -26,6 +26,7 @@ from streamrec.fields import STATEMENT_TYPES
 
 ENV_PREFIX = "STREAMREC_"
 FILE_NAME = "streamrec.toml"
+MAX_PARTITIONS = 256
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -174,6 +175,8 @@ class Settings(EngineSettings):
     redis_url: SecretStr | None = None
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path(".streamrec")
     namespace: Annotated[str, Field(pattern=r"^[\w.:-]{1,100}$")] = "streamrec"
+    partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | None = None
+    """None follows the log, and gives a new one a single partition."""
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8377
     api_key: Annotated[SecretStr, Field(min_length=1)] | None = None

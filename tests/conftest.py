@@ -1,10 +1,11 @@
 """Fixtures for every test."""
 
 import os
+from contextlib import closing
 
 import pytest
 
-from tests.stream.servers import RedisServer
+from tests.stream.servers import RedisCluster, RedisServer
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +35,17 @@ def start_redis(tmp_path_factory):
 def redis_url(start_redis):
     """The address of a private, empty, real Redis."""
     return start_redis().url
+
+
+@pytest.fixture(scope="session")
+def _shared_cluster(tmp_path_factory):
+    with closing(RedisCluster(tmp_path_factory.mktemp("cluster"))) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def redis_cluster_url(_shared_cluster):
+    """The address of one node of an empty, real Redis Cluster of three. Tests share the nodes."""
+    for node in _shared_cluster.nodes:
+        node.call("FLUSHALL")
+    return _shared_cluster.nodes[0].url

@@ -43,6 +43,7 @@ class SettingsFlags:
     redis_url: Annotated[str | None, _setting("URL", "Keep the log in this Redis.")] = None
     data_dir: Annotated[Path | None, _setting("DIR", "Where the log is without Redis.")] = None
     namespace: Annotated[str | None, _setting("NAME", "Which log of the store to use.")] = None
+    partitions: Annotated[int | None, _setting("COUNT", "How many streams a new log has.")] = None
     scale: Scale = None
     event_types: Annotated[
         str | None, _setting("TYPE=STRENGTH,...", "Kinds of behaviour, such as share=0.8.")

@@ -60,7 +60,7 @@ class Bridge:
         url = source_url or (settings.redis_url and settings.redis_url.get_secret_value())
         if not url:
             raise SettingsError("name the Redis that holds the stream, with --source or redis_url")
-        link = RedisLink(url, "--source" if source_url else "redis_url")
+        link = RedisLink(url, key, "--source" if source_url else "redis_url")
         self.source = RedisStream(link, key)
         self._address = link.address if source_url else None
         self._log, self._named, self._translation = log, Rules.of(settings), translation

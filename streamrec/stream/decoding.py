@@ -11,8 +11,9 @@ from streamrec import fields
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Ids, Kind
-from streamrec.stream import entries, frames
+from streamrec.stream import entries, frames, routing
 from streamrec.stream.log import Entry, EntryId
+from streamrec.stream.placement import Place, partitions_of
 from streamrec.stream.records import Rules
 from streamrec.stream.rejected import Refusal
 from streamrec.stream.resp import PageReplies
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 # A forget is read singly, as is an entry whose type alone does not say what it is worth.
 _UNUSUAL = Kind.FORGET, math.nan
+_ANYWHERE = Place("")
 
 
 @dataclass(slots=True)
@@ -38,20 +40,23 @@ class Step:
     catalog: list[tuple[EntryId, CatalogEvent]] = field(default_factory=list)
 
 
-def decode(page: Entries, rules: Rules) -> Iterator[Step]:
-    """Decode entries that begin under `rules`. Only a frame of a later release raises."""
+def decode(page: Entries, rules: Rules, place: Place = _ANYWHERE) -> Iterator[Step]:
+    """Decode entries that begin under `rules`, refusing users who do not belong in `place`.
+
+    Only a frame of a later release raises.
+    """
     if not len(page):
         return
     start, too_large = 0, page.sizes() > frames.MAX_BYTES
     for row in np.flatnonzero(too_large | page.begin_with(entries.PACKED)).tolist():
         if start < row:
-            yield _decode_plain(page.part(start, row), rules)
-        step, start = _decode_packed(page.entry(row), rules, too_large[row]), row + 1
+            yield _decode_plain(page.part(start, row), rules, place)
+        step, start = _decode_packed(page.entry(row), rules, place, too_large[row]), row + 1
         if isinstance(step.header, frames.Configuration):
             rules = Rules.of(step.header)
         yield step
     if start < len(page):
-        yield _decode_plain(page.part(start, len(page)), rules)
+        yield _decode_plain(page.part(start, len(page)), rules, place)
 
 
 def compile_kernels() -> None:
@@ -62,7 +67,7 @@ def compile_kernels() -> None:
     list(decode(replies.read(reply)[0], Rules()))
 
 
-def _decode_packed(entry: Entry, rules: Rules, too_large: bool) -> Step:
+def _decode_packed(entry: Entry, rules: Rules, place: Place, too_large: bool) -> Step:
     source, given = EntryId.parse(entry[0]), entry[1]
     if too_large:
         reason = f"the entry is larger than the limit of {frames.MAX_BYTES >> 20} MiB"
@@ -76,6 +81,10 @@ def _decode_packed(entry: Entry, rules: Rules, too_large: bool) -> Step:
         return Step(source, header, catalog=[(source, event) for event in catalog])
     # Restored ratings were accepted once, perhaps under another scale.
     faults = {} if header.restored_at else batch.faults(rules.scale, source.time)
+    if place.partitions > 1:
+        strangers = _strangers(batch, place) & (batch.kinds != Kind.FORGET)
+        for row in np.flatnonzero(strangers).tolist():
+            faults[row] = str(place.fault(batch.event(row).user))
     refusals = [
         Refusal(source, entries.plain(batch.event(row)), reason) for row, reason in faults.items()
     ]
@@ -84,17 +93,23 @@ def _decode_packed(entry: Entry, rules: Rules, too_large: bool) -> Step:
     return Step(source, header, batch, dict.fromkeys(_forgets(batch).values(), source), refusals)
 
 
+def _strangers(batch: Batch, place: Place) -> np.ndarray:
+    return np.not_equal(partitions_of(batch.users, place.partitions), place.partition)
+
+
 def _forgets(batch: Batch) -> dict[int, str]:
     rows = np.flatnonzero(batch.kinds == Kind.FORGET).tolist()
     return {row: batch.users.names[batch.users.codes[row]] for row in rows}
 
 
-def _decode_plain(run: Entries, rules: Rules) -> Step:
+def _decode_plain(run: Entries, rules: Rules, place: Place) -> Step:
     """Read well-formed events by the column, and leave every other entry to `entries.checked`."""
     arrivals = run.arrivals()
     batch, usual = _read_columns(run, arrivals, rules)
     # Each event is held against its own arrival, so measure times from there.
     usual[list(replace(batch, times=batch.times - arrivals).faults(rules.scale, 0))] = False
+    if place.partitions > 1:
+        usual &= ~_strangers(batch, place)
     step = Step(run.last, batch=batch, entries=len(run))
     if usual.all():
         return step
@@ -104,6 +119,8 @@ def _decode_plain(run: Entries, rules: Rules) -> Step:
         source = EntryId.parse(entry)
         try:
             event = entries.checked(entries.as_mapping(given), source.time, rules)
+            if (user := routing.user_of(event)) and (fault := place.fault(user)):
+                raise EventError(fault)
         except EventError as error:
             step.refusals.append(Refusal(source, given, str(error)))
             continue

@@ -122,7 +122,7 @@ class Fold:
         last, taken, events = self.position.entry, 0, 0
         newer = None
         try:
-            for step in decode(entries, self.rules):
+            for step in decode(entries, self.rules, self._log.place):
                 self._take(step)
                 waiting += [step.batch] if step.batch else []
                 changes += step.catalog

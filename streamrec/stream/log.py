@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from streamrec.errors import LogError
 from streamrec.settings import Settings
+from streamrec.stream.placement import Place
 
 if TYPE_CHECKING:
     from streamrec.stream.spans import Entries
@@ -116,6 +117,13 @@ class Log(Readable, Protocol):
 
     name: str
     """Where the log is, fit for printing."""
+    place: Place
+
+    @property
+    def partition(self) -> int: ...
+
+    @property
+    def partitions(self) -> int: ...
 
     def exists(self) -> bool:
         """Whether there is a store. Without one reads find nothing, and a write makes it."""
@@ -161,13 +169,14 @@ class Log(Readable, Protocol):
     def close(self) -> None: ...
 
 
-def open_log(settings: Settings) -> Log:
-    """The log that `settings` name. Nothing is connected to or created yet."""
+def open_log(settings: Settings, partition: int = 0, partitions: int = 1) -> Log:
+    """One log, whatever count is in use: see `open_logs`. Nothing is connected to or created."""
+    place = Place(settings.namespace, partition, partitions)
     # Imported here, since the embedded log should not pay for importing redis.
     if settings.redis_url:
         from streamrec.stream.redis_log import RedisLog
 
-        return RedisLog(settings.redis_url.get_secret_value(), settings.namespace)
+        return RedisLog(settings.redis_url.get_secret_value(), *place)
     from streamrec.stream.sqlite_log import SqliteLog
 
-    return SqliteLog(settings.data_dir.expanduser() / f"{settings.namespace}.sqlite3")
+    return SqliteLog(settings.data_dir.expanduser() / place.file, place)

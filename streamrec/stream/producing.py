@@ -4,17 +4,18 @@ import time
 from collections.abc import Mapping, Sequence
 
 from streamrec.errors import EventError
-from streamrec.stream import entries, recorded
-from streamrec.stream.log import Log
+from streamrec.stream import entries, recorded, routing
+from streamrec.stream.log import START, Log
 from streamrec.stream.records import Rules
 
 
-def submit(log: Log, events: Sequence[Mapping[str, object]]) -> str:
+def submit(logs: Sequence[Log], events: Sequence[Mapping[str, object]]) -> str:
     """Check and date events of any type, and append them in order: all, or none if one is bad.
 
-    Return the id of the last entry, which a query can wait for.
+    Return what a query can wait for: the id of the last entry in each partition, joined by commas.
+    That of a partition which got none of the events is 0-0.
     """
-    rules, now = recorded.agreed(log, Rules()), time.time()
+    rules, now = recorded.agreed(logs[0], Rules()), time.time()
     accepted = []
     for index, given in enumerate(events):
         try:
@@ -23,4 +24,7 @@ def submit(log: Log, events: Sequence[Mapping[str, object]]) -> str:
             accepted.append(entries.checked(given, now, rules))
         except EventError as error:
             raise EventError(f"event {index}: {error}") from None
-    return str(log.append(list(entries.encode(accepted))) if accepted else log.state().last)
+    if not accepted:
+        return ",".join(str(log.state().last) for log in logs)
+    shares = [(log, list(routing.encode(accepted, log))) for log in logs]
+    return ",".join(str(log.append(share) if share else START) for log, share in shares)

@@ -16,6 +16,10 @@ from streamrec.stream.log import Change, Fields, Log
 from streamrec.stream.records import EventTypes, Record, Rules, Scale
 
 
+class RetiredError(SettingsError):
+    """The namespace's events are now in other logs than this one."""
+
+
 class Recorded(Record):
     name = "settings"
 
@@ -26,6 +30,8 @@ class Recorded(Record):
     event_types: EventTypes = Field(default_factory=dict)
     identity: str | None
     """Makes the record differ for each log, so that two processes cannot both name one."""
+    retired: bool = False
+    """Whether the log is out of use. Writers read this record anyway, so they learn it here."""
 
     @classmethod
     def of(cls, initial: Rules, current: Rules, identity: str | None) -> "Recorded":
@@ -74,11 +80,28 @@ def configure(log: Log, **changes: Any) -> None:
     Recorded.update(log, decide)
 
 
+def retire(log: Log, retired: bool = True) -> None:
+    """Make `agreed` refuse the log, or accept it again."""
+
+    def decide(recorded: Recorded | None) -> Change | None:
+        if recorded is None or recorded.retired == retired:
+            return None
+        return recorded.model_copy(update={"retired": retired}).change()
+
+    establish(log, Rules())
+    Recorded.update(log, decide)
+
+
 def agreed(log: Log, named: Rules) -> Rules:
     """The log's rules, or `named` while it has no settings. Naming other ones is an error."""
     recorded = Recorded.read(log)
     if recorded is None:
         return named
+    if recorded.retired:
+        raise RetiredError(
+            f"{log.name} is out of use, since the namespace has another number of partitions; "
+            "start this process again once `streamrec repartition` has finished"
+        )
     rules = Rules.of(recorded)
     if named.scale and named.scale != rules.scale:
         raise _at_odds("the scale", describe(named.scale), describe(rules.scale))

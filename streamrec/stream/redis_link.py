@@ -1,9 +1,9 @@
 """A connection to Redis that gives raw replies, and errors that a user can act on."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import redis
@@ -12,10 +12,14 @@ from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
 from streamrec.errors import LogError, SettingsError
+from streamrec.stream.redis_nodes import Nodes
 
+T = TypeVar("T")
 Command = Sequence[Any]
 
 _RECEIVE_BYTES = 2**18
+# How long a command waits for a cluster that is moving its slot, or electing a primary.
+_SETTLE_SECONDS, _SETTLE_PAUSE = 3.0, 0.05
 _DEFAULTS: dict[str, Any] = {"socket_connect_timeout": 3, "socket_timeout": 10, "driver_info": None}
 _REQUIRED: dict[str, Any] = {
     "protocol": 2,
@@ -29,17 +33,24 @@ _REMEDIES: dict[type, str] = {
     exceptions.OutOfMemoryError: "is out of memory; raise its maxmemory, then try again",
     exceptions.ReadOnlyError: "is a read-only replica; point redis_url at the primary",
     exceptions.BusyLoadingError: "is still loading its data; try again shortly",
+    exceptions.AskError: "is moving streamrec's keys to another node; try again shortly",
+    exceptions.TryAgainError: "is moving streamrec's keys to another node; try again shortly",
+    exceptions.MovedError: "has nodes that disagree on who holds a stream; try again shortly",
+    exceptions.ClusterDownError: "is a cluster that is down; see `redis-cli --cluster check`",
 }
+_UNSETTLED = exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterDownError
+_UNREACHABLE = exceptions.ConnectionError, exceptions.TimeoutError, OSError
 
 
 class RedisLink:
-    def __init__(self, url: str, setting: str = "redis_url", **options: Any) -> None:
+    """For the keys that share a slot with `key`. In a cluster it follows the node that has them."""
+
+    def __init__(self, url: str, key: str, setting: str = "redis_url", **options: Any) -> None:
         """`setting` is where errors say that `url` came from."""
         self._setting = setting
         try:
             given = _parse(url)
-            pool = redis.ConnectionPool(**_DEFAULTS | given | _REQUIRED | options)
-            pool.connection_class(**pool.connection_kwargs)  # refuses unknown options
+            self._nodes = Nodes(_DEFAULTS | given | _REQUIRED | options, key)
         except (TypeError, ValueError, redis.RedisError):
             # The cause is left out, since it may quote the password.
             raise SettingsError(
@@ -47,19 +58,20 @@ class RedisLink:
                 "rediss://... or unix:///PATH, with signs in the password percent-encoded"
             ) from None
         self.address = _address(urlsplit(url).scheme, given)
-        self._client: Any = redis.Redis.from_pool(pool)
-        self._client.response_callbacks.clear()  # they cost more than reading the reply does
 
     def call(self, *command: Any) -> Any:
-        with self._explained():
-            return self._client.execute_command(*command)
+        return self._run(lambda client: client.execute_command(*command))
 
     def pipeline(self, commands: Sequence[Command], absent: str = "no such key") -> list[Any]:
         """Send commands in one round trip. An error that has the words `absent` gives None."""
-        with self._explained(), self._client.pipeline(transaction=False) as pipeline:
-            for command in commands:
-                pipeline.execute_command(*command)
-            return [_checked(reply, absent) for reply in pipeline.execute(raise_on_error=False)]
+
+        def send(client: Any) -> list[Any]:
+            with client.pipeline(transaction=False) as pipeline:
+                for command in commands:
+                    pipeline.execute_command(*command)
+                return [_checked(reply, absent) for reply in pipeline.execute(raise_on_error=False)]
+
+        return self._run(send)
 
     def unparsed(
         self, commands: Sequence[Command], are_whole: Callable[[bytearray], bool]
@@ -68,8 +80,9 @@ class RedisLink:
 
         None after an error reply or a dropped connection, which `pipeline` explains or retries.
         """
-        pool = self._client.connection_pool
-        with self._explained():
+
+        def receive(client: Any) -> bytes | None:
+            pool = client.connection_pool
             connection, received, whole = pool.get_connection(), bytearray(), False
             try:
                 connection.send_packed_command(connection.pack_commands(commands))
@@ -79,37 +92,61 @@ class RedisLink:
                     whole = are_whole(received)
             except (ValueError, ConnectionError, exceptions.ConnectionError):
                 return None
+            except TimeoutError:
+                if not received:
+                    raise
+                return None  # `are_whole` cannot begin again on another node's reply
             finally:
                 if not whole:
                     connection.disconnect()
                 pool.release(connection)
             return bytes(received) if whole else None
 
+        return self._run(receive)
+
     def swap(self, key: str, expected: bytes | None, commands: Sequence[Command]) -> bool:
         """Run `commands` as one transaction, if `key` still holds `expected`."""
-        with self._explained(), self._client.pipeline() as transaction:
-            try:
-                transaction.watch(key)
-                if transaction.get(key) != expected:
+
+        def transact(client: Any) -> bool:
+            with client.pipeline() as transaction:
+                try:
+                    transaction.watch(key)
+                    if transaction.get(key) != expected:
+                        return False
+                    transaction.multi()
+                    for command in commands:
+                        transaction.execute_command(*command)
+                    transaction.execute()
+                except exceptions.WatchError:
                     return False
-                transaction.multi()
-                for command in commands:
-                    transaction.execute_command(*command)
-                transaction.execute()
-            except exceptions.WatchError:
-                return False
-            return True
+                return True
+
+        return self._run(transact)
 
     def close(self) -> None:
-        self._client.close()
+        self._nodes.close()
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (redis.RedisError, OSError) as error:
-            cause = _explain(error).replace("redis_url", self._setting)
-            raise LogError(f"Redis at {self.address} {cause}") from None
+    def _run(self, work: Callable[[Any], T]) -> T:
+        deadline, client = None, None
+        while True:
+            try:
+                client = self._nodes.owner()
+                return work(client)
+            except (redis.RedisError, OSError) as error:
+                deadline = deadline or time.monotonic() + _SETTLE_SECONDS
+                if time.monotonic() >= deadline or not self._may_pass(error, client):
+                    cause = _explain(error).replace("redis_url", self._setting)
+                    raise LogError(f"Redis at {self.address} {cause}") from None
+
+    def _may_pass(self, error: Exception, client: Any) -> bool:
+        """Whether a cluster has another node to try, or may have settled by now."""
+        if isinstance(error, _UNSETTLED):  # a MOVED is an AskError too
+            if not self._nodes.look_again(client):
+                time.sleep(_SETTLE_PAUSE)
+            return True
+        # A blocked read on a primary that steps down ends with UNBLOCKED.
+        gone = isinstance(error, _UNREACHABLE) or str(error).startswith("UNBLOCKED")
+        return gone and self._nodes.look_again(client)
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -146,6 +183,6 @@ def _explain(error: Exception) -> str:
     cause = str(error).rpartition("caused error: ")[2].rstrip(".")
     if "WRONGTYPE" in cause:
         return "holds something else under one of streamrec's keys; choose another namespace"
-    if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError | OSError):
+    if isinstance(error, _UNREACHABLE):
         return f"is unreachable ({cause}); start it, or check redis_url"
     return f"refused a command ({cause[:200]}); see its log"

@@ -5,6 +5,7 @@ from typing import Any
 
 from streamrec.errors import LogError
 from streamrec.stream.log import MAX_REJECTIONS, Change, Entry, EntryId, Fields
+from streamrec.stream.placement import Place, Placed
 from streamrec.stream.redis_link import Command, RedisLink
 from streamrec.stream.redis_stream import IDENTITY_GROUP, RedisStream
 
@@ -12,11 +13,14 @@ from streamrec.stream.redis_stream import IDENTITY_GROUP, RedisStream
 _OVERWRITTEN = "WRONGTYPE"
 
 
-class RedisLog(RedisStream):
+class RedisLog(RedisStream, Placed):
     """See `Log`."""
 
-    def __init__(self, url: str, namespace: str, **options: Any) -> None:
-        super().__init__(RedisLink(url, **options), f"{namespace}:events")
+    def __init__(
+        self, url: str, namespace: str, partition: int = 0, partitions: int = 1, **options: Any
+    ) -> None:
+        self.place = Place(namespace, partition, partitions)
+        super().__init__(RedisLink(url, self.place.stream, **options), self.place.stream)
 
     def _key(self, *parts: str) -> str:
         """A key that shares the stream's slot in a cluster."""

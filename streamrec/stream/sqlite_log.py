@@ -19,6 +19,7 @@ from streamrec.stream.log import (
     LogState,
     Page,
 )
+from streamrec.stream.placement import Place, Placed
 from streamrec.stream.sqlite_link import SqliteLink
 
 if TYPE_CHECKING:
@@ -28,11 +29,11 @@ _POLL_SECONDS = 0.005
 _IDS = "SELECT milliseconds, sequence FROM entries"
 
 
-class SqliteLog:
+class SqliteLog(Placed):
     """See `Log`. An id's sequence counts all entries, and its milliseconds never fall."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path.resolve()
+    def __init__(self, path: Path, place: Place | None = None) -> None:
+        self._path, self.place = path.resolve(), place or Place(path.stem)
         self._link = SqliteLink(self._path)
         self.name = str(self._path)
 

@@ -1,4 +1,4 @@
-"""A disposable redis-server for tests."""
+"""Disposable Redis servers and clusters for tests."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ import subprocess
 import time
 
 import pytest
+import redis
 
 
 def free_port():
@@ -52,3 +53,49 @@ class RedisServer:
     def restart(self):
         self.kill()
         self.start()
+
+    def call(self, *command):
+        with redis.Redis("127.0.0.1", self.port, protocol=2, retry=None) as client:
+            client.response_callbacks.clear()
+            return client.execute_command(*command)
+
+
+class RedisCluster:
+    """Three primaries on loopback, with a third of the slots each."""
+
+    def __init__(self, directory):
+        self.directory, self.nodes = directory, []
+        try:
+            for first, last in (0, 5460), (5461, 10922), (10923, 16383):
+                self.add_node().call("CLUSTER", "ADDSLOTSRANGE", first, last)
+            self.settle()
+        except BaseException:
+            self.close()
+            raise
+
+    def add_node(self):
+        directory, bus = self.directory / str(len(self.nodes)), free_port()
+        directory.mkdir()
+        options = ["--cluster-enabled", "yes", "--cluster-port", bus]
+        options += ["--cluster-announce-ip", "127.0.0.1", "--repl-diskless-sync-delay", 0]
+        node = RedisServer(directory, *options)
+        self.nodes.append(node)
+        node.id = node.call("CLUSTER", "MYID")
+        node.call("CLUSTER", "SET-CONFIG-EPOCH", len(self.nodes))
+        for other in self.nodes[:-1]:
+            other.call("CLUSTER", "MEET", "127.0.0.1", node.port, bus)
+        return node
+
+    def settle(self):
+        """Wait until every node serves, and knows every other."""
+
+        def is_ready(node):
+            known = node.call("CLUSTER", "NODES")
+            serves = b"cluster_state:ok" in node.call("CLUSTER", "INFO")
+            return serves and all(other.id in known for other in self.nodes)
+
+        until(lambda: all(map(is_ready, self.nodes)))
+
+    def close(self):
+        for node in self.nodes:
+            node.kill()

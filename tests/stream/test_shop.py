@@ -27,7 +27,7 @@ def test_any_mix_of_entries_and_snapshots_equals_a_fresh_build(client, log, sett
     with BackgroundWorker(settings) as running:
         for turn in range(8):
             some = [random_shop_event(rng) for _ in range(100)]
-            submit(log, some) if turn % 2 else log.append([entry(**event) for event in some])
+            submit([log], some) if turn % 2 else log.append([entry(**event) for event in some])
             events += some
             if turn == 3:
                 log.trim(min(snapshot(log, settings).position.entry, caught_up(running)))
@@ -98,10 +98,10 @@ def test_submit_appends_all_or_none_and_gives_the_last_entry(store, log):
         before = log.state()
         for bad in {"user": "u", "item": "B", "rating": 9}, {"type": "item"}, {"type": []}, "text":
             with pytest.raises(EventError, match=r"^event 21: "):
-                submit(log, [*good, bad])
-        assert (log.state(), submit(log, [])) == (before, str(before.last))
+                submit([log], [*good, bad])
+        assert (log.state(), submit([log], [])) == (before, str(before.last))
 
-        assert submit(log, good) == str(log.state().last)
+        assert submit([log], good) == str(log.state().last)
         submitted = state(client)
         log.append([fields for _, fields in log.read(before.last, 100).entries])
         assert state(client) == submitted  # they were dated, so a repeat changes nothing

@@ -1,0 +1,60 @@
+"""Which partition a user belongs to, and what each partition's stream is called."""
+
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.events import Ids
+
+
+def partition_of(user: str, partitions: int) -> int:
+    """The CRC-32 of the id's UTF-8, modulo `partitions`. Producers compute it: it never changes."""
+    return zlib.crc32(user.encode(errors="surrogateescape")) % partitions
+
+
+def partitions_of(users: Ids, partitions: int) -> NDArray[np.int32]:
+    """`partition_of` for each row."""
+    return np.array([partition_of(name, partitions) for name in users.names], np.int32)[users.codes]
+
+
+class Place(NamedTuple):
+    """One partition of a namespace."""
+
+    namespace: str
+    partition: int = 0
+    partitions: int = 1
+
+    @property
+    def stream(self) -> str:
+        return f"{self.namespace}:events{self._suffix(':')}"
+
+    @property
+    def file(self) -> str:
+        return f"{self.namespace}{self._suffix('@')}.sqlite3"
+
+    def _suffix(self, separator: str) -> str:
+        # With the count in it, a producer that hashes for another count cannot pass unnoticed.
+        return f"{separator}{self.partition}-of-{self.partitions}" if self.partitions > 1 else ""
+
+    def fault(self, user: str) -> str | None:
+        """Why an event of `user` is refused here, if it is."""
+        right = self._replace(partition=partition_of(user, self.partitions))
+        if right == self:
+            return None
+        return f"its user belongs to partition {right.partition}; send it to {right.stream}"
+
+
+class Placed:
+    """What every kind of log knows of its place."""
+
+    place: Place
+
+    @property
+    def partition(self) -> int:
+        return self.place.partition
+
+    @property
+    def partitions(self) -> int:
+        return self.place.partitions
