@@ -1,5 +1,7 @@
 """The `evaluate` command, and what `tune` shares with it."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -16,6 +18,7 @@ from streamrec.errors import FileError, SettingsError
 if TYPE_CHECKING:
     from streamrec.catalog import CatalogEvent, Subject
     from streamrec.evaluation import Dataset, Estimate, Evaluation, Protocol
+    from streamrec.evaluation.jobs import Map
     from streamrec.settings import Settings
 
 File = Annotated[
@@ -23,6 +26,10 @@ File = Annotated[
     typer.Argument(metavar="FILE", help="Events as `ingest` reads them; else those in the log."),
 ]
 Length = Annotated[int, typer.Option("-n", "--n", metavar="COUNT", help="The length of a list.")]
+Cluster = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler's workers."),
+]
 ReportFile = Annotated[
     Path | None,
     typer.Option("--report", metavar="FILE.html", help="Also write a page with plots."),
@@ -99,6 +106,7 @@ def evaluate(
     ] = "all",
     n: Length = 10,
     report: ReportFile = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
     """Measure pipelines on ratings that they have not seen.
@@ -112,7 +120,7 @@ def evaluate(
 
     loaded, rows = settings.load(), entries.entries()
     check_report(report)
-    with output.stdout_diverted(), progress_bar() as progress:
+    with output.stdout_diverted(), spreading(cluster) as (spread, _), progress_bar() as progress:
         data, source = load(file, reading, catalog, settings, progress)
         result = evaluation.evaluate(
             data,
@@ -121,6 +129,7 @@ def evaluate(
             metrics=metrics,
             n=n,
             progress=progress,
+            map=spread,
             **engine_settings(loaded),
         )
     if as_json:
@@ -128,6 +137,19 @@ def evaluate(
     else:
         print_evaluation(result)
     save_report(result, report, source)
+
+
+@contextmanager
+def spreading(cluster: str | None) -> "Iterator[tuple[Map | None, int]]":
+    """What runs the jobs, unless this process does, and how many it runs at once."""
+    if cluster is None:
+        yield None, 1
+        return
+
+    from streamrec.cluster.jobs import Jobs
+
+    with closing(Jobs(cluster)) as jobs:
+        yield jobs.map, jobs.slots
 
 
 def load(

@@ -7,7 +7,7 @@ import typer
 
 from streamrec.cli import evaluate, output
 from streamrec.cli.entries import Many
-from streamrec.cli.evaluate import CatalogFiles, File, Length, ProtocolFlags, ReportFile
+from streamrec.cli.evaluate import CatalogFiles, Cluster, File, Length, ProtocolFlags, ReportFile
 from streamrec.cli.flags import Json, SettingsFlags
 from streamrec.cli.output import count
 from streamrec.cli.progress import progress_bar
@@ -63,6 +63,7 @@ def tune(
     ] = 2000,
     n: Length = 10,
     report: ReportFile = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
     """Search the installed components and their options for the best pipeline.
@@ -75,7 +76,11 @@ def tune(
 
     loaded = settings.load()
     evaluate.check_report(report)
-    with output.stdout_diverted(), progress_bar() as progress:
+    with (
+        output.stdout_diverted(),
+        evaluate.spreading(cluster) as (spread, slots),
+        progress_bar() as progress,
+    ):
         data, source = evaluate.load(file, reading, catalog, settings, progress)
         result = tuning.tune(
             data,
@@ -87,6 +92,8 @@ def tune(
             protocol=protocol.build(tuning.usual_tuning_protocol(data, metric)),
             n=n,
             progress=progress,
+            map=spread,
+            at_once=slots,
             **evaluate.engine_settings(loaded),
         )
     if as_json:

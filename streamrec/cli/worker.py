@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,7 +21,15 @@ class _LineFormatter(logging.Formatter):
         return output.printable(super().formatMessage(record))
 
 
-def worker(settings: SettingsFlags) -> None:
+def worker(
+    settings: SettingsFlags,
+    cluster: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS", help="Hold the partitions on this Dask scheduler's workers."
+        ),
+    ] = None,
+) -> None:
     """Follow the log and answer queries until stopped.
 
     SIGTERM and Ctrl-C stop it cleanly. SIGHUP reloads the pipelines of the settings file.
@@ -33,7 +42,14 @@ def worker(settings: SettingsFlags) -> None:
 
     from streamrec.service.server import serve
 
-    serve(loaded, reload=settings.load)
+    if cluster is None:
+        serve(loaded, settings.load)
+        return
+
+    from streamrec.cluster.actors import Actors
+
+    with closing(Actors(cluster, loaded)) as actors:
+        serve(loaded, settings.load, actors.place)
 
 
 def status(settings: SettingsFlags, as_json: Json = False) -> None:

@@ -17,11 +17,11 @@ from starlette.types import Receive, Scope, Send
 
 from streamrec.errors import QueryError, StreamrecError
 from streamrec.service import dashboard, openapi, replies, wire
+from streamrec.service.follower import Follower
 from streamrec.service.guard import Guard, Headers, RefusedError
 from streamrec.service.metrics import Metrics
 from streamrec.service.routes import Route, Routes
 from streamrec.settings import Settings
-from streamrec.stream.worker import Worker
 
 logger = logging.getLogger(__name__)
 
@@ -30,11 +30,11 @@ _TEXT = "text/plain; version=0.0.4"
 
 
 class App:
-    def __init__(self, worker: Worker, settings: Settings, address: str) -> None:
+    def __init__(self, worker: Follower, settings: Settings, address: str) -> None:
         self._worker, self._metrics = worker, Metrics()
         table = Routes(worker, settings, address, self._metrics).table()
         self._routes = {route.path: route for route in table}
-        self._guard, self._has_key = Guard(settings, worker.log.name), bool(settings.api_key)
+        self._guard, self._has_key = Guard(settings, worker.logs[0].name), bool(settings.api_key)
 
     def close(self) -> None:
         self._guard.close()

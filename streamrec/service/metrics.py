@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, ge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streamrec.service.follower import Follower
 from streamrec.service.status import Status
-from streamrec.stream.worker import Worker
 
 _BUCKETS = 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30
 
@@ -31,14 +31,14 @@ class Metrics:
             series = self._series[route, status] = self._durations.labels(route, status)
         series.observe(seconds)
 
-    def render(self, status: Status, worker: Worker) -> bytes:
+    def render(self, status: Status, worker: Follower) -> bytes:
         return generate_latest(_State(status, worker)) + generate_latest(self._registry)
 
 
 @dataclass
 class _State(Collector):
     status: Status
-    worker: Worker
+    worker: Follower
 
     def collect(self) -> Iterator[Metric]:
         status, worker, reached = self.status, self.worker, self.status.entries is not None
@@ -49,6 +49,7 @@ class _State(Collector):
             ("stale", "1 while answers may miss events.", status.stale),
             ("log_up", "1 while the log can be reached.", reached),
             ("problems", "Problems that need an operator now.", len(status.problems)),
+            ("shards_down", "Shards that cannot answer.", len(worker.absences())),
             ("warnings", "Warnings in the status.", len(status.warnings)),
             ("lag_entries", "Entries of the log that are not applied yet.", status.lag),
             ("log_entries", "Entries that the log holds.", status.entries),

@@ -10,9 +10,9 @@ from streamrec.errors import QueryError
 from streamrec.fields import parse_id
 from streamrec.results import Description, Neighborhood, Plugins, Prediction, Recommendations
 from streamrec.service import replies, requests
+from streamrec.service.follower import Follower
 from streamrec.settings import Settings
 from streamrec.stream import rejected
-from streamrec.stream.worker import Worker
 
 _USERS_TO_TRY = 8
 _RATINGS_TO_FIND_THEM = 2000
@@ -21,7 +21,7 @@ _RATINGS_TO_FIND_THEM = 2000
 class Queries:
     """Each runs on a lane, and picks up the engine only then, as a recovery may replace it."""
 
-    def __init__(self, worker: Worker, settings: Settings) -> None:
+    def __init__(self, worker: Follower, settings: Settings) -> None:
         self._worker, self._max_staleness = worker, settings.max_staleness
 
     @property
@@ -92,7 +92,8 @@ class Queries:
 
     def rejected(self, asked: requests.Latest) -> replies.Rejections:
         """The latest entries of the log that were set aside."""
-        return replies.Rejections(rejected.listed(self._worker.log)[::-1][: asked.n])
+        kept = [each for log in self._worker.logs for each in rejected.listed(log)]
+        return replies.Rejections(sorted(kept, key=lambda each: each.time)[::-1][: asked.n])
 
     def overview(self, asked: requests.Survey) -> replies.Overview:
         """The configured pipelines, and some users to try them on."""

@@ -51,7 +51,8 @@ Numbers = Annotated[
 ]
 Count = Annotated[int, _range(1, 10_000)]
 Seconds = Annotated[FiniteFloat, Field(ge=0)]
-Position = Annotated[str, Field(pattern=r"^[0-9]{1,20}-[0-9]{1,20}$")]
+_ENTRY = "[0-9]{1,20}-[0-9]{1,20}"
+Position = Annotated[str, Field(pattern=f"^{_ENTRY}(,{_ENTRY})*$")]
 
 
 class Asked(BaseModel):

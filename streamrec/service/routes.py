@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter
 
-from streamrec.errors import LogError, NoDataError
+from streamrec.errors import LogError, NoDataError, QueryError
 from streamrec.service import replies, requests, wire
+from streamrec.service.follower import Follower
 from streamrec.service.guard import Caller
 from streamrec.service.metrics import Metrics
 from streamrec.service.queries import Queries
@@ -18,8 +18,8 @@ from streamrec.service.status import Status
 from streamrec.settings import Settings
 from streamrec.stream.freshness import Staleness
 from streamrec.stream.log import EntryId
+from streamrec.stream.partitions import describe, strays
 from streamrec.stream.producing import submit
-from streamrec.stream.worker import Worker
 
 GET, POST, BOTH = ("GET",), ("POST",), ("GET", "POST")
 
@@ -41,7 +41,9 @@ class Route:
 
 
 class Routes:
-    def __init__(self, worker: Worker, settings: Settings, address: str, metrics: Metrics) -> None:
+    def __init__(
+        self, worker: Follower, settings: Settings, address: str, metrics: Metrics
+    ) -> None:
         self._worker, self._settings, self._address = worker, settings, address
         self._metrics = metrics
 
@@ -64,7 +66,7 @@ class Routes:
 
     async def events(self, asked: requests.Events, caller: Caller) -> replies.Receipt:
         """Append one event or a list, all or none. It answers once the log has them."""
-        position = await caller.lanes.append(lambda: submit(self._worker.log, asked.events))
+        position = await caller.lanes.append(lambda: submit(self._worker.logs, asked.events))
         return replies.Receipt(len(asked.events), position)
 
     async def status(self, asked: requests.Timing, caller: Caller) -> Status:
@@ -83,7 +85,8 @@ class Routes:
 
     async def healthz(self, asked: requests.Asked, caller: Caller) -> replies.Health:
         """Answers while the process serves."""
-        return replies.Health("ok", self._worker.id, wire.fingerprint(self._worker.log.name))
+        store = wire.fingerprint(self._worker.logs[0].name)
+        return replies.Health("ok", self._worker.id, store)
 
     async def readyz(self, asked: requests.Asked, caller: Caller) -> replies.Readiness:
         """Answers 503 until the first catch-up, and 200 from then on."""
@@ -121,16 +124,25 @@ class Routes:
             return freshness.current()
         seconds = self._settings.wait if asked.wait is None else asked.wait
         deadline = time.monotonic() + min(seconds, caller.max_wait)
-        if asked.after and not await self._reaches(EntryId.parse(asked.after.encode()), deadline):
+        if asked.after and not await self._reaches(self._entries(asked.after), deadline):
             return Staleness(True, freshness.current().lag)
         if not asked.fresh:
             return freshness.current()
         return await caller.lanes.wait(lambda: freshness.wait(max(deadline - time.monotonic(), 0)))
 
-    async def _reaches(self, entry: EntryId, deadline: float) -> bool:
+    def _entries(self, position: str) -> list[EntryId]:
+        entries = position.encode().split(b",")
+        if len(entries) != (partitions := len(self._worker.logs)):
+            raise QueryError(
+                f"after needs one id for each partition, and the log has {describe(partitions)}; "
+                "join them by commas, with 0-0 for any that you did not write to"
+            )
+        return list(map(EntryId.parse, entries))
+
+    async def _reaches(self, entries: list[EntryId], deadline: float) -> bool:
         """Holds no thread, since a caller may name a position that never comes."""
         pause = _FIRST_LOOK_SECONDS
-        while not ((here := self._worker.freshness.position) and here.entry >= entry):
+        while not self._worker.has_applied(entries):
             if (left := deadline - time.monotonic()) <= 0 or self._worker.stopping:
                 return False
             await asyncio.sleep(min(pause, left))
@@ -139,14 +151,18 @@ class Routes:
 
     def _status(self, staleness: Staleness, is_fresh: bool) -> Status:
         worker = self._worker
-        status = Status.of(worker.engine.summary(), worker.log)
+        status = Status.of(worker.summary(), worker.logs[0])
         status.worker, (status.stale, status.lag) = self._address, staleness
-        status.problems, status.warnings = worker.problems(), worker.warnings()
-        with suppress(LogError):
+        status.problems, status.warnings = worker.absences() + worker.problems(), worker.warnings()
+        try:
             if not worker.freshness.outage:
-                status.add_store(worker.log, worker.id)
+                for log in worker.logs:
+                    status.add_store(log, worker.loops())
+                status.problems += strays(self._settings)
                 if not is_fresh:
                     status.lag = worker.freshness.wait(0).lag
+        except LogError:
+            status.entries = None
         if status.entries is None and not status.problems:
             status.problems.append("the worker is behind: the log cannot be reached")
         return status

@@ -17,10 +17,12 @@ from streamrec.errors import SettingsError, StreamrecError
 from streamrec.service import wire
 from streamrec.service.app import App
 from streamrec.service.connection import Connection
+from streamrec.service.follower import Follower, SoleWorker
+from streamrec.service.front import Front
 from streamrec.service.guard import check_keys
+from streamrec.service.partition import Place, ThreadHome
 from streamrec.settings import Settings
-from streamrec.stream.log import open_log
-from streamrec.stream.worker import Worker
+from streamrec.stream import partitions
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +33,15 @@ _ABORT_SECONDS = 3
 
 
 class BackgroundWorker:
-    """Runs within a `with` block, which begins once the worker has caught up with the log."""
+    """Runs within a `with` block, which begins once the worker has caught up with the log.
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    `place` starts the log's partitions elsewhere than in this process.
+    """
+
+    worker: Follower
+
+    def __init__(self, settings: Settings, place: Place | None = None) -> None:
+        self._settings, self._place = settings, place
         self._running = ExitStack()
         self._failure: BaseException | None = None
         self.ended = threading.Event()
@@ -63,8 +70,12 @@ class BackgroundWorker:
             listener = stack.enter_context(_listen(settings))
             self.port: int = listener.getsockname()[1]
             self.url = wire.url(settings.host, self.port)
-            log = stack.enter_context(closing(open_log(settings)))
-            self.worker = Worker(log, settings, (settings.host, self.port))
+            logs, address = partitions.open_logs(settings), (settings.host, self.port)
+            stack.callback(partitions.close, logs)
+            if self._place or len(logs) > 1:
+                self.worker = Front(logs, settings, address, self._place or ThreadHome)
+            else:
+                self.worker = SoleWorker(logs[0], settings, address)
             app = stack.enter_context(closing(App(self.worker, settings, self.url)))
             server = uvicorn.Server(
                 uvicorn.Config(
@@ -109,7 +120,9 @@ class BackgroundWorker:
         return thread
 
 
-def serve(settings: Settings, reload: Callable[[], Settings] | None = None) -> None:
+def serve(
+    settings: Settings, reload: Callable[[], Settings] | None = None, place: Place | None = None
+) -> None:
     """Run a worker until SIGTERM or SIGINT. On SIGHUP, take the pipelines from `reload()`."""
     received: queue.SimpleQueue[int] = queue.SimpleQueue()  # safe to use in a signal handler
     stops = signal.SIGTERM, signal.SIGINT
@@ -117,7 +130,7 @@ def serve(settings: Settings, reload: Callable[[], Settings] | None = None) -> N
         for number in [*stops, *([signal.SIGHUP] if hasattr(signal, "SIGHUP") else [])]:
             previous = signal.signal(number, lambda number, _: received.put(number))
             stack.callback(signal.signal, number, previous)
-        running = BackgroundWorker(settings)
+        running = BackgroundWorker(settings, place)
         running.start()
         stack.callback(running.stop)
         # Entries arrive as many small lists, none in a cycle. Spare them the collector's visits.
@@ -152,7 +165,7 @@ def _stop_in_time(running: BackgroundWorker) -> None:
         deadline.cancel()
 
 
-def _reload(worker: Worker, reload: Callable[[], Settings]) -> None:
+def _reload(worker: Follower, reload: Callable[[], Settings]) -> None:
     try:
         worker.set_pipelines(reload().pipelines)
     except StreamrecError as error:

@@ -1,11 +1,12 @@
 """The state of a log and of whoever folds it."""
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields
 
 from streamrec.results import Summary
 from streamrec.stream import rejected, snapshots
-from streamrec.stream.heartbeat import heartbeats
+from streamrec.stream.heartbeat import Heartbeat, heartbeats
 from streamrec.stream.log import Log
 
 
@@ -23,7 +24,7 @@ class Status(Summary):
     entries: int | None = None
     """How many entries the log holds now; None if it cannot be reached."""
     snapshot_age: float | None = None
-    """Seconds since the newest snapshot was taken."""
+    """Seconds since the newest snapshot was taken; of several partitions', the oldest."""
     problems: list[str] = field(default_factory=list)
     """What needs an operator now, because events are missing, at risk or not being read."""
     warnings: list[str] = field(default_factory=list)
@@ -32,15 +33,21 @@ class Status(Summary):
     def of(cls, summary: Summary, log: Log) -> "Status":
         return cls(**{f.name: getattr(summary, f.name) for f in fields(Summary)}, store=log.name)
 
-    def add_store(self, log: Log, own_worker: str | None = None) -> None:
-        """Fill in what the store knows, the problems of other workers included."""
-        self.entries, self.rejected = log.state().length, rejected.count(log)
+    def add_store(self, log: Log, own_workers: Collection[str] = ()) -> None:
+        """Add what the store knows of one partition, the problems of other workers included."""
+        self.entries = (self.entries or 0) + log.state().length
+        self.rejected += rejected.count(log)
         for newest in snapshots.kept(log)[:1]:
-            self.snapshot_age = max(time.time() - newest.taken, 0)
-        self.warnings += log.warnings()
+            self.snapshot_age = max(time.time() - newest.taken, self.snapshot_age or 0)
+        self.warnings += [warning for warning in log.warnings() if warning not in self.warnings]
         self.problems += [
-            f"worker {beat.worker} at {beat.host}:{beat.port}: {problem}"
+            f"{_name(beat, log)}: {problem}"
             for beat in heartbeats(log)
             for problem in beat.problems
-            if beat.worker != own_worker and problem not in self.problems
+            if beat.worker not in own_workers and problem not in self.problems
         ]
+
+
+def _name(beat: Heartbeat, log: Log) -> str:
+    where = f"at {beat.host}:{beat.port}" if beat.port else f"of partition {log.partition}"
+    return f"worker {beat.worker} {where}"

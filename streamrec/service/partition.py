@@ -1,0 +1,137 @@
+"""One partition's worker loop and shard, in whichever process holds its ratings."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple, Protocol
+
+from streamrec.engine.shard import Shard
+from streamrec.errors import LogError, StreamrecError
+from streamrec.settings import PipelineSpec, Settings
+from streamrec.stream.freshness import Staleness
+from streamrec.stream.log import EntryId
+from streamrec.stream.partitions import open_partition
+from streamrec.stream.worker import Worker
+
+logger = logging.getLogger(__name__)
+
+# Clients pass over a heartbeat without a port. Trimming and repairs heed it all the same.
+_NO_ADDRESS = "", 0
+# More than can wait for the log at once, so that a query never queues behind them.
+_THREADS = 128
+
+
+class LostError(LogError):
+    """The process that held a partition is gone, or there is none to hold it."""
+
+
+class Report(NamedTuple):
+    """How a partition's loop is doing."""
+
+    loop: str = ""
+    ready: bool = False
+    entry: EntryId | None = None
+    staleness: Staleness = Staleness(True, 0)
+    outage: str | None = None
+    problems: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    events: int = 0
+    rejections: int = 0
+    failure: str | None = None
+    """Why the loop has ended by itself, if it has."""
+
+
+class Partition:
+    """It follows its stream from the start, until `stop`. Any thread may call any method."""
+
+    def __init__(self, settings: Settings, number: int) -> None:
+        self._number = number
+        self._failure: str | None = None
+        with ExitStack() as opened:
+            log = opened.enter_context(closing(open_partition(settings, number)))
+            self._worker = worker = Worker(log, settings, _NO_ADDRESS)
+            self._opened = opened.pop_all()
+        self._shard = Shard(lambda: worker.engine)
+        self._loop = threading.Thread(target=self._run, name=f"streamrec-{number}", daemon=True)
+        self._loop.start()
+
+    def _run(self) -> None:
+        with self._opened:
+            try:
+                self._worker.run()
+            except Exception as error:
+                expected = isinstance(error, StreamrecError)
+                self._failure = str(error) if expected else repr(error)
+                logger.error("partition %d failed: %s", self._number, error, exc_info=not expected)
+
+    def report(self) -> Report:
+        worker, freshness = self._worker, self._worker.freshness
+        return Report(
+            worker.id,
+            worker.ready.is_set(),
+            position.entry if (position := freshness.position) else None,
+            freshness.current(),
+            freshness.outage,
+            tuple(worker.problems()),
+            tuple(worker.warnings()),
+            worker.events,
+            worker.rejections,
+            self._failure,
+        )
+
+    def call(self, method: str, *args: Any) -> Any:
+        # An error may have left half a batch in the engine.
+        if self._failure:
+            raise LogError(f"partition {self._number} failed ({self._failure}); try again shortly")
+        return self._shard.call(method, *args)
+
+    def wait(self, seconds: float) -> Staleness:
+        return self._worker.freshness.wait(seconds)
+
+    def set_pipelines(self, pipelines: Mapping[str, PipelineSpec]) -> None:
+        self._worker.set_pipelines(pipelines)
+
+    def stop(self) -> None:
+        """Write a snapshot and end."""
+        self._worker.stop()
+        self._loop.join()
+
+
+class Home(Protocol):
+    """Where a `Partition` lives."""
+
+    place: str
+
+    def submit(self, method: str, *args: Any) -> Future[Any]:
+        """Start one of its methods. The outcome is a `LostError` if it is gone for good."""
+
+    def leave(self) -> None:
+        """Let go of it, without waiting. It stops unless it has."""
+
+
+Place = Callable[[Settings, int], Home]
+"""Starts the partition of this number somewhere, or raises `LogError` if it cannot just now."""
+
+
+class ThreadHome:
+    """A `Home` on threads of this process."""
+
+    place = "this process"
+
+    def __init__(self, settings: Settings, number: int) -> None:
+        self._partition = Partition(settings, number)
+        self._threads = ThreadPoolExecutor(_THREADS, f"streamrec-{number}-calls")
+
+    def submit(self, method: str, *args: Any) -> Future[Any]:
+        try:
+            return self._threads.submit(getattr(self._partition, method), *args)
+        except RuntimeError:
+            gone: Future[Any] = Future()
+            gone.set_exception(LostError("it has stopped"))
+            return gone
+
+    def leave(self) -> None:
+        self.submit("stop")
+        self._threads.shutdown(wait=False)
