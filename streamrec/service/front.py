@@ -19,7 +19,7 @@ from streamrec.settings import PipelineSpec, Settings
 from streamrec.stream import heartbeat, recorded
 from streamrec.stream.freshness import Staleness
 from streamrec.stream.log import EntryId, Log
-from streamrec.stream.partitions import partition_of
+from streamrec.stream.placement import of_partitions, partition_of
 from streamrec.stream.records import Rules
 
 logger = logging.getLogger(__name__)
@@ -116,10 +116,10 @@ class Front:
         return list(filter(None, (keeper.absence for keeper in self._keepers)))
 
     def problems(self) -> list[str]:
-        return [f"partition {k.number}: {p}" for k in self._keepers for p in k.report.problems]
+        return of_partitions([keeper.report.problems for keeper in self._keepers])
 
     def warnings(self) -> list[str]:
-        return [f"partition {k.number}: {w}" for k in self._keepers for w in k.report.warnings]
+        return of_partitions([keeper.report.warnings for keeper in self._keepers])
 
     def set_pipelines(self, pipelines: Mapping[str, PipelineSpec]) -> None:
         self.engine.set_pipelines(pipelines)

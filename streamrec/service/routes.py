@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
@@ -18,7 +19,7 @@ from streamrec.service.status import Status
 from streamrec.settings import Settings
 from streamrec.stream.freshness import Staleness
 from streamrec.stream.log import EntryId
-from streamrec.stream.partitions import describe, strays
+from streamrec.stream.partitions import describe
 from streamrec.stream.producing import submit
 
 GET, POST, BOTH = ("GET",), ("POST",), ("GET", "POST")
@@ -151,18 +152,14 @@ class Routes:
 
     def _status(self, staleness: Staleness, is_fresh: bool) -> Status:
         worker = self._worker
-        status = Status.of(worker.summary(), worker.logs[0])
+        status = Status.of(worker.summary(), worker.logs)
         status.worker, (status.stale, status.lag) = self._address, staleness
         status.problems, status.warnings = worker.absences() + worker.problems(), worker.warnings()
-        try:
+        with suppress(LogError):
             if not worker.freshness.outage:
-                for log in worker.logs:
-                    status.add_store(log, worker.loops())
-                status.problems += strays(self._settings)
+                status.add_store(worker.logs, self._settings, worker.loops())
                 if not is_fresh:
                     status.lag = worker.freshness.wait(0).lag
-        except LogError:
-            status.entries = None
         if status.entries is None and not status.problems:
             status.problems.append("the worker is behind: the log cannot be reached")
         return status

@@ -1,11 +1,12 @@
 """The state of a log and of whoever folds it."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
 
 from streamrec.results import Summary
-from streamrec.stream import rejected, snapshots
+from streamrec.settings import Settings
+from streamrec.stream import partitions, rejected, snapshots
 from streamrec.stream.heartbeat import Heartbeat, heartbeats
 from streamrec.stream.log import Log
 
@@ -30,12 +31,20 @@ class Status(Summary):
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, summary: Summary, log: Log) -> "Status":
-        return cls(**{f.name: getattr(summary, f.name) for f in fields(Summary)}, store=log.name)
+    def of(cls, summary: Summary, logs: Sequence[Log]) -> "Status":
+        held = {f.name: getattr(summary, f.name) for f in fields(Summary)}
+        return cls(**held, store=partitions.name_of(logs))
 
-    def add_store(self, log: Log, own_workers: Collection[str] = ()) -> None:
-        """Add what the store knows of one partition, the problems of other workers included."""
-        self.entries = (self.entries or 0) + log.state().length
+    def add_store(
+        self, logs: Sequence[Log], settings: Settings, own_workers: Collection[str] = ()
+    ) -> None:
+        """Fill in what the store knows, the problems of other workers included."""
+        for log in logs:
+            self._add_partition(log, own_workers)
+        self.problems += partitions.strays(settings)
+        self.entries = sum(log.state().length for log in logs)
+
+    def _add_partition(self, log: Log, own_workers: Collection[str]) -> None:
         self.rejected += rejected.count(log)
         for newest in snapshots.kept(log)[:1]:
             self.snapshot_age = max(time.time() - newest.taken, self.snapshot_age or 0)
