@@ -53,6 +53,7 @@ COMMANDS: list[Callable[..., None]] = [
     maintenance.rejected,
     maintenance.compact,
     maintenance.repair,
+    maintenance.repartition,
 ]
 PLUGIN_COMMANDS: list[Callable[..., None]] = [scaffold.new]
 

@@ -51,8 +51,8 @@ def bridge(
     It only reads that stream, and may be stopped or killed at any moment. With --once, the exit
     status is 1 if any entry was set aside, or was gone before it could be read.
     """
+    from streamrec.stream import partitions
     from streamrec.stream.bridge import Bridge
-    from streamrec.stream.log import open_log
     from streamrec.stream.translation import Translation
 
     loaded = settings.load()
@@ -63,18 +63,18 @@ def bridge(
     logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s")
     logging.getLogger("streamrec").setLevel(logging.INFO)
     with ExitStack() as stack:
-        log = stack.enter_context(closing(open_log(loaded)))
-        running = stack.enter_context(closing(Bridge(log, loaded, key, translation, source, name)))
+        logs = stack.enter_context(partitions.opened(loaded, partitions.count(loaded)))
+        running = stack.enter_context(closing(Bridge(logs, loaded, key, translation, source, name)))
         for number in signal.SIGTERM, signal.SIGINT:
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: running.stop()))
         running.start(from_start)
         (running.catch_up if once else running.follow)()
-    done = running.crossing
+    done, store = running.crossing, partitions.name_of(logs)
     if as_json:
-        output.print_json(asdict(done) | {"store": log.name})
+        output.print_json(asdict(done) | {"store": store})
     else:
         output.say(
-            f"Appended {output.count(done.appended, 'event')} to {log.name}; skipped "
+            f"Appended {output.count(done.appended, 'event')} to {store}; skipped "
             f"{done.skipped:,}, set aside {done.set_aside:,}, missed {done.missed:,}"
         )
     if once and (done.set_aside or done.missed):

@@ -1,4 +1,4 @@
-"""The commands that look after the log: `rejected`, `compact` and `repair`."""
+"""The commands that look after the log: `rejected`, `compact`, `repair`, `repartition`."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -102,3 +102,28 @@ def repair(settings: SettingsFlags, as_json: Json = False) -> None:
         output.say(f"There is nothing to repair in {client.store}")
     if done.missing:
         output.warn(f"log entries that no snapshot covers are given up: {done.missing:,}")
+
+
+def repartition(
+    number: Annotated[int, typer.Argument(metavar="COUNT", help="How many partitions to have.")],
+    settings: SettingsFlags,
+    as_json: Json = False,
+) -> None:
+    """Move the log to another number of partitions.
+
+    Stop the workers first. If it is interrupted, run it again. With the present number, it brings
+    over what producers have sent to former streams, and workers may go on running.
+    """
+    with settings.client() as client:
+        done = client.repartition(number)
+        store = client.store
+    if as_json:
+        output.print_json(asdict(done) | {"store": store})
+        return
+    now = count(done.partitions, "partition")
+    if done.before == done.partitions:
+        output.say(f"The log has {now} already, in {store}")
+    else:
+        output.say(f"Moved {count(done.ratings, 'rating')} from {done.before} to {now}, in {store}")
+    if done.late:
+        output.say(f"Brought over {count(done.late, 'event')} from streams that are out of use")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import logging
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
@@ -27,13 +27,22 @@ from streamrec.results import (
     Rated,
     Recommendations,
 )
+from streamrec.service.own_logs import OwnLogs
 from streamrec.service.remote import WorkerGoneError, find_worker
 from streamrec.service.status import Status
 from streamrec.service.worker_queries import Columns, WorkerQueries
-from streamrec.settings import Choices, EngineSettings, Narrowing, Shaping, explain, load_settings
-from streamrec.stream import entries, recorded, rejected
+from streamrec.settings import (
+    Choices,
+    EngineSettings,
+    Narrowing,
+    Settings,
+    Shaping,
+    explain,
+    load_settings,
+)
+from streamrec.stream import entries, partitions, recorded, rejected, routing
 from streamrec.stream.heartbeat import heartbeats
-from streamrec.stream.log import Fields, open_log
+from streamrec.stream.log import Log
 from streamrec.stream.records import Rules, Scale
 from streamrec.stream.rejected import Rejection
 from streamrec.writing import Id, Writer
@@ -41,9 +50,10 @@ from streamrec.writing import Id, Writer
 # What folds the log needs numba, which a query to a running worker should not wait for.
 if TYPE_CHECKING:
     from streamrec.engine import Recommender
-    from streamrec.service.own_fold import OwnFold
-    from streamrec.stream.fold import Fold, Progress
+    from streamrec.service.own_fold import Folded, OwnFolds
+    from streamrec.stream.fold import Progress
     from streamrec.stream.maintenance import Compaction, Repair
+    from streamrec.stream.repartition import Move
 
 logger = logging.getLogger(__name__)
 
@@ -66,12 +76,16 @@ class Client(Writer):
     ) -> None:
         self._settings = load_settings(config, **settings)
         self._progress = progress
-        self._log = open_log(self._settings)
+        self._logs = OwnLogs(self._settings)
         self._named = Rules.of(self._settings)
-        self._established = False
+        self._folds: OwnFolds | None = None
+        self._folding = threading.Lock()
         self._worker: WorkerQueries | None = None
-        self.store = self._log.name
+
+    @property
+    def store(self) -> str:
         """Where writes go. It never holds a password."""
+        return self._logs.name()
 
     def __enter__(self) -> Self:
         return self
@@ -82,28 +96,31 @@ class Client(Writer):
     def close(self) -> None:
         if self._worker:
             self._worker.close()
-        if own := vars(self).pop("_own", None):
-            own.close()
-        self._log.close()
+        self._drop_folds()
+        self._logs.close()
 
     def append(self, batch: Batch) -> None:
         """Add events as packed entries. After an error, dated ones can safely be added again."""
         for row, fault in batch.faults(self.scale(), time.time()).items():
             raise EventError(f"row {row}: {fault}")
-        self._append(entries.packed(batch) if len(batch) else [])
+        if len(batch):
+            routing.append_batch(self._writable(), batch)
 
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
         self._rules()
-        self._append(entries.packed_catalog(events))
+        # Packed first, so that a bad event leaves nothing behind.
+        if any(shares := routing.pack_catalog(self._logs.current(), events)):
+            for log, share in zip(self._writable(), shares, strict=True):
+                entries.append(log, share)
 
     def _rules(self) -> tuple[Scale, dict[str, float]]:
-        rules = recorded.agreed(self._log, self._named)
+        rules = self._logs.rules(self._named)
         return rules.scale, rules.behaviors
 
     def _write_event(self, event: Event) -> None:
         if event.kind in (Kind.UNRATE, Kind.FORGET):
             self._require_store()
-        self._append(entries.encode([event]))
+        routing.append_events(self._writable(), [event])
 
     def _write_batch(self, batch: Batch) -> None:
         # Dated once and for all, so that a retry cannot beat a later event.
@@ -114,11 +131,8 @@ class Client(Writer):
             self._require_store()
         super()._catalog(**fields)
 
-    def _append(self, waiting: Iterable[Fields]) -> None:
-        if waiting and not self._established:
-            recorded.establish(self._log, self._named)
-            self._established = True
-        entries.append(self._log, waiting)
+    def _writable(self) -> Sequence[Log]:
+        return self._logs.established(self._named)
 
     def scale(self) -> Scale:
         """The scale that the log has recorded or, while it has no settings, the one named here."""
@@ -140,8 +154,11 @@ class Client(Writer):
         changes = _checked(scale=scale, event_types=event_types or {})
         self._require_store()
         named = self._named._replace(**changes)
-        recorded.establish(self._log, named)
-        recorded.configure(self._log, **changes)
+        self._logs.rules(Rules())
+        partitions.establish(logs := self._logs.current(), self._settings, named)
+        # Writers go by the first partition, so the others must accept what it does by then.
+        for log in reversed(logs):
+            recorded.configure(log, **changes)
         self._named = named._replace(**{name: Rules._field_defaults[name] for name in changes})
 
     def recommend(self, user: Id, n: int = 10, **options: Unpack[Shaping]) -> Recommendations:
@@ -216,10 +233,10 @@ class Client(Writer):
         return self._ask(lambda worker: worker.status(wait), self._own_status)
 
     def _own_status(self) -> Status:
-        fold = self._own.current()
-        status = Status.of(fold.engine.summary(), self._log)
-        status.stale, status.problems = bool(fold.losses.missed), fold.losses.describe()
-        status.add_store(self._log)
+        folded, logs = self._own().current(), self._logs.current()
+        status = Status.of(folded.engine.summary(), logs)
+        status.stale, status.problems = folded.is_stale, folded.problems()
+        status.add_store(logs, self._settings)
         return status
 
     def plugins(self) -> Plugins:
@@ -238,14 +255,15 @@ class Client(Writer):
     def dump(self) -> Iterator[Batch]:
         """Every rating, like, signal and unrate marker in the log, as dated events."""
         self._prepare_dump()
-        for problem in {problem for beat in heartbeats(self._log) for problem in beat.problems}:
+        beats = [beat for log in self._logs.current() for beat in heartbeats(log)]
+        for problem in {problem for beat in beats for problem in beat.problems}:
             logger.warning("a worker reports that %s", problem)
-        return self._sound(self._own.detached()).engine.dump()
+        return self._sound(self._own().detached()).engine.dump()
 
     def dump_catalog(self) -> list[CatalogEvent]:
         """Events that restore the catalog. Call it before `dump`, and the log is read only once."""
         self._prepare_dump()
-        return self._sound(self._own.current()).engine.dump_catalog()
+        return self._sound(self._own().current()).engine.dump_catalog()
 
     def _prepare_dump(self) -> None:
         self._require_store()
@@ -254,54 +272,87 @@ class Client(Writer):
     def rejected(self) -> list[Rejection]:
         """The latest events that were set aside, oldest first."""
         self._read_to_the_end()
-        return rejected.listed(self._log)
+        found = [each for log in self._logs.current() for each in rejected.listed(log)]
+        return sorted(found, key=lambda each: each.time)
 
     def resend_rejected(self) -> int:
         """Append again, with their first times, the rejected events that pass now."""
         self._read_to_the_end()
-        return rejected.resend(self._log, recorded.agreed(self._log, self._named))
+        rules, logs = self._logs.rules(self._named), self._logs.current()
+        return rejected.resend(logs, rules)
 
     def clear_rejected(self) -> None:
         self._read_to_the_end()
-        rejected.clear(self._log)
+        for log in self._logs.current():
+            rejected.clear(log)
 
     def _read_to_the_end(self) -> None:
         """Have every entry so far looked at, by the worker if it can do so in time."""
         self._require_store()
         if self._ask(lambda worker: worker.status(self._settings.wait).stale, lambda: True):
-            self._own.current().keep_rejections()
+            for fold in self._own().current().folds:
+                fold.keep_rejections()
 
     def compact(self) -> Compaction:
         """Replace every snapshot and trim the whole log, so that only current ratings remain."""
         from streamrec.stream import maintenance
 
-        self._prepare_maintenance()
-        return maintenance.compact(self._log, self._settings, self._progress)
+        logs = self._prepare_maintenance()
+        done = [maintenance.compact(log, self._settings, self._progress) for log in logs]
+        return maintenance.Compaction.total(done)
 
     def repair(self) -> Repair:
         """Append again what the log lost and workers still hold, and accept what none holds."""
         from streamrec.stream import maintenance
 
-        self._prepare_maintenance()
-        restored = self._own.restore()
-        return maintenance.repair(self._log, self._settings, self._progress, restored)
+        done = [
+            maintenance.repair(log, self._settings, self._progress, own.restore())
+            for log, own in zip(self._prepare_maintenance(), self._own().each, strict=True)
+        ]
+        return maintenance.Repair.total(done)
 
-    def _prepare_maintenance(self) -> None:
+    def repartition(self, partitions: int) -> Move:
+        """Move the log to so many partitions, and bring over what was sent to former ones."""
+        from streamrec.stream.repartition import repartition
+
+        try:
+            count = Settings(partitions=partitions).partitions
+        except ValidationError as error:
+            raise SettingsError(explain(error, "number of", Settings)) from None
+        self._drop_folds()
+        done = repartition(self._settings, count or 1, self._progress)
+        self._settings = self._settings.model_copy(update={"partitions": None})
+        self._logs.close()
+        self._logs = OwnLogs(self._settings)
+        return done
+
+    def _prepare_maintenance(self) -> Sequence[Log]:
         self._require_store()
-        recorded.establish(self._log, recorded.agreed(self._log, self._named))
+        rules, logs = self._logs.rules(self._named), self._logs.current()
+        partitions.establish(logs, self._settings, rules)
+        return logs
 
-    @cached_property
-    def _own(self) -> OwnFold:
-        from streamrec.service.own_fold import OwnFold
+    def _own(self) -> OwnFolds:
+        from streamrec.service.own_fold import OwnFolds
 
-        return OwnFold(self._log, self._settings, self._progress)
+        with self._folding:
+            logs = self._logs.current()
+            if self._folds and self._folds.logs is not logs:
+                self._drop_folds()
+            self._folds = self._folds or OwnFolds(logs, self._settings, self._progress)
+            return self._folds
+
+    def _drop_folds(self) -> None:
+        folds, self._folds = self._folds, None
+        if folds:
+            folds.close()
 
     def _query(self, ask: Callable[[WorkerQueries | Recommender], T]) -> T:
         def answer_here() -> T:
-            fold = self._sound(self._own.current())
-            answer = ask(fold.engine)
+            folded = self._sound(self._own().current())
+            answer = ask(folded.engine)
             if isinstance(answer, Answer):
-                answer.stale = bool(fold.losses.missed)
+                answer.stale = folded.is_stale
             return answer
 
         self._require_store()
@@ -319,26 +370,27 @@ class Client(Writer):
         return otherwise()
 
     def _connect(self) -> WorkerQueries | None:
-        remote = find_worker(self._log, self._settings)
-        if any(self._named):
-            try:
-                self._rules()
-            except LogError:
-                if not remote:  # a worker answers through an outage
-                    raise
+        outage = None
+        try:
+            self._rules()
+        except LogError as error:
+            outage = error
+        remote = find_worker(self._logs.assumed[0], self._settings)
+        if outage and not remote:  # a worker answers through an outage
+            raise outage
         self._worker = WorkerQueries(remote, self._settings.wait) if remote else None
         return self._worker
 
-    def _sound(self, fold: Fold) -> Fold:
-        """`fold`, once it is known to have data, and its problems have been said."""
-        if not fold.position.count and not fold.events:
+    def _sound(self, folded: Folded) -> Folded:
+        """`folded`, once it is known to have data, and its problems have been said."""
+        if folded.is_empty:
             raise self._no_data()
-        for problem in fold.losses.describe():
+        for problem in folded.problems():
             logger.warning(problem)
-        return fold
+        return folded
 
     def _require_store(self) -> None:
-        if not self._log.exists():
+        if not self._logs.exist():
             raise self._no_data()
 
     def _no_data(self) -> NoDataError:

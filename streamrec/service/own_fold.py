@@ -1,16 +1,83 @@
-"""A `Client`'s own fold of the log, for when no worker runs."""
+"""A `Client`'s own folds of the logs, for when no worker runs."""
 
 import math
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
+from streamrec.engine import Recommender
+from streamrec.engine.shard import LocalLink, Shard
+from streamrec.engine.sharded import ShardedRecommender
 from streamrec.errors import LogError
 from streamrec.settings import Settings
-from streamrec.stream import maintenance, recorded
+from streamrec.stream import maintenance, partitions, recorded
 from streamrec.stream.fold import Fold, Progress
 from streamrec.stream.log import Log
+from streamrec.stream.placement import of_partitions, partition_of
 from streamrec.stream.records import Rules
 from streamrec.stream.upkeep import Upkeep
+
+
+class Folded(NamedTuple):
+    """Each partition's fold, and the engine that answers for all."""
+
+    folds: Sequence[Fold]
+    engine: Recommender
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(fold.position.count or fold.events for fold in self.folds)
+
+    @property
+    def is_stale(self) -> bool:
+        return any(fold.losses.missed for fold in self.folds)
+
+    def problems(self) -> list[str]:
+        return of_partitions([fold.losses.describe() for fold in self.folds])
+
+
+class OwnFolds:
+    """An `OwnFold` of each partition, as the shards of one engine."""
+
+    def __init__(self, logs: Sequence[Log], settings: Settings, progress: Progress | None) -> None:
+        self.logs, self._settings = logs, settings
+        self.each = [OwnFold(log, settings, progress) for log in logs]
+        self._lock = threading.Lock()
+        self._latest: Folded | None = None
+
+    def current(self) -> Folded:
+        with self._lock:
+            self._establish()
+            folds = [own.current() for own in self.each]
+            if not self._latest or list(self._latest.folds) != folds:
+                self._latest = self._joined(folds)
+            return self._latest
+
+    def detached(self) -> Folded:
+        with self._lock:
+            self._establish()
+            self._latest = None
+            return self._joined([own.detached() for own in self.each])
+
+    def _establish(self) -> None:
+        """Producers may have begun on a namespace that has yet to record its count."""
+        if len(self.logs) > 1 and not self._latest and any(log.state().added for log in self.logs):
+            with suppress(LogError):  # a reader may have no right to write
+                partitions.establish(self.logs, self._settings, Rules.of(self._settings))
+
+    def _joined(self, folds: Sequence[Fold]) -> Folded:
+        if len(folds) == 1:
+            return Folded(folds, folds[0].engine)
+        links = [LocalLink(Shard(partial(getattr, fold, "engine"))) for fold in folds]
+        home = partial(partition_of, partitions=len(folds))
+        return Folded(folds, ShardedRecommender(self._settings, links, home))
+
+    def close(self) -> None:
+        self._latest = None
+        for own in self.each:
+            own.close()
 
 
 class OwnFold:

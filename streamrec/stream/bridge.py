@@ -2,12 +2,13 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streamrec.catalog import CATALOG_TYPES
 from streamrec.errors import EventError, LogError, SettingsError
 from streamrec.settings import Settings
-from streamrec.stream import entries, recorded
+from streamrec.stream import entries, partitions, recorded, routing
 from streamrec.stream.log import START, EntryId, Fields, Log, NewerFormatError, Position
 from streamrec.stream.reader import Losses, Reader
 from streamrec.stream.records import Record, Rules
@@ -21,6 +22,8 @@ logger = logging.getLogger(__name__)
 _BYTES_AT_ONCE = 200_000
 _BLOCK_SECONDS = 0.2
 _RETRY_SECONDS = 0.5
+# The types that may concern other partitions than their user's.
+_FOR_ALL = {"forget", *CATALOG_TYPES}
 
 
 class Checkpoint(Record):
@@ -32,6 +35,8 @@ class Checkpoint(Record):
     first: EntryId = START
     """The stream's first entry at the time. Only a recreated stream begins earlier."""
     missed: int = 0
+    moves: int = 0
+    """How many times the namespace had been repartitioned."""
 
 
 @dataclass(slots=True)
@@ -46,11 +51,14 @@ class Crossing:
 
 
 class Bridge:
-    """Call `start`, and then `catch_up` or `follow`. Several of one `name` may run at once."""
+    """Call `start`, and then `catch_up` or `follow`. Several of one `name` may run at once.
+
+    No transaction spans partitions, so each reads the stream for itself, from its own checkpoint.
+    """
 
     def __init__(
         self,
-        log: Log,
+        logs: Sequence[Log],
         settings: Settings,
         key: str,
         translation: Translation,
@@ -63,21 +71,24 @@ class Bridge:
         link = RedisLink(url, key, "--source" if source_url else "redis_url")
         self.source = RedisStream(link, key)
         self._address = link.address if source_url else None
-        self._log, self._named, self._translation = log, Rules.of(settings), translation
+        self._logs, self._settings, self._translation = logs, settings, translation
+        self._named, self._moves = Rules.of(settings), 0
         self._record = f"bridge:{name or key}"
-        self._reader = Reader(self.source, Position())
+        self._readers = [Reader(self.source, Position()) for _ in logs]
         self._stopping, self._quiet_until = False, 0.0
+        self._missed = [0] * len(logs)
         self.crossing = Crossing()
 
     def start(self, from_start: bool = False) -> None:
         """Refuse what cannot work, before any entry is passed over."""
-        self._translation.check(recorded.agreed(self._log, self._named))
+        self._translation.check(recorded.agreed(self._logs[0], self._named))
         if (kind := self.source.kind()) not in ("stream", "none"):
             raise SettingsError(f"{self.source.name} is a {kind}; name the key of a stream")
-        stored = self._log.record(self._record)
-        if stored is None and not from_start:
+        layout = partitions.layout(self._settings)
+        self._moves, inherited = layout.moves, None if from_start else self._inherited(layout)
+        if not from_start and not inherited and self._logs[0].record(self._record) is None:
             self._check_field_names()
-        recorded.establish(self._log, self._named)
+        partitions.establish(self._logs, self._settings, self._named)
         state = self.source.state()
         if state.identity:
             raise SettingsError(f"{self.source.name} is a streamrec log; name your own stream")
@@ -85,12 +96,28 @@ class Bridge:
             logger.warning("%s does not exist yet", self.source.name)
         # What was trimmed before there was a bridge is no loss of the bridge's.
         first = Checkpoint(address=self._address, position=Position(count=state.removed))
-        while stored is None or from_start:
-            from_start &= not self._log.swap(self._record, stored, first.change())
-            stored = self._log.record(self._record)
-        self._check_source(at := self._parsed(stored))
+        first = (inherited or first).model_copy(update={"moves": self._moves})
+        begun = [self._begin(log, first, from_start) for log in self._logs]
+        self._check_source(at := min(begun, key=lambda each: each.position.entry))
         earlier = f"; {at.missed:,} of its entries were missed so far" if at.missed else ""
         logger.info("following %s after %s%s", self.source.name, at.position.entry, earlier)
+
+    def _inherited(self, layout: partitions.Layout) -> Checkpoint | None:
+        """How far every partition had come when the bridge last ran, if it has."""
+        stored = [log.record(self._record) for log in self._logs]
+        for count in layout.retired:
+            with partitions.opened(self._settings, count) as logs:
+                stored += [log.record(self._record) for log in logs]
+        found = filter(None, map(Checkpoint.parse, stored))
+        return min(found, key=lambda each: (-each.moves, each.position.entry), default=None)
+
+    def _begin(self, log: Log, first: Checkpoint, anew: bool) -> Checkpoint:
+        while True:
+            stored = log.record(self._record)
+            if not anew and stored and (at := self._parsed(log, stored)).moves == self._moves:
+                return at
+            if log.swap(self._record, stored, first.change()):
+                return first
 
     def _check_field_names(self) -> None:
         page = self.source.read(START, 1000).entries
@@ -107,14 +134,15 @@ class Bridge:
         """A Redis may move, but another stream's position would skip entries of this one."""
         if at.address != self._address and not self.source.read(at.position.entry, 1).anchored:
             raise SettingsError(
-                f"a bridge of this name followed a stream in {at.address or self._log.name}; "
+                f"a bridge of this name followed a stream in {at.address or self._logs[0].name}; "
                 "give this one its own --name, or replace that one with --from-start"
             )
 
-    def _parsed(self, stored: bytes | None) -> Checkpoint:
+    def _parsed(self, log: Log, stored: bytes | None) -> Checkpoint:
         if stored is None:  # the log's store was emptied, and the position with it
-            recorded.establish(self._log, self._named)
-            return Checkpoint(address=self._address, position=self._reader.position)
+            partitions.establish(self._logs, self._settings, self._named)
+            position = self._readers[log.partition].position
+            return Checkpoint(address=self._address, position=position, moves=self._moves)
         if checkpoint := Checkpoint.parse(stored):
             return checkpoint
         raise SettingsError("the bridge's position is damaged; run it once with --from-start")
@@ -126,15 +154,16 @@ class Bridge:
     def catch_up(self) -> None:
         """Bring over all that their stream holds now."""
         end = self.source.state().last
-        while not self._stopping and not self._step(0) and self._reader.position.entry < end:
-            pass
+        while not self._stopping and not self._round(0):
+            if all(reader.position.entry >= end for reader in self._readers):
+                break
 
     def follow(self) -> None:
         """Go on until `stop`, through outages of either side."""
         failing = False
         while not self._stopping:
             try:
-                self._step(_BLOCK_SECONDS)
+                self._round(_BLOCK_SECONDS)
                 if failing:
                     logger.info("both stores can be used again")
                 failing = False
@@ -144,49 +173,58 @@ class Bridge:
                 if not failing:
                     logger.warning("waiting: %s", error)
                 failing = True
-                self._reader.inspect_next()
+                for reader in self._readers:
+                    reader.inspect_next()
                 time.sleep(_RETRY_SECONDS)
 
-    def _step(self, wait: float) -> bool:
+    def _round(self, wait: float) -> bool:
         """Bring over the next entries, and say whether that was all of them."""
+        level = len({reader.position.entry for reader in self._readers}) == 1
+        waits = [wait if level and not log.partition else 0 for log in self._logs]
+        return all(list(map(self._step, self._logs, waits)))
+
+    def _step(self, log: Log, wait: float) -> bool:
         # The store has the last word: a write may have failed, or a twin may have been quicker.
-        stored = self._log.record(self._record)
-        at = self._parsed(stored)
-        if at.position != self._reader.position:
-            self._reader = Reader(self.source, at.position)
-        page, drained = self._reader.peek(_BYTES_AT_ONCE, wait)
-        losses, self._reader.losses = self._reader.losses, Losses()
-        state = self._reader.state
+        stored = log.record(self._record)
+        at, reader = self._parsed(log, stored), self._readers[log.partition]
+        if at.position != reader.position:
+            reader = self._readers[log.partition] = Reader(self.source, at.position)
+        page, drained = reader.peek(_BYTES_AT_ONCE, wait)
+        losses, reader.losses = reader.losses, Losses()
+        state = reader.state
         if losses.withdrawals and state.first < at.first:
-            self._reader.position, page, drained = (
+            reader.position, page, drained = (
                 Position(count=state.removed),
                 page.part(0, 0),
                 False,
             )
-        position = self._reader.position
+        position = reader.position
         if len(page):
             position = Position(position.identity, page.last, position.count + len(page))
         if position == at.position:
             return drained
-        self._report(losses)
-        ours, done = self._translate(page)
+        self._report(losses, reader.position)
+        ours, done = self._translate(page, log)
         moved = Checkpoint(
             address=self._address,
             position=position,
             first=state.first,
             missed=at.missed + losses.missed,
+            moves=self._moves,
         )
-        if not self._log.swap(self._record, stored, moved.change(entries=ours)):
+        if not log.swap(self._record, stored, moved.change(entries=ours)):
             return False
-        self._reader.position = position
+        reader.position = position
         self.crossing.appended += done.appended
-        self.crossing.skipped += done.skipped
         self.crossing.set_aside += done.set_aside
-        self.crossing.missed += losses.missed
+        if not log.partition:  # the others pass over the same entries
+            self.crossing.skipped += done.skipped
+        self._missed[log.partition] += losses.missed
+        self.crossing.missed = max(self._missed)
         return drained
 
-    def _translate(self, page: Entries) -> tuple[list[Fields], Crossing]:
-        rules, now = recorded.agreed(self._log, Rules()), time.time()
+    def _translate(self, page: Entries, log: Log) -> tuple[list[Fields], Crossing]:
+        rules, now = recorded.agreed(log, Rules()), time.time()
         ours: list[Fields] = []
         good: list[entries.AnyEvent] = []
         done = Crossing()
@@ -195,30 +233,36 @@ class Bridge:
             if (given := self._translation.apply(entry, theirs)) is None:
                 done.skipped += 1
                 continue
+            # An entry is counted, or set aside, in one partition only.
+            is_own = log.place.holds(given.get("user", ""))
+            if not is_own and given["type"] not in _FOR_ALL:
+                continue
             try:
                 good.append(entries.checked(given, entry.time, rules, now))
-                done.appended += 1
+                done.appended += is_own
             except EventError as error:
+                if not is_own:
+                    continue
                 # It goes in whole, so that the fold keeps it with every other rejected event.
-                ours += [*entries.encode(good), entries.as_fields(given)]
+                ours += [*routing.encode(good, log), entries.as_fields(given)]
                 good = []
                 done.set_aside += 1
                 self._mention(entry, error)
-        return [*ours, *entries.encode(good)], done
+        return [*ours, *routing.encode(good, log)], done
 
     def _mention(self, entry: EntryId, error: EventError) -> None:
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + 1
             logger.warning("set aside entry %s: %s; see `streamrec rejected`", entry, error)
 
-    def _report(self, losses: Losses) -> None:
+    def _report(self, losses: Losses, position: Position) -> None:
         if losses.missed:
             logger.error("%s: %s; keep more of that stream", self.source.name, losses.gap())
         if losses.withdrawals:
             logger.warning(
                 "%s was recreated or lost its tail; going on after %s",
                 self.source.name,
-                self._reader.position.entry,
+                position.entry,
             )
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """What an operator asks for: `compact` and `repair`."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from streamrec.stream.decoding import decode
 from streamrec.stream.fold import Fold, Progress, rows_of
 from streamrec.stream.heartbeat import heartbeats
 from streamrec.stream.log import START, Entry, EntryId, Log
+from streamrec.stream.placement import of_partitions
 from streamrec.stream.records import Rules
 from streamrec.stream.spans import Entries
 
@@ -32,6 +33,10 @@ class Compaction:
     trimmed: int
     """How many entries were removed."""
 
+    @classmethod
+    def total(cls, parts: Sequence["Compaction"]) -> "Compaction":
+        return cls(sum(part.ratings for part in parts), sum(part.trimmed for part in parts))
+
 
 @dataclass(slots=True)
 class Repair:
@@ -41,6 +46,14 @@ class Repair:
     """How many events were appended again."""
     missing: int = 0
     """How many entries are gone that no snapshot covers."""
+
+    @classmethod
+    def total(cls, parts: Sequence["Repair"]) -> "Repair":
+        return cls(
+            of_partitions([part.problems for part in parts]),
+            sum(part.restored for part in parts),
+            sum(part.missing for part in parts),
+        )
 
 
 def compact(log: Log, settings: Settings, progress: Progress | None = None) -> Compaction:
@@ -55,7 +68,7 @@ def compact(log: Log, settings: Settings, progress: Progress | None = None) -> C
             f"cannot compact: consumer group {', '.join(map(repr, behind()))} has not read and "
             "acknowledged the whole log; let it catch up, or remove it with XGROUP DESTROY"
         )
-    fold = _caught_up(log, settings, progress)
+    fold = caught_up(log, settings, progress)
     if fold.losses:
         raise LogError(f"cannot compact: {fold.losses.describe()[0]}")
     _replace_snapshots(log, fold, marker)
@@ -84,7 +97,7 @@ def repair(
             "see its log, and run `streamrec repair` again with a longer --wait"
         )
     restored += sum(beat.restored for beat in heartbeats(log))
-    fold = _caught_up(log, settings, progress)
+    fold = caught_up(log, settings, progress)
     problems = list(dict.fromkeys(problems + fold.losses.describe()))
     if not problems and not restored and not fold.damaged:
         return Repair([])
@@ -131,7 +144,7 @@ def _forget_again(log: Log, fold: Fold, users: list[str]) -> None:
     )
     # The forgets also hit what these users sent just now, so that goes in once more.
     staying, records = set(users), dict(held)
-    for step in decode(_between(log, fold.position.entry, end), fold.rules):
+    for step in decode(_between(log, fold.position.entry, end), fold.rules, log.place):
         if getattr(step.header, "restored_at", None):
             continue
         since += [step.batch.take(rows_of(step.batch, users))] if step.batch else []
@@ -157,7 +170,7 @@ def _between(log: Log, after: EntryId, end: EntryId) -> Entries:
     return Entries.of(found)
 
 
-def _caught_up(log: Log, settings: Settings, progress: Progress | None) -> Fold:
+def caught_up(log: Log, settings: Settings, progress: Progress | None) -> Fold:
     fold = Fold(log, settings, progress)
     fold.load()
     fold.catch_up()

@@ -153,5 +153,11 @@ def has_strays(log: Log, mark: Position) -> bool:
     return log.state().last > mark.entry
 
 
+def name_of(logs: Sequence[Log]) -> str:
+    """Where the logs are, fit for printing."""
+    start, found, end = logs[0].name.rpartition(f"0-of-{len(logs)}")
+    return f"{start}*{found[1:]}{end}" if len(logs) > 1 else logs[0].name
+
+
 def describe(partitions: int) -> str:
     return "1 partition" if partitions == 1 else f"{partitions} partitions"

@@ -1,6 +1,7 @@
 """Which partition a user belongs to, and what each partition's stream is called."""
 
 import zlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,13 @@ def partition_of(user: str, partitions: int) -> int:
 def partitions_of(users: Ids, partitions: int) -> NDArray[np.int32]:
     """`partition_of` for each row."""
     return np.array([partition_of(name, partitions) for name in users.names], np.int32)[users.codes]
+
+
+def of_partitions(messages: Sequence[Sequence[str]]) -> list[str]:
+    """Each partition's messages in one list, saying whose they are if there are several."""
+    if len(messages) == 1:
+        return list(messages[0])
+    return [f"partition {n}: {message}" for n, some in enumerate(messages) for message in some]
 
 
 class Place(NamedTuple):
@@ -38,11 +46,14 @@ class Place(NamedTuple):
         # With the count in it, a producer that hashes for another count cannot pass unnoticed.
         return f"{separator}{self.partition}-of-{self.partitions}" if self.partitions > 1 else ""
 
+    def holds(self, user: str) -> bool:
+        return self.partitions == 1 or partition_of(user, self.partitions) == self.partition
+
     def fault(self, user: str) -> str | None:
         """Why an event of `user` is refused here, if it is."""
-        right = self._replace(partition=partition_of(user, self.partitions))
-        if right == self:
+        if self.holds(user):
             return None
+        right = self._replace(partition=partition_of(user, self.partitions))
         return f"its user belongs to partition {right.partition}; send it to {right.stream}"
 
 

@@ -16,10 +16,6 @@ from streamrec.stream.log import Change, Fields, Log
 from streamrec.stream.records import EventTypes, Record, Rules, Scale
 
 
-class RetiredError(SettingsError):
-    """The namespace's events are now in other logs than this one."""
-
-
 class Recorded(Record):
     name = "settings"
 
@@ -32,6 +28,8 @@ class Recorded(Record):
     """Makes the record differ for each log, so that two processes cannot both name one."""
     retired: bool = False
     """Whether the log is out of use. Writers read this record anyway, so they learn it here."""
+    retirements: int = 0
+    """How often it has gone out of use. Each time, it was emptied."""
 
     @classmethod
     def of(cls, initial: Rules, current: Rules, identity: str | None) -> "Recorded":
@@ -74,7 +72,8 @@ def configure(log: Log, **changes: Any) -> None:
         if rules == Rules.of(recorded):
             return None
         changed = Recorded.of(recorded.initial, rules, recorded.identity)
-        return changed.change(entries=[entry(rules)])
+        use = recorded.model_dump(include={"retired", "retirements"})
+        return changed.model_copy(update=use).change(entries=[entry(rules)])
 
     establish(log, Rules(**changes))
     Recorded.update(log, decide)
@@ -86,7 +85,8 @@ def retire(log: Log, retired: bool = True) -> None:
     def decide(recorded: Recorded | None) -> Change | None:
         if recorded is None or recorded.retired == retired:
             return None
-        return recorded.model_copy(update={"retired": retired}).change()
+        use = {"retired": retired, "retirements": recorded.retirements + retired}
+        return recorded.model_copy(update=use).change()
 
     establish(log, Rules())
     Recorded.update(log, decide)
@@ -94,11 +94,15 @@ def retire(log: Log, retired: bool = True) -> None:
 
 def agreed(log: Log, named: Rules) -> Rules:
     """The log's rules, or `named` while it has no settings. Naming other ones is an error."""
-    recorded = Recorded.read(log)
+    return agree(log, Recorded.read(log), named)
+
+
+def agree(log: Log, recorded: Recorded | None, named: Rules) -> Rules:
+    """`agreed`, for one who has read the record."""
     if recorded is None:
         return named
     if recorded.retired:
-        raise RetiredError(
+        raise SettingsError(
             f"{log.name} is out of use, since the namespace has another number of partitions; "
             "start this process again once `streamrec repartition` has finished"
         )

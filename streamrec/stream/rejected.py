@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamrec.errors import EventError
-from streamrec.stream import entries
+from streamrec.stream import entries, routing
 from streamrec.stream.entries import AnyEvent, as_text
 from streamrec.stream.log import MAX_REJECTIONS, START, Change, Entry, EntryId, Fields, Log
+from streamrec.stream.placement import partition_of
 from streamrec.stream.records import Record, Rules
 
 _MAX_BYTES = 16_384
@@ -91,8 +92,12 @@ def store(
     Tally.update(log, decide)
 
 
-def resend(log: Log, rules: Rules) -> int:
+def resend(logs: Sequence[Log], rules: Rules) -> int:
     """Append again, with their first times, the events that pass now. Say how many did."""
+    return sum(_resend(log, [other for other in logs if other is not log], rules) for log in logs)
+
+
+def _resend(log: Log, others: Sequence[Log], rules: Rules) -> int:
     sent: dict[bytes, AnyEvent] = {}
     now = time.time()
 
@@ -104,9 +109,12 @@ def resend(log: Log, rules: Rules) -> int:
                     sent[key] = entries.checked(entries.as_mapping(fields), entry.time, rules, now)
         if not sent:
             return None
+        events = list(sent.values())
+        # No transaction spans partitions. These go first, since a repeat is better than a loss.
+        routing.append_events(others, events)
         tally = tally or Tally()
         return tally.model_copy(update={"count": max(tally.count - len(sent), 0)}).change(
-            entries=list(entries.encode(sent.values())), dismissed_rejections=list(sent)
+            entries=list(routing.encode(events, log)), dismissed_rejections=list(sent)
         )
 
     Tally.update(log, decide)
@@ -117,6 +125,39 @@ def clear(log: Log) -> None:
     def decide(tally: Tally | None) -> Change:
         emptied = (tally or Tally()).model_copy(update={"count": 0})
         return emptied.change(dismissed_rejections=[key for key, _ in log.rejections()])
+
+    Tally.update(log, decide)
+
+
+def hand_over(log: Log, heirs: Sequence[Log]) -> None:
+    """Move the rejections of a log that is going out of use."""
+    if kept := _kept(log):
+        _spread(heirs, [(each.refusal, _encode(each.refusal, each.whole)) for each in kept])
+        clear(log)
+
+
+def adopt(logs: Sequence[Log], refusals: Sequence[Refusal]) -> None:
+    """Keep refusals of another log's entries."""
+    _spread(logs, [(refusal, _encode(refusal)) for refusal in refusals])
+
+
+def _spread(logs: Sequence[Log], encoded: Sequence[tuple[Refusal, Fields]]) -> None:
+    """Each goes to its user's partition, where a forget will find it."""
+    shares: dict[int, list[Fields]] = {}
+    for refusal, fields in encoded:
+        user = entries.as_mapping(refusal.fields).get("user", "")
+        shares.setdefault(partition_of(user, len(logs)), []).append(fields)
+    for partition, share in shares.items():
+        _keep_once(logs[partition], share)
+
+
+def _keep_once(log: Log, encoded: Sequence[Fields]) -> None:
+    def decide(stored: Tally | None) -> Change | None:
+        there = {tuple(fields) for _, fields in log.rejections()}
+        if not (added := [fields for fields in encoded if tuple(fields) not in there]):
+            return None
+        tally = stored or Tally()
+        return tally.model_copy(update={"count": tally.count + len(added)}).change(rejections=added)
 
     Tally.update(log, decide)
 
@@ -135,13 +176,13 @@ def _is_forgotten(refusal: Refusal, forgets: Mapping[str, EntryId]) -> bool:
     )
 
 
-def _encode(refusal: Refusal) -> Fields:
+def _encode(refusal: Refusal, is_whole: bool = True) -> Fields:
     fields, room = [], _MAX_BYTES
     for field in refusal.fields[:_MAX_FIELDS]:
         # Short fields are always kept, so that one long value cannot hide the user.
         fields.append(field[: max(room, 128)])
         room -= len(fields[-1])
-    whole = b"1" if fields == list(refusal.fields) else b"0"
+    whole = b"1" if is_whole and fields == list(refusal.fields) else b"0"
     notes = str(refusal.entry).encode(), refusal.reason.encode(errors="backslashreplace"), whole
     return [*(part for pair in zip(_LABELS, notes, strict=True) for part in pair), *fields]
 

@@ -11,7 +11,7 @@ from streamrec.events import Batch, Event, Kind
 from streamrec.stream import entries
 from streamrec.stream.entries import AnyEvent
 from streamrec.stream.log import EntryId, Fields, Log
-from streamrec.stream.placement import partition_of, partitions_of
+from streamrec.stream.placement import partitions_of
 
 
 def user_of(event: AnyEvent) -> str | None:
@@ -22,7 +22,7 @@ def user_of(event: AnyEvent) -> str | None:
 
 def belongs(event: AnyEvent, log: Log) -> bool:
     user = user_of(event)
-    return user is None or partition_of(user, log.partitions) == log.partition
+    return user is None or log.place.holds(user)
 
 
 def encode(events: Sequence[AnyEvent], log: Log) -> Iterator[Fields]:

@@ -25,6 +25,7 @@ _BLOCK_SECONDS = 0.1
 # A turn costs much the same for one event as for ten, and queries wait meanwhile.
 _GATHER_SECONDS = 0.008
 _REPORT_SECONDS = 60.0
+_IN_USE_SECONDS = 5.0
 _BACKOFF_SECONDS = 0.05, 2.0
 
 
@@ -44,6 +45,7 @@ class Worker:
         self._backoff = 0.0
         self._losses: list[str] = []
         self._refusals_logged = -1.0
+        self._in_use_until = time.monotonic() + _IN_USE_SECONDS
         self._reported = time.monotonic(), 0
         # Requests from before this start were meant for other workers.
         self._repaired, self._restored = log.state().last, 0
@@ -121,6 +123,10 @@ class Worker:
             self._stopping.wait(self._backoff)
 
     def _turn(self) -> None:
+        if time.monotonic() >= self._in_use_until:
+            # `repartition` cannot see a worker that is cut off from the store. This ends one.
+            recorded.agreed(self.log, Rules())
+            self._in_use_until = time.monotonic() + _IN_USE_SECONDS
         if not self._loaded:
             self._fold.load()
             self._adopt(self._fold)

@@ -52,7 +52,7 @@ def shop(start_redis):
 @pytest.fixture
 def cross(log, settings, shop):
     def run(translation=SHOP, key=KEY, source=shop.url, name=None, from_start=False):
-        with closing(Bridge(log, settings, key, translation, source, name)) as bridge:
+        with closing(Bridge([log], settings, key, translation, source, name)) as bridge:
             bridge.start(from_start)
             bridge.catch_up()
             return bridge.crossing
@@ -153,8 +153,8 @@ def test_in_the_log_s_own_redis_it_leaves_their_stream_alone_and_refuses_ours(re
     before = theirs.dump(KEY)
     with closing(open_log(settings)) as log:
         with pytest.raises(SettingsError, match="is a streamrec log"):
-            Bridge(log, settings, "streamrec:events", SHOP).start()
-        bridge = Bridge(log, settings, KEY, Translation(default_type="view"))
+            Bridge([log], settings, "streamrec:events", SHOP).start()
+        bridge = Bridge([log], settings, KEY, Translation(default_type="view"))
         bridge.start()
         bridge.catch_up()
     assert (bridge.crossing, theirs.dump(KEY)) == (Crossing(appended=1), before)
@@ -164,7 +164,7 @@ def test_it_goes_on_after_an_outage_of_either_side(shop, start_redis, caplog):
     ours = start_redis(*DURABLE)
     settings = load_settings(redis_url=ours.url)
     with closing(open_log(settings)) as log, Client(redis_url=ours.url) as client:
-        bridge = Bridge(log, settings, KEY, SHOP, shop.url)
+        bridge = Bridge([log], settings, KEY, SHOP, shop.url)
         bridge.start()
         thread = threading.Thread(target=bridge.follow)
         thread.start()

@@ -57,7 +57,7 @@ def test_it_opens_with_all_that_it_held(client, log, newest_snapshot):
 
 @pytest.mark.parametrize("store", ["redis"], indirect=True)
 def test_a_bridge_goes_on_where_it_was(log, settings):
-    bridge = Bridge(log, settings, "clicks", Translation(skipped={"login"}))
+    bridge = Bridge([log], settings, "clicks", Translation(skipped={"login"}))
     bridge.start()
     bridge.catch_up()
     assert (bridge.crossing, bridge.source.state().length) == (Crossing(), 1)
