@@ -9,6 +9,8 @@ ENV NUMBA_CPU_NAME=${CPU} \
 FROM base AS build
 # Such as "factors metrics", or "all".
 ARG PLUGINS=""
+# "cluster" adds Dask. install.sh reads it.
+ARG EXTRAS=""
 COPY . /src
 # hadolint ignore=SC2086
 RUN /src/deploy/install.sh ${PLUGINS}

@@ -2,12 +2,14 @@
 # Install or upgrade streamrec in /opt/streamrec, with its kernels compiled.
 #
 #     deploy/install.sh [PLUGIN...]     such as `factors metrics`, or `all`
+#
+# EXTRAS=cluster adds Dask.
 set -eu
 umask 022
 cd "$(dirname "$0")/.."
 prefix=/opt/streamrec
 
-projects=.
+projects=
 for name in "$@"; do
     if [ "$name" = all ]; then
         projects="$projects ./plugins/streamrec-*"
@@ -22,7 +24,7 @@ done
 "${PYTHON:-python3}" -m venv "$prefix"
 # This numba knows a source file by its content. Older ones go by its time, which images round.
 # shellcheck disable=SC2086
-"$prefix/bin/pip" install --no-cache-dir 'numba>=0.68' $projects
+"$prefix/bin/pip" install --no-cache-dir 'numba>=0.68' ".${EXTRAS:+[$EXTRAS]}" $projects
 install -m 755 deploy/streamrec-start "$prefix/bin/"
 
 # numba would keep a kernel whose own file is unchanged, even if one that it calls is not.

@@ -30,7 +30,8 @@ def found(pattern, *names):
 
 
 def test_every_variable_is_a_setting():
-    named = found(rf"{ENV_PREFIX}(\w+)", *CONTAINERS, "../docs/deployment.md")
+    files = *CONTAINERS, "kubernetes-sharded/front.yaml", "../docs/deployment.md"
+    named = found(rf"{ENV_PREFIX}(\w+)", *files)
     assert {name.lower() for name in named} - Settings.model_fields.keys() == set()
 
 
@@ -51,6 +52,17 @@ def test_the_services_variables_would_stop_a_worker_and_are_turned_off(monkeypat
     with pytest.raises(SettingsError):
         load_settings()
     assert found(r"^ +enableServiceLinks: (\w+)", "kubernetes/deployment.yaml") == ["false"]
+
+
+def test_the_sharded_layout_has_a_dask_worker_for_each_partition_and_one_scheduler():
+    front, shards, scheduler = (
+        f"kubernetes-sharded/{name}.yaml" for name in ("front", "shards", "scheduler")
+    )
+    (partitions,) = found(r'PARTITIONS\n +value: "(\d+)"', front)
+    assert int(found(r"^ +replicas: (\d+)", shards)[0]) >= int(partitions)
+    ((name, port),) = set(found(r"tcp://([\w-]+):(\d+)", front, shards))
+    assert found(r"kind: Service\nmetadata:\n +name: (\S+)", scheduler) == [name]
+    assert set(found(r"(?:--port=|name: dask, \w*[pP]ort: )(\d+)", scheduler)) == {port}
 
 
 def test_supervisors_wait_for_the_last_snapshot():

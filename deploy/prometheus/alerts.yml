@@ -16,11 +16,20 @@ groups:
           summary: The worker cannot read the log. Do not restart it; see `streamrec status`.
 
       - alert: StreamrecEventsAtRisk
-        expr: streamrec_problems > 0 and streamrec_log_up == 1
+        expr: >
+          streamrec_problems > 0 and streamrec_log_up == 1
+          unless streamrec_problems == streamrec_shards_down
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: The log has lost events. Run `streamrec repair` before any worker stops.
+
+      - alert: StreamrecShardDown
+        expr: streamrec_shards_down > 0 and streamrec_ready == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A shard is down, so no query is answered. See `streamrec status`.
 
       - alert: StreamrecRequestsFailing
         # /readyz answers 503 in every normal start.

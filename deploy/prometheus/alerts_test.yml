@@ -68,6 +68,20 @@ tests:
         exp_samples:
           - {labels: '{alertname="StreamrecEventsAtRisk"}', value: 1}
 
+  - name: a shard is lost, which puts no event at risk
+    interval: 1m
+    input_series:
+      - {series: streamrec_ready, values: 1x30}
+      - {series: streamrec_stale, values: 1x30}
+      - {series: streamrec_problems, values: 1x30}
+      - {series: streamrec_shards_down, values: 1x30}
+      - {series: streamrec_log_up, values: 1x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{alertname="StreamrecShardDown"}', value: 1}
+
   - name: an overloaded worker
     interval: 1m
     input_series:

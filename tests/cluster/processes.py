@@ -1,0 +1,106 @@
+"""A Dask cluster and streamrec's commands, each a process of its own on loopback.
+
+Whatever imports Dask is started by `Processes.start`, which pins its address first.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from tests.cluster import loopback
+from tests.stream.servers import free_port, until
+
+# Dask's HTTP servers stay on without the dashboard, and would listen on every interface.
+PRIVATE = "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"
+
+
+class Processes:
+    def __init__(self, directory):
+        self._directory, self._started = Path(directory), []
+
+    def start(self, module, *arguments):
+        """The process has the attributes `out` and `log`, the files of its two streams."""
+        out, log = (self._directory / f"{len(self._started)}.{kind}" for kind in ("out", "log"))
+        own = {k: v for k, v in os.environ.items() if not k.startswith(("STREAMREC_", "DASK_"))}
+        command = [sys.executable, "-P", loopback.__file__, module, *map(str, arguments)]
+        with out.open("w") as stdout, log.open("w") as stderr:
+            process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=own)
+        process.out, process.log = out, log
+        self._started.append(process)
+        return process
+
+    def streamrec(self, *arguments):
+        """Run a command to its end."""
+        process = self.start("streamrec", *arguments)
+        process.wait(300)
+        return process
+
+    def worker(self, *arguments):
+        """`streamrec worker`, with a client as its attribute `http`. It may not be ready yet."""
+        process = self.start("streamrec", "worker", "--port=0", *arguments)
+        url = logged(process, r"listening on (\S+)")[0]
+        process.http = httpx.Client(base_url=url, trust_env=False, timeout=600)
+        return process
+
+    def close(self):
+        for process in reversed(self._started):
+            process.kill()
+            process.wait()
+            with suppress(AttributeError):
+                process.http.close()
+
+
+class Dask:
+    def __init__(self, processes):
+        self._processes, self._port, self.workers = processes, free_port(), {}
+        self.address = f"tcp://127.0.0.1:{self._port}"
+        self.start_scheduler()
+
+    def start_scheduler(self):
+        self.scheduler = self._processes.start(
+            "dask", "scheduler", f"--port={self._port}", *PRIVATE
+        )
+
+    def grow_to(self, count):
+        """Start Dask workers until there are as many, and wait for them to join."""
+        options = "--no-nanny", "--nthreads=1", "--memory-limit=0", *PRIVATE
+        self.workers = {at: each for at, each in self.workers.items() if each.poll() is None}
+        new = [
+            self._processes.start("dask", "worker", self.address, *options)
+            for _ in range(count - len(self.workers))
+        ]
+        for process in new:
+            logged(process, "Registered to")
+            self.workers[logged(process, r"Start worker at: +(\S+)")[0]] = process
+
+    def holder(self, front, partition):
+        """The process in which this front last started this partition."""
+        pattern = rf"partition {partition} starts in the Dask worker (\S+)"
+        return self.workers[logged(front, pattern)[-1]]
+
+    def kill_holder(self, front, partition):
+        holder = self.holder(front, partition)
+        holder.kill()
+        holder.wait()
+
+
+def logged(process, pattern):
+    """Wait for the process to log this, and return every match."""
+
+    def matches():
+        ended, log = process.poll() is not None, process.log.read_text()
+        found = re.findall(pattern, log)
+        assert found or not ended, log
+        return found
+
+    return until(matches, 300)
+
+
+def stop(front):
+    front.terminate()
+    assert front.wait(60) == 0, front.log.read_text()
