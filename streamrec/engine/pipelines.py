@@ -50,7 +50,10 @@ class Pipelines:
     """The configured pipelines, all checked, and the variations that queries make of them."""
 
     def __init__(
-        self, registry: Registry, named: Mapping[str, PipelineSpec], vet: Callable[[Pipeline], None]
+        self,
+        registry: Registry,
+        named: Mapping[str, PipelineSpec],
+        vet: Callable[[Pipeline], None] = lambda pipeline: None,
     ) -> None:
         self._registry, self._vet = registry, vet
         self._named = {"recommend": PipelineSpec(), "predict": PipelineSpec(), **named}
