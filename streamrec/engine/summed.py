@@ -20,7 +20,7 @@ from streamrec.engine.side import Side
 from streamrec.engine.stages import Stages
 from streamrec.engine.store import Store
 from streamrec.errors import LogError, QueryError
-from streamrec.events import Batch, Event, Kind
+from streamrec.events import Batch, Event, Ids, Kind
 from streamrec.plugin import CO_RATINGS, Floats, Ints, Statistic
 from streamrec.settings import EngineSettings
 
@@ -91,6 +91,8 @@ class SummedStore(Store):
         super().__init__(settings, SummedRatings(settings.scale))
         self.shards, self._partition_of = Shards(links), partition_of
         self.sides["item"] = self._side = SummedSide(self.ratings, self.shards)
+        # Returning a borrowed user names the empty item, which must not outgrow cached totals.
+        self.ratings.number(self.ratings.items, Ids.of([""]))
         self._querying = FairLock()
         self._borrowed: list[str] = []
 
