@@ -59,7 +59,7 @@ class Report(NamedTuple):
 
 class ShardLink(Protocol):
     def submit(self, method: str, *arguments: Any) -> Callable[[], Any]:
-        """Start `Shard.call`. The result waits for it, and raises `LogError` if the shard is lost."""
+        """Start `Shard.call`. The result waits for it, and raises `LogError` if it is lost."""
 
 
 class Shard:

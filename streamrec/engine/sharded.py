@@ -87,7 +87,7 @@ class ShardedRecommender(Recommender):
         """The shards warm their own rows."""
         return False
 
-    def _takes_no_writes(self, *_: object) -> NoReturn:
+    def _takes_no_writes(self, *_: Any, **__: Any) -> NoReturn:
         raise EventError("the front of several shards takes no writes; append them to the log")
 
     apply = apply_catalog = _write_event = _takes_no_writes

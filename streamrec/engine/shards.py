@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamrec.engine.arrays import as_numbers, offsets_of
+from streamrec.engine.arrays import Array, as_numbers, offsets_of
 from streamrec.engine.residents import KeptSet
 from streamrec.engine.rows import Block
 from streamrec.engine.shard import Figures, Known, Report, ShardLink
@@ -39,7 +39,7 @@ class Shards:
         self.peers = [Peer(link) for link in links]
 
     def ask(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
-        """Each shard's reply to its own arguments. If any fails, so does this, once all are done."""
+        """Each shard's reply to its own arguments. If one fails, so does this, after the rest."""
         waiting, replies, errors = [], [], list[Exception]()
         for peer, own in zip(self.peers, arguments, strict=True):
             try:
@@ -96,7 +96,7 @@ def _added(columns: Sequence[Any], pairs_of: Sequence[Ints], size: int) -> Any:
         left, right = (np.concatenate([column[k] for column in columns])[order] for k in (1, 2))
         return CoRatings(offsets_of(np.bincount(pairs, minlength=size)), left, right)
     is_histogram = columns[0].ndim > 1
-    total = np.zeros((size, *columns[0].shape[1:]), np.uint32 if is_histogram else np.float64)
+    total: Array = np.zeros((size, *columns[0].shape[1:]), np.uint32 if is_histogram else np.float64)
     for column, pairs in zip(columns, pairs_of, strict=True):
         total[pairs] += column
     return total

@@ -75,7 +75,7 @@ class SummedData(DataView):
         refuse("a component that reads other users' ratings")
 
     by_user = by_item = pairs = _refuse
-    users = user_catalog = property(_refuse)  # type: ignore[assignment]
+    users = user_catalog = property(_refuse)
 
 
 class SummedStore(Store):
@@ -114,7 +114,7 @@ class SummedStore(Store):
             try:
                 reports = self._learn("hold", own)
                 implied = self.ratings.implied = Implied.on(self.ratings.spread.scale)
-                # A shard alone cannot know the scale, by which likes and behaviour get their values.
+                # A shard alone cannot know the scale, which gives likes and behaviour values.
                 if any(
                     p.figures and p.figures.implied not in (None, implied)
                     for p in self.shards.peers
