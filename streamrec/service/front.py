@@ -19,6 +19,7 @@ from streamrec.settings import PipelineSpec, Settings
 from streamrec.stream import heartbeat, recorded
 from streamrec.stream.freshness import Staleness
 from streamrec.stream.log import EntryId, Log
+from streamrec.stream.partitions import describe
 from streamrec.stream.placement import of_partitions, partition_of
 from streamrec.stream.records import Rules
 
@@ -151,7 +152,7 @@ class Front:
     def _get_ready(self) -> None:
         with suppress(LogError):  # the keepers report a lost shard
             held = self._summary = self.engine.summary()
-            logger.info("ready: %d ratings in %d shards", held.ratings, len(self._keepers))
+            logger.info("ready: %d ratings in %s", held.ratings, describe(len(self._keepers)))
             self.ready.set()
 
     def _beat(self) -> None:

@@ -106,6 +106,20 @@ def test_shards_take_new_pipelines_and_end_with_their_front(dask, processes, red
         until(lambda: not heartbeats(logs[1]))
 
 
+def test_a_front_outlives_its_scheduler(dask, processes, redis_url, expected):
+    dask.grow_to(1)
+    front = processes.worker(f"--cluster={dask.address}", f"--redis-url={redis_url}")
+    post(front.http, HISTORY)
+    for process in dask.scheduler, *dask.workers.values():
+        process.kill()
+        process.wait()
+    assert front.http.get("/v1/trending").status_code == 503
+    dask.start_scheduler()
+    dask.grow_to(1)
+    assert_same(answers(front.http, USERS, ITEMS), expected)
+    stop(front)
+
+
 def test_evaluate_and_tune_spread_their_jobs(dask, processes):
     def figures(command):
         assert command.returncode == 0, command.log.read_text()

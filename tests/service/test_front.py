@@ -13,7 +13,7 @@ from streamrec.stream import partitions, snapshots
 from streamrec.stream.fold import Fold
 from streamrec.stream.heartbeat import heartbeats
 from tests.cluster.answers import answers, assert_same
-from tests.service.serving import BOUGHT, SHOP, TITLES, listed, post, serving
+from tests.service.serving import BOUGHT, SHOP, TITLES, listed, serving
 from tests.stream.servers import until
 
 ASKED = list(BOUGHT), list(TITLES)[:4]
@@ -98,11 +98,10 @@ def test_a_silent_shard_fails_queries_until_it_speaks(monkeypatch):
             until(http.worker.absences)
             with pytest.raises(LogError, match="does not answer"):
                 http.worker.engine.recommend("ann")
-            post_while_down = http.post("/v1/events", json={"user": "dee", "item": "kettle"})
+            post_while_down = http.post("/v1/events", json=SHOP[-2] | {"user": "dee"})
             assert post_while_down.is_success
         finally:
             speaks.set()
-        post(http, [])
         assert "teapot" in listed(http.get("/v1/recommend", params={"user": "dee", "fresh": True}))
 
 
