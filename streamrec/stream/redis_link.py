@@ -35,7 +35,7 @@ _REMEDIES: dict[type, str] = {
     exceptions.BusyLoadingError: "is still loading its data; try again shortly",
     exceptions.AskError: "is moving streamrec's keys to another node; try again shortly",
     exceptions.TryAgainError: "is moving streamrec's keys to another node; try again shortly",
-    exceptions.MovedError: "has nodes that disagree on who holds a stream; try again shortly",
+    exceptions.MovedError: "is a cluster; grant CLUSTER SLOTS to the user in redis_url, or retry",
     exceptions.ClusterDownError: "is a cluster that is down; see `redis-cli --cluster check`",
 }
 _UNSETTLED = exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterDownError

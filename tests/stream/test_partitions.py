@@ -12,6 +12,7 @@ import redis
 from streamrec import Client
 from streamrec.errors import LogError, QueryError, SettingsError
 from streamrec.events import Batch, Event
+from streamrec.service.server import BackgroundWorker
 from streamrec.settings import load_settings
 from streamrec.stream import entries, partitions, snapshots
 from streamrec.stream.bridge import Crossing
@@ -19,6 +20,7 @@ from streamrec.stream.log import START, Change, EntryId
 from streamrec.stream.partitions import open_logs, partition_of
 from streamrec.stream.producing import submit
 from tests.stream.partitioned import any_store, cross, logs_in_use, run, user_in  # noqa: F401
+from tests.stream.servers import until
 from tests.stream.stores import built_from, entry, held, random_shop_event, state
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -186,3 +188,24 @@ def test_a_partition_out_of_range_is_refused(logs, settings):
         assert (log.partition, log.partitions, log.latest(EntryId(9, 9))) == (2, 3, START)
     with pytest.raises(SettingsError, match="no partition 3"):
         partitions.open_partition(settings, 3)
+
+
+def test_a_running_worker_repairs_a_partition_whose_stream_was_deleted(redis_cluster_url):
+    store, users = {"redis_url": redis_cluster_url, "port": 0}, [user_in(n, 2) for n in (0, 1)]
+    with (
+        BackgroundWorker(load_settings(**store, partitions=2)),
+        Client(**store) as client,
+        redis.RedisCluster.from_url(redis_cluster_url) as other,
+    ):
+        client.rate_many(users, ["A", "B"], [1, 2])
+        assert client.status().ratings == 2
+        other.delete("streamrec:events:1-of-2")
+        assert "deleted or recreated" in until(lambda: client.status().problems)[0]
+        assert client.repair().restored == 1
+        until(lambda: not client.status().problems)
+        other.xadd("streamrec:events", {"user": users[0], "item": "C", "rating": 3})
+        assert "still sends to" in client.status().problems[0]
+        assert client.repartition(2).late == 1
+        assert [held(client, user) for user in users] == [{"A": 1, "C": 3}, {"B": 2}]
+    with Client(**store) as client:
+        assert (client.status().ratings, client.status().problems) == (3, [])

@@ -33,6 +33,24 @@ def test_partitions_spread_over_the_nodes_with_all_their_keys(redis_cluster_url)
     assert len({key_slot(key) for some in keys for key in some}) == 4
 
 
+def test_a_user_needs_the_documented_rights_and_is_told_of_a_missing_one(
+    _shared_cluster,  # noqa: PT019
+    redis_cluster_url,
+    monkeypatch,
+):
+    rights = "on >secret ~streamrec:* ~{streamrec:* +@all -@dangerous +info"
+    for node in _shared_cluster.nodes:
+        node.call("ACL", "SETUSER", "able", *rights.split())
+        node.call("ACL", "SETUSER", "blind", *rights.split(), "-cluster")
+    with Client(redis_url=redis_cluster_url.replace("//", "//able:secret@"), partitions=4) as able:
+        able.rate("u", "A", 1)
+        assert held(able) == {"A": 1}
+    monkeypatch.setattr(redis_link, "_SETTLE_SECONDS", 0.1)
+    blind = Client(redis_url=redis_cluster_url.replace("//", "//blind:secret@"))
+    with blind, pytest.raises(LogError, match="grant CLUSTER SLOTS"):
+        blind.status()
+
+
 def test_a_worker_follows_its_slot_to_another_node_and_then_to_a_replica(cluster, monkeypatch):
     owner = cluster.nodes[SLOT * 3 // 16384]
     heir, seed = (node for node in cluster.nodes if node is not owner)
