@@ -34,7 +34,7 @@ def test_partitions_spread_over_the_nodes_with_all_their_keys(redis_cluster_url)
 
 
 def test_a_user_needs_the_documented_rights_and_is_told_of_a_missing_one(
-    _shared_cluster,  # noqa: PT019
+    _shared_cluster,
     redis_cluster_url,
     monkeypatch,
 ):
