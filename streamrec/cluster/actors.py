@@ -36,10 +36,10 @@ class PartitionActor:
         Pickles keep tuples and arrays as they are, and our errors apart from Dask's.
         """
         try:
-            outcome = await asyncio.wrap_future(self._home.submit(*pickle.loads(request))), None
+            value = await asyncio.wrap_future(self._home.submit(*pickle.loads(request)))
         except Exception as error:
-            outcome = None, error
-        return pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL)
+            return pickle.dumps((None, error))
+        return pickle.dumps((value, None), pickle.HIGHEST_PROTOCOL)
 
 
 class ActorHome:
