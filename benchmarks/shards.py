@@ -4,7 +4,7 @@
 
 DIR holds ml-1m/ratings.csv. It starts a Redis Cluster of three nodes, a Dask scheduler and a Dask
 worker process for each shard, all on loopback, and prints Markdown. It needs Linux and the extra
-`dev`. Only `speed` needs the machine to itself.
+`dev`. The times mean something only on an idle machine.
 """
 
 import argparse
@@ -187,7 +187,7 @@ def memory(frame: pd.DataFrame) -> None:
             stop(site.front)
             log, snapshot = logged_bytes - empty, site.stored_bytes() - logged_bytes
             notes.append(
-                f"- {layout.name.capitalize()}: ready after {seconds:.0f} s. An empty holder takes "
+                f"- With {layout.name}, a start takes {seconds:.0f} s, and an empty holder "
                 f"{max(idle) / 1e6:.0f} MB{front if layout.on_dask else ''}. "
                 f"Redis takes {log / len(frame):.1f} bytes a rating for packed entries, and "
                 f"{snapshot / len(frame):.1f} for a snapshot."
