@@ -71,7 +71,7 @@ class Shard:
         self._held, self._calling = ExitStack(), threading.RLock()
         self._store: Store | None = None
         self._lease: threading.Timer | None = None
-        self._dump: Iterator[Batch] = iter(())
+        self._dump: tuple[str, Iterator[Batch]] = "", iter(())
 
     def call(self, method: str, *arguments: Any) -> Any:
         with self._calling:
@@ -125,13 +125,17 @@ class Shard:
         return self._holding().table("item", kept).map(rows, wanted, lambda block: block)
 
     def dump_catalog(self) -> list[CatalogEvent]:
+        self.release()  # the engine would wait for a hold that can no longer be released
         return self._engine().dump_catalog()
 
-    def start_dump(self, size: int) -> None:
-        self._dump = self._engine().dump(size)
-
-    def next_dump(self) -> Batch | None:
-        return next(self._dump, None)
+    def dump(self, name: str, size: int, part: int) -> Batch | None:
+        """The next batch of the dump of this name, which part 0 begins."""
+        self.release()
+        if not part:
+            self._dump = name, self._engine().dump(size)
+        if self._dump[0] != name:
+            raise LogError("a shard was restarted or dumped anew during the dump; ask again")
+        return next(self._dump[1], None)
 
     def _holding(self) -> Store:
         if self._store is None:

@@ -1,7 +1,9 @@
 """A `Recommender` whose ratings stay in shards."""
 
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any, NoReturn
 
 import numpy as np
@@ -71,13 +73,18 @@ class ShardedRecommender(Recommender):
             return replace(own, users=self._store.users, memory=own.memory * budgets)
 
     def dump(self, size: int = 250_000) -> Iterator[Batch]:
+        name = secrets.token_hex(8)
         for peer in self._store.shards.peers:
-            peer.link.submit("start_dump", size)()
-            while (batch := peer.link.submit("next_dump")()) is not None:
+            for part in count():
+                with self._store.querying:
+                    batch = peer.link.submit("dump", name, size, part)()
+                if batch is None:
+                    break
                 yield batch
 
     def dump_catalog(self) -> list[CatalogEvent]:
-        first, *others = self._store.shards.ask_alike("dump_catalog")
+        with self._store.querying:
+            first, *others = self._store.shards.ask_alike("dump_catalog")
         return [*first, *(event for each in others for event in each if event.subject == "user")]
 
     def fit_in_background(self) -> None:

@@ -93,7 +93,8 @@ class SummedStore(Store):
         self.sides["item"] = self._side = SummedSide(self.ratings, self.shards)
         # Returning a borrowed user names the empty item, which must not outgrow cached totals.
         self.ratings.number(self.ratings.items, Ids.of([""]))
-        self._querying = FairLock()
+        self.querying = FairLock()
+        """Whoever asks the shards anything holds it, since each has one hold at a time."""
         self._borrowed: list[str] = []
 
     @property
@@ -110,7 +111,7 @@ class SummedStore(Store):
         own: list[list[str]] = [[] for _ in self.shards.peers]
         for user in dict.fromkeys(users):
             own[self._partition_of(user)].append(user)
-        with self._querying:
+        with self.querying:
             try:
                 reports = self._learn("hold", own)
                 implied = self.ratings.implied = Implied.on(self.ratings.spread.scale)

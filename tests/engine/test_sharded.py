@@ -188,6 +188,51 @@ def test_a_silent_front_stops_holding_up_the_writer(monkeypatch):
         held.call("report", shard.Known(), [], True)
 
 
+DUMPS = pytest.mark.parametrize("dump", [lambda r: list(r.dump()), lambda r: r.dump_catalog()])
+
+
+def begun(work):
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread
+
+
+@DUMPS
+def test_a_dump_during_a_query_waits_its_turn(dump):
+    fleet, outcomes, dumping = Fleet(2), [], []
+    fleet.stream(random.Random(0), 100)
+    submit = fleet.links[0].submit
+
+    def dump_meanwhile(method, *arguments):
+        if method == "rows" and not dumping:
+            dumping.append(begun(lambda: dump(fleet.front)))
+            dumping[0].join(0.2)
+        return submit(method, *arguments)
+
+    fleet.links[0].submit = dump_meanwhile
+    expected = fleet.single.similar("i1")
+    begun(lambda: outcomes.append(fleet.front.similar("i1"))).join(30)
+    dumping[0].join(30)
+    assert (outcomes, dumping[0].is_alive()) == ([expected], False)
+
+
+@DUMPS
+def test_a_dump_ends_a_hold_whose_release_was_lost(dump):
+    fleet = Fleet(2)
+    fleet.links[0].submit("hold", shard.Known(), [], True)()
+    (dumping := begun(lambda: dump(fleet.front))).join(30)
+    assert not dumping.is_alive()
+
+
+def test_a_dump_fails_rather_than_end_early_at_a_restarted_shard():
+    fleet = Fleet(2)
+    fleet.stream(random.Random(0), 100)
+    next(batches := fleet.front.dump(size=5))
+    fleet.links[0]._shard = Shard(lambda: fleet.engines[0])
+    with pytest.raises(LogError, match="during the dump"):
+        list(batches)
+
+
 @pytest.mark.parametrize(
     "choices", [{"by": "user"}, {"model": "test-fitted"}, {"model": "test-nosy"}]
 )
