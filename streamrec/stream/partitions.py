@@ -124,9 +124,21 @@ def establish(logs: Sequence[Log], settings: Settings, named: Rules) -> None:
             recorded.establish(log, rules)
 
 
-def _claim(settings: Settings, partitions: int) -> None:
+def reclaim(settings: Settings, partitions: int) -> None:
+    """Record again the count that a running worker follows, if the store has lost it.
+
+    Other processes would go on with one partition. What they have sent there shows in `strays`.
+    """
+    with closing(open_log(settings)) as home:
+        is_lost = home.record(Layout.name) is None
+    if is_lost:
+        _claim(settings, partitions, check=False)
+
+
+def _claim(settings: Settings, partitions: int, check: bool = True) -> None:
     def decide(found: Layout | None) -> Change | None:
-        _agreed(home, found, partitions)
+        if check:
+            _agreed(home, found, partitions)
         return None if found else Layout(partitions=partitions, retired={1: [Position()]}).change()
 
     with closing(open_log(settings)) as home:

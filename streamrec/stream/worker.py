@@ -10,7 +10,7 @@ from contextlib import suppress
 from streamrec.engine import Recommender, compile_kernels
 from streamrec.errors import LogError
 from streamrec.settings import PipelineSpec, Settings
-from streamrec.stream import decoding, heartbeat, maintenance, recorded
+from streamrec.stream import decoding, heartbeat, maintenance, partitions, recorded
 from streamrec.stream.fold import Fold
 from streamrec.stream.freshness import Freshness
 from streamrec.stream.log import Log, NewerFormatError
@@ -126,6 +126,7 @@ class Worker:
         if time.monotonic() >= self._in_use_until:
             # `repartition` cannot see a worker that is cut off from the store. This ends one.
             recorded.agreed(self.log, Rules())
+            self._reclaim()
             self._in_use_until = time.monotonic() + _IN_USE_SECONDS
         if not self._loaded:
             self._fold.load()
@@ -145,6 +146,7 @@ class Worker:
             with suppress(LogError):
                 recorded.establish(self.log, fold.rules)
                 fold.reader.inspect_next()
+                self._reclaim()
         if drained and fold.repair_request > self._repaired:
             self._repair(fold)
         self._upkeep.tend(fold, drained)
@@ -152,6 +154,11 @@ class Worker:
         self._busy = fold.position != before or fold.engine.warm()
         if drained and fold.position != before:
             self._stopping.wait(_GATHER_SECONDS)
+
+    def _reclaim(self) -> None:
+        if self.log.partitions > 1 and not self.log.partition:
+            with suppress(LogError):  # in a cluster the record may be on a node that is down
+                partitions.reclaim(self._settings, self.log.partitions)
 
     def _adopt(self, fold: Fold) -> None:
         if fold.origin:

@@ -14,7 +14,7 @@ from streamrec.errors import LogError, QueryError, SettingsError
 from streamrec.events import Batch, Event
 from streamrec.service.server import BackgroundWorker
 from streamrec.settings import load_settings
-from streamrec.stream import entries, partitions, snapshots
+from streamrec.stream import entries, partitions, snapshots, worker
 from streamrec.stream.bridge import Crossing
 from streamrec.stream.log import START, Change, EntryId
 from streamrec.stream.partitions import open_logs, partition_of
@@ -209,3 +209,22 @@ def test_a_running_worker_repairs_a_partition_whose_stream_was_deleted(redis_clu
         assert [held(client, user) for user in users] == [{"A": 1, "C": 3}, {"B": 2}]
     with Client(**store) as client:
         assert (client.status().ratings, client.status().problems) == (3, [])
+
+
+def test_a_running_worker_records_a_lost_count_again(redis_url, monkeypatch):
+    monkeypatch.setattr(worker, "_IN_USE_SECONDS", 0.05)
+    store, users = {"redis_url": redis_url, "port": 0}, [user_in(n, 2) for n in (0, 1)]
+    with BackgroundWorker(load_settings(**store, partitions=2)), redis.from_url(redis_url) as other:
+        with Client(**store) as client:
+            client.rate_many(users, ["A", "B"], [1, 2])
+            assert client.status().ratings == 2
+        stray = {"user": users[0], "item": "C", "rating": 3}
+        other.pipeline().flushall().xadd("streamrec:events", stray).execute()
+        until(lambda: partitions.count(load_settings(**store)) == 2, 10)
+        until(lambda: other.exists("{streamrec:events:1-of-2}:workers"))
+        until(lambda: other.exists("{streamrec:events:0-of-2}:workers"))
+        with Client(**store) as client:
+            assert client.repair().restored == 2
+            assert client.repartition(2).late == 1
+    with Client(**store) as client:
+        assert [held(client, user) for user in users] == [{"A": 1, "C": 3}, {"B": 2}]
