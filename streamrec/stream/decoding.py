@@ -119,7 +119,7 @@ def _decode_plain(run: Entries, rules: Rules, place: Place) -> Step:
         source = EntryId.parse(entry)
         try:
             event = entries.checked(entries.as_mapping(given), source.time, rules)
-            if (user := routing.user_of(event)) and (fault := place.fault(user)):
+            if fault := place.fault(routing.user_of(event)):
                 raise EventError(fault)
         except EventError as error:
             step.refusals.append(Refusal(source, given, str(error)))

@@ -49,8 +49,12 @@ class Place(NamedTuple):
     def holds(self, user: str) -> bool:
         return self.partitions == 1 or partition_of(user, self.partitions) == self.partition
 
-    def fault(self, user: str) -> str | None:
-        """Why an event of `user` is refused here, if it is."""
+    def fault(self, user: str | None) -> str | None:
+        """Why a producer's event of `user`, or with None of an item, is refused here, if it is."""
+        if user is None:
+            # Answers go by the first partition's items, so here it would do nothing, unnoticed.
+            first = self._replace(partition=0).stream
+            return f"items belong to partition 0; send it to {first}" if self.partition else None
         if self.holds(user):
             return None
         right = self._replace(partition=partition_of(user, self.partitions))

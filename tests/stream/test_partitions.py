@@ -101,6 +101,18 @@ def test_a_misplaced_event_is_rejected_naming_its_stream_and_can_be_resent(logs,
     assert (client.record(user, "user").attributes, client.rejected()) == ({"age": "3"}, [])
 
 
+def test_a_producer_s_item_event_counts_in_the_first_partition_and_is_rejected_elsewhere(
+    logs, client
+):
+    logs[0].append([entry(type="item", item="A", title="First")])
+    logs[2].append([entry(type="item", item="B", title="Third")])
+    (found,) = client.rejected()
+    assert (found.fields["item"], found.reason.split()[-1]) == ("B", "streamrec:events:0-of-3")
+    assert (client.record("A").title, client.record("B")) == ("First", None)
+    assert client.resend_rejected() == 1
+    assert (client.record("B").title, client.rejected()) == ("Third", [])
+
+
 def test_forgetting_drops_what_another_partition_set_aside(logs, client):
     logs[0].append([entry(user=user_in(1, 3), item="A", rating=4)])
     assert len(client.rejected()) == 1
