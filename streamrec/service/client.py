@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from streamrec.catalog import CatalogEvent, Record, Subject
-from streamrec.errors import EventError, LogError, NoDataError, SettingsError
+from streamrec.errors import EventError, LogError, SettingsError
 from streamrec.events import Batch, Column, Event, Kind
 from streamrec.results import (
     Answer,
@@ -27,33 +25,20 @@ from streamrec.results import (
     Rated,
     Recommendations,
 )
-from streamrec.service.own_logs import OwnLogs
-from streamrec.service.remote import WorkerGoneError, find_worker
+from streamrec.service.client_maintenance import ClientMaintenance
 from streamrec.service.status import Status
 from streamrec.service.worker_queries import Columns, WorkerQueries
-from streamrec.settings import (
-    Choices,
-    EngineSettings,
-    Narrowing,
-    Settings,
-    Shaping,
-    explain,
-    load_settings,
-)
-from streamrec.stream import entries, partitions, recorded, rejected, routing
+from streamrec.settings import Choices, EngineSettings, Narrowing, Shaping, explain
+from streamrec.stream import entries, partitions, recorded, routing
 from streamrec.stream.heartbeat import heartbeats
 from streamrec.stream.log import Log
 from streamrec.stream.records import Rules, Scale
-from streamrec.stream.rejected import Rejection
 from streamrec.writing import Id, Writer
 
 # What folds the log needs numba, which a query to a running worker should not wait for.
 if TYPE_CHECKING:
     from streamrec.engine import Recommender
-    from streamrec.service.own_fold import Folded, OwnFolds
-    from streamrec.stream.fold import Progress
-    from streamrec.stream.maintenance import Compaction, Repair
-    from streamrec.stream.repartition import Move
+    from streamrec.service.own_fold import Folded
 
 logger = logging.getLogger(__name__)
 
@@ -63,41 +48,13 @@ T = TypeVar("T")
 _STATUS_WAIT_SECONDS = 5.0
 
 
-class Client(Writer):
+class Client(ClientMaintenance, Writer):
     """Writes go to the log. Queries go to its worker or, if none runs, are answered from the log.
 
     A query sees every event that was appended before it began. `settings` are those of
     `Settings`, and `progress(description, done, total)` is called during long work. Threads may
     share a client.
     """
-
-    def __init__(
-        self, config: Path | str | None = None, progress: Progress | None = None, **settings: Any
-    ) -> None:
-        self._settings = load_settings(config, **settings)
-        self._progress = progress
-        self._logs = OwnLogs(self._settings)
-        self._named = Rules.of(self._settings)
-        self._folds: OwnFolds | None = None
-        self._folding = threading.Lock()
-        self._worker: WorkerQueries | None = None
-
-    @property
-    def store(self) -> str:
-        """Where writes go. It never holds a password."""
-        return self._logs.name()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._drop_folds()
-        self._logs.close()
 
     def append(self, batch: Batch) -> None:
         """Add events as packed entries. After an error, dated ones can safely be added again."""
@@ -269,84 +226,6 @@ class Client(Writer):
         self._require_store()
         self._rules()
 
-    def rejected(self) -> list[Rejection]:
-        """The latest events that were set aside, oldest first."""
-        self._read_to_the_end()
-        found = [each for log in self._logs.current() for each in rejected.listed(log)]
-        return sorted(found, key=lambda each: each.time)
-
-    def resend_rejected(self) -> int:
-        """Append again, with their first times, the rejected events that pass now."""
-        self._read_to_the_end()
-        rules, logs = self._logs.rules(self._named), self._logs.current()
-        return rejected.resend(logs, rules)
-
-    def clear_rejected(self) -> None:
-        self._read_to_the_end()
-        for log in self._logs.current():
-            rejected.clear(log)
-
-    def _read_to_the_end(self) -> None:
-        """Have every entry so far looked at, by the worker if it can do so in time."""
-        self._require_store()
-        if self._ask(lambda worker: worker.status(self._settings.wait).stale, lambda: True):
-            for fold in self._own().current().folds:
-                fold.keep_rejections()
-
-    def compact(self) -> Compaction:
-        """Replace every snapshot and trim the whole log, so that only current ratings remain."""
-        from streamrec.stream import maintenance
-
-        logs = self._prepare_maintenance()
-        done = [maintenance.compact(log, self._settings, self._progress) for log in logs]
-        return maintenance.Compaction.total(done)
-
-    def repair(self) -> Repair:
-        """Append again what the log lost and workers still hold, and accept what none holds."""
-        from streamrec.stream import maintenance
-
-        done = [
-            maintenance.repair(log, self._settings, self._progress, own.restore())
-            for log, own in zip(self._prepare_maintenance(), self._own().each, strict=True)
-        ]
-        return maintenance.Repair.total(done)
-
-    def repartition(self, partitions: int) -> Move:
-        """Move the log to so many partitions, and bring over what was sent to former ones."""
-        from streamrec.stream.repartition import repartition
-
-        try:
-            count = Settings(partitions=partitions).partitions
-        except ValidationError as error:
-            raise SettingsError(explain(error, "number of", Settings)) from None
-        self._drop_folds()
-        done = repartition(self._settings, count or 1, self._progress)
-        self._settings = self._settings.model_copy(update={"partitions": None})
-        self._logs.close()
-        self._logs = OwnLogs(self._settings)
-        return done
-
-    def _prepare_maintenance(self) -> Sequence[Log]:
-        self._require_store()
-        rules, logs = self._logs.rules(self._named), self._logs.current()
-        partitions.establish(logs, self._settings, rules)
-        return logs
-
-    def _own(self) -> OwnFolds:
-        from streamrec.service.own_fold import OwnFolds
-
-        with self._folding:
-            logs = self._logs.current()
-            if self._folds and self._folds.logs is not logs:
-                self._drop_folds()
-            self._folds = self._folds or OwnFolds(logs, self._settings, self._progress)
-            return self._folds
-
-    def _drop_folds(self) -> None:
-        folds, self._folds = self._folds, None
-        if folds:
-            folds.close()
-
     def _query(self, ask: Callable[[WorkerQueries | Recommender], T]) -> T:
         def answer_here() -> T:
             folded = self._sound(self._own().current())
@@ -358,29 +237,6 @@ class Client(Writer):
         self._require_store()
         return self._ask(ask, answer_here)
 
-    def _ask(self, ask_worker: Callable[[WorkerQueries], T], otherwise: Callable[[], T]) -> T:
-        for _ in range(2):
-            if not (worker := self._worker or self._connect()):
-                break
-            try:
-                return ask_worker(worker)
-            except WorkerGoneError:
-                self._worker = None
-                worker.close()
-        return otherwise()
-
-    def _connect(self) -> WorkerQueries | None:
-        outage = None
-        try:
-            self._rules()
-        except LogError as error:
-            outage = error
-        remote = find_worker(self._logs.assumed[0], self._settings)
-        if outage and not remote:  # a worker answers through an outage
-            raise outage
-        self._worker = WorkerQueries(remote, self._settings.wait) if remote else None
-        return self._worker
-
     def _sound(self, folded: Folded) -> Folded:
         """`folded`, once it is known to have data, and its problems have been said."""
         if folded.is_empty:
@@ -388,16 +244,6 @@ class Client(Writer):
         for problem in folded.problems():
             logger.warning(problem)
         return folded
-
-    def _require_store(self) -> None:
-        if not self._logs.exist():
-            raise self._no_data()
-
-    def _no_data(self) -> NoDataError:
-        return NoDataError(
-            f"there are no ratings in {self.store} yet; load some with `streamrec ingest FILE` "
-            "or `streamrec rate USER ITEM RATING`"
-        )
 
 
 def _checked(**given: Any) -> dict[str, Any]:
