@@ -66,7 +66,7 @@ class Routes:
         ]
 
     async def events(self, asked: requests.Events, caller: Caller) -> replies.Receipt:
-        """Append one event or a list, all or none. It answers once the log has them."""
+        """Append one event or a list; none, if one is bad. It answers once the log has them."""
         position = await caller.lanes.append(lambda: submit(self._worker.logs, asked.events))
         return replies.Receipt(len(asked.events), position)
 

@@ -43,7 +43,7 @@ class Place(NamedTuple):
         return f"{self.namespace}{self._suffix('@')}.sqlite3"
 
     def _suffix(self, separator: str) -> str:
-        # With the count in it, a producer that hashes for another count cannot pass unnoticed.
+        # With the count in it, a producer that hashes for a former count is noticed.
         return f"{separator}{self.partition}-of-{self.partitions}" if self.partitions > 1 else ""
 
     def holds(self, user: str) -> bool:
