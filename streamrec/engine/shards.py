@@ -96,7 +96,9 @@ def _added(columns: Sequence[Any], pairs_of: Sequence[Ints], size: int) -> Any:
         left, right = (np.concatenate([column[k] for column in columns])[order] for k in (1, 2))
         return CoRatings(offsets_of(np.bincount(pairs, minlength=size)), left, right)
     is_histogram = columns[0].ndim > 1
-    total: Array = np.zeros((size, *columns[0].shape[1:]), np.uint32 if is_histogram else np.float64)
+    total: Array = np.zeros(
+        (size, *columns[0].shape[1:]), np.uint32 if is_histogram else np.float64
+    )
     for column, pairs in zip(columns, pairs_of, strict=True):
         total[pairs] += column
     return total
