@@ -24,11 +24,13 @@ for k, item in enumerate(batch.items.names):
 for k, user in enumerate(batch.users.names):
     r.upsert_user(user, age=k % 50)
 required = {"hybrid": ":parts=recommend+popular"}
+beside = {"neighbor-rules": {"by": "user"}}
 sources = {}
 for each in r.plugins().components:
     if each.distribution != "streamrec":
         spec = each.name + required.get(each.name, "")
-        answers = r.recommend_many(batch.users.tolist()[:10], **{each.kind: spec})
+        choices = {each.kind: spec} | beside.get(each.name, {})
+        answers = r.recommend_many(batch.users.tolist()[:10], **choices)
         sources[f"{each.kind} {each.name}"] = answers["source"].tolist()
 print(json.dumps(sources))
 """
