@@ -16,6 +16,9 @@ from streamrec.engine.spread import Spread
 from streamrec.events import Batch, Ids, Kind
 from streamrec.plugin import Floats, Ints, Scale
 
+MAX_BATCH = 1 << 21
+"""Larger batches are folded in parts, which bounds the memory that folding takes."""
+
 
 class Changes(NamedTuple):
     """What a batch did. The items' view is dear to make, so it is made on request."""

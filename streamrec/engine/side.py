@@ -1,24 +1,21 @@
 """The statistics between items, or those between users: the same code on transposed ratings."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from threading import Lock
 
 import numpy as np
 
 from streamrec.engine.build import RowBuilder
-from streamrec.engine.change import Change
-from streamrec.engine.features import Column, Transition
+from streamrec.engine.features import Column
 from streamrec.engine.panels import Panels
 from streamrec.engine.profiles import Profiles
-from streamrec.engine.rows import TERMS_PER_PAIR, Rows
-from streamrec.engine.totals import Diagonal
-from streamrec.errors import StreamrecError
+from streamrec.engine.rows import TERMS_PER_PAIR
+from streamrec.engine.totals import Diagonals
 from streamrec.plugin import Declared, Feature, Floats, Ints, Statistic
 
 PANEL_TERMS = 4
 """Panels pay from this many terms for each rating and each dense cell."""
 MAX_COLUMNS = 12
-MAX_DIAGONALS = 32
 
 
 class Side:
@@ -26,20 +23,13 @@ class Side:
 
     def __init__(self, subjects: Profiles, raters: Profiles) -> None:
         self.subjects, self.raters = subjects, raters
-        self._diagonals: dict[Statistic, Diagonal] = {}
+        self.diagonals = Diagonals(subjects, raters)
         self._columns: dict[Feature, Column] = {}
         self._filling = Lock()
 
     def total(self, statistic: Statistic) -> Floats:
         """Each subject's sum over its own raters."""
-        with self._filling:
-            diagonal = self._diagonals.pop(statistic, None)
-            diagonal = diagonal or Diagonal(statistic, self.subjects, self.raters)
-            sums = diagonal.read()
-            self._diagonals[statistic] = diagonal
-            if len(self._diagonals) > MAX_DIAGONALS:
-                del self._diagonals[next(iter(self._diagonals))]
-            return sums
+        return self.diagonals.read(statistic)
 
     @property
     def column_bytes(self) -> int:
@@ -68,26 +58,8 @@ class Side:
         pairs: Floats = np.minimum(np.inf if dense else costs, len(self.subjects))
         return pairs + costs / (4 if raw else 4 * TERMS_PER_PAIR) + 1
 
-    def follow(self, change: Callable[[], Change], tables: Iterable[Rows], ratings: int) -> None:
-        """Patch all that is kept. What a faulty feature spoils is dropped, and fails when read."""
-        self._diagonals = {s: kept for s, kept in self._diagonals.items() if kept.unread <= ratings}
-        tables = [table for table in tables if table.follows_changes]
-        if not tables and not self._diagonals:
-            return
-        transition = Transition(change())
-        for statistic, diagonal in list(self._diagonals.items()):
-            try:
-                diagonal.patch(transition)
-            except StreamrecError:
-                del self._diagonals[statistic]
-        for table in tables:
-            try:
-                table.patch(transition)
-            except StreamrecError:
-                table.clear()
-
     def clear(self) -> None:
-        self._diagonals.clear()
+        self.diagonals.kept.clear()
         self.release_columns()
 
     def release_columns(self) -> None:

@@ -9,10 +9,11 @@ import numpy as np
 
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.data import Consultant, DataView, sides_of
+from streamrec.engine.following import follow
 from streamrec.engine.interrupts import uninterrupted
 from streamrec.engine.lists import Computed, Lists
 from streamrec.engine.pairs import PairLists
-from streamrec.engine.ratings import Changes, Implied, Ratings
+from streamrec.engine.ratings import MAX_BATCH, Changes, Implied, Ratings
 from streamrec.engine.residents import KeptSet
 from streamrec.engine.rows import Block, Rows
 from streamrec.engine.stages import Stages
@@ -26,8 +27,6 @@ LISTS_SHARE = 0.2
 RENEWED_TOGETHER, SMALL_CATALOG = 48, 10_000
 MAX_TABLES = 6
 MAX_LIST_CACHES = 32
-MAX_BATCH = 1 << 23
-"""Larger batches are folded in parts, which bounds the memory that folding takes."""
 IDLE_READS = 20_000
 """A set of statistics gives up its share of the budget after this many reads of others."""
 
@@ -177,7 +176,7 @@ class Store:
         for by, side in self.sides.items():
             tables = [table for (of, _), table in self._tables.items() if of == by]
             change = changes.of_users if by == "item" else changes.of_items
-            side.follow(change, tables, ratings.size)
+            follow(change, side.diagonals, tables, ratings.size)
 
     def _is_crowded(self) -> bool:
         return sum(self._needs.values()) > self._rows_budget

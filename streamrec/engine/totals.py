@@ -1,5 +1,7 @@
 """A statistic's diagonal: each item's sum over its own raters."""
 
+from threading import Lock
+
 import numpy as np
 
 from streamrec.engine.arrays import EPSILON, chunks, grown, kernel, unsigned
@@ -7,6 +9,7 @@ from streamrec.engine.features import REFRESH_SIZE, Stored, Transition, evaluate
 from streamrec.engine.profiles import Profiles
 from streamrec.plugin import Floats, Ints, Statistic
 
+MAX_DIAGONALS = 32
 TRUSTED_RATIO = 1e11
 """A total counts as exact while it is this many times its possible residue."""
 
@@ -50,6 +53,29 @@ class Diagonal:
         terms = evaluate(statistic.left, observed) * evaluate(statistic.right, observed)
         owners = np.repeat(np.arange(len(rows)), np.diff(offsets))
         self._sums[rows], self._residue[rows] = np.bincount(owners, terms, len(rows)), 0
+
+
+class Diagonals:
+    """The diagonals that were read last."""
+
+    def __init__(self, subjects: Profiles, raters: Profiles) -> None:
+        self._subjects, self._raters = subjects, raters
+        self.kept: dict[Statistic, Diagonal] = {}
+        self._reading = Lock()
+
+    def read(self, statistic: Statistic) -> Floats:
+        with self._reading:
+            diagonal = self.kept.pop(statistic, None)
+            diagonal = diagonal or Diagonal(statistic, self._subjects, self._raters)
+            sums = diagonal.read()
+            self.kept[statistic] = diagonal
+            if len(self.kept) > MAX_DIAGONALS:
+                del self.kept[next(iter(self.kept))]
+            return sums
+
+    def drop_unread(self, ratings: int) -> None:
+        """Let go of those whose patching has cost more than summing `ratings` afresh would."""
+        self.kept = {each: kept for each, kept in self.kept.items() if kept.unread <= ratings}
 
 
 @kernel
