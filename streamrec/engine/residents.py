@@ -51,6 +51,14 @@ class Residents:
     def rows(self) -> Ints:
         return self._row_in[self._row_in >= 0]
 
+    @property
+    def sums(self) -> Floats:
+        """The slab of sums, by slot, id and plane. No view of it may outlive a call."""
+        return self._slabs[0]
+
+    def plane_of(self, statistic: Statistic) -> int:
+        return self._planes.index(statistic)
+
     def limit(self, budget: int) -> None:
         """Stay within `budget` bytes from now on."""
         self._limit = min(budget // self.row_bytes, self.width)
