@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 from io import TextIOWrapper
@@ -117,16 +118,19 @@ class _Warnings(logging.Handler):
         output.warn(record.getMessage())
 
 
-def _collect_rarely() -> None:
-    """Most objects come from imports and stay, so searching them for cycles only costs time."""
-    gc.set_threshold(100_000)
+def _start_quickly() -> None:
+    """Settings for a process that is ours alone."""
+    # Most objects come from imports and stay, so searching them for cycles only costs time.
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    # pydantic would read every installed package's metadata, in search of plugins of its own.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run one command. Typer itself ends quietly on Ctrl-C (130) and on a broken pipe (1)."""
     if args is None:
-        _collect_rarely()
+        _start_quickly()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.lastResort = _Warnings(logging.WARNING)

@@ -10,10 +10,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from streamrec.engine.compiling import inlined as inlined
+from streamrec.engine.compiling import kernel as kernel
 from streamrec.plugin import Floats, Ints, Mask
 
 Array = NDArray[Any]
-F = TypeVar("F", bound=Callable[..., Any])
 A = TypeVar("A", bound=Array)
 T = TypeVar("T")
 
@@ -21,20 +22,6 @@ EPSILON = float(np.finfo(np.float64).eps)
 
 # An unsigned index spares a hot loop numba's test for negative ones.
 unsigned: Callable[[Any], int] = numba.uint64
-
-
-def kernel(function: F) -> F:
-    """Compile on first use, keep the result on disk, and run without the GIL.
-
-    numba's cache notices only edits to a kernel's own file. After changing what kernels in other
-    files call, delete their `__pycache__`.
-    """
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-
-
-def inlined(function: F) -> F:
-    """A part of kernels that is compiled into each, and so specialised for its constants."""
-    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
 
 
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
