@@ -16,6 +16,9 @@ class TopK(Selector):
     def select(self, candidates: Candidates) -> Mask:
         return candidates.top(candidates.similarity, self.k)
 
+    def among(self) -> int:
+        return self.k
+
 
 class Threshold(Selector):
     """The candidates whose similarity is at least `min`."""

@@ -18,6 +18,7 @@ from streamrec.plugin import (
     Feature,
     Floats,
     Pairs,
+    Quotient,
     Scale,
     Similarity,
     Statistic,
@@ -63,9 +64,12 @@ class Cosine(Similarity):
         return (SUM_XY,) if self.over == "all" else (SUM_XY, SUM_XX, SUM_YY)
 
     def score(self, pairs: Pairs) -> Floats:
-        if self.over == "all":
-            return _cosine(pairs[SUM_XY], pairs.left[SUM_XX], pairs.right[SUM_XX])
+        if quotient := self.quotient(pairs.scale):
+            return np.clip(quotient.of(pairs), -1.0, 1.0)
         return _cosine(pairs[SUM_XY], pairs[SUM_XX], pairs[SUM_YY])
+
+    def quotient(self, scale: Scale) -> Quotient | None:
+        return Quotient(SUM_XY, SUM_XX) if self.over == "all" else None
 
 
 class Pearson(Similarity):
@@ -164,13 +168,15 @@ class Nearby(Similarity):
         return "steps in a history exist only between items" if usage.by == "user" else None
 
     def declare(self, scale: Scale) -> tuple[Statistic]:
-        return (_closeness(liking(scale, self.others), self.window, self.decay),)
+        return (self.quotient(scale).products,)
 
     def score(self, pairs: Pairs) -> Floats:
-        (closeness,) = self.declare(pairs.scale)
-        squares = Statistic(closeness.left, closeness.right)
-        norm = np.sqrt(pairs.left[squares] * pairs.right[squares]) + self.damping
-        return pairs[closeness] / norm
+        return self.quotient(pairs.scale).of(pairs)
+
+    def quotient(self, scale: Scale) -> Quotient:
+        likes = liking(scale, self.others)
+        closeness = _closeness(likes, self.window, self.decay)
+        return Quotient(closeness, Statistic(likes, likes), self.damping)
 
 
 @lru_cache

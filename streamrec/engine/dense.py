@@ -1,36 +1,58 @@
 """Kernels that move rows between their sparse form and a slab of (slot, id, plane)."""
 
+from collections.abc import Collection, Hashable, Sequence
+
 import numpy as np
 
-from streamrec.engine.arrays import kernel, unsigned
-from streamrec.plugin import Floats, Ints, Mask
+from streamrec.engine.arrays import Array, kernel, unsigned
+from streamrec.engine.sieve import COUNT, OPEN, Mesh, Sieve, sift
+from streamrec.plugin import Declared, Floats, Ints, Mask
 
-COUNT = 0
-"""The plane that counts co-raters. Whole numbers leave no residue."""
 TRUSTED_RATIO = 1e8
 """A cell counts as exact while it is this many times its row's possible residue."""
 NEGLIGIBLE = 1e-10
 
 
+def occupied(slab, slots, rows, width, planes):  # type: ignore[no-untyped-def]
+    return _occupied(slab, slots, rows, width, planes, OPEN, 0)
+
+
+def read(
+    slab: Floats,
+    planes: Sequence[Declared],
+    slots: Ints,
+    rows: Ints,
+    width: int,
+    wanted: Collection[Declared],
+    sieve: Sieve | None,
+) -> tuple[Ints, Ints, dict[Hashable, Array]]:
+    """The offsets, ids and `wanted` columns of the pairs with a co-rater that pass `sieve`."""
+    chosen = [plane for plane, statistic in enumerate(planes) if statistic in wanted]
+    mesh, sifted = (sieve.mesh, planes.index(sieve.products)) if sieve else (OPEN, COUNT)
+    offsets, ids, sums = _occupied(slab, slots, rows, width, np.array(chosen, int), mesh, sifted)
+    return offsets, ids, {planes[plane]: sums[n, : len(ids)] for n, plane in enumerate(chosen)}
+
+
 @kernel
-def occupied(
-    slab: Floats, slots: Ints, rows: Ints, width: int, planes: Ints
+def _occupied(
+    slab: Floats, slots: Ints, rows: Ints, width: int, planes: Ints, mesh: Mesh, sifted: int
 ) -> tuple[Ints, Ints, Floats]:
-    """The offsets and ids of the cells with a co-rater, less the diagonal, and their `planes`."""
     offsets, at = np.zeros(len(rows) + 1, np.int64), 0
-    ids = np.empty(len(rows) * width + 1, np.int32)
+    ids, room = np.empty(len(rows) * width + 1, np.int32), np.empty(3 * width + 1 if mesh.k else 0)
     values = np.empty((len(planes), len(ids)))
     for r in range(len(rows)):
-        slot = unsigned(slots[r])
-        slab[slot, rows[r], COUNT] = 0
-        for j in range(width):
+        row = slab[slots[r]]
+        row[rows[r], COUNT] = 0
+        if mesh.k:
+            at += sift(row, sifted, rows[r], ids[:0], mesh, room, ids[at:])
+        for j in range(0 if mesh.k else width):
             ids[unsigned(at)] = j
-            at += slab[slot, j, COUNT] > 0
+            at += row[j, COUNT] > 0
         offsets[r + 1] = at
         for n in range(len(planes)):
             plane = unsigned(planes[n])
             for p in range(unsigned(offsets[r]), unsigned(at)):
-                values[n, p] = slab[slot, unsigned(ids[p]), plane]
+                values[n, p] = row[unsigned(ids[p]), plane]
     return offsets, ids[:at], values
 
 

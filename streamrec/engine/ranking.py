@@ -10,6 +10,8 @@ from streamrec.plugin import Floats, Ints, Mask
 PRECISION = 1e9
 # Just off one half: values such as 1/1024 lie exactly halfway, where noise would pick the side.
 ROUND_UP_FROM = 0.4863
+COUNTED_SORT = 512
+"""Up to this many values sort fastest by counting, for each, those that come before it."""
 
 
 @kernel
@@ -81,7 +83,7 @@ def _pivot(values: Floats, k: int, seed: int) -> float:
 
 
 @kernel
-def _kth_highest(values: Floats, k: int, buffer: Floats) -> float:
+def kth_highest(values: Floats, k: int, buffer: Floats) -> float:
     """Quickselect whose passes have no branch to miss. -inf if fewer than k values are not NaN."""
     rest, seed = values, 1
     while len(rest):
@@ -110,7 +112,7 @@ def top(values: Floats, offsets: Ints, ks: Ints, ids: Ints, ranks: Ints) -> Mask
         if k <= 0:
             continue
         group, kept = values[start:stop], mask[start:stop]
-        cut = _kth_highest(group, k, buffer) if len(group) > k else -math.inf
+        cut = kth_highest(group, k, buffer) if len(group) > k else -math.inf
         for p in range(len(group)):
             kept[p] = group[p] >= cut
         above, reaching = _count_from(group, cut)
@@ -119,34 +121,43 @@ def top(values: Floats, offsets: Ints, ks: Ints, ids: Ints, ranks: Ints) -> Mask
             order = np.empty(len(ties))
             for t in range(len(ties)):
                 order[t] = -ranks[ids[start + ties[t]]]
-            last = _kth_highest(order, k - above, buffer) if k > above else math.inf
+            last = kth_highest(order, k - above, buffer) if k > above else math.inf
             for t in range(len(ties)):
                 kept[ties[t]] = order[t] >= last
     return mask
 
 
 @kernel
+def _order(values: Floats, ranks: Floats, order: Ints) -> None:
+    """Fill `order` with the places of the values from the highest down, ties by rising rank."""
+    if len(values) > COUNTED_SORT:
+        by_rank = np.argsort(ranks, kind="mergesort")
+        order[: len(values)] = by_rank[np.argsort(-values[by_rank], kind="mergesort")]
+        return
+    for p in range(len(values)):
+        value, rank, ahead = values[p], ranks[p], 0
+        for q in range(len(values)):
+            ahead += (values[q] > value) | ((values[q] == value) & (ranks[q] < rank))
+        order[unsigned(ahead)] = p
+
+
+@kernel
 def best(values: Floats, offsets: Ints, n: int, ids: Ints, ranks: Ints) -> tuple[Ints, Ints]:
-    """The offsets and positions of each group's n highest values, in order."""
-    groups = len(offsets) - 1
-    positions = np.flatnonzero(top(values, offsets, np.full(groups, n), ids, ranks))
-    kept_offsets, stop = np.zeros(groups + 1, np.int64), 0
+    """The offsets and positions of each group's n highest values, in order.
+
+    No id occurs twice in a group.
+    """
+    groups, room = len(offsets) - 1, min(n, len(values))
+    kept = np.flatnonzero(top(values, offsets, np.full(groups, n), ids, ranks))
+    kept_offsets, positions, stop = np.zeros(groups + 1, np.int64), np.empty_like(kept), 0
+    own_values, own_ranks, order = np.empty(room), np.empty(room), np.empty(room, np.int64)
     for g in range(groups):
         start = stop
-        while stop < len(positions) and positions[stop] < offsets[g + 1]:
-            stop += 1
-        kept_offsets[g + 1], gap = stop, stop - start
-        while gap > 1:  # Shell's sort, which needs no room and compares on two keys
-            gap = gap // 3 if gap > 5 else 1
-            for k in range(start + gap, stop):
-                p, at = positions[k], k
-                while at - gap >= start:
-                    q = positions[unsigned(at - gap)]
-                    if values[q] > values[p]:
-                        break
-                    if values[q] == values[p] and ranks[ids[q]] < ranks[ids[p]]:
-                        break
-                    positions[unsigned(at)] = q
-                    at -= gap
-                positions[unsigned(at)] = p
+        while stop < len(kept) and kept[stop] < offsets[g + 1]:
+            p, to = unsigned(kept[stop]), unsigned(stop - start)
+            own_values[to], own_ranks[to], stop = values[p], ranks[unsigned(ids[p])], stop + 1
+        _order(own_values[: stop - start], own_ranks[: stop - start], order)
+        for k in range(stop - start):
+            positions[unsigned(start + k)] = kept[unsigned(start + order[k])]
+        kept_offsets[g + 1] = stop
     return kept_offsets, positions

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from streamrec.engine.arrays import as_numbers, chunks, grown
-from streamrec.engine.build import NO_WINDOW, histogram_dtype, plain_costs, reach_of
+from streamrec.engine import dense
+from streamrec.engine.arrays import Array, as_numbers, chunks, grown
+from streamrec.engine.build import histogram_dtype
 from streamrec.engine.features import Transition
-from streamrec.engine.panels import Panels
+from streamrec.engine.panels import LINE, Panels
+from streamrec.engine.reach import NO_WINDOW, plain_costs, reach_of
 from streamrec.engine.residents import KeptSet, Residents
+from streamrec.engine.sieve import SIFTED_PER_PAIR, Sieve
 from streamrec.engine.threads import run_all
 from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Mask, Statistic, one
 
@@ -23,8 +27,6 @@ T = TypeVar("T")
 
 BLOCK_PAIRS = 1 << 16
 """Blocks of about this many pairs keep a component's arrays in the processor's cache."""
-TERMS_PER_PAIR = 16
-"""Summing this many terms takes about as long as scoring one pair."""
 THREADED_BLOCKS = 4
 SCAN_ROWS = 512
 """A request for more rows than this is a scan, which keeps only rows asked for before."""
@@ -44,6 +46,14 @@ class Block(NamedTuple):
     columns: dict[Hashable, Any]
 
 
+class Request(NamedTuple):
+    wanted: Sequence[Declared]
+    sieve: Sieve | None = None
+
+
+Job = Callable[[], Iterator[Block]]
+
+
 def counter(statistics: Iterable[Declared]) -> Statistic:
     """The statistic that counts the co-raters whom any of `statistics` reaches."""
     reaches = [reach_of(each) for each in statistics]
@@ -57,6 +67,11 @@ def kept_for(statistics: Sequence[Declared]) -> KeptSet:
     counted = counter(statistics)
     sums = (each for each in statistics if isinstance(each, Statistic | Histogram))
     return (counted, *(each for each in dict.fromkeys(sums) if each != counted))
+
+
+def _blocks(effort: Floats) -> Iterator[slice]:
+    # In a long job, larger blocks spare the threads much waiting for the GIL.
+    return chunks(effort, min(max(effort.sum() / 32, BLOCK_PAIRS), 4 * BLOCK_PAIRS))
 
 
 class Rows:
@@ -102,32 +117,28 @@ class Rows:
             self._demand /= 2
             self._requests = 0
 
-    def map(self, rows: Ints, wanted: Sequence[Declared], work: Callable[[Block], T]) -> list[T]:
-        """Run `work`, on threads if there is much, over blocks that hold each row once."""
+    def map(
+        self,
+        rows: Ints,
+        wanted: Sequence[Declared],
+        work: Callable[[Block], T],
+        sieve: Sieve | None = None,
+    ) -> list[T]:
+        """Run `work`, on threads if there is much, over blocks that hold each row once.
+
+        With a `sieve`, a block may lack the pairs that do not pass it.
+        """
         rows, residents = as_numbers(rows), self._current()
         self._demand = grown(self._demand, len(self._side.subjects))
+        asked = Request(wanted, sieve if all(isinstance(s, Statistic) for s in wanted) else None)
         # Raw co-ratings come from the ratings, so resident sums would save nothing.
-        raw = CO_RATINGS in wanted
-        at_hand = np.zeros(len(rows), np.bool_) if raw else residents.settle(rows)
+        at_hand = np.zeros(len(rows), np.bool_) if CO_RATINGS in wanted else residents.settle(rows)
         ready, absent = rows[at_hand], rows[~at_hand]
-        per_block = max(1, BLOCK_PAIRS // max(1, len(self._side.subjects)))
-        jobs = [
-            partial(self._read, ready[start : start + per_block], wanted)
-            for start in range(0, len(ready), per_block)
-        ]
-        if len(absent):
-            costs = plain_costs(self._side.subjects.pool, self._side.raters.pool, absent)
-            eligible = self._dear(absent, costs) & (not raw)
-            if len(rows) > SCAN_ROWS:
-                eligible &= self._demand[absent] > 0
-            slots = self._admit(absent, eligible, protected=ready)
-            panels = self._side.panels(self.statistics[0], costs)
-            effort = self._side.effort(costs, raw, panels is not None)
-            # In a long job, larger blocks spare the threads much waiting for the GIL.
-            for part in chunks(effort, np.clip(effort.sum() / 32, BLOCK_PAIRS, 4 * BLOCK_PAIRS)):
-                jobs.append(partial(self._build, absent[part], wanted, slots[part], panels))
+        jobs = self._building(absent, asked, ready, len(rows) > SCAN_ROWS) if len(absent) else []
+        jobs += [partial(self._read, ready[part], asked) for part in self._parts(len(ready), asked)]
         self._note_read(rows)
-        return run_all(lambda job: work(job()), jobs, THREADED_BLOCKS)
+        results = run_all(lambda job: list(map(work, job())), jobs, THREADED_BLOCKS)
+        return list(chain.from_iterable(results))
 
     def warm(self, unasked: bool) -> bool:
         """Build a few of the most useful absent rows, perhaps `unasked` ones. False if none is."""
@@ -143,7 +154,7 @@ class Rows:
         best = best[step]
         slots = self._admit(best, np.ones(len(best), np.bool_), protected=best[:0])
         if (slots >= 0).any():
-            self._build(best[slots >= 0], (), slots[slots >= 0])
+            next(self._build_to_keep(best[slots >= 0], slots[slots >= 0], Request(())))
             return True
         return False
 
@@ -188,17 +199,71 @@ class Rows:
         slots[hopeful[:admitted]] = residents.take_slots(admitted)
         return slots
 
-    def _read(self, rows: Ints, wanted: Sequence[Declared]) -> Block:
-        return Block(rows, *self._residents.read(rows, len(self._side.subjects), wanted))
+    def _building(self, rows: Ints, asked: Request, protected: Ints, is_scan: bool) -> list[Job]:
+        side, raw = self._side, CO_RATINGS in asked.wanted
+        costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
+        eligible = self._dear(rows, costs) & (not raw)
+        if is_scan:
+            eligible &= self._demand[rows] > 0
+        slots, jobs = self._admit(rows, eligible, protected), list[Job]()
+        panels, heavy = side.panels((*self.statistics, *[CO_RATINGS] * raw), costs)
+        if panels:
+            some = np.flatnonzero(heavy)
+            for at in np.split(some, range(LINE, len(some), LINE)):
+                jobs.append(partial(self._sum_panel, panels, rows[at], slots[at], costs[at], asked))
+        kept, passing = np.flatnonzero(~heavy & (slots >= 0)), np.flatnonzero(~heavy & (slots < 0))
+        for part in _blocks(side.effort(costs[kept], raw)):
+            jobs.append(partial(self._build_to_keep, rows[kept[part]], slots[kept[part]], asked))
+        for part in _blocks(side.effort(costs[passing], raw, asked.sieve)):
+            jobs.append(partial(self._build, rows[passing[part]], asked))
+        return jobs
 
-    def _build(
-        self, rows: Ints, wanted: Sequence[Declared], slots: Ints, panels: Panels | None = None
-    ) -> Block:
-        keep = bool((slots >= 0).any())
-        block = self._side.build(
-            rows, self.statistics[0], (*wanted, *self.statistics * keep), panels
+    def _parts(self, rows: int, asked: Request) -> Iterator[slice]:
+        """Divides dense rows into blocks."""
+        width = max(1, len(self._side.subjects))
+        pairs = min(width, asked.sieve.mesh.k + width // SIFTED_PER_PAIR) if asked.sieve else width
+        step = max(1, BLOCK_PAIRS // (2 * pairs if asked.sieve else pairs))
+        return (slice(start, start + step) for start in range(0, rows, step))
+
+    def _read(self, rows: Ints, asked: Request) -> Iterator[Block]:
+        residents, width = self._residents, len(self._side.subjects)
+        if asked.sieve:
+            planes = [each for each in self.statistics if isinstance(each, Statistic)]
+            slots = residents.slot_of[rows]
+            yield Block(rows, *dense.read(residents.sums, planes, slots, rows, width, *asked))
+        else:
+            yield Block(rows, *residents.read(rows, width, asked.wanted))
+
+    def _build(self, rows: Ints, asked: Request) -> Iterator[Block]:
+        size = len(rows)
+        while len(rows):
+            built = self._side.build(rows[:size], self.statistics[0], *asked)
+            yield Block(built.rows, built.offsets, built.ids, built.columns)
+            rows, size = rows[len(built.rows) :], 2 * len(built.rows)
+
+    def _build_to_keep(self, rows: Ints, slots: Ints, asked: Request) -> Iterator[Block]:
+        built = self._side.build(rows, self.statistics[0], self.statistics)
+        self._keep(
+            whole := Block(rows, built.offsets, built.ids, built.columns), slots, built.costs
         )
-        if keep:
-            costs = block.costs + RATER_COST * self._side.subjects.counts[rows]
-            self._residents.fill(rows, slots, block.offsets, block.ids, block.columns, costs)
-        return Block(rows, block.offsets, block.ids, block.columns)
+        yield from self._read(rows, asked) if asked.sieve else [whole]
+
+    def _sum_panel(
+        self, panels: Panels, rows: Ints, slots: Ints, costs: Floats, asked: Request
+    ) -> Iterator[Block]:
+        sums, places = panels.sums(rows), np.arange(len(rows), dtype=np.int32)
+
+        def read(at: Ints, asked: Request) -> Block:
+            width = sums.shape[1]
+            return Block(
+                rows[at], *dense.read(sums, panels.statistics, at, rows[at], width, *asked)
+            )
+
+        if len(kept := places[slots >= 0]):
+            self._keep(read(kept, Request(self.statistics)), slots[kept], costs[kept])
+        for part in self._parts(len(rows), asked):
+            yield read(places[part], asked)
+
+    def _keep(self, block: Block, slots: Ints, terms: Array) -> None:
+        costs = terms + RATER_COST * self._side.subjects.counts[block.rows]
+        self._residents.fill(block.rows, slots, block.offsets, block.ids, block.columns, costs)

@@ -7,14 +7,16 @@ import numpy as np
 
 from streamrec.engine.build import RowBuilder
 from streamrec.engine.features import Column
-from streamrec.engine.panels import Panels
+from streamrec.engine.panels import Panels, are_heavy
 from streamrec.engine.profiles import Profiles
-from streamrec.engine.rows import TERMS_PER_PAIR
+from streamrec.engine.sieve import SIFTED_PER_PAIR, Sieve
 from streamrec.engine.totals import Diagonals
-from streamrec.plugin import Declared, Feature, Floats, Ints, Statistic
+from streamrec.plugin import Declared, Feature, Floats, Ints, Mask, Statistic
 
 PANEL_TERMS = 4
-"""Panels pay from this many terms for each rating and each dense cell."""
+"""Panels pay from this many terms for each rating."""
+TERMS_PER_PAIR = 64
+"""Summing this many terms weighs as much in a block as one pair."""
 MAX_COLUMNS = 12
 
 
@@ -36,27 +38,24 @@ class Side:
         return sum(column.bytes for column in self._columns.values())
 
     def build(
-        self,
-        rows: Ints,
-        counted: Statistic,
-        wanted: Sequence[Declared],
-        panels: Panels | None = None,
+        self, rows: Ints, counted: Statistic, wanted: Sequence[Declared], sieve: Sieve | None = None
     ) -> RowBuilder:
-        return RowBuilder(self.subjects, self.raters, self._column, rows, counted, wanted, panels)
+        return RowBuilder(self.subjects, self.raters, self._column, rows, counted, wanted, sieve)
 
-    def panels(self, counted: Statistic, costs: Floats) -> Panels | None:
-        """A quicker way to build rows of so many terms, where making it pays."""
-        width = len(self.subjects)
-        if counted.window or costs.sum() < PANEL_TERMS * (
-            self.raters.counts.sum() + len(costs) * width
-        ):
-            return None
-        return Panels(width, self.raters, self._column)
+    def panels(self, statistics: Sequence[Declared], costs: Floats) -> tuple[Panels | None, Mask]:
+        """A quicker way to build the dearest of rows with so many terms, and which those are."""
+        ratings = self.subjects.counts.sum()
+        heavy, found = are_heavy(costs, ratings, len(self.subjects)), None
+        if heavy.any() and costs[heavy].sum() >= PANEL_TERMS * ratings:
+            found = Panels.of(self.subjects, self.raters, statistics)
+        return found, heavy & (found is not None)
 
-    def effort(self, costs: Floats, raw: bool, dense: bool = False) -> Floats:
+    def effort(self, costs: Floats, raw: bool, sieve: Sieve | None = None) -> Floats:
         """The work and memory that rows of so many terms take, in pairs."""
-        pairs: Floats = np.minimum(np.inf if dense else costs, len(self.subjects))
-        return pairs + costs / (4 if raw else 4 * TERMS_PER_PAIR) + 1
+        pairs: Floats = np.minimum(costs, len(self.subjects))
+        if sieve:
+            pairs = np.minimum(pairs, sieve.mesh.k) + pairs / SIFTED_PER_PAIR
+        return pairs + costs / (4 if raw else TERMS_PER_PAIR) + 1
 
     def clear(self) -> None:
         self.diagonals.kept.clear()

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from streamrec.engine import ranking
+from streamrec.engine.arrays import as_plain
 from streamrec.engine.guard import checked_mask, checked_values, describe, guarded
 from streamrec.engine.pairs import Columns, PairLists
 from streamrec.engine.rows import Block, counter, kept_for
 from streamrec.engine.side import Side
+from streamrec.engine.sieve import EVERYONE, Mesh, Sieve
 from streamrec.errors import PluginError, QueryError
-from streamrec.plugin import CO_RATINGS, Data, Declared, Scale, Statistic, Usage
+from streamrec.plugin import CO_RATINGS, Data, Declared, Mask, Quotient, Scale, Statistic, Usage
 from streamrec.plugin.components import Stage
 
 
@@ -40,6 +42,31 @@ class Stages:
             reverse,
         )
         """Equal for stages that give the same neighbour lists."""
+        self._quotient = _promise(usage.similarity, "score", "quotient", scale)
+        self._among = _promise(usage.selectors[0], "select", "among")
+        if self._quotient is not None and not (
+            isinstance(self._quotient, Quotient) and self._quotient.products in scoring
+        ):
+            raise PluginError(
+                f"{describe(usage.similarity)} must give a Quotient of products that it declares"
+            )
+        if self._among is not None and not (isinstance(self._among, int) and self._among > 0):
+            raise PluginError(f"{describe(usage.selectors[0])} must select among at least 1")
+
+    def sieve(self, side: Side, allowed: Mask | None) -> Sieve | None:
+        """What spares scoring most pairs, where only the selected ones are of use."""
+        quotient, similarity = self._quotient, self.usage.similarity
+        if not (quotient and self._among) or self._support != self.kept[0]:
+            return None
+        mesh = Mesh(
+            min(self._among, len(side.subjects)),
+            side.total(quotient.squares),
+            float(quotient.damping),
+            float(similarity.shrink),
+            float(similarity.min_support),
+            EVERYONE if allowed is None else as_plain(allowed, np.bool_),
+        )
+        return Sieve(quotient.products, mesh)
 
     def score(self, side: Side, data: Data, block: Block) -> PairLists:
         """The block's pairs that the first selector may consider, with their similarities."""
@@ -95,6 +122,12 @@ def _declared(stage: Stage, usage: Usage, scale: Scale) -> tuple[Declared, ...]:
         if isinstance(each, Statistic) and each.window and usage.by == "user":
             raise QueryError(f"{describe(stage)} needs a window, which exists only by item")
     return declared
+
+
+def _promise(stage: Stage, method: str, about_it: str, *arguments: object) -> Any:
+    """What a stage says about one of its methods, unless a subclass has since replaced that."""
+    own = next(cls for cls in type(stage).__mro__ if {method, about_it} & vars(cls).keys())
+    return guarded(stage, getattr(stage, about_it), *arguments) if about_it in vars(own) else None
 
 
 def _transposed(declared: Declared) -> Declared:

@@ -16,6 +16,7 @@ from streamrec.engine.pairs import PairLists
 from streamrec.engine.ratings import MAX_BATCH, Changes, Implied, Ratings
 from streamrec.engine.residents import KeptSet
 from streamrec.engine.rows import Block, Rows
+from streamrec.engine.sieve import Sieve
 from streamrec.engine.stages import Stages
 from streamrec.events import Batch
 from streamrec.plugin import Ints, Mask
@@ -97,14 +98,37 @@ class Store:
         if self.ratings.revalue_unstated():
             self._clear()
 
-    def map(self, stages: Stages, rows: Ints, work: Callable[[PairLists], T]) -> list[T]:
+    def map(
+        self, stages: Stages, rows: Ints, work: Callable[[PairLists], T], sieve: Sieve | None = None
+    ) -> list[T]:
         """Run `work` on the scored pairs of these rows, a block at a time."""
         side, data = self.sides[stages.usage.by], self.data
 
         def score_and_work(block: Block) -> T:
             return work(stages.score(side, data, block))
 
-        return self.table(stages.usage.by, stages.kept).map(rows, stages.wanted, score_and_work)
+        table = self.table(stages.usage.by, stages.kept)
+        return table.map(rows, stages.wanted, score_and_work, sieve)
+
+    def select(
+        self,
+        stages: Stages,
+        rows: Ints,
+        work: Callable[[PairLists], T],
+        allowed: Mask | None = None,
+    ) -> list[T]:
+        """Run `work` on these rows' neighbours, chosen among those `allowed` and not hidden."""
+        catalog = self.ratings.catalogs["item"]
+        if catalog.hidden_count and stages.usage.by == "item":
+            allowed = ~catalog.hidden if allowed is None else allowed & ~catalog.hidden
+
+        def select_and_work(candidates: PairLists) -> T:
+            if allowed is not None:
+                candidates = candidates.keep(np.flatnonzero(allowed[candidates.column("ids")]))
+            return work(stages.select(candidates))
+
+        sieve = stages.sieve(self.sides[stages.usage.by], allowed)
+        return self.map(stages, rows, select_and_work, sieve)
 
     def lists(self, stages: Stages, rows: Ints, max_age: float) -> PairLists:
         """The selected neighbours of each row, with the columns of `Stages.evidence`."""
@@ -120,8 +144,7 @@ class Store:
         lists = self._lists.pop(stages.identity, None) or Lists()
         self._lists[stages.identity] = lists
 
-        def select(candidates: PairLists) -> Computed:
-            selected = stages.select(self.showable(candidates))
+        def listed(selected: PairLists) -> Computed:
             return selected.rows, selected.offsets, stages.evidence(selected)
 
         try:
@@ -129,22 +152,14 @@ class Store:
                 # On a small catalog a call costs as much as several rows.
                 if max_age and size <= SMALL_CATALOG:
                     missing = np.union1d(missing, lists.due(version, max_age)[:RENEWED_TOGETHER])
-                lists.store(self.map(stages, missing, select), version, rows, self.lists_budget)
+                computed = self.select(stages, missing, listed)
+                lists.store(computed, version, rows, self.lists_budget)
             yield lists
         except KeyboardInterrupt:
             lists.release()
             raise
         finally:
             self._trim_lists()
-
-    def showable(self, candidates: PairLists, allowed: Mask | None = None) -> PairLists:
-        """The candidates less hidden items, and less any that are not `allowed`."""
-        catalog = self.ratings.catalogs["item"]
-        if catalog.hidden_count and candidates.side is self.sides["item"]:
-            allowed = ~catalog.hidden if allowed is None else allowed & ~catalog.hidden
-        if allowed is None:
-            return candidates
-        return candidates.keep(np.flatnonzero(allowed[candidates.column("ids")]))
 
     def table(self, by: By, statistics: KeptSet) -> Rows:
         """Rows of these statistics: a set that is kept already, if one covers them."""

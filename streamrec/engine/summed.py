@@ -17,6 +17,7 @@ from streamrec.engine.ratings import Implied, Ratings
 from streamrec.engine.shard import Report, ShardLink
 from streamrec.engine.shards import Shards
 from streamrec.engine.side import Side
+from streamrec.engine.sieve import Sieve
 from streamrec.engine.stages import Stages
 from streamrec.engine.store import Store
 from streamrec.errors import LogError, QueryError
@@ -128,7 +129,10 @@ class SummedStore(Store):
                 with suppress(LogError):
                     self.shards.ask_alike("release")
 
-    def map(self, stages: Stages, rows: Ints, work: Callable[[PairLists], T]) -> list[T]:
+    def map(
+        self, stages: Stages, rows: Ints, work: Callable[[PairLists], T], sieve: Sieve | None = None
+    ) -> list[T]:
+        """No shard can tell from its own sums which pairs are the best, so none sifts."""
         items, rows, results = self.ratings.items, as_numbers(rows), []
         pairs = items.counts[rows] * USUAL_PAIRS_PER_RATER + 1
         for part in chunks(

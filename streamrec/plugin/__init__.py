@@ -17,6 +17,7 @@ from streamrec.plugin.components import (
 from streamrec.plugin.fitting import one_blas_thread, rated_by_id, require_memory, slots_of
 from streamrec.plugin.hooks import API_VERSION, hookimpl
 from streamrec.plugin.insight import Cause, Labels, Row
+from streamrec.plugin.quotient import Quotient
 from streamrec.plugin.scale import LIKE, Scale
 from streamrec.plugin.statistics import (
     CO_RATINGS,
@@ -88,6 +89,7 @@ __all__ = [
     "Observed",
     "Pairs",
     "Profile",
+    "Quotient",
     "Record",
     "Row",
     "Scale",

@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from streamrec.errors import QueryError
 from streamrec.plugin.arrays import Floats, Ints, Mask, ratio
+from streamrec.plugin.quotient import Quotient
 from streamrec.plugin.scale import Scale
 from streamrec.plugin.statistics import Declared
 from streamrec.plugin.views import Candidates, Data, Given, Neighbors, Pairs, Profile
@@ -87,6 +88,10 @@ class Similarity(Stage):
     def score(self, pairs: Pairs) -> Floats:
         """One finite value a pair, from that pair alone: above 0 is alike, NaN is no evidence."""
 
+    def quotient(self, scale: Scale) -> Quotient | None:
+        """What `score` computes, if it has this form. The core then scores only the best pairs."""
+        return None
+
 
 class Selector(Stage):
     """Picks the neighbours to keep."""
@@ -98,6 +103,10 @@ class Selector(Stage):
     @abstractmethod
     def select(self, candidates: Candidates) -> Mask:
         """True for each candidate to keep."""
+
+    def among(self) -> int | None:
+        """A k, if all but the k most similar candidates make no difference to `select`."""
+        return None
 
 
 class Combiner(Stage):

@@ -1,0 +1,117 @@
+"""Picks a row's few pairs that can be among its most similar, so that only those are scored.
+
+The sieve decides nothing: it lets through whatever comes near the cut, and the pipeline's own
+similarity and selectors then run on that.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrec.engine.arrays import inlined, kernel, unsigned
+from streamrec.engine.ranking import PRECISION, kth_highest
+from streamrec.plugin import Floats, Ints, Mask, Statistic
+
+COUNT = 0
+"""The plane of a dense row that counts co-raters."""
+SIFTED_PER_PAIR = 32
+"""Sifting this many cells takes about as long as scoring one pair."""
+MARGIN = 1e-7
+"""Far more than the relative error of a similarity."""
+
+
+class Mesh(NamedTuple):
+    """A `Quotient` and its shrinking, as a kernel reads them. A `k` of 0 lets all through."""
+
+    k: int
+    squares: Floats
+    damping: float
+    shrink: float
+    min_support: float
+    allowed: Mask
+    """Who may be a neighbour. Empty for all."""
+
+
+class Sieve(NamedTuple):
+    products: Statistic
+    mesh: Mesh
+
+
+EVERYONE = np.empty(0, np.bool_)
+OPEN = Mesh(0, np.empty(0), 0.0, 0.0, 1.0, EVERYONE)
+
+
+@inlined
+def _estimate(
+    count: float, total: float, squares: float, damping: float, shrink: float, least: float
+) -> float:
+    below = (math.sqrt(squares) + damping) * (count + shrink)
+    return total * count / below if (count >= least) & (below > 0) else -math.inf
+
+
+@inlined
+def _estimate_all(cells: Floats, planes: int, plane: int, own: int, mesh: Mesh, to: Floats) -> None:
+    _, squares, damping, shrink, least, allowed = mesh
+    mine = squares[own]
+    for j in range(len(to)):
+        count, total = cells[unsigned(planes * j + COUNT)], cells[unsigned(planes * j + plane)]
+        to[j] = _estimate(count, total, mine * squares[j], damping, shrink, least)
+    for j in range(len(allowed)):
+        to[j] = to[j] if allowed[j] else -math.inf
+
+
+@kernel
+def _near_the_top(values: Floats, k: int, room: Floats, picked: Ints) -> int:
+    """Pick the places of the k highest values, and of a few more, but never of a -inf.
+
+    The values are dealt into groups. The k-th highest of the groups' maxima is a bound that k
+    values reach, and only the groups that reach it need a second look.
+    """
+    size = len(values)
+    groups = min(size, max(4 * k, int(math.sqrt(k * size))))
+    maxima = room[:groups]
+    for g in range(groups):
+        maxima[g] = values[g]
+    for start in range(groups, size, max(groups, 1)):
+        dealt = values[start : start + groups]
+        for g in range(len(dealt)):
+            maxima[g] = dealt[g] if dealt[g] > maxima[g] else maxima[g]
+    cut = kth_highest(maxima, k, room[groups:]) if groups > k else -math.inf
+    cut -= abs(cut) * MARGIN + 2 / PRECISION
+    reaching, found = 0, 0
+    for g in range(groups):
+        maxima[unsigned(reaching)], reaching = g, reaching + (maxima[g] > cut)
+    for g in maxima[:reaching]:
+        for p in range(int(g), size, groups):
+            picked[unsigned(found)] = p
+            found += values[unsigned(p)] > cut
+    return found
+
+
+@kernel
+def sift(
+    row: Floats, plane: int, own: int, listed: Ints, mesh: Mesh, room: Floats, picked: Ints
+) -> int:
+    """Put into `picked` the promising ids of a dense row of (id, plane), and return how many.
+
+    Only the `listed` ids are looked at or, if there are none, all. The diagonal must count 0.
+    `room` holds three values an id, and one more.
+    """
+    k, squares, damping, shrink, least, allowed = mesh
+    size = len(listed) or len(squares)
+    values, cells, planes = room[:size], row.reshape(-1), row.shape[1]
+    if len(listed):
+        for p in range(size):
+            j = unsigned(listed[p])
+            count = row[j, COUNT] if len(allowed) == 0 or allowed[j] else 0.0
+            both = squares[own] * squares[j]
+            values[p] = _estimate(count, row[j, plane], both, damping, shrink, least)
+    elif planes == 2 and plane == 1:  # the usual layout, which constants let run on vectors
+        _estimate_all(cells, 2, 1, own, mesh, values)
+    else:
+        _estimate_all(cells, planes, plane, own, mesh, values)
+    found = _near_the_top(values, k, room[size:], picked)
+    for p in range(found if len(listed) else 0):
+        picked[p] = listed[unsigned(picked[p])]
+    return found
