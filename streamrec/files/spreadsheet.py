@@ -32,6 +32,12 @@ def restore(cell: str) -> str:
     return cell
 
 
+def restore_all(cells: list[str]) -> list[str]:
+    """`restore` of each. As a rule none holds anything to look into."""
+    text = "".join(cells)
+    return list(map(restore if any(mark in text for mark in "'\n+") else str.strip, cells))
+
+
 def _holds_rows(cell: str) -> bool:
     """Two stray quotes make one cell of all that lies between them."""
     return "\n" in cell and any(mark in cell.partition("\n")[2] for mark in ",;\t|")
