@@ -12,6 +12,7 @@ from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Ids, Kind
 from streamrec.stream import entries, frames, routing
+from streamrec.stream.ahead import map_ahead
 from streamrec.stream.log import Entry, EntryId
 from streamrec.stream.placement import Place, partitions_of
 from streamrec.stream.records import Rules
@@ -48,10 +49,12 @@ def decode(page: Entries, rules: Rules, place: Place = _ANYWHERE) -> Iterator[St
     if not len(page):
         return
     start, too_large = 0, page.sizes() > frames.MAX_BYTES
-    for row in np.flatnonzero(too_large | page.begin_with(entries.PACKED)).tolist():
+    rows = np.flatnonzero(too_large | page.begin_with(entries.PACKED)).tolist()
+    unpacked = map_ahead(lambda row: _unpack(page.entry(row), too_large[row]), rows)
+    for row in rows:
         if start < row:
             yield _decode_plain(page.part(start, row), rules, place)
-        step, start = _decode_packed(page.entry(row), rules, place, too_large[row]), row + 1
+        step, start = _decode_packed(*next(unpacked), rules, place), row + 1
         if isinstance(step.header, frames.Configuration):
             rules = Rules.of(step.header)
         yield step
@@ -67,16 +70,23 @@ def compile_kernels() -> None:
     list(decode(replies.read(reply)[0], Rules()))
 
 
-def _decode_packed(entry: Entry, rules: Rules, place: Place, too_large: bool) -> Step:
+def _unpack(entry: Entry, too_large: bool) -> tuple[EntryId, frames.Frame | Refusal]:
     source, given = EntryId.parse(entry[0]), entry[1]
     if too_large:
         reason = f"the entry is larger than the limit of {frames.MAX_BYTES >> 20} MiB"
-        return Step(source, refusals=[Refusal(source, given, reason)])
+        return source, Refusal(source, given, reason)
     try:
-        header, batch, catalog = entries.unwrap(source, given)
+        return source, entries.unwrap(source, given)
     except frames.DamageError as error:
-        reason = f"the packed entry is damaged: {error}"
-        return Step(source, refusals=[Refusal(source, given, reason)])
+        return source, Refusal(source, given, f"the packed entry is damaged: {error}")
+
+
+def _decode_packed(
+    source: EntryId, frame: frames.Frame | Refusal, rules: Rules, place: Place
+) -> Step:
+    if isinstance(frame, Refusal):
+        return Step(source, refusals=[frame])
+    header, batch, catalog = frame
     if batch is None or not isinstance(header, frames.Events):
         return Step(source, header, catalog=[(source, event) for event in catalog])
     # Restored ratings were accepted once, perhaps under another scale.
@@ -98,7 +108,7 @@ def _strangers(batch: Batch, place: Place) -> np.ndarray:
 
 
 def _forgets(batch: Batch) -> dict[int, str]:
-    rows = np.flatnonzero(batch.kinds == Kind.FORGET).tolist()
+    rows = np.flatnonzero(batch.kinds == Kind.FORGET.value).tolist()
     return {row: batch.users.names[batch.users.codes[row]] for row in rows}
 
 

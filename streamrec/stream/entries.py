@@ -3,13 +3,17 @@
 import base64
 import binascii
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
 
 from streamrec.catalog import CATALOG_TYPES, CatalogEvent
 from streamrec.errors import EventError
-from streamrec.events import Batch, Event, Kind
+from streamrec.events import Batch, Event, Ids, Kind
 from streamrec.stream import frames
+from streamrec.stream.ahead import map_ahead
 from streamrec.stream.log import EntryId, Fields, Log
 from streamrec.stream.records import Rules
 
@@ -18,7 +22,7 @@ AnyEvent = Event | CatalogEvent
 # The only field of an entry that holds a frame. Its value is Base64, so that other programs
 # can read the stream with a client that expects text.
 PACKED = b"streamrec:packed"
-EVENTS_PER_ENTRY = 10_000
+EVENTS_PER_ENTRY = 50_000
 _ENTRIES_PER_WRITE = 25
 _WORTH_PACKING = 16
 
@@ -71,9 +75,25 @@ def plain(event: Event) -> Fields:
 
 
 def packed(batch: Batch, restored_at: EntryId | None = None) -> Iterator[Fields]:
-    for start in range(0, len(batch), EVENTS_PER_ENTRY):
-        part = batch.take(slice(start, start + EVENTS_PER_ENTRY))
-        yield from map(_wrap, frames.serialize_batch(part, restored_at))
+    """Entries that hold `batch`, with each user's events in their order."""
+
+    def pack(rows: NDArray[np.int64]) -> list[Fields]:
+        return list(map(_wrap, frames.serialize_batch(batch.take(rows), restored_at)))
+
+    order = _by_user(batch.users) if len(batch) > EVENTS_PER_ENTRY else np.arange(len(batch))
+    parts = np.split(order, range(EVENTS_PER_ENTRY, len(order), EVENTS_PER_ENTRY))
+    return chain.from_iterable(map_ahead(pack, parts))
+
+
+def _by_user(users: Ids) -> NDArray[np.int64]:
+    """The rows, a user at a time. Each entry lists its ids, which is most of its cost.
+
+    No event concerns another user's ratings, so the fold comes out the same.
+    """
+    who = Ids.of(users.names).codes.take(users.codes)  # a name may have several codes
+    keys = (who.astype(np.int64) << 32) | np.arange(len(who))
+    keys.sort()
+    return keys & 0xFFFFFFFF
 
 
 def packed_catalog(

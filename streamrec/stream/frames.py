@@ -225,26 +225,27 @@ def _as_batch(header: Events, *columns: NDArray[Any]) -> Batch:
     for codes, choices in (kinds, Kind), (users, header.users), (items, header.items):
         if codes.dtype.kind != "u" or codes.max() >= len(choices):
             raise EventError("a column points outside its table")
-    valued = (kinds == Kind.RATE) | (kinds == Kind.BEHAVIOR)
+    valued = (kinds == Kind.RATE.value) | (kinds == Kind.BEHAVIOR.value)
     batch = Batch(
         kinds.astype(np.uint8),
         Ids(header.users, users.astype(np.int32)),
         Ids(header.items, items.astype(np.int32)),
-        np.where(valued, ratings.astype(np.float64), np.nan),
+        np.where(valued, ratings, np.float64("nan")),
         times.astype(np.float64),
         dated.astype(np.bool_),
     )
     # Each rule is a range, so a column whose extremes keep it keeps it throughout.
     _check_ids(batch.users, slice(None), "user")
-    _check_ids(batch.items, kinds != Kind.FORGET, "item")
-    fields.parse_rating(float(np.abs(batch.ratings[valued]).max(initial=0)))
+    _check_ids(batch.items, kinds != Kind.FORGET.value, "item")
+    fields.parse_rating(float(np.abs(ratings).max(initial=0, where=valued)))
     fields.parse_time(float(batch.times.min()))
     fields.parse_time(float(batch.times.max()))
     return batch
 
 
 def _check_ids(ids: Ids, rows: slice | NDArray[np.bool_], role: str) -> None:
-    names = ids.take(rows).names if "" in ids.names else ids.names
-    if names:
-        fields.parse_id(min(names, key=len), role)
-        fields.parse_id(max(names, key=len), role)
+    lengths = set(map(len, ids.names))
+    if 0 in lengths:
+        lengths = set(map(len, ids.take(rows).names))
+    for length in lengths:
+        fields.parse_id("x" * length, role)

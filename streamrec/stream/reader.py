@@ -8,6 +8,7 @@ from streamrec.stream.spans import Entries
 
 # A read is limited in entries, not bytes, so this bounds a surprise of packed ones.
 _PAGE_ENTRIES = 1024
+_FIRST_PAGE_ENTRIES = 64
 _MAX_ENTRIES = 100_000
 _INSPECTION_SECONDS = 1.0
 
@@ -53,7 +54,7 @@ class Losses:
 class Reader:
     def __init__(self, log: Readable, position: Position) -> None:
         self._log = log
-        self._limit = _PAGE_ENTRIES
+        self._limit = _FIRST_PAGE_ENTRIES
         self._inspect_at = 0.0
         self.position = position
         self.losses = Losses()
