@@ -10,6 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from streamrec.engine.compiling import bare as bare
 from streamrec.engine.compiling import inlined as inlined
 from streamrec.engine.compiling import kernel as kernel
 from streamrec.plugin import Floats, Ints, Mask
@@ -38,6 +39,22 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 
 prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)
 """In a kernel: hint that this element is read soon. An index out of bounds does no harm."""
+
+
+def _move(_: Any, source: Any, start: Any, target: Any, to: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def address(at: int) -> Any:
+            array = context.make_array(signature.args[at])(context, builder, arguments[at])
+            return builder.gep(array.data, [arguments[at + 1]])
+
+        width = context.get_abi_sizeof(context.get_data_type(source.dtype))
+        cgutils.raw_memmove(builder, address(2), address(0), arguments[4], width)
+
+    return numba.void(source, numba.int64, target, numba.int64, numba.int64), generate
+
+
+move: Callable[[Array, int, Array, int, int], None] = intrinsic(_move)
+"""In a kernel: `move(source, start, target, to, size)` copies a range, which may overlap."""
 
 
 class _Lazy(Generic[T]):
@@ -112,33 +129,6 @@ def ranges(starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
         for step in range(sizes[k]):
             positions[unsigned(at + step)] = start + step
     return offsets, positions
-
-
-@kernel
-def group(keys: Ints, scratch: Ints) -> tuple[Ints, Ints, Ints]:
-    """Sort stably by key in linear time: the distinct keys, their offsets, and the order.
-
-    `scratch` has an element for each possible key, and is -1 before and after.
-    """
-    distinct = np.empty(min(len(keys), len(scratch)), np.int32)
-    offsets = np.zeros(len(distinct) + 2, np.int64)
-    found = 0
-    for key in keys:
-        if scratch[key] < 0:
-            scratch[key] = found
-            distinct[found] = key
-            found += 1
-        offsets[scratch[key] + 2] += 1
-    for g in range(found):
-        offsets[g + 2] += offsets[g + 1]
-    order = np.empty(len(keys), np.int64)
-    for k in range(len(keys)):
-        g = scratch[keys[k]] + 1
-        order[offsets[g]] = k
-        offsets[g] += 1
-    for g in range(found):
-        scratch[distinct[g]] = -1
-    return distinct[:found], offsets[: found + 1], order
 
 
 @kernel

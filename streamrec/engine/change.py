@@ -1,5 +1,8 @@
 """What a batch does to the ratings."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +11,44 @@ from streamrec.engine.arrays import Array
 from streamrec.plugin import Floats, Ints, Mask
 
 
-class Change(NamedTuple):
-    """The whole lists of the owners that a batch changed, before and after it at once.
+class Delta(NamedTuple):
+    """The entries that came (`added`) or went. An edit is one of each.
 
-    An entry `was` a rating before, is one `now`, or both; an edit is two entries. A user's entries
-    are in time order, followed by the markers and waiting signals, which have neither flag.
+    An owner's rows lie together, in the order of their list.
     """
 
     owners: Ints
+    ids: Ints
+    values: Floats
+    times: Floats
+    kinds: Array
+    added: Mask
+    counts: Mask
+    """False for a marker or a waiting signal."""
+    places: Ints
+    """Where in its owner's list an entry now stands or, if it went, would stand."""
+
+    @classmethod
+    def blank(cls, size: int) -> Delta:
+        dtypes = np.int32, np.int32, float, float, np.uint16, np.bool_, np.bool_, np.int32
+        return cls._make([np.empty(size, dtype) for dtype in dtypes])
+
+    @classmethod
+    def join(cls, parts: Sequence[Delta]) -> Delta:
+        if len(parts) <= 1:
+            return parts[0] if parts else cls.blank(0)
+        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, rows: slice | Array) -> Delta:
+        return Delta._make([column[rows] for column in self])
+
+
+class Change(NamedTuple):
+    """Stretches of changed lists, before and after the change at once.
+
+    An entry `was` a rating before, is one `now`, or both. A user's are in time order.
+    """
+
     offsets: Ints
     ids: Ints
     values: Floats
@@ -23,30 +56,6 @@ class Change(NamedTuple):
     kinds: Array
     was: Mask
     now: Mask
-
-
-class Delta(NamedTuple):
-    """Only the ratings that came (`added`) or went."""
-
-    users: Ints
-    items: Ints
-    values: Floats
-    times: Floats
-    kinds: Array
-    added: Mask
-
-
-def blank(owners: int, size: int) -> Change:
-    """Room for a kernel to write a change into."""
-    dtypes = (np.int32, np.float64, np.float64, np.uint16, np.bool_, np.bool_)
-    entries = (np.empty(size, dtype) for dtype in dtypes)
-    return Change._make((np.empty(owners, np.int32), np.zeros(owners + 1, np.int64), *entries))
-
-
-def trimmed(change: Change, owners: int) -> Change:
-    """A change without its unused room."""
-    entries = (column[: change.offsets[owners]] for column in change[2:])
-    return Change._make((change.owners[:owners], change.offsets[: owners + 1], *entries))
 
 
 def net(added: Mask) -> int:

@@ -17,7 +17,16 @@ def kernel(function: F) -> F:
     numba's cache notices only edits to a kernel's own file. After changing what kernels in other
     files call, delete their `__pycache__`.
     """
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    return _cached(function)
+
+
+def bare(function: F) -> F:
+    """A kernel that allocates nothing, and so need not count references, which slows each call."""
+    return _cached(function, _nrt=False)
+
+
+def _cached(function: F, **options: bool) -> F:
+    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     if QUICK_LOADING:
         _load_without_the_compiler(compiled._cache)
     return cast(F, compiled)

@@ -2,10 +2,19 @@
 
 import numpy as np
 
-from streamrec.engine.arrays import chunks, exact_sums, grown, kernel, lazy, readonly
+from streamrec.engine.arrays import (
+    bare,
+    chunks,
+    exact_sums,
+    grown,
+    kernel,
+    lazy,
+    readonly,
+    unsigned,
+)
 from streamrec.engine.change import Change
 from streamrec.engine.guard import checked_values, describe, guarded
-from streamrec.engine.profiles import SPARE_POOL, Profiles
+from streamrec.engine.profiles import Profiles
 from streamrec.errors import PluginError
 from streamrec.events import Kind
 from streamrec.plugin import Feature, Floats, Ints, Mask, one, rating
@@ -20,7 +29,8 @@ class Stored:
 
     def __init__(self, source: Profiles, positions: Ints, raters: Profiles, who: Ints) -> None:
         self._pool, self._positions = source.pool, positions
-        self._raters, self._who = raters, who
+        self.raters, self._who = raters, who
+        self.saw_rater = False
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -37,20 +47,30 @@ class Stored:
     def stated(self) -> Mask:
         return np.equal(self._pool.kinds[self._positions], Kind.RATE.value)
 
-    @lazy
+    @property
     def mean(self) -> Floats:
-        return readonly(self._raters.means[self._who])
+        self.saw_rater = True
+        return self._means
+
+    @property
+    def count(self) -> Floats:
+        self.saw_rater = True
+        return self._counts
 
     @lazy
-    def count(self) -> Floats:
-        return readonly(self._raters.counts[self._who])
+    def _means(self) -> Floats:
+        return readonly(self.raters.means[self._who])
+
+    @lazy
+    def _counts(self) -> Floats:
+        return readonly(self.raters.counts[self._who])
 
 
 class State:
     """A change's entries, with the means and counts that those `present` give."""
 
-    def __init__(self, change: Change, present: Mask) -> None:
-        self._change, self.present = change, present
+    def __init__(self, change: Change, present: Mask, raters: Profiles) -> None:
+        self._change, self.present, self.raters = change, present, raters
         self.rating, self.time = readonly(change.values), readonly(change.times)
         self.saw_rater = False
 
@@ -83,7 +103,16 @@ class State:
 def evaluate(feature: Feature, observed: Stored) -> Floats:
     if feature is one:
         return np.ones(len(observed))
-    return _finite(feature, guarded(feature, feature, observed), len(observed))
+    return _finite(feature, _call(feature, observed), len(observed))
+
+
+def _call(feature: Feature, observed: Stored | State) -> Floats:
+    """Call a feature, and note if it looks at the rater: any edit then moves all its values."""
+    observed.saw_rater = False
+    result = guarded(feature, feature, observed)
+    if observed.saw_rater:
+        observed.raters.onlookers.add(feature)
+    return result
 
 
 def _finite(feature: Feature, result: object, size: int) -> Floats:
@@ -94,40 +123,46 @@ def _finite(feature: Feature, result: object, size: int) -> Floats:
 
 
 class Transition:
-    """Features before and after a change, each evaluated once, and 0 for an absent entry."""
+    """Features before and after a piece of a change, which is this `share` of it."""
 
-    def __init__(self, change: Change) -> None:
-        self.change = change
-        self._before, self._after = State(change, change.was), State(change, change.now)
-        self._values: dict[Feature, tuple[Floats, Floats]] = {}
+    def __init__(self, change: Change, raters: Profiles, share: float, is_whole: bool) -> None:
+        self.change, self.share, self._is_whole = change, share, is_whole
+        self._before = State(change, change.was, raters)
+        self._after = State(change, change.now, raters)
+        self._values: dict[Feature, tuple[Floats, Floats]] = {one: (ONES, ONES)}
         self._stacks: dict[tuple[Feature, ...], Floats] = {}
 
-    def __getitem__(self, feature: Feature) -> tuple[Floats, Floats]:
-        if feature not in self._values:
-            self._values[feature] = self._evaluate(feature)
-        return self._values[feature]
-
     def stacked(self, features: tuple[Feature, ...]) -> Floats:
-        """The values by entry, feature, and before or after."""
+        """The values by entry, feature, and before or after. An absent entry's are 0."""
         if features not in self._stacks:
-            stack = self._stacks[features] = np.empty((len(self.change.ids), len(features), 2))
+            stack = np.empty((len(self.change.ids), len(features), 2))
             for place, feature in enumerate(features):
-                stack[:, place, 0], stack[:, place, 1] = self[feature]
+                if feature not in self._values:
+                    self._values[feature] = self._evaluate(feature)
+                _stack(stack, place, *self._values[feature], self.change.was, self.change.now)
+            self._stacks[features] = stack
         return self._stacks[features]
 
     def _evaluate(self, feature: Feature) -> tuple[Floats, Floats]:
-        was, now = self.change.was, self.change.now
-        if feature is one:
-            return was.astype(np.float64), now.astype(np.float64)
-        self._before.saw_rater = False
-        old = new = guarded(feature, feature, self._before)
-        if self._before.saw_rater:
-            new = guarded(feature, feature, self._after)
-        return _masked(feature, old, was), _masked(feature, new, now)
+        old, size = _call(feature, self._before), len(self._before)
+        if not self._before.saw_rater:
+            return (values := _finite(feature, old, size)), values
+        if not self._is_whole:
+            # Never seen by a user: the sums are dropped, and follow whole lists once rebuilt.
+            raise PluginError(f"{describe(feature)} has begun to look at the rater")
+        new = _call(feature, self._after)
+        return _masked(feature, old, self.change.was), _masked(feature, new, self.change.now)
 
 
 def _masked(feature: Feature, result: Floats, present: Mask) -> Floats:
     return _finite(feature, guarded(feature, np.where, present, result, 0.0), len(present))
+
+
+@bare
+def _stack(stack: Floats, place: int, old: Floats, new: Floats, was: Mask, now: Mask) -> None:
+    for k in range(len(stack)):
+        stack[k, unsigned(place), 0] = (old[k] if len(old) else 1.0) * was[k]
+        stack[k, unsigned(place), 1] = (new[k] if len(new) else 1.0) * now[k]
 
 
 class Column:
@@ -159,7 +194,7 @@ class Column:
 
     @property
     def bytes(self) -> int:
-        return int(self._values.nbytes / SPARE_POOL)
+        return min(self._values.nbytes, self._raters.extent * self._values.itemsize)
 
 
 @kernel

@@ -1,135 +1,131 @@
-"""Kernels that store a change in both directions of the ratings."""
+"""Folds events into the users' lists, touching only what they displace."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from streamrec.engine.arrays import group, kernel, unsigned
-from streamrec.engine.change import Change, Delta, blank, trimmed
-from streamrec.engine.profiles import Pool, Profiles
+from streamrec.engine.arrays import bare, chunks, prefetch, unsigned
+from streamrec.engine.change import Delta
+from streamrec.engine.ordering import group
+from streamrec.engine.profiles import Pool, Profiles, shift
+from streamrec.engine.rules import Events, Verdict, resolve
+from streamrec.engine.threads import THREADS, run_all
 from streamrec.plugin import Ints
 
-
-@kernel
-def summarize(change: Change) -> tuple[Ints, Delta]:
-    """How many entries each user will hold, and the ratings that came or went."""
-    size = 0
-    for k in range(len(change.ids)):
-        size += change.was[k] != change.now[k]
-    delta = Delta(
-        np.empty(size, np.int32),
-        np.empty(size, np.int32),
-        np.empty(size, np.float64),
-        np.empty(size, np.float64),
-        np.empty(size, np.uint16),
-        np.empty(size, np.bool_),
-    )
-    needed, at = np.empty(len(change.owners), np.int64), 0
-    for g in range(len(change.owners)):
-        needed[g] = change.offsets[g + 1] - change.offsets[g]
-        for position in range(change.offsets[g], change.offsets[g + 1]):
-            k = unsigned(position)
-            if change.was[k] != change.now[k]:
-                delta.users[at], delta.items[at] = change.owners[g], change.ids[k]
-                delta.values[at], delta.times[at] = change.values[k], change.times[k]
-                delta.kinds[at], delta.added[at] = change.kinds[k], change.now[k]
-                needed[g] -= change.was[k]
-                at += 1
-    return needed, delta
+SMALLEST_PART, LARGEST_PART = 1 << 12, 1 << 17
+"""The events that a thread takes at once. Few enough for its work to stay in the cache."""
+USERS_AHEAD = 4
 
 
-@kernel
-def store_users(pool: Pool, change: Change) -> None:
-    for g in range(len(change.owners)):
-        user = change.owners[g]
-        start = at = pool.start[user]
-        length, step, previous = 0, -1, -1.0
-        for position in range(change.offsets[g], change.offsets[g + 1]):
-            k, to = unsigned(position), unsigned(at)
-            if change.now[k] or not change.was[k]:
-                step += change.times[k] != previous
-                previous = change.times[k]
-                pool.ids[to], pool.values[to] = change.ids[k], change.values[k]
-                pool.times[to], pool.kinds[to], pool.steps[to] = previous, change.kinds[k], step
-                length += change.now[k]
-                at += 1
-        pool.length[user], pool.held[user] = length, at - start
+def fold(
+    users: Profiles, who: Ints, events: Events, forgetful: Ints, heads: Ints
+) -> Iterator[Delta]:
+    """Store the events, some users at a time, and yield the ratings that came or went.
+
+    `forgetful` are all who have a `forget`. `heads` is scratch, with a -1 for each item.
+    """
+    owners, offsets, order = group(who, users.scratch)
+    size = min(max(len(who) // THREADS * 9 // 8, SMALLEST_PART), LARGEST_PART)
+    parts = list(chunks(offsets[1:] - offsets[:-1], size))
+    users.expect(len(who))
+
+    def judge(part: slice) -> Verdict:
+        by_user = owners[part], offsets[part.start : part.stop + 1], order
+        own = heads.copy() if len(parts) > 1 else heads
+        return resolve(users.pool, by_user, events, forgetful, own)
+
+    def store(verdict: Verdict) -> Delta:
+        _store(users.pool, verdict)
+        delta = verdict.delta
+        return delta if delta.counts.all() else delta.take(delta.counts)
+
+    for first in range(0, len(parts), THREADS):
+        verdicts = run_all(judge, parts[first : first + THREADS])
+        changed = np.concatenate([v.users[v.offsets[1:] > v.offsets[:-1]] for v in verdicts])
+        users.reserve(
+            np.concatenate([verdict.users for verdict in verdicts]),
+            np.concatenate([verdict.held for verdict in verdicts]),
+        )
+        deltas = run_all(store, verdicts)
+        users.changed(changed)
+        yield from deltas
 
 
-@kernel
-def item_lengths(pool: Pool, delta: Delta, scratch: Ints) -> tuple[Ints, Ints]:
-    """The items that the delta touches, and how many raters each will have."""
-    most = min(len(delta.items), len(scratch))
-    items, lengths, found = np.empty(most, np.int32), np.empty(most, np.int64), 0
-    for row in range(len(delta.items)):
-        item = unsigned(delta.items[row])
-        if scratch[item] < 0:
-            items[found], lengths[found], scratch[item] = item, pool.length[item], found
-            found += 1
-        lengths[unsigned(scratch[item])] += 2 * delta.added[row] - 1
-    for k in range(found):
-        scratch[items[k]] = -1
-    return items[:found], lengths[:found]
+@bare
+def _store(pool: Pool, verdict: Verdict) -> None:
+    users, offsets, _, delta = verdict
+    for g in range(len(users)):
+        soon = users[min(g + USERS_AHEAD, len(users) - 1)]
+        end = pool.start[soon] + pool.length[soon] - 1
+        prefetch(pool.ids, end)
+        prefetch(pool.values, end)
+        prefetch(pool.times, end)
+        prefetch(pool.kinds, end)
+        prefetch(pool.steps, end)
+        user, first, stop = users[g], offsets[g], offsets[g + 1]
+        if first == stop:
+            continue
+        gone = _take_out(pool, user, delta, first, stop)
+        _put_in(pool, user, delta, first, stop, stop - first - gone)
+        if delta.counts[first]:
+            _number_steps(pool, user, delta.places[first])
+            if gone:
+                _place_the_gone(pool, user, delta, first, stop)
 
 
-@kernel
-def remove_raters(pool: Pool, by_item: tuple[Ints, Ints, Ints], users: Ints, marks: Ints) -> None:
-    """Take these users out of their items' lists, with one scan of each list."""
-    items, offsets, order = by_item
-    for g in range(len(items)):
-        for k in range(offsets[g], offsets[g + 1]):
-            marks[users[order[k]]] = 0
-        end = at = pool.start[items[g]] + pool.length[items[g]]
-        pool.length[items[g]] -= offsets[g + 1] - offsets[g]
-        new_end = pool.start[items[g]] + pool.length[items[g]]
-        while end > new_end:
-            at -= 1
-            user = unsigned(pool.ids[unsigned(at)])
-            if marks[user] == 0:
-                marks[user], end = -1, end - 1
-                pool.ids[at], pool.values[at] = pool.ids[end], pool.values[end]
-                pool.times[at], pool.kinds[at] = pool.times[end], pool.kinds[end]
-        pool.held[items[g]] = pool.length[items[g]]
+@bare
+def _take_out(pool: Pool, user: int, delta: Delta, first: int, stop: int) -> int:
+    """Close the gaps that these rows' leavers make, and say how many they are."""
+    start, gone, read = pool.start[user], 0, 0
+    for row in range(unsigned(first), unsigned(stop)):
+        if not delta.added[row]:
+            place = delta.places[row]
+            shift(pool, start + read, start + read - gone, place - read if gone else 0)
+            read, gone = place + 1, gone + 1
+            pool.length[user] -= delta.counts[row]
+    shift(pool, start + read, start + read - gone, pool.held[user] - read if gone else 0)
+    pool.held[user] -= gone
+    return gone
 
 
-@kernel
-def append_raters(pool: Pool, delta: Delta) -> None:
-    for row in range(len(delta.items)):
-        if delta.added[row]:
-            item = unsigned(delta.items[row])
-            to = unsigned(pool.start[item] + pool.length[item])
-            pool.ids[to], pool.values[to] = delta.users[row], delta.values[row]
-            pool.times[to], pool.kinds[to] = delta.times[row], delta.kinds[row]
-            pool.length[item] = pool.held[item] = pool.length[item] + 1
+@bare
+def _put_in(pool: Pool, user: int, delta: Delta, first: int, stop: int, coming: int) -> None:
+    """Merge these rows' newcomers in from the back, so that no entry moves twice."""
+    start, length, end, rated = pool.start[user], pool.length[user], pool.held[user], 0
+    pool.held[user] += coming
+    for back in range(stop - first):
+        row, place = unsigned(stop - 1 - back), end
+        if not delta.added[row]:
+            continue
+        if delta.counts[row]:
+            place, rated = min(end, length), rated + 1
+            while place and pool.times[unsigned(start + place - 1)] > delta.times[row]:
+                place -= 1
+        if place < end:
+            shift(pool, start + place, start + place + coming, end - place)
+        end, coming = place, coming - 1
+        to, delta.places[row] = unsigned(start + place + coming), place + coming
+        pool.ids[to], pool.values[to] = delta.ids[row], delta.values[row]
+        pool.times[to], pool.kinds[to] = delta.times[row], delta.kinds[row]
+    pool.length[user] += rated
 
 
-def item_change(profiles: Profiles, delta: Delta) -> Change:
-    """The change as the items see it, once the delta is stored."""
-    pool, (items, offsets, order) = profiles.pool, group(delta.items, profiles.scratch)
-    change = blank(len(items), int(pool.length[items].sum()) + len(order))
-    _list_raters(pool, items, offsets, order, delta, change)
-    return trimmed(change, len(items))
+@bare
+def _number_steps(pool: Pool, user: int, place: int) -> None:
+    """Number the user's distinct times, from this place on."""
+    first = pool.start[user] + place
+    step, previous = (pool.steps[first - 1], pool.times[first - 1]) if place else (-1, -1.0)
+    for at in range(unsigned(first), unsigned(pool.start[user] + pool.length[user])):
+        step += pool.times[at] != previous
+        pool.steps[at], previous = step, pool.times[at]
 
 
-@kernel
-def _list_raters(
-    pool: Pool, items: Ints, offsets: Ints, order: Ints, delta: Delta, change: Change
-) -> None:
-    _, _, ids, values, times, kinds, was, now = change
-    at = 0
-    for g in range(len(items)):
-        start = pool.start[items[g]]
-        for k in range(start, start + pool.length[items[g]]):
-            ids[at], values[at] = pool.ids[k], pool.values[k]
-            times[at], kinds[at] = pool.times[k], pool.kinds[k]
-            was[at], now[at] = True, True
-            at += 1
-        newest = at
-        for row in order[offsets[g] : offsets[g + 1]]:
-            if delta.added[row]:
-                newest -= 1
-                was[newest] = False
-            else:
-                ids[at], values[at] = delta.users[row], delta.values[row]
-                times[at], kinds[at] = delta.times[row], delta.kinds[row]
-                was[at], now[at] = True, False
-                at += 1
-        change.owners[g], change.offsets[g + 1] = items[g], at
+@bare
+def _place_the_gone(pool: Pool, user: int, delta: Delta, first: int, stop: int) -> None:
+    """Note where each rating that went would stand in the list as it now is."""
+    start, length, place = pool.start[user], pool.length[user], delta.places[first]
+    for row in range(first, stop):
+        if delta.counts[row] and not delta.added[row]:
+            while place < length and pool.times[unsigned(start + place)] < delta.times[row]:
+                place += 1
+            delta.places[row] = place

@@ -6,201 +6,225 @@ For one user, with l and r the features and w the window's weight for the steps 
 
 Only the terms that can differ are visited: all of a's if l(a) changed, and otherwise those where
 r(b) changed or a step came or went between the two. No window means that all share one step.
+These terms are planned first, so that threads can share them and dropped rows cost nothing more.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import EPSILON, Array, kernel, unsigned
+from streamrec.engine.arrays import EPSILON, Array, bare, inlined, kernel, prefetch, unsigned
 from streamrec.engine.change import Change
 from streamrec.plugin import Floats, Ints, Mask
 
 OLD, NEW = 0, 1
-QUEUED = 4096
-VISIT_COST = 2
+SLOT, ENTRY, FIRST, STOP = range(4)
+QUEUED = 256
+RUN_COST = 4
 """Reaching a row at all costs about as much as this many of its cells."""
 
 
-class Residence(NamedTuple):
-    """Which rows are resident, and where. -1 is none."""
+class Plan(NamedTuple):
+    """Runs of terms. A run pairs one entry, in its row's slot, with some of the `partners`."""
 
-    slot_of: Ints
-    row_in: Ints
-    credit: Floats
-    """For each slot, the patching left before rebuilding the row would have been cheaper."""
-    lane: int
-    lanes: int
-    """Threads share out the slots, in runs that keep them off each other's cache lines."""
+    runs: Ints
+    """By lane, run, and SLOT, ENTRY, FIRST or STOP. Each slot belongs to one lane."""
+    sizes: Ints
+    """How many runs each lane has."""
+    partners: Ints
+    """All the entries, and then those whose right values changed."""
+    steps: Ints
+    """By entry, and OLD or NEW."""
+
+    @classmethod
+    def blank(cls, entries: int, lanes: int) -> "Plan":
+        return cls(
+            np.empty((lanes, 3 * entries, 4), np.int32),
+            np.zeros(lanes, np.int64),
+            np.empty(2 * entries + 1, np.int32),
+            np.empty((entries, 2), np.int32),
+        )
 
 
-@kernel
-def _charge(residence: Residence, row: int, cells: int) -> int:
-    """Pay for a patch and return the row's slot, or drop the row and return -1."""
-    slot = int(residence.slot_of[row])
-    residence.credit[slot] -= cells + VISIT_COST
-    if residence.credit[slot] >= 0:
-        return slot
-    residence.slot_of[row] = residence.row_in[slot] = -1
-    return -1
-
-
-@kernel
-def _measure(times: Floats, present: Mask, reach: int, steps: Ints, low: Ints, high: Ints) -> None:
-    """Number one user's steps, and widen each present entry's [low, high) to its window."""
-    size, step, previous = len(times), 0, -1.0
-    for k in range(size):
-        if present[k] and times[k] != previous:
-            step, previous = step + 1, times[k]
-        steps[k] = step
-    first = ahead = stop = 0
-    for k in range(size):
+@bare
+def _measure(
+    times: Floats, present: Mask, reach: int, steps: Ints, bounds: Ints, edges: Ints
+) -> None:
+    """Number one stretch's steps, and widen each present entry's bounds to its window."""
+    step, previous, stop = 0, -1.0, 0
+    for k in range(len(times)):
+        edges[unsigned(step + 1), 0] = k
+        step += present[k] & (times[k] != previous)
+        previous, stop = (times[k], k + 1) if present[k] else (previous, stop)
+        steps[k], edges[unsigned(step), 1] = step, stop
+    for k in range(len(times)):
         if present[k]:
-            while steps[k] - steps[unsigned(first)] > reach or not present[unsigned(first)]:
-                first += 1
-            while ahead < size and steps[unsigned(ahead)] - steps[k] <= reach:
-                stop = ahead + 1 if present[unsigned(ahead)] else stop
-                ahead += 1
-            low[k], high[k] = min(low[k], first), max(high[k], stop)
+            bounds[k, 0] = min(bounds[k, 0], edges[unsigned(max(steps[k] - reach, 1)), 0])
+            bounds[k, 1] = max(bounds[k, 1], edges[unsigned(min(steps[k] + reach, step)), 1])
+
+
+@bare
+def _has_changed(values: Floats, k: int) -> bool:
+    changed = False
+    for s in range(values.shape[1]):
+        changed |= values[unsigned(k), s, OLD] != values[unsigned(k), s, NEW]
+    return changed
+
+
+@bare
+def _calm_until(change: Change, steps: Ints, first: int, stop: int) -> int:
+    """The end of the run of entries whose steps moved just as the first one's did."""
+    shift, end = steps[first, NEW] - steps[first, OLD], first
+    for entry in range(first, stop):
+        k = unsigned(entry)
+        if change.was[k] & change.now[k]:
+            if steps[k, NEW] - steps[k, OLD] != shift:
+                break
+            end = entry + 1
+    return end
+
+
+@inlined
+def _add_run(plan: Plan, slot: int, entry: int, first: int, stop: int) -> int:
+    """Returns its cost."""
+    if first >= stop:
+        return 0
+    # Lanes take slots in blocks, which keeps threads off each other's cache lines.
+    lane = np.uint32(slot >> 3) % np.uint32(len(plan.sizes))
+    run = unsigned(plan.sizes[lane])
+    plan.runs[lane, run, SLOT], plan.runs[lane, run, ENTRY] = slot, entry
+    plan.runs[lane, run, FIRST], plan.runs[lane, run, STOP] = first, stop
+    plan.sizes[lane] += 1
+    return stop - first + RUN_COST
 
 
 @kernel
-def _mark_changes(values: Floats, changed: Mask) -> None:
-    for k in range(len(values)):
-        changed[k] = False
-        for s in range(values.shape[1]):
-            changed[k] |= values[k, s, OLD] != values[k, s, NEW]
+def plan_runs(
+    plan: Plan,
+    change: Change,
+    values: tuple[Floats, Floats],
+    reach: int,
+    slot_of: Ints,
+    credit: Floats,
+) -> int:
+    """Plan the terms of the rows that have credit left, charge for them, and return their cost.
+
+    `values` are the left and the right ones, by entry, statistic and OLD or NEW.
+    """
+    (left, right), offsets, partners, steps = values, change.offsets, plan.partners, plan.steps
+    longest, moved, total = np.diff(offsets).max(), len(change.ids), 0
+    bounds, edges = np.empty((longest, 2), np.int32), np.empty((longest + 2, 2), np.int32)
+    moved_before = np.empty(longest + 1, np.int32)
+    for g in range(len(offsets) - 1):
+        start, stop = offsets[g], offsets[g + 1]
+        for k in range(stop - start):
+            bounds[k, 0], bounds[k, 1] = stop - start, 0
+            partners[unsigned(start + k)] = partners[unsigned(moved)] = start + k
+            moved_before[k], moved = moved, moved + _has_changed(right, start + k)
+        moved_before[stop - start], times = moved, change.times[start:stop]
+        _measure(times, change.was[start:stop], reach, steps[start:stop, OLD], bounds, edges)
+        _measure(times, change.now[start:stop], reach, steps[start:stop, NEW], bounds, edges)
+        calm = stir = start
+        for a in range(start, stop):
+            stays = change.was[unsigned(a)] & change.now[unsigned(a)]
+            if a >= stir and stays:
+                calm, stir = a, _calm_until(change, steps, a, stop)
+            slot = slot_of[unsigned(change.ids[unsigned(a)])]
+            if slot < 0 or credit[unsigned(slot)] < 0:
+                continue
+            own = unsigned(a - start)
+            low, high = start + bounds[own, 0], start + bounds[own, 1]
+            if stays and not _has_changed(left, a):
+                begin, end = max(low, calm), min(high, stir)
+                inside = moved_before[unsigned(begin - start)], moved_before[unsigned(end - start)]
+                cost = _add_run(plan, slot, a, low, begin) + _add_run(plan, slot, a, end, high)
+                cost += _add_run(plan, slot, a, inside[0], inside[1])
+            else:
+                cost = _add_run(plan, slot, a, low, high)
+            credit[unsigned(slot)] -= cost
+            total += cost
+    return total
 
 
-@kernel
-def _scatter(flat: Floats, places: Ints, terms: Floats, size: int) -> None:
-    """A long, bare loop lets the processor overlap its cache misses, which are most of the cost."""
+@inlined
+def _scatter(flat: Floats, places: Ints, terms: Floats, size: int, planes: int) -> None:
     for n in range(size):
-        flat[unsigned(places[n])] += terms[n]
+        for s in range(planes):
+            flat[unsigned(places[n] + s)] += terms[unsigned(n * planes + s)]
 
 
-@kernel
-def _patch_user(
+@inlined
+def _patch_planes(
     slab: Floats,
     residue: Floats,
-    residence: Residence,
-    entries: tuple[Ints, Floats, Mask, Mask],
-    left: Floats,
-    right: Floats,
+    plan: Plan,
+    lane: int,
+    ids: Ints,
+    values: tuple[Floats, Floats],
     weights: Floats,
-    reach: int,
+    planes: int,
 ) -> None:
-    ids, times, was, now = entries
-    size, statistics, middle = len(ids), slab.shape[2], len(weights) // 2
-    work = np.zeros((7, size + 1), np.int64)
-    old, new, low, high = work[0], work[1], work[2], work[3]
-    visits, moved, moved_before = work[4], work[5], work[6]
-    flat, changed = slab.reshape(-1), np.empty(size, np.bool_)
-    room = QUEUED + size * statistics
-    places, terms, queued = np.empty(room, np.int64), np.empty(room), 0
-    if middle:
-        low[:] = size
-        _measure(times, was, reach, old, low, high)
-        _measure(times, now, reach, new, low, high)
-    else:
-        high[:] = size
-    _mark_changes(right, changed)
-    for b in range(size):
-        moved[unsigned(moved_before[b])] = b
-        moved_before[b + 1] = moved_before[b] + changed[b]
-    _mark_changes(left, changed)
-
-    calm = stir = 0  # the run of entries whose steps moved just as a's did
-    for a in range(size):
-        if a == stir:
-            calm = a
-            while stir < size and new[stir] - old[stir] == new[a] - old[a]:
-                stir += 1
-        slot = residence.slot_of[unsigned(ids[a])]
-        if slot < 0 or not (was[a] or now[a]):
-            continue
-        if np.uint32(slot >> 4) % np.uint32(residence.lanes) != residence.lane:
-            continue
-        begin, end = (a, a) if changed[a] else (max(low[a], calm), min(high[a], stir))
-        cells = 0
-        for b in range(low[a], begin):
-            visits[unsigned(cells)], cells = b, cells + 1
-        for n in range(moved_before[begin], moved_before[end]):
-            visits[unsigned(cells)], cells = moved[unsigned(n)], cells + 1
-        for b in range(end, high[a]):
-            visits[unsigned(cells)], cells = b, cells + 1
-        slot = _charge(residence, ids[a], cells) if cells else -1
-        if slot < 0:
-            continue
-
-        for s in range(statistics):
+    runs, partners, steps, middle = plan.runs[lane], plan.partners, plan.steps, len(weights) // 2
+    flat, right, by_steps = slab.reshape(-1), values[1].reshape(-1), weights.reshape(-1)
+    left, room = values[0], QUEUED + min(len(ids), 2 * slab.shape[1])
+    places, terms, queued = np.empty(room, np.int64), np.empty(room * planes), 0
+    for run in range(plan.sizes[lane]):
+        slot, a = unsigned(runs[run, SLOT]), unsigned(runs[run, ENTRY])
+        first, size = runs[run, FIRST], runs[run, STOP] - runs[run, FIRST]
+        row, own_old, own_new = runs[run, SLOT] * slab.shape[1], steps[a, OLD], steps[a, NEW]
+        for s in range(planes):
             l_old, l_new, retracted = left[a, s, OLD], left[a, s, NEW], 0.0
-            for n in range(cells):
-                other = unsigned(visits[n])
-                before, after = l_old * right[other, s, OLD], l_new * right[other, s, NEW]
-                if middle:
-                    steps_before = min(max(old[other] - old[a], -middle), middle)
-                    steps_after = min(max(new[other] - new[a], -middle), middle)
-                    before *= weights[unsigned(middle + steps_before), s]
-                    after *= weights[unsigned(middle + steps_after), s]
-                to = unsigned(queued + n * statistics + s)
-                places[to] = (slot * slab.shape[1] + ids[other]) * statistics + s
-                terms[to] = after - before
-                retracted = max(retracted, abs(before) * (before != after))
+            for n in range(size):
+                b = partners[unsigned(first + n)]
+                if s == 0:
+                    # Cache misses are most of the cost, so cells are fetched well ahead of use.
+                    places[unsigned(queued + n)] = place = (row + ids[unsigned(b)]) * planes
+                    prefetch(flat, place)
+                old = middle + min(max(steps[unsigned(b), OLD] - own_old, -middle), middle)
+                new = middle + min(max(steps[unsigned(b), NEW] - own_new, -middle), middle)
+                at = 2 * (b * planes + s)
+                before = l_old * right[unsigned(at + OLD)] * by_steps[unsigned(old * planes + s)]
+                after = l_new * right[unsigned(at + NEW)] * by_steps[unsigned(new * planes + s)]
+                terms[unsigned((queued + n) * planes + s)] = after - before
+                if s:
+                    retracted = max(retracted, abs(before) if before != after else 0.0)
             residue[slot, s] += EPSILON * retracted
-        queued += cells * statistics
+        queued += size
         if queued >= QUEUED:
-            _scatter(flat, places, terms, queued)
+            _scatter(flat, places, terms, queued, planes)
             queued = 0
-    _scatter(flat, places, terms, queued)
+    _scatter(flat, places, terms, queued, planes)
 
 
 @kernel
 def patch_sums(
     slab: Floats,
     residue: Floats,
-    residence: Residence,
-    change: Change,
-    left: Floats,
-    right: Floats,
+    plan: Plan,
+    lane: int,
+    ids: Ints,
+    values: tuple[Floats, Floats],
     weights: Floats,
-    reach: int,
 ) -> None:
-    """Patch all of a slab's statistics, and add to `residue` the error that retracting may leave.
+    """Add one lane's terms, and add to `residue` the error that retracting may leave.
 
-    `left` and `right` are indexed by entry, statistic and OLD or NEW. `weights` is indexed by
-    steps, counted from its middle, and by statistic; its ends stand for all steps beyond. A pair's
-    statistics lie side by side in the slab, so that one cache miss serves them all.
+    `weights` is indexed by steps, counted from its middle, and by statistic; its ends stand for
+    all steps beyond. A pair's statistics lie side by side, so that one cache miss serves them all.
     """
-    for g in range(len(change.owners)):
-        own = slice(change.offsets[g], change.offsets[g + 1])
-        entries = change.ids[own], change.times[own], change.was[own], change.now[own]
-        _patch_user(slab, residue, residence, entries, left[own], right[own], weights, reach)
+    if slab.shape[2] == 2:  # the usual case, compiled for that number
+        _patch_planes(slab, residue, plan, lane, ids, values, weights, 2)
+    else:
+        _patch_planes(slab, residue, plan, lane, ids, values, weights, slab.shape[2])
 
 
-@kernel
-def patch_histogram(
-    slab: Array, residence: Residence, change: Change, old: Floats, new: Floats
-) -> None:
-    """Patch one histogram. Whole numbers leave no residue."""
-    ids, was, now = change.ids, change.was, change.now
-    moved = np.empty(len(ids), np.int64)
-    for g in range(len(change.owners)):
-        start, stop, found = change.offsets[g], change.offsets[g + 1], 0
-        for b in range(start, stop):
-            moved[found] = b
-            found += was[b] != now[b]
-        for a in range(start, stop):
-            if residence.slot_of[ids[a]] < 0 or not (was[a] or now[a]):
-                continue
-            whole = was[a] != now[a]
-            cells = stop - start if whole else found
-            slot = _charge(residence, ids[a], cells) if cells else -1
-            if slot < 0:
-                continue
-            for n in range(cells):
-                b = start + n if whole else moved[n]
-                if was[a] and was[b]:
-                    slab[slot, ids[b], int(old[a]), int(old[b])] -= 1
-                if now[a] and now[b]:
-                    slab[slot, ids[b], int(new[a]), int(new[b])] += 1
+@bare
+def patch_histogram(slab: Array, plan: Plan, lane: int, change: Change, bins: Floats) -> None:
+    """Count one lane's pairs out and in. Whole numbers leave no residue."""
+    ids, was, now, runs = change.ids, change.was, change.now, plan.runs[lane]
+    for run in range(plan.sizes[lane]):
+        slot, a = runs[run, SLOT], runs[run, ENTRY]
+        for b in plan.partners[runs[run, FIRST] : runs[run, STOP]]:
+            if was[a] and was[b]:
+                slab[slot, ids[b], int(bins[a, 0, OLD]), int(bins[b, 0, OLD])] -= 1
+            if now[a] and now[b]:
+                slab[slot, ids[b], int(bins[a, 0, NEW]), int(bins[b, 0, NEW])] += 1

@@ -1,6 +1,6 @@
 """One direction of the ratings: each user's items, or each item's users, in shared arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 from threading import Lock
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, exact_sums, grown, kernel, offsets_of, ranges, unsigned
+from streamrec.engine.arrays import Array, bare, exact_sums, grown, move, offsets_of, ranges
 from streamrec.engine.vocabulary import Vocabulary
 from streamrec.events import Kind
 from streamrec.plugin import Floats, Ints
@@ -16,7 +16,10 @@ from streamrec.plugin import Floats, Ints
 RATE, UNRATE, FORGET = int(Kind.RATE), int(Kind.UNRATE), int(Kind.FORGET)
 SIGNAL, SIGNAL_STEPS = 1000, 60_000
 """A stored kind is a `Kind` or, for behaviour, SIGNAL + strength × SIGNAL_STEPS."""
-SPARE_POOL = 1.25
+ROOMS = np.unique(np.floor(1.125 ** np.arange(-1, 183))).astype(np.int64)
+"""The sizes of room that a list may have, by grade. With so few, a vacated room is soon reused."""
+SPARE_POOL = 2
+"""A pool's unused end is address space, not yet memory."""
 _ALL = np.empty(0, np.bool_)
 
 
@@ -35,24 +38,28 @@ class Pool(NamedTuple):
     steps: Ints
 
 
-_ENTRY_COLUMNS = ("ids", "values", "times", "kinds", "steps")
+_DTYPES = (np.int64, np.int64, np.int64, np.int32, float, float, np.uint16, np.int32)
 
 
 class Profiles:
-    """Growable lists in one pool. A list that outgrows its room moves to the pool's end."""
+    """Growable lists in one pool. A list that outgrows its room moves to a larger one."""
 
-    def __init__(self, ordered: bool) -> None:
+    _columns: tuple[str, ...] = Pool._fields[3:]
+
+    def __init__(self) -> None:
         self.vocabulary = Vocabulary()
-        dtypes = (np.int64, np.int64, np.int64, np.int32, float, float, np.uint16, np.int32)
-        self.pool = Pool._make(np.empty(0, dtype) for dtype in dtypes)
+        self._pool = Pool._make(np.empty(0, dtype) for dtype in _DTYPES)
         self.scratch = np.empty(0, np.int32)
         """-1 for each owner, except while a kernel of the one writer uses it."""
         self.stamps = np.empty(0, np.int64)
         """The revision at which each list last changed or moved."""
         self.revision = 0
-        self._columns = _ENTRY_COLUMNS if ordered else _ENTRY_COLUMNS[:-1]
-        self._room = np.empty(0, np.int64)
-        self._end = 0
+        self.extent = 0
+        """How much of the pool has ever been handed out."""
+        self.onlookers: set[Hashable] = set()
+        """The features that have been seen to look at these owners' means or counts."""
+        self._grades = np.empty(0, np.uint8)
+        self._vacant = np.full(len(ROOMS), -1)
         self._zeros: dict[type, SimpleQueue[Array]] = {}
         self._counts = np.empty(0)
         self._sums = np.empty(0)
@@ -63,41 +70,42 @@ class Profiles:
     def __len__(self) -> int:
         return len(self.vocabulary)
 
+    @property
+    def pool(self) -> Pool:
+        return self._pool
+
     def admit_new_owners(self) -> None:
         """Give an empty list to each id that the vocabulary has gained."""
-        size, pool = len(self), self.pool
+        size, pool = len(self), self._pool
         if size > len(pool.start):
-            self.pool = pool._replace(
+            self._pool = pool._replace(
                 start=grown(pool.start, size),
                 length=grown(pool.length, size),
                 held=grown(pool.held, size),
             )
-            self._room, self.stamps = grown(self._room, size), grown(self.stamps, size)
+            self._grades, self.stamps = grown(self._grades, size), grown(self.stamps, size)
             self._counts, self._sums = grown(self._counts, size), grown(self._sums, size)
             self._means = grown(self._means, size, np.nan)
             self.scratch = grown(self.scratch, size, -1)
 
+    def expect(self, entries: int) -> None:
+        """Enlarge the pool now if about so many more entries would fill it."""
+        if self.extent + entries * 9 // 8 > len(self._pool.ids):
+            self._repack(self._pool.held, entries)
+
     def reserve(self, owners: Ints, needed: Ints) -> None:
-        """Make room for `needed` entries in each owner's list."""
-        cramped = needed > self._room[owners]
-        if cramped.any():
-            movers, room = owners[cramped], needed[cramped] * 5 // 4
-            offsets = offsets_of(room)
-            if self._end + offsets[-1] > len(self.pool.ids):
-                self._repack(owners, needed)
-                return
-            starts = self._end + offsets[:-1]
-            old, held = self.pool.start[movers], self.pool.held[movers]
-            for name in self._columns:
-                column = getattr(self.pool, name)
-                _copy_ranges(column, old, column, starts, held)
-            self.pool.start[movers], self._room[movers] = starts, room
-            self._end += int(offsets[-1])
+        """Make room for `needed` entries in each owner's list. Follow it with `changed`."""
+        rooms = self._grades, self._vacant
+        self.extent, fits = _rehouse(self._pool, rooms, self.extent, owners, needed)
+        if not fits:
+            sizes = self._pool.held.copy()
+            sizes[owners] = np.maximum(sizes[owners], needed)
+            self._repack(sizes)
 
     def changed(self, owners: Ints) -> None:
         self.revision += 1
         self.stamps[owners] = self.revision
-        self._counts[owners] = self.pool.length[owners]
+        self._counts[owners] = self._pool.length[owners]
 
     def assume(self, counts: Floats, sums: Floats) -> None:
         """Take on the totals of lists that are stored elsewhere."""
@@ -145,39 +153,75 @@ class Profiles:
 
     def _sum_changed(self) -> None:
         # Summing a changed list afresh leaves no residue, as adding and retracting would.
+        pool = self.pool
         with self._summing:
             if self._summed_at < self.revision:
-                stale, pool = np.flatnonzero(self.stamps > self._summed_at), self.pool
+                stale = np.flatnonzero(self.stamps > self._summed_at)
                 sums, counts = exact_sums(pool.values, _ALL, pool.start[stale], pool.length[stale])
                 self._sums[stale] = sums
                 self._means[stale] = sums / np.where(counts > 0, counts, np.nan)
                 self._summed_at = self.revision
 
-    def _repack(self, owners: Ints, needed: Ints) -> None:
+    def _repack(self, sizes: Ints, expected: int = 0) -> None:
         """Move every list into a new pool without holes, one column at a time."""
-        sizes = self.pool.held.copy()
-        sizes[owners] = np.maximum(sizes[owners], needed)
-        self._room = sizes * 9 // 8
-        offsets = offsets_of(self._room)
-        self._end = int(offsets[-1])
+        self._grades, self._vacant[:] = ROOMS.searchsorted(sizes).astype(np.uint8), -1
+        offsets, starts, held = offsets_of(ROOMS[self._grades]), self._pool.start, self._pool.held
+        self.extent = int(offsets[-1])
         for name in self._columns:
-            old = getattr(self.pool, name)
-            new = np.empty(int(self._end * SPARE_POOL) + 1024, old.dtype)
-            _copy_ranges(old, self.pool.start, new, offsets, self.pool.held)
-            self.pool = self.pool._replace(**{name: new})
-        self.pool.start[:] = offsets[:-1]
-        self.changed(self.numbers)
+            old = getattr(self._pool, name)
+            new = np.empty((self.extent + expected) * SPARE_POOL + 1024, old.dtype)
+            if held.any():
+                widths = (old.itemsize * each for each in (starts, offsets, held))
+                _copy_bytes(old.view(np.uint8), new.view(np.uint8), *widths)
+            self._pool = self._pool._replace(**{name: new})
+        starts[:] = offsets[:-1]
+        self.revision += 1
+        self.stamps[: len(self)] = self.revision
 
 
-def _copy_ranges(source: Array, starts: Ints, target: Array, to: Ints, sizes: Ints) -> None:
-    _copy_bytes(source.view(np.uint8), starts, target.view(np.uint8), to, sizes, source.itemsize)
+@bare
+def shift(pool: Pool, start: int, to: int, size: int) -> None:
+    """Move entries within a pool, without their steps."""
+    if size:
+        move(pool.ids, start, pool.ids, to, size)
+        move(pool.values, start, pool.values, to, size)
+        move(pool.times, start, pool.times, to, size)
+        move(pool.kinds, start, pool.kinds, to, size)
 
 
-@kernel
-def _copy_bytes(
-    source: Array, starts: Ints, target: Array, to: Ints, sizes: Ints, width: int
-) -> None:
+@bare
+def _rehouse(
+    pool: Pool, rooms: tuple[Array, Ints], extent: int, owners: Ints, needed: Ints
+) -> tuple[int, bool]:
+    """Move the cramped lists. Returns the pool's new extent, and whether all have fitted.
+
+    The vacant rooms of a grade form a chain: the first `times` of each holds the next one's start.
+    """
+    grades, vacant = rooms
+    for k in range(len(owners)):
+        owner = owners[k]
+        old, former, grade = pool.start[owner], grades[owner], np.int64(grades[owner])
+        while ROOMS[grade] < needed[k]:
+            grade += 1
+        if grade == former:
+            continue
+        if vacant[grade] >= 0:
+            new = vacant[grade]
+            vacant[grade] = pool.times[new]
+        elif extent + ROOMS[grade] <= len(pool.ids):
+            new, extent = extent, extent + ROOMS[grade]
+        else:
+            return extent, False
+        shift(pool, old, new, pool.held[owner])
+        if len(pool.steps):
+            move(pool.steps, old, pool.steps, new, pool.length[owner])
+        if former:
+            pool.times[old], vacant[former] = vacant[former], old
+        pool.start[owner], grades[owner] = new, grade
+    return extent, True
+
+
+@bare
+def _copy_bytes(source: Array, target: Array, starts: Ints, to: Ints, sizes: Ints) -> None:
     for k in range(len(sizes)):
-        read, write = starts[k] * width, to[k] * width
-        for step in range(sizes[k] * width):
-            target[unsigned(write + step)] = source[unsigned(read + step)]
+        move(source, starts[k], target, to[k], sizes[k])

@@ -1,31 +1,35 @@
 """The current ratings, in both directions."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from streamrec.catalog import CatalogEvent, Subject
-from streamrec.engine import fold, rules
-from streamrec.engine.arrays import Array, as_plain, chunks, group, ranges
+from streamrec.engine.arrays import Array, chunks, ranges, readonly
 from streamrec.engine.catalog import CatalogStore
-from streamrec.engine.change import Change, Delta, net
+from streamrec.engine.change import Delta, net
+from streamrec.engine.excerpts import Edits
+from streamrec.engine.fold import fold
 from streamrec.engine.profiles import FORGET, RATE, SIGNAL, SIGNAL_STEPS, Profiles
+from streamrec.engine.raters import Raters
+from streamrec.engine.rules import Events
 from streamrec.engine.spread import Spread
 from streamrec.events import Batch, Ids, Kind
 from streamrec.plugin import Floats, Ints, Scale
 
-MAX_BATCH = 1 << 21
+MAX_BATCH = 1 << 25
 """Larger batches are folded in parts, which bounds the memory that folding takes."""
+SWEEPING_FROM = 1000
 
 
 class Changes(NamedTuple):
     """What a batch did. The items' view is dear to make, so it is made on request."""
 
-    size: int
-    of_users: Callable[[], Change]
-    of_items: Callable[[], Change]
+    is_sweeping: bool
+    """So much has changed that starting afresh is cheaper than following. No edits are kept."""
+    of_users: Callable[[], Edits]
+    of_items: Callable[[], Edits]
 
 
 class Implied(NamedTuple):
@@ -49,8 +53,8 @@ class Ratings:
     """Each user's ratings, each item's raters and the catalog, by the rules of docs/events.md."""
 
     def __init__(self, scale: tuple[float, float] | None) -> None:
-        self.users = Profiles(ordered=True)
-        self.items = Profiles(ordered=False)
+        self.users = Profiles()
+        self.items = Raters(self.users)
         self.catalogs: dict[Subject, CatalogStore] = {
             "item": CatalogStore("item", self.items.vocabulary),
             "user": CatalogStore("user", self.users.vocabulary),
@@ -75,10 +79,11 @@ class Ratings:
     def apply(self, batch: Batch) -> Changes | None:
         users, items, before = self.users, self.items, self.changes
         who, what = self.number(users, batch.users), self.number(items, batch.items)
-        events = self._encode(batch, what)
-        change = rules.resolve(users.pool, group(who, users.scratch), events, items.scratch)
-        changes = self._store(change) if len(change.owners) else None
-        if len(forgotten := who[events.kinds == FORGET]):
+        events, pool = self._encode(batch, what), users.pool
+        forgotten = who[events.kinds == FORGET] if batch.kinds.any() else who[:0]
+        changes = self._absorb(fold(users, who, events, forgotten, items.scratch))
+        self.version += users.pool is not pool  # whoever holds the old arrays must let go
+        if len(forgotten):
             names = users.vocabulary.names_of(forgotten)
             self.apply_catalog([CatalogEvent("delete", "user", name) for name in names])
             self.forgotten += self.changes > before
@@ -155,40 +160,37 @@ class Ratings:
             self.version += 1
         return numbers
 
-    def _encode(self, batch: Batch, items: Ints) -> rules.Events:
-        kinds, values = batch.kinds.astype(np.uint16), as_plain(batch.ratings, np.float64)
-        if kinds.any():
-            signals = kinds == Kind.BEHAVIOR.value
+    def _encode(self, batch: Batch, items: Ints) -> Events:
+        kinds, values = np.zeros(len(batch), np.uint16), batch.ratings
+        if batch.kinds.any():
+            kinds, signals = batch.kinds.astype(np.uint16), batch.kinds == Kind.BEHAVIOR.value
             kinds[signals] = SIGNAL + np.rint(values[signals] * SIGNAL_STEPS)
             # A marker has no value; it borrows a like's, so that features stay finite.
             values = np.where(kinds == RATE, values, self.implied.values(kinds))
-        times, dated = as_plain(batch.times, np.float64), as_plain(batch.dated, np.bool_)
-        return rules.Events(items, values, times, kinds, dated)
+        columns = items, values, batch.times, kinds, batch.dated
+        dtypes = np.int32, np.float64, np.float64, np.uint16, np.bool_
+        return Events._make(map(readonly, map(np.ascontiguousarray, columns, dtypes)))
 
-    def _store_users(self, change: Change) -> Delta:
-        needed, delta = fold.summarize(change)
-        users, pool = self.users, self.users.pool
-        users.reserve(change.owners, needed)
-        self.version += users.pool is not pool  # whoever holds the old arrays must let go
-        fold.store_users(users.pool, change)
-        users.changed(change.owners)
-        return delta
-
-    def _store(self, change: Change) -> Changes | None:
-        users, items, delta = self.users, self.items, self._store_users(change)
-        if not len(delta.added):
+    def _absorb(self, deltas: Iterator[Delta]) -> Changes | None:
+        """Bring all else level with the users' lists, as these take on a batch part by part."""
+        users, items, kept = self.users, self.items, []
+        before, most = self.changes, self.changes + self.size // 2 + SWEEPING_FROM
+        for delta in deltas:
+            self.unstated += net(delta.added[delta.kinds != RATE])
+            self.size += net(delta.added)
+            self.changes += len(delta.added)
+            self.spread.record(delta)
+            items.count(delta)
+            kept.append(delta)
+            if self.changes > most:
+                kept.clear()
+                items.postpone()
+        if self.changes == before:
             return None
-        touched, lengths = fold.item_lengths(items.pool, delta, items.scratch)
-        items.reserve(touched, lengths)
-        if not delta.added.all():
-            by_item = group(delta.items[~delta.added], items.scratch)
-            fold.remove_raters(items.pool, by_item, delta.users[~delta.added], users.scratch)
-        fold.append_raters(items.pool, delta)
-        items.changed(touched)
-
-        self.unstated += net(delta.added[delta.kinds != RATE])
-        self.size += net(delta.added)
-        self.changes += len(delta.added)
         self.version += 1
-        self.spread.record(delta)
-        return Changes(len(delta.added), lambda: change, partial(fold.item_change, items, delta))
+        items.store(whole := Delta.join(kept))
+        return Changes(
+            items.is_postponed,
+            lambda: Edits(users, whole),
+            lambda: Edits(items, items.transposed(whole)),
+        )

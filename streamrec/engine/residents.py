@@ -1,16 +1,16 @@
 """The rows of one set of statistics that stay in memory, dense, and follow every batch."""
 
 import math
-import sys
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 
 from streamrec.engine import dense
 from streamrec.engine.arrays import Array, grown
-from streamrec.engine.build import NO_WINDOW, reach_of
+from streamrec.engine.excerpts import WHOLE
 from streamrec.engine.features import Transition
-from streamrec.engine.patch import Residence, patch_histogram, patch_sums
+from streamrec.engine.patch import Plan, patch_histogram, patch_sums, plan_runs
+from streamrec.engine.reach import NO_WINDOW, reach_of
 from streamrec.engine.threads import THREADS, run_all
 from streamrec.plugin import Declared, Floats, Histogram, Ints, Mask, Statistic
 
@@ -104,9 +104,7 @@ class Residents:
                 pair_slots >= 0
             ]
         rows, costs, slots = rows[kept], costs[kept], slots[kept]
-        self._cost[slots] = self._credit[slots] = (
-            (costs + self.width) * len(self._slabs) / PATCH_COST
-        )
+        self._cost[slots] = self._credit[slots] = (costs + self.width) / PATCH_COST
         self._row_in[slots], self.slot_of[rows], self._residue[slots] = rows, slots, 0
 
     def renew(self, rows: Ints) -> None:
@@ -142,23 +140,30 @@ class Residents:
         return offsets, ids, columns
 
     def patch(self, transition: Transition) -> None:
-        residence, change = (
-            Residence(self.slot_of, self._row_in, self._credit, 0, 1),
-            transition.change,
+        """Follow a piece of a change. A row goes once rebuilding it would have been cheaper."""
+        change, size, credit = transition.change, len(transition.change.ids), self._credit
+        values = (
+            transition.stacked(tuple(statistic.left for statistic in self._planes)),
+            transition.stacked(tuple(statistic.right for statistic in self._planes)),
         )
-        left = transition.stacked(tuple(statistic.left for statistic in self._planes))
-        right = transition.stacked(tuple(statistic.right for statistic in self._planes))
-        lanes = THREADS if len(change.ids) >= THREADED_ENTRIES else 1
+        bins = [transition.stacked((histogram,)) for histogram in self._histograms]
+        if len(self._weights) == 1:  # no window, so all share one step
+            change = change._replace(times=np.zeros(size))
+        plan = Plan.blank(size, THREADS if size >= THREADED_ENTRIES else 1)
+        cost = plan_runs(plan, change, values, self._reach, self.slot_of, credit)
+        rows = self.rows
+        left = credit[self.slot_of[rows]]
+        if transition.share < 1 and cost / transition.share > self._cost[self.slot_of[rows]].sum():
+            self.drop(rows)
+            return
+        self.drop(rows[left < 0])
 
         def patch_lane(lane: int) -> None:
-            own = residence._replace(lane=lane, lanes=lanes)
-            patch_sums(
-                self._slabs[0], self._residue, own, change, left, right, self._weights, self._reach
-            )
+            patch_sums(self.sums, self._residue, plan, lane, change.ids, values, self._weights)
+            for slab, own in zip(self._slabs[1:], bins, strict=True):
+                patch_histogram(slab, plan, lane, change, own)
 
-        run_all(patch_lane, range(lanes))
-        for histogram, slab in zip(self._histograms, self._slabs[1:], strict=True):
-            patch_histogram(slab, residence, change, *transition[histogram])
+        run_all(patch_lane, range(len(plan.sizes)))
 
     def _resize(self, slots: int) -> None:
         self._used = min(self._used, slots)
@@ -181,4 +186,4 @@ def _weights_of(statistics: Sequence[Statistic]) -> tuple[Floats, int]:
     for plane, statistic in enumerate(statistics):
         if statistic.window:
             weights[:, plane] = np.pad(statistic.window, middle - reaches[plane])
-    return weights, sys.maxsize if NO_WINDOW in reaches else max(reaches)
+    return weights, WHOLE if NO_WINDOW in reaches else max(reaches)

@@ -10,10 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, kernel, unsigned
-from streamrec.engine.change import Change, blank, trimmed
+from streamrec.engine.arrays import Array, bare, prefetch, unsigned
+from streamrec.engine.change import Delta
+from streamrec.engine.ordering import Groups, sort_by
 from streamrec.engine.profiles import FORGET, RATE, SIGNAL, UNRATE, Pool
 from streamrec.plugin import Floats, Ints, Mask
+
+UNNAMED, NAMED = -1, -2
+"""An item's head while it has no chain: whether one of the user's events is about it."""
+FEW_EVENTS = 8
+EVENTS_AHEAD, USERS_AHEAD = 24, 2
 
 
 class Events(NamedTuple):
@@ -25,7 +31,10 @@ class Events(NamedTuple):
 
 
 class Desk(NamedTuple):
-    """One user's stored entries and then their events. `link` chains those of one item."""
+    """The stored entries that one user's events concern, and then those events.
+
+    `link` chains those of one item, and `places` are the stored ones' in the user's list.
+    """
 
     items: Ints
     values: Floats
@@ -34,9 +43,20 @@ class Desk(NamedTuple):
     alive: Mask
     counts: Mask
     link: Ints
+    places: Ints
 
 
-@kernel
+class Verdict(NamedTuple):
+    """What is to be stored. So far, the places in `delta` are the old ones of what goes."""
+
+    users: Ints
+    offsets: Ints
+    held: Ints
+    """How many entries each user will hold."""
+    delta: Delta
+
+
+@bare
 def _strongest(desk: Desk, head: int) -> int:
     """The chain's strongest signal, at its earliest, or -1."""
     best, k = -1, head
@@ -53,7 +73,7 @@ def _strongest(desk: Desk, head: int) -> int:
     return best
 
 
-@kernel
+@bare
 def _retire_if_outdone(desk: Desk, head: int, signal: int) -> None:
     """A signal can never matter again once another is as strong and as late."""
     k = head
@@ -63,7 +83,7 @@ def _retire_if_outdone(desk: Desk, head: int, signal: int) -> None:
         k = desk.link[k]
 
 
-@kernel
+@bare
 def _contest(desk: Desk, head: int, new: int, dated: bool) -> int:
     """Play the event `new` against its item's chain, and return the chain's new head."""
     times, kinds, alive, link = desk.times, desk.kinds, desk.alive, desk.link
@@ -105,96 +125,134 @@ def _contest(desk: Desk, head: int, new: int, dated: bool) -> int:
     return head
 
 
-@kernel
-def _play(desk: Desk, pool: Pool, user: int, events: Events, rows: Ints, heads: Ints) -> bool:
-    """Lay out one user's entries, play their events, and say whether anything changed."""
-    items, values, times, kinds, alive, counts, link = desk
-    start, length, held, first = pool.start[user], pool.length[user], pool.held[user], 0
-    for e in range(len(rows)):
-        k, row = held + e, rows[e]
+@bare
+def _holds_any(ids: Ints, events: Events, rows: Ints) -> bool:
+    """Most events are about an item new to their user, which a vectorised scan shows quickly."""
+    found = False
+    for row in rows:
+        item = events.items[unsigned(row)]
+        for k in range(len(ids)):
+            found |= ids[k] == item
+    return found
+
+
+@bare
+def _lay_out(desk: Desk, pool: Pool, user: int, events: Events, rows: Ints, heads: Ints) -> int:
+    """Chain the stored entries of the items that the events name, and say how many there are."""
+    start, forgets, stored = pool.start[user], False, 0
+    ids = pool.ids[start : start + pool.held[user]]
+    for row in rows[: len(rows) if len(ids) else 0]:
+        forgets |= events.kinds[unsigned(row)] == FORGET
+    if not len(ids) or not (forgets or len(rows) > FEW_EVENTS or _holds_any(ids, events, rows)):
+        return 0
+    for row in rows:
+        heads[unsigned(events.items[unsigned(row)])] = NAMED
+    for place in range(len(ids)):
+        item, at, k = unsigned(ids[place]), start + place, stored
+        if forgets or heads[item] != UNNAMED:
+            desk.items[k], desk.values[k], desk.times[k] = item, pool.values[at], pool.times[at]
+            desk.kinds[k], desk.places[k], desk.link[k] = pool.kinds[at], place, heads[item]
+            desk.alive[k], desk.counts[k] = True, place < pool.length[user]
+            heads[item], stored = k, stored + 1
+    return stored
+
+
+@bare
+def _play(desk: Desk, stored: int, events: Events, rows: Ints, size: int, heads: Ints) -> None:
+    """Play the events at the first `size` of `rows`. The rest are for later users."""
+    items, values, times, kinds, alive, counts, link, _ = desk
+    forgotten = 0
+    for e in range(size):
+        ahead = rows[unsigned(min(e + EVENTS_AHEAD, len(rows) - 1))]
+        prefetch(events.items, ahead)
+        prefetch(events.values, ahead)
+        prefetch(events.times, ahead)
+        k, row = unsigned(stored + e), unsigned(rows[e])
         items[k], values[k], times[k] = events.items[row], events.values[row], events.times[row]
-        kinds[k], alive[k], counts[k] = events.kinds[row], False, False
-        first = e + 1 if kinds[k] == FORGET else first
-    for k in range(held):
-        at = unsigned(start + k)
-        items[k], values[k], times[k] = pool.ids[at], pool.values[at], pool.times[at]
-        kinds[k], alive[k], counts[k] = pool.kinds[at], first == 0, first == 0 and k < length
-    for k in range(held if first == 0 else 0):
-        link[k], heads[unsigned(items[k])] = heads[unsigned(items[k])], k
-    for k in range(held + first, held + len(rows)):
+        kinds[k] = events.kinds[row]
+        forgotten = stored + e + 1 if kinds[k] == FORGET else forgotten
+    for k in range(forgotten):
+        alive[k], counts[k], heads[items[k]] = False, False, UNNAMED
+    for new in range(max(stored, forgotten), stored + size):
+        k = unsigned(new)
         item = unsigned(items[k])
         if heads[item] < 0:
-            alive[k], counts[k], link[k], heads[item] = True, kinds[k] != UNRATE, -1, k
+            alive[k], counts[k], link[k], heads[item] = True, kinds[k] != UNRATE, -1, new
         else:
-            heads[item] = _contest(desk, heads[item], k, events.dated[rows[k - held]])
-    changed = False
-    for k in range(held + len(rows)):
-        heads[unsigned(items[k])] = -1
-        changed |= alive[k] != (k < held)
-    return changed
+            alive[k] = counts[k] = False
+            heads[item] = _contest(desk, heads[item], new, events.dated[rows[new - stored]])
+    for k in range(stored + size):
+        heads[unsigned(items[k])] = UNNAMED
 
 
-@kernel
-def _risers(desk: Desk, start: int, stop: int) -> Ints:
-    """The entries of this range that now count, in time order."""
-    risers, found, ordered = np.empty(stop - start, np.int64), 0, True
-    for k in range(start, stop):
-        if desk.counts[k]:
-            ordered &= found == 0 or desk.times[risers[found - 1]] <= desk.times[k]
-            risers[found] = k
-            found += 1
-    risers = risers[:found]
-    return risers if ordered else risers[np.argsort(desk.times[risers], kind="mergesort")]
+@bare
+def _pick(desk: Desk, stored: int, size: int, length: int, keys: Floats, picks: Ints) -> int:
+    """List the entries that go, as ~k, and those that come, with keys for their order.
 
-
-def resolve(pool: Pool, by_user: tuple[Ints, Ints, Ints], events: Events, heads: Ints) -> Change:
-    """What the events, grouped by user, do to the users' lists. Nothing is stored yet.
-
-    `heads` is scratch, with an element for each item.
+    One that starts or ceases to count does both.
     """
-    users, offsets, order = by_user
-    entries = pool.held[users] + (offsets[1:] - offsets[:-1])
-    # An entry that an event displaces may appear again among the waiting ones.
-    change = blank(len(users), int(entries.sum()) + len(order))
-    longest = int(entries.max(initial=0))
-    desk = Desk._make((*blank(0, longest)[2:], np.empty(longest, np.int32)))
-    return trimmed(change, _resolve(pool, by_user, events, heads, desk, change))
+    found = 0
+    for k in range(stored):
+        counted = desk.places[k] < length
+        if desk.alive[k] and desk.counts[k] == counted:
+            desk.alive[k] = False  # it stays where it is
+        else:
+            keys[found], picks[found] = desk.times[k] if counted else np.inf, ~k
+            found += 1
+    for k in range(size):
+        keys[unsigned(found)] = desk.times[k] if desk.counts[k] else np.inf
+        picks[unsigned(found)] = k
+        found += desk.alive[k]
+    return found
 
 
-@kernel
+def resolve(pool: Pool, by_user: Groups, events: Events, forgetful: Ints, heads: Ints) -> Verdict:
+    """What the events do to the users' lists. Nothing is stored yet.
+
+    `forgetful` are all who have a `forget`. `heads` is scratch, with a -1 for each item.
+    """
+    users, offsets, _ = by_user
+    sizes, held, length = offsets[1:] - offsets[:-1], pool.held[users], pool.length[users]
+    concerned = held - np.maximum(length - sizes, 0)
+    if len(forgetful):
+        concerned = np.where(np.isin(users, forgetful), held, concerned)
+    most = sizes + 2 * concerned
+    longest = int(most.max())
+    desk = Desk(*Delta.blank(longest)[1:], np.empty(longest, np.int32))
+    verdict = Verdict(users, np.zeros(len(offsets), np.int64), held, Delta.blank(int(most.sum())))
+    sorting = np.empty(2 * longest + 1), np.empty(2 * longest + 1, np.int32)
+    _resolve(pool, by_user, events, heads, desk, sorting, verdict)
+    return verdict._replace(delta=verdict.delta.take(slice(verdict.offsets[-1])))
+
+
+@bare
 def _resolve(
     pool: Pool,
-    by_user: tuple[Ints, Ints, Ints],
+    by_user: Groups,
     events: Events,
     heads: Ints,
     desk: Desk,
-    change: Change,
-) -> int:
-    users, offsets, order = by_user
-    picks = np.empty(2 * len(desk.items) + 1, np.int64)
-    items, values, times, kinds, alive, counts, _ = desk
-    _, _, to_ids, to_values, to_times, to_kinds, was, now = change
-    owners, at = 0, 0
+    sorting: tuple[Floats, Ints],
+    verdict: Verdict,
+) -> None:
+    (users, offsets, order), (keys, picks), delta, at = by_user, sorting, verdict.delta, 0
     for g in range(len(users)):
-        user, rows = users[g], order[offsets[g] : offsets[g + 1]]
-        if not _play(desk, pool, user, events, rows, heads):
-            continue
-        length, entries = pool.length[user], pool.held[user] + len(rows)
-        risers, old, new = _risers(desk, length, entries), 0, 0
-        picked = listed = length + len(risers)
-        for n in range(listed):
-            if new == len(risers) or (old < length and times[old] <= times[risers[new]]):
-                picks[n], old = old, old + 1
-            else:
-                picks[n], new = risers[new], new + 1
-        for k in range(entries):
-            picks[unsigned(picked)] = k
-            picked += alive[k] & (not counts[k])
-        for n in range(picked):
-            k, to = unsigned(picks[n]), unsigned(at + n)
-            to_ids[to], to_values[to], to_times[to] = items[k], values[k], times[k]
-            to_kinds[to], was[to], now[to] = kinds[k], n < listed and picks[n] < length, counts[k]
-        at += picked
-        change.owners[owners], change.offsets[owners + 1] = user, at
-        owners += 1
-    return owners
+        soon = users[min(g + USERS_AHEAD, len(users) - 1)]
+        for place in range(0, min(pool.held[soon], 512), 16):
+            prefetch(pool.ids, pool.start[soon] + place)
+        user, rows, size = users[g], order[offsets[g] :], offsets[g + 1] - offsets[g]
+        stored, length = _lay_out(desk, pool, user, events, rows[:size], heads), pool.length[user]
+        _play(desk, stored, events, rows, size, heads)
+        found = _pick(desk, stored, stored + size, length, keys, picks)
+        first, gone = sort_by(keys, picks, found), 0
+        for n in range(found):
+            pick, to = picks[unsigned(first + n)], unsigned(at + n)
+            k = unsigned(max(pick, ~pick))
+            delta.owners[to], delta.ids[to], delta.values[to] = user, desk.items[k], desk.values[k]
+            delta.times[to], delta.kinds[to] = desk.times[k], desk.kinds[k]
+            delta.added[to], delta.counts[to] = pick >= 0, keys[unsigned(first + n)] < np.inf
+            delta.places[to] = desk.places[k]
+            gone += pick < 0
+        at += found
+        verdict.offsets[g + 1] = at
+        verdict.held[g] += found - 2 * gone

@@ -132,7 +132,7 @@ def _tally(
     delta: Delta, levels: Floats, counts: Ints, peaks: Floats, holders: Ints
 ) -> tuple[int, Ints]:
     """Count a delta in. Returns the net number of signals, and the rows on no known level."""
-    _, _, values, times, kinds, added = delta
+    values, times, kinds, added = delta.values, delta.times, delta.kinds, delta.added
     rest, unknown, signals = np.empty(len(values), np.int64), 0, 0
     for k in range(len(values)):
         sign, value = 2 * added[k] - 1, values[k]

@@ -185,7 +185,7 @@ class Store:
 
     def _follow(self, changes: Changes) -> None:
         ratings = self.ratings
-        if ratings.revalue_unstated() or changes.size > ratings.size // 2 + 1000:
+        if ratings.revalue_unstated() or changes.is_sweeping:
             self._clear()
             return
         for by, side in self.sides.items():

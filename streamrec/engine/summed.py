@@ -9,7 +9,7 @@ import numpy as np
 
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.arrays import as_numbers, chunks
-from streamrec.engine.change import Change
+from streamrec.engine.change import Delta
 from streamrec.engine.data import DataView
 from streamrec.engine.lock import FairLock
 from streamrec.engine.pairs import PairLists
@@ -51,9 +51,8 @@ class SummedRatings(Ratings):
     def dump(self, users: Ints) -> NoReturn:
         refuse("a fitted model")
 
-    def _store(self, change: Change) -> None:
-        self._store_users(change)
-        self.version += 1
+    def _absorb(self, deltas: Iterator[Delta]) -> None:
+        self.version += len(list(deltas))
 
 
 class SummedSide(Side):

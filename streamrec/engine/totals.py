@@ -6,6 +6,7 @@ import numpy as np
 
 from streamrec.engine.arrays import EPSILON, chunks, grown, kernel, unsigned
 from streamrec.engine.features import REFRESH_SIZE, Stored, Transition, evaluate
+from streamrec.engine.patch import NEW, OLD
 from streamrec.engine.profiles import Profiles
 from streamrec.plugin import Floats, Ints, Statistic
 
@@ -37,8 +38,9 @@ class Diagonal:
 
     def patch(self, transition: Transition) -> None:
         self._grow()
-        left, right = transition[self._statistic.left], transition[self._statistic.right]
-        if _patch(self._sums, self._residue, transition.change.ids, *left, *right):
+        left = transition.stacked((self._statistic.left,))
+        right = transition.stacked((self._statistic.right,))
+        if _patch(self._sums, self._residue, transition.change.ids, left, right):
             self._settled = False
         self.unread += len(transition.change.ids)
 
@@ -79,19 +81,12 @@ class Diagonals:
 
 
 @kernel
-def _patch(
-    sums: Floats,
-    residue: Floats,
-    ids: Ints,
-    left_old: Floats,
-    left_new: Floats,
-    right_old: Floats,
-    right_new: Floats,
-) -> bool:
+def _patch(sums: Floats, residue: Floats, ids: Ints, left: Floats, right: Floats) -> bool:
     """Add each entry's change, and say whether any total has become doubtful."""
     doubt = False
     for k in range(len(ids)):
-        old, new, at = left_old[k] * right_old[k], left_new[k] * right_new[k], unsigned(ids[k])
+        old, new = left[k, 0, OLD] * right[k, 0, OLD], left[k, 0, NEW] * right[k, 0, NEW]
+        at = unsigned(ids[k])
         if old != new:
             if old != 0:
                 residue[at] += EPSILON * (abs(old) + abs(sums[at]))

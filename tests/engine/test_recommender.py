@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from streamrec import Recommender
-from streamrec.engine import fold
+from streamrec.engine import raters
 from streamrec.errors import EventError, NoDataError, QueryError, SettingsError
 from streamrec.results import Rated
 from streamrec.synthetic import generate
@@ -217,10 +217,10 @@ def test_harsh_stars_are_not_counts(scale):
 def test_ctrl_c_waits_until_a_batch_is_whole(monkeypatch):
     def interrupted(*arguments):
         signal.raise_signal(signal.SIGINT)
-        append_raters(*arguments)
+        store(*arguments)
 
-    append_raters, recommender = fold.append_raters, Recommender()
-    monkeypatch.setattr(fold, "append_raters", interrupted)
+    store, recommender = raters.Raters.store, Recommender()
+    monkeypatch.setattr(raters.Raters, "store", interrupted)
     with pytest.raises(KeyboardInterrupt):
         recommender.rate_many(["u1", "u2"], ["A", "B"], [1, 5])
     assert (recommender.summary().ratings, recommender.summary().items) == (2, 2)

@@ -1,0 +1,64 @@
+"""Stable sorts for the write path."""
+
+import numpy as np
+
+from streamrec.engine.arrays import bare, offsets_of, unsigned
+from streamrec.plugin import Floats, Ints
+
+Groups = tuple[Ints, Ints, Ints]
+"""The distinct keys in rising order, their offsets, and the rows that have each."""
+
+
+def group(keys: Ints, scratch: Ints) -> Groups:
+    """A counting sort. `scratch` has an element for each possible key, -1 before and after."""
+    order = np.empty(len(keys), np.int32)
+    distinct = np.sort(order[: _count(keys, scratch, order)])
+    offsets = offsets_of(scratch[distinct] + 1)
+    scratch[distinct] = offsets[:-1]
+    _deal(keys, scratch, order)
+    scratch[distinct] = -1
+    return distinct, offsets, order
+
+
+@bare
+def _count(keys: Ints, counts: Ints, distinct: Ints) -> int:
+    found = 0
+    for key in keys:
+        distinct[unsigned(found)] = key
+        found += counts[unsigned(key)] < 0
+        counts[unsigned(key)] += 1
+    return found
+
+
+@bare
+def _deal(keys: Ints, cursors: Ints, order: Ints) -> None:
+    for row in range(len(keys)):
+        key = unsigned(keys[row])
+        order[unsigned(cursors[key])] = row
+        cursors[key] += 1
+
+
+@bare
+def sort_by(keys: Floats, picks: Ints, size: int) -> int:
+    """Merge-sort the first `size` picks by their keys, and return where they then begin.
+
+    Both arrays need room for twice as many.
+    """
+    ordered = True
+    for k in range(1, size):
+        ordered &= keys[unsigned(k - 1)] <= keys[unsigned(k)]
+    source, width = 0, 1
+    while width < size and not ordered:
+        target = size - source
+        for start in range(0, size, 2 * width):
+            left, middle = source + start, source + min(start + width, size)
+            right, stop = middle, source + min(start + 2 * width, size)
+            for to in range(target + start, target + stop - source):
+                # Without branches, which shuffled keys would defeat.
+                rival = keys[unsigned(min(right, stop - 1))]
+                from_right = (left == middle) | ((right < stop) & (rival < keys[unsigned(left)]))
+                taken = unsigned(left + from_right * (right - left))
+                keys[unsigned(to)], picks[unsigned(to)] = keys[taken], picks[taken]
+                left, right = left + 1 - from_right, right + from_right
+        source, width = target, 2 * width
+    return source
