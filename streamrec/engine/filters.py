@@ -14,11 +14,12 @@ from streamrec.engine.catalog import CatalogStore
 from streamrec.engine.vocabulary import Vocabulary
 from streamrec.errors import QueryError, unknown
 from streamrec.events import Ids
-from streamrec.plugin import Mask
+from streamrec.plugin import Ints, Mask
 from streamrec.settings import Choices, Shaping, explain
 
 MAX_N = 10_000
 MAX_LISTED = 100_000
+_CHOICES = frozenset(Choices.__annotations__)
 
 
 def listed_ids(given: object) -> list[str]:
@@ -52,9 +53,11 @@ class Filters(BaseModel):
         """A query's keywords, which must be keys of `allowed`, as its filters and its choices."""
         if not given:
             return NO_FILTERS, {}
+        if given.keys() <= _CHOICES:
+            return NO_FILTERS, cast(Choices, given)
         for name in given.keys() - allowed.__annotations__.keys():
             raise QueryError(unknown("option", name, allowed.__annotations__))
-        choices = {k: v for k, v in given.items() if k in Choices.__annotations__}
+        choices = {k: v for k, v in given.items() if k in _CHOICES}
         own = {k: v for k, v in given.items() if k not in choices and v is not None}
         try:
             filters = Filters(**own) if own else NO_FILTERS
@@ -71,12 +74,26 @@ class Filters(BaseModel):
         """Which pass; None if all do."""
         if not self.narrow and not self.exclude:
             return None
-        allowed = ~catalog.within(self.exclude_categories) & ~_named(vocabulary, self.exclude)
-        if self.categories:
-            allowed &= catalog.within(self.categories)
-        if self.candidates is not None:
-            allowed &= _named(vocabulary, self.candidates)
+        allowed = self.narrowed(catalog, vocabulary)
+        allowed[self.excluded(vocabulary)] = False
         return allowed
+
+    def narrowed(self, catalog: CatalogStore, vocabulary: Vocabulary) -> Mask:
+        """Which pass, `exclude` aside."""
+        if self.categories:
+            allowed = catalog.within(self.categories)
+        else:
+            allowed = np.ones(len(vocabulary), np.bool_)
+        if self.exclude_categories:
+            allowed &= ~catalog.within(self.exclude_categories)
+        if self.candidates is not None:
+            named = _numbers(vocabulary, self.candidates)
+            passing, allowed[:] = allowed[named], False
+            allowed[named] = passing
+        return allowed
+
+    def excluded(self, vocabulary: Vocabulary) -> Ints:
+        return _numbers(vocabulary, self.exclude)
 
     def note(self, catalog: CatalogStore) -> str | None:
         """Point out a category that nothing is in, which may be a slip or just sold out."""
@@ -92,7 +109,7 @@ NO_FILTERS = Filters.model_construct(
 
 
 def checked_n(n: object) -> int:
-    if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 1 <= n <= MAX_N:
+    if not (type(n) is int or isinstance(n, np.integer)) or not 1 <= n <= MAX_N:
         raise QueryError(f"n must be a whole number from 1 to {MAX_N}, not {n!r}")
     return int(n)
 
@@ -103,7 +120,6 @@ def checked_staleness(seconds: float) -> float:
     return seconds
 
 
-def _named(vocabulary: Vocabulary, names: list[str]) -> Mask:
-    mask, numbers = np.zeros(len(vocabulary), np.bool_), vocabulary.find(Ids.of(names))
-    mask[numbers[numbers >= 0]] = True
-    return mask
+def _numbers(vocabulary: Vocabulary, names: list[str]) -> Ints:
+    numbers = np.fromiter(map(vocabulary.number, names), np.int32, len(names))
+    return numbers[numbers >= 0]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, grown, ranges
+from streamrec.engine.arrays import Array, grown, lazy, ranges
+from streamrec.engine.boxes import Box, boxed
 from streamrec.plugin import Floats, Ints
 
 Computed = tuple[Ints, Ints, dict[Hashable, Array]]
@@ -36,12 +37,18 @@ class Lists:
         self._start, self._size = np.empty(0, np.int64), np.empty(0, np.int64)
         self._version, self._born = np.empty(0, np.int64), np.empty(0)
         self._end = 0
+        self._held: list[Ints] = []
+        """The rows that have a list, so that making room costs nothing for those that do not."""
         self._tolerated = 0.0
         self._shelve()
 
     @property
     def bytes(self) -> int:
         return sum(column.nbytes for column in (*self.columns.values(), *self.shelf[:4]))
+
+    @lazy
+    def boxed(self) -> Box[Shelf]:
+        return boxed(self.shelf)
 
     def missing(self, rows: Ints, size: int, version: int, max_age: float) -> Ints:
         """Those of `rows` whose list is neither of this version nor younger than `max_age`."""
@@ -67,6 +74,7 @@ class Lists:
             self._repack(computed[0][2], extra, version, needed, limit)
         now = time.monotonic()
         for rows, offsets, columns in computed:
+            self._held.append(rows[self._version[rows] < 0])
             self._start[rows], self._size[rows] = self._end + offsets[:-1], np.diff(offsets)
             self._version[rows], self._born[rows] = version, now
             for key, column in columns.items():
@@ -77,7 +85,7 @@ class Lists:
         """The offsets of these rows' lists, and their positions in `columns`."""
         return ranges(self._start[rows], self._size[rows])
 
-    def _usable(self, rows: Ints | slice, version: int, max_age: float) -> Array:
+    def _usable(self, rows: Ints, version: int, max_age: float) -> Array:
         usable: Array = self._version[rows] == version
         if max_age:
             usable |= self._born[rows] >= time.monotonic() - max_age
@@ -89,13 +97,15 @@ class Lists:
         most = (limit - sum(by_row.nbytes for by_row in self.shelf[:4])) // sum(
             int(np.prod(c.shape[1:])) * c.itemsize for c in like.values()
         )
-        keep = self._usable(slice(None), version, self._tolerated)
-        if self._size[keep].sum() + extra > 0.8 * most:
+        held = np.unique(np.concatenate([needed[:0], *self._held]))
+        keep = self._usable(held, version, self._tolerated)
+        if self._size[held[keep]].sum() + extra > 0.8 * most:
             keep[:] = False
-        keep[needed] = True
-        self._size[~keep], self._version[~keep], self._born[~keep] = 0, -1, -np.inf
-        offsets, positions = ranges(self._start, self._size)
-        self._start, self._end = offsets[:-1], len(positions)
+        keep |= np.isin(held, needed)
+        gone, held = held[~keep], held[keep]
+        self._size[gone], self._version[gone], self._born[gone] = 0, -1, -np.inf
+        offsets, positions = self.locate(held)
+        self._start[held], self._end, self._held = offsets[:-1], len(positions), [held]
         size = self._end + extra
         capacity = max(size, min(most, 2 * size + (1 << 17)))
         for key, column in like.items():
@@ -109,3 +119,4 @@ class Lists:
         ids = self.columns.get("ids", np.empty(0, np.int32))
         similarity = self.columns.get("similarity", np.empty(0))
         self.shelf = Shelf(self._start, self._size, self._version, self._born, ids, similarity)
+        vars(self).pop("boxed", None)

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamrec.engine import ranking
 from streamrec.engine.arrays import as_numbers, kernel
+from streamrec.engine.filters import Filters
 from streamrec.engine.fits import Fits, Fitted
 from streamrec.engine.neighbors import NeighborView
 from streamrec.engine.pipelines import Pipeline
@@ -14,7 +15,7 @@ from streamrec.engine.store import Store
 from streamrec.engine.viewer import Viewer
 from streamrec.engine.walk import walk_items, walk_users
 from streamrec.errors import QueryError
-from streamrec.plugin import Floats, Ints, Mask, Model
+from streamrec.plugin import Combiner, Floats, Ints, Mask, Model
 
 
 class Part(NamedTuple):
@@ -24,6 +25,12 @@ class Part(NamedTuple):
     values: Floats
     factor: float = 1.0
     origin: NeighborView | Fitted | None = None
+
+    @staticmethod
+    def of_neighbors(neighbors: NeighborView, combiner: Combiner, size: int) -> "Part":
+        values = np.full(size, np.nan)
+        values[neighbors.targets.items] = neighbors.combined_by(combiner)
+        return Part("neighbors", values, origin=neighbors)
 
 
 @dataclass
@@ -45,6 +52,19 @@ class Scores:
         return [self.parts[k].source for k in first.tolist()]
 
 
+class Ranked(NamedTuple):
+    """A viewer's best items, before diversity and paging."""
+
+    items: Ints
+    scores: Floats
+    sources: list[str]
+    answered: bool = True
+    """False if they are the fallback's."""
+    fitted: Fitted | None = None
+    parts: tuple[Part, ...] = ()
+    """What explains the scores. A shortcut gives them only when asked to."""
+
+
 class Scorer:
     """Scores every item for one viewer."""
 
@@ -56,6 +76,16 @@ class Scorer:
         self.is_open = self._exists & ~catalog.hidden
         if not keep_seen:
             self.is_open[viewer.items] = False
+
+    def rank(self, pipeline: Pipeline, n: int, filters: Filters, max_age: float) -> Ranked:
+        ratings, scores = self._store.ratings, self.score(pipeline, max_age)
+        if filters.narrow and scores.answered:
+            self.fill(scores, pipeline)
+        allowed = filters.allowed(ratings.catalogs["item"], ratings.items.vocabulary)
+        total = scores.total(self.is_open if allowed is None else self.is_open & allowed)
+        items = best_of(self._store, total, n)
+        found = items, total[items], scores.sources(items)
+        return Ranked(*found, scores.answered, scores.fitted, tuple(scores.parts))
 
     def score(self, pipeline: Pipeline, max_age: float) -> Scores:
         """The pipeline's own scores with its blend or, if it has none, its fallback's."""
@@ -102,9 +132,7 @@ class Scorer:
             raise QueryError(
                 "a guest has no neighbouring users; use a pipeline by item, or a model"
             )
-        values = np.full(len(self.is_open), np.nan)
-        values[neighbors.targets.items] = neighbors.combined_by(stages.usage.combiner)
-        return Part("neighbors", values, origin=neighbors)
+        return Part.of_neighbors(neighbors, stages.usage.combiner, len(self.is_open))
 
     def _model(self, model: Model, among: Mask | None = None) -> Part | None:
         if not (fitted := self._fits.get(model)):
@@ -121,9 +149,13 @@ def best_of(store: Store, total: Floats, n: int) -> Ints:
     return ranking.best(total, offsets, n, items.numbers, items.vocabulary.ranks)[1]
 
 
+def share(weight: float, magnitude: float) -> float:
+    """The factor that scales scores down to a sum of at most `weight`, so that unlike ones add."""
+    return weight / max(magnitude, 1.0)
+
+
 def _as_share(part: Part, weight: float) -> Part:
-    """Scores scaled down to a sum of at most 1, which makes unlike ones fit to add."""
-    return part._replace(factor=weight / max(_magnitude(part.values), 1.0))
+    return part._replace(factor=share(weight, _magnitude(part.values)))
 
 
 @kernel

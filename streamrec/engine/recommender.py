@@ -84,6 +84,7 @@ class Recommender(Writer):
     def apply(self, batch: Batch) -> None:
         """Fold events that are already checked."""
         with self._lock:
+            self._answers.let_go()
             self._current().apply(batch)
             self._fits.tend()
 
@@ -304,6 +305,7 @@ class Recommender(Writer):
 
     def _current(self) -> Store:
         if self._queued:
+            self._answers.let_go()
             self._store.apply(Batch.of(self._queued))
             self._queued = []
         return self._store

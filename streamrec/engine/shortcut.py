@@ -1,181 +1,168 @@
-"""Unfiltered lists from any `WeightedSum` pipeline in one kernel, equal to the general way's.
+"""Lists from any `WeightedSum` pipeline in one kernel, equal to the general way's.
 
 The general way fills arrays over all items for each query. This one visits only the items that a
-user's lists reach, and the leaders of the blended model.
+user's lists reach, and the leaders of the blended model. Where a method returns None, the general
+way must answer.
 """
 
 from __future__ import annotations
 
+import math
 import time
 
 import numpy as np
 
-from streamrec.engine.arrays import as_numbers, lazy, offsets_of, readonly
-from streamrec.engine.fits import Fits
-from streamrec.engine.guard import checked_values, guarded
+from streamrec.engine.backdrop import NO_BACKDROP, Backdrop
+from streamrec.engine.boxes import Box, boxed
+from streamrec.engine.desk import NOT_AT_HAND, Desk, rank_tastes, rank_user
+from streamrec.engine.filters import Filters
 from streamrec.engine.lists import Lists
 from streamrec.engine.pipelines import Pipeline
-from streamrec.engine.profiles import RATE, Pool
-from streamrec.engine.ranking import rounded
-from streamrec.engine.recommend import Scorer, best_of
+from streamrec.engine.profiles import Pool
+from streamrec.engine.recommend import Part, Ranked, share
+from streamrec.engine.scene import MAX_N, Scene
 from streamrec.engine.store import Store
-from streamrec.engine.summing import (
-    LEADERS,
-    LIST_MISSING,
-    Found,
-    Scene,
-    Scratch,
-    Tastes,
-    sum_and_cut,
-)
+from streamrec.engine.summing import BLANK, NOWHERE, Best, Sieve
+from streamrec.engine.tastes import Tastes, Weigher
 from streamrec.engine.threads import run_all
 from streamrec.engine.viewer import Viewer
-from streamrec.plugin import Floats, Ints, ItemScores, Scale, Usage, WeightedSum
+from streamrec.engine.walk import walk_items
+from streamrec.plugin import Ints, Usage, WeightedSum
 
-MAX_N = 128
-TASTE_OVERHEAD = 60
-MAX_REMEMBERED = 1 << 21
-"""The most ratings whose weights are kept between queries, each user counting as some more."""
-NEW_ITEMS = 2048
-_NEW_RANKS = np.arange(NEW_ITEMS, dtype=np.int32)
 USERS_PER_JOB = 512
 USUAL_LIST_BYTES = 4000
 """A list of 100 neighbours, in the cache and on its way there."""
 
 
-class LatestRatings:
-    """`Given`: the latest ratings of some users."""
-
-    def __init__(self, pool: Pool, positions: Ints, newest: Ints, scale: Scale) -> None:
-        self._pool, self._positions, self._newest, self._scale = pool, positions, newest, scale
-
-    @lazy
-    def rating(self) -> Floats:
-        return readonly(self._pool.values[self._positions])
-
-    @lazy
-    def place(self) -> Floats:
-        return self._scale.place(self.rating, self._pool.kinds[self._positions] == RATE)
-
-    @lazy
-    def time(self) -> Floats:
-        return self._pool.times[self._positions]
-
-    @lazy
-    def age(self) -> Ints:
-        return self._pool.steps[self._newest] - self._pool.steps[self._positions]
-
-
 class Shortcut:
-    """One pipeline's shortcut. Where it returns None, the general way must answer."""
-
-    def __init__(self, store: Store, fits: Fits, pipeline: Pipeline, combiner: WeightedSum) -> None:
-        self._store, self._fits, self._pipeline, self._combiner = store, fits, pipeline, combiner
+    def __init__(
+        self, store: Store, scene: Scene, pipeline: Pipeline, combiner: WeightedSum
+    ) -> None:
+        self._store, self._scene, self._pipeline, self._combiner = store, scene, pipeline, combiner
         self._ratings = store.ratings
         self.sources = (pipeline.blend[0][0].name if pipeline.blend else "", "neighbors")
         """An item's source, by whether neighbours reached it."""
-        self._version, self._scale = -1, store.data.scale
-        self._stages, self._lists = pipeline.stages(self._scale), Lists()
-        self._scene: Scene | None = None
-        self._tastes: dict[int, tuple[int, Tastes]] = {}
-        self._remembered, self._born, self._hidings = 0, 0.0, 0
-        self._scratch, self._found = Scratch.for_items(0), Found.for_users(1, MAX_N)
+        self._adopt_scale()
+        self.let_go()
 
     @staticmethod
-    def of(store: Store, fits: Fits, pipeline: Pipeline) -> Shortcut | None:
+    def of(store: Store, scene: Scene, pipeline: Pipeline) -> Shortcut | None:
         usage, blend = pipeline.main, [model for model, _ in pipeline.blend]
         if not (isinstance(usage, Usage) and usage.by == "item"):
             return None
         combiner, is_simple = usage.combiner, len(blend) <= 1 and all(m.live for m in blend)
         if isinstance(combiner, WeightedSum) and type(combiner).combine is WeightedSum.combine:
-            return Shortcut(store, fits, pipeline, combiner) if is_simple else None
+            return Shortcut(store, scene, pipeline, combiner) if is_simple else None
         return None
 
-    def one(self, user: int, n: int, max_age: float) -> Found | None:
-        """The user's list, which the next call overwrites."""
-        scene = self._scene if self._version == self._ratings.version else self._set_scene(max_age)
-        if user < 0 or n > MAX_N or scene is None:
+    def let_go(self) -> None:
+        """Hold none of the ratings' arrays, which a write may replace."""
+        self._desk: Box[Desk] | None = None
+        self._version = -1
+
+    def at_hand(self, user: int, n: int, sieve: Box[Sieve], max_age: float) -> int:
+        """Fill the scene's list if no component need be asked, and return what the kernel does."""
+        desk = self._desk if self._version == self._ratings.version else self._lay(max_age)
+        if desk is None or user < 0 or n > MAX_N:
+            return NOT_AT_HAND
+        oldest = time.monotonic() - max_age if max_age else math.inf
+        return rank_user(desk, self._lists.boxed, sieve, user, n, oldest)
+
+    def one(self, viewer: Viewer, n: int, filters: Filters, max_age: float) -> Ranked | None:
+        scene, sieve = self._scene, self._scene.sieve(filters)
+        size = self.at_hand(viewer.user, n, sieve, max_age)
+        if self._desk is None or n > MAX_N:
             return None
-        stamp, tastes = self._tastes.get(user, (-1, None))
-        if tastes is None or stamp != self._ratings.users.stamps[user]:
-            tastes = self._weigh(np.array([user], np.int32))
-            self._remembered += len(tastes.rows) + TASTE_OVERHEAD
-            if self._remembered > MAX_REMEMBERED:
-                self._tastes, self._remembered = {}, 0
-            self._tastes[user] = int(self._ratings.users.stamps[user]), tastes
-        scratch, found, version = self._scratch, self._found, self._ratings.edition
-        oldest = time.monotonic() - max_age if max_age else np.inf
-        size = sum_and_cut(tastes, self._lists.shelf, scene, scratch, version, oldest, n, found)
-        if size == LIST_MISSING:
-            with self._store.stocked(self._stages, tastes.rows, max_age) as self._lists:
-                size = sum_and_cut(tastes, self._lists.shelf, scene, scratch, 0, -np.inf, n, found)
-        return found if size else None
+        if size == NOT_AT_HAND:
+            tastes = self._weigh(viewer.pool, *viewer.bounds)
+            size = NOWHERE
+            if len(tastes.rows):
+                with self._store.stocked(self._stages, tastes.rows, max_age) as self._lists:
+                    size = scene.rank(tastes, self._lists, self._backdrop, sieve, n)
+        if size == NOWHERE:
+            fallback = self._pipeline.fallback
+            ranked = scene.by_model(fallback, fallback.name, viewer, n, filters, max_age)
+            return ranked and ranked._replace(answered=False)
+        if size < n and filters.narrow and not self._scores_all:
+            return None  # the fallback has more to add
+        ranked = scene.ranked(size, self.sources)
+        return (
+            ranked._replace(parts=self._parts(viewer, ranked.items)) if filters.explain else ranked
+        )
 
-    def many(self, users: Ints, n: int) -> Found | None:
-        """The lists of users who have ratings."""
-        scene = self._scene if self._version == self._ratings.version else self._set_scene(0.0)
-        if n > MAX_N or scene is None or not len(users):
+    def many(self, users: Ints, n: int, filters: Filters) -> tuple[Best, Ints] | None:
+        """A row and a size for each of some users. A size of 0 leaves that user to `one`."""
+        if self._version != self._ratings.version:
+            self._lay(0.0)
+        if self._desk is None or n > MAX_N or not len(users):
             return None
-        found = Found.for_users(len(users), n)
-        self._fill(self._weigh(as_numbers(users)), scene, n, found)
-        return found
+        pool = self._ratings.users.pool
+        tastes = self._weigh(pool, pool.start[users], pool.start[users] + pool.length[users])
+        found, sizes = Best.of_shape(len(users), n + 1), np.zeros(len(users), np.int64)
+        self._fill(tastes, self._scene.sieve(filters), n, found, sizes)
+        sizes[sizes < (n if filters.narrow else 0)] = 0
+        return found, sizes
 
-    def _fill(self, tastes: Tastes, scene: Scene, n: int, found: Found) -> None:
-        users, offsets = tastes.users, tastes.offsets
+    def _fill(self, tastes: Tastes, sieve: Box[Sieve], n: int, found: Best, sizes: Ints) -> None:
+        def part(start: int, stop: int) -> tuple[Tastes, Box[Sieve], int, Best, Ints]:
+            rows = Best._make(column[start:stop] for column in found)
+            return tastes.part(start, stop), sieve, n, rows, sizes[start:stop]
 
-        def part(start: int, stop: int) -> tuple[Tastes, Found]:
-            own = tastes._replace(users=users[start:stop], offsets=offsets[start:])
-            return own, Found._make(column[start:stop] for column in found)
-
-        rows = np.unique(tastes.rows[offsets[0] : offsets[len(users)]])
-        if len(users) > 1 and len(rows) * USUAL_LIST_BYTES > self._store.lists_budget:
-            for own, into in (part(0, len(users) // 2), part(len(users) // 2, len(users))):
-                self._fill(own, scene, n, into)
+        users, stock = len(sizes), self._scene.stock()
+        rows = np.flatnonzero(np.bincount(tastes.rows[tastes.offsets[0] : tastes.offsets[users]]))
+        if users > 1 and len(rows) * USUAL_LIST_BYTES > self._store.lists_budget:
+            self._fill(*part(0, users // 2))
+            self._fill(*part(users // 2, users))
             return
-        with self._store.stocked(self._stages, rows, 0.0) as self._lists:
+        with self._store.stocked(self._stages, rows.astype(np.int32), 0.0) as self._lists:
+            shelf = self._lists.boxed
 
             def run(start: int) -> None:
-                own, into = part(start, start + USERS_PER_JOB)
-                scratch = Scratch.for_items(len(scene.ranks))
-                sum_and_cut(own, self._lists.shelf, scene, scratch, 0, -np.inf, n, into)
+                sums = np.full(len(stock.ranks), BLANK)
+                rank_tastes(shelf, stock, self._backdrop, sums, True, *part(start, start + job))
 
-            run_all(run, range(0, len(users), USERS_PER_JOB))
+            job = max(USERS_PER_JOB, len(stock.ranks) // 256)
+            run_all(run, range(0, users, job))
 
-    def _set_scene(self, max_age: float) -> Scene | None:
-        store, ratings, pipeline = self._store, self._ratings, self._pipeline
-        pool, size = ratings.users.pool, len(ratings.items)
-        if (scale := store.ratings.spread.scale) != self._scale:
-            self._stages, self._lists, self._scale = pipeline.stages(scale), Lists(), scale
-            self._tastes, self._scene = {}, None
-        is_young = time.monotonic() - self._born < max_age and self._hidings == store.hidings
-        if self._scene and is_young and size <= len(self._scene.background):
-            return Scene(pool.start, pool.length, pool.ids, *self._scene[3:])
+    def _parts(self, viewer: Viewer, items: Ints) -> tuple[Part, ...]:
+        """The general way's parts of these items' scores."""
+        is_listed = np.zeros(len(self._ratings.items), np.bool_)
+        is_listed[items] = True
+        neighbors = walk_items(
+            self._store, self._stages, viewer, self._pipeline.history, is_listed, 0.0
+        )
+        return Part.of_neighbors(neighbors, self._combiner, len(is_listed)), *self._blend
 
-        self._scene, fits = None, (self._fits.get(model) for model, _ in pipeline.blend)
-        if all(fitted and type(fitted.fit) is ItemScores for fitted in fits):
-            scorer = Scorer(store, self._fits, Viewer.of_user(ratings, -1))
-            added = np.full(size, np.nan)
-            for part in scorer.blend(pipeline):
-                added = np.where(scorer.is_open, part.values * part.factor, np.nan)
-            leaders = best_of(store, rounded(added), LEADERS)
-            added[np.isnan(added) & scorer.is_open] = 0
-            # With room for the items that arrive while this scene may still be used.
-            added = np.concatenate((added, np.zeros(NEW_ITEMS)))
-            ranks = np.concatenate((ratings.items.vocabulary.ranks, size + _NEW_RANKS))
-            self._scene = Scene(pool.start, pool.length, pool.ids, added, leaders, ranks)
-            if len(self._scratch.sums) < len(added):
-                self._scratch = Scratch.for_items(2 * len(added))
-        self._version, self._born, self._hidings = ratings.version, time.monotonic(), store.hidings
-        return self._scene
+    def _weigh(self, pool: Pool, starts: Ints, stops: Ints) -> Tastes:
+        memo = self._weigher.memo
+        tastes = self._weigher.tastes(pool, starts, stops, self._ratings.items.vocabulary.ranks)
+        if self._weigher.memo is not memo:
+            self.let_go()
+        return tastes
 
-    def _weigh(self, users: Ints) -> Tastes:
-        ratings, history, combiner = self._ratings, self._pipeline.history, self._combiner
-        pool, items = ratings.users.pool, ratings.items.vocabulary
-        latest = [Viewer.of_user(ratings, user).latest(history, items) for user in users.tolist()]
-        positions, sizes = np.concatenate(latest), np.array([len(each) for each in latest])
-        newest = (pool.start[users] + pool.length[users] - 1).repeat(sizes)
-        given = LatestRatings(pool, positions, newest, self._scale)
-        weights = checked_values(combiner, guarded(combiner, combiner.weigh, given), len(positions))
-        counted = np.flatnonzero(weights > 0)
-        offsets = counted.searchsorted(offsets_of(sizes))
-        return Tastes(users, offsets, pool.ids[positions[counted]], weights[counted])
+    def _adopt_scale(self) -> None:
+        scale = self._scale = self._ratings.spread.scale
+        self._stages, self._lists = self._pipeline.stages(scale), Lists()
+        self._weigher = Weigher(self._combiner, self._pipeline.history, scale)
+
+    def _lay(self, max_age: float) -> Box[Desk] | None:
+        """Lay the desk for the current ratings, with a blend that may be `max_age` old."""
+        ratings, scene, history = self._ratings, self._scene, self._pipeline.history
+        if ratings.spread.scale != self._scale:
+            self._adopt_scale()
+        self.let_go()
+        self._backdrop: Backdrop = NO_BACKDROP
+        self._blend: list[Part] = []
+        self._scores_all, is_exact = False, True
+        for model, weight in self._pipeline.blend:
+            if not (survey := scene.surveys.get(model, max_age)):
+                return None
+            (values, _, leaders), factor = survey.backdrop, share(weight, survey.magnitude)
+            self._backdrop = Backdrop(values, factor, leaders)
+            self._blend = [Part(model.name, values, factor, survey.fitted)]
+            is_exact = scene.surveys.is_current(survey)
+            self._scores_all = scene.surveys.scores_all(survey)
+        known = ratings.users.pool, history, self._weigher.memo, ratings.edition, scene.stock()
+        self._desk = boxed(Desk(*known, self._backdrop, scene.sums(), scene.best))
+        self._version = ratings.version if is_exact else -1
+        return self._desk

@@ -1,143 +1,206 @@
-"""The kernel of the shortcut: add up a user's lists, add the blended model, and keep the best."""
+"""The kernel of the shortcut: add up some lists, add the blended model, and keep the best.
+
+One array of sums is all its state. Between queries each is BLANK; during one, an item that is
+ruled out or already weighed up is NaN, which no sum changes and no comparison lets through.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, kernel, unsigned
+from streamrec.engine.arrays import prefetch, unsigned
+from streamrec.engine.backdrop import Backdrop
+from streamrec.engine.boxes import lean
 from streamrec.engine.lists import Shelf
 from streamrec.engine.ranking import PRECISION, round_one
 from streamrec.plugin import Floats, Ints, Mask
 
-LEADERS = 512
-"""How many of the blended model's best items are at hand."""
-LIST_MISSING = -1
-REACHED, SEEN = 1, 2
+BLANK = -0.0
+"""Adding to it gives what adding to 0 does, and never gives it back. So it also marks."""
+LISTS_AHEAD = 2
+NOWHERE = -1
 
 
-class Tastes(NamedTuple):
-    """User k sums the lists `rows[offsets[k]:offsets[k + 1]]`, with as many `weights`."""
+class Stock(NamedTuple):
+    """The items, as far as it matters which may be shown, and in what order if they tie."""
 
-    users: Ints
-    offsets: Ints
-    rows: Ints
-    weights: Floats
-
-
-class Scene(NamedTuple):
-    """What all users' queries share at one version of the ratings."""
-
-    start: Ints
-    length: Ints
-    rated: Ints
-    background: Floats
-    """What the blend adds to each item: 0 for nothing, and NaN for an item that is not shown."""
-    leaders: Ints
+    counts: Floats
+    listed: Mask
+    hidden: Mask
     ranks: Ints
 
 
-class Scratch(NamedTuple):
-    """One thread's room, zero between queries."""
+class Sieve(NamedTuple):
+    """A query's filters."""
 
-    sums: Floats
-    marks: Array
-    reached: Ints
-
-    @classmethod
-    def for_items(cls, size: int) -> Scratch:
-        return cls(np.zeros(size), np.zeros(size, np.uint8), np.empty(size + 1, np.int32))
+    keep_seen: bool
+    excluded: Ints
+    allowed: Mask
+    """Empty if all are."""
 
 
-class Found(NamedTuple):
-    """A row for each user. A size of 0 leaves that user to the general way."""
+class Best(NamedTuple):
+    """A list, with room for one more item than is wanted."""
 
-    sizes: Ints
     items: Ints
     scores: Floats
     reached: Mask
     """Whether neighbours had a part in the score."""
 
     @classmethod
-    def for_users(cls, users: int, n: int) -> Found:
-        columns = (np.zeros((users, n + 1), dtype) for dtype in (np.int32, np.float64, np.bool_))
-        return cls._make((np.zeros(users, np.int64), *columns))
+    def of_shape(cls, *shape: int) -> Best:
+        return cls(np.zeros(shape, np.int32), np.zeros(shape), np.zeros(shape, np.bool_))
 
 
-@kernel
-def _insert(items: Ints, scores: Floats, size: int, ranks: Ints, item: int, score: float) -> int:
-    """Put an item in its place in a sorted list, which has room for one more. Returns the place."""
-    at = size
+@lean
+def sum_and_cut(
+    rows: Ints,
+    weights: Floats,
+    seen: Ints,
+    shelf: Shelf,
+    stock: Stock,
+    backdrop: Backdrop,
+    sieve: Sieve,
+    sums: Floats,
+    n: int,
+    best: Best,
+) -> int:
+    """Fill `best`, and return its size. NOWHERE if there are lists, but they reach nothing."""
+    seen = seen[:0] if sieve.keep_seen else seen
+    _set(sums, seen, np.nan)
+    size = NOWHERE
+    if len(rows) == 0 or _lead_anywhere(rows, shelf, stock, sums):
+        _set(sums, sieve.excluded, np.nan)
+        terms = _add_lists(rows, weights, shelf, sums)
+        size = _cut(rows, terms, shelf, stock, backdrop, sieve.allowed, sums, n, best)
+    _set(sums, seen, BLANK)
+    _set(sums, sieve.excluded, BLANK)
+    return size
+
+
+@lean
+def _set(sums: Floats, items: Ints, value: float) -> None:
+    for k in range(len(items)):
+        sums[unsigned(items[k])] = value
+
+
+@lean
+def _span(shelf: Shelf, row: int) -> tuple[int, int]:
+    start = shelf.start[unsigned(row)]
+    return unsigned(start), unsigned(start + shelf.size[unsigned(row)])
+
+
+@lean
+def _is_shown(stock: Stock, item: int) -> bool:
+    return bool((stock.counts[item] > 0 or stock.listed[item]) and not stock.hidden[item])
+
+
+@lean
+def _lead_anywhere(rows: Ints, shelf: Shelf, stock: Stock, sums: Floats) -> bool:
+    for row in rows:
+        start, stop = _span(shelf, row)
+        for p in range(start, stop):
+            if not np.isnan(sums[shelf.ids[p]]) and _is_shown(stock, shelf.ids[p]):
+                return True
+    return False
+
+
+@lean
+def _add_lists(rows: Ints, weights: Floats, shelf: Shelf, sums: Floats) -> int:
+    """Returns the number of terms."""
+    ids, similarity, terms = shelf.ids, shelf.similarity, 0
+    for k in range(-LISTS_AHEAD, len(rows)):
+        if k + LISTS_AHEAD < len(rows):
+            start, stop = _span(shelf, rows[k + LISTS_AHEAD])
+            for p in range(np.int64(start), np.int64(stop) + 15, 16):
+                prefetch(ids, p)
+                prefetch(similarity, p)
+                prefetch(similarity, p + 8)
+        if k >= 0:
+            (start, stop), weight = _span(shelf, rows[k]), weights[k]
+            for p in range(start, stop):
+                sums[unsigned(ids[p])] += weight * similarity[p]
+            terms += shelf.size[rows[k]]
+    return terms
+
+
+@lean
+def _cut(
+    rows: Ints,
+    terms: int,
+    shelf: Shelf,
+    stock: Stock,
+    backdrop: Backdrop,
+    allowed: Mask,
+    sums: Floats,
+    n: int,
+    best: Best,
+) -> int:
+    """Offer `best` the items that may belong in it, and blank the sums."""
+    values, factor, leaders = backdrop
+    size, least, led = 0, -np.inf, 0
+    # The model's leaders come first, until it cannot lift an item into the list by itself.
+    most = values[leaders[0]] * factor if len(leaders) else -np.inf
+    while led < len(leaders) and most >= least:
+        item = leaders[led]
+        size, least = _offer(item, sums[item], stock, backdrop, allowed, n, best, size, least)
+        sums[item], most, led = np.nan, values[item] * factor, led + 1
+    is_settled = most < least or not len(leaders)
+    most = max(most, 0.0)
+
+    if is_settled and terms < 2 * len(stock.ranks):
+        ids = shelf.ids
+        for row in rows[::-1]:  # the newest tends to weigh most, and so raises `least` soonest
+            start, stop = _span(shelf, row)
+            for p in range(start, stop):
+                item = ids[p]
+                total, sums[unsigned(item)] = sums[unsigned(item)], BLANK
+                if total + most >= least and not _is_blank(total):
+                    size, least = _offer(
+                        item, total, stock, backdrop, allowed, n, best, size, least
+                    )
+    else:
+        for item in range(len(stock.ranks)):
+            total, sums[item] = sums[item], BLANK
+            if total + most >= least and (not len(allowed) or allowed[item]):
+                size, least = _offer(item, total, stock, backdrop, allowed, n, best, size, least)
+    _set(sums, leaders[:led], BLANK)
+    return size
+
+
+@lean
+def _is_blank(total: float) -> bool:
+    return total == 0 and math.copysign(1.0, total) < 0
+
+
+@lean
+def _offer(
+    item: int,
+    total: float,
+    stock: Stock,
+    backdrop: Backdrop,
+    allowed: Mask,
+    n: int,
+    best: Best,
+    size: int,
+    least: float,
+) -> tuple[int, float]:
+    """Put an item in its place. Returns the list's size, and the least score that may enter it."""
+    added = backdrop.values[item] * backdrop.factor if item < len(backdrop.values) else np.nan
+    is_reached = not _is_blank(total)
+    score = total if is_reached and np.isnan(added) else total + added
+    if not (score >= least and (not len(allowed) or allowed[item]) and _is_shown(stock, item)):
+        return size, least
+    (items, scores, reached), ranks, score, at = best, stock.ranks, round_one(score), size
     while at and (
         scores[at - 1] < score or (scores[at - 1] == score and ranks[items[at - 1]] > ranks[item])
     ):
-        items[at], scores[at] = items[at - 1], scores[at - 1]
+        items[at], scores[at], reached[at] = items[at - 1], scores[at - 1], reached[at - 1]
         at -= 1
-    items[at], scores[at] = item, score
-    return at
-
-
-@kernel
-def sum_and_cut(
-    tastes: Tastes,
-    shelf: Shelf,
-    scene: Scene,
-    scratch: Scratch,
-    version: int,
-    oldest: float,
-    n: int,
-    found: Found,
-) -> int:
-    """Fill `found`, and return the last size; or LIST_MISSING, if a list is too old to use."""
-    users, offsets, rows, weights = tastes
-    starts, sizes, versions, born, neighbors, similarities = shelf
-    start, length, rated, background, leaders, ranks = scene
-    sums, marks, reached = scratch
-    for k in range(offsets[0], offsets[len(users)]):
-        if rows[k] >= len(versions) or (versions[rows[k]] != version and born[rows[k]] < oldest):
-            return LIST_MISSING
-
-    size = 0
-    for u in range(len(users)):
-        own = range(unsigned(start[users[u]]), unsigned(start[users[u]] + length[users[u]]))
-        for at in own:
-            marks[unsigned(rated[at])] = SEEN
-        count = 0
-        for k in range(offsets[u], offsets[u + 1]):
-            weight, first = weights[k], starts[rows[k]]
-            for p in range(unsigned(first), unsigned(first + sizes[rows[k]])):
-                item = unsigned(neighbors[p])
-                sums[item] += weight * similarities[p]
-                reached[unsigned(count)], mark = item, marks[item]
-                count, marks[item] = count + (mark == 0), mark | REACHED
-
-        items, scores, size, least = found.items[u], found.scores[u], 0, -np.inf
-        for k in range(count):
-            item = unsigned(reached[k])
-            score = sums[item] + background[item]
-            if score >= least:
-                _insert(items, scores, size, ranks, reached[k], round_one(score))
-                size = min(size + 1, n)
-                least = scores[n - 1] - 1 / PRECISION if size == n else least
-        complete = len(leaders) < LEADERS
-        for k in range(len(leaders) if size else 0):
-            if marks[leaders[k]] == 0:
-                if (
-                    _insert(
-                        items, scores, size, ranks, leaders[k], round_one(background[leaders[k]])
-                    )
-                    == n
-                ):
-                    complete = True
-                    break
-                size = min(size + 1, n)
-        for k in range(size):
-            found.reached[u, k] = marks[items[k]] != 0
-        size = found.sizes[u] = size if complete else 0
-
-        for k in range(count):
-            sums[unsigned(reached[k])], marks[unsigned(reached[k])] = 0.0, 0
-        for at in own:
-            sums[unsigned(rated[at])], marks[unsigned(rated[at])] = 0.0, 0
-    return size
+    items[at], scores[at], reached[at] = item, score, is_reached
+    if size + 1 < n:
+        return size + 1, least
+    return n, scores[n - 1] - (1 + abs(scores[n - 1])) / PRECISION

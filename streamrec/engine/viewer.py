@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.engine import ranking
-from streamrec.engine.arrays import as_numbers, readonly
+from streamrec.engine.arrays import as_numbers, kernel, readonly
 from streamrec.engine.profiles import RATE, Pool
 from streamrec.engine.ratings import Ratings
 from streamrec.engine.vocabulary import Vocabulary
@@ -52,16 +52,46 @@ class Viewer(NamedTuple):
         columns = map(readonly, (pool.ids[span], pool.values[span], pool.times[span]))
         return Profile._make((self.user, *columns, pool.kinds[span] == RATE))
 
+    @property
+    def bounds(self) -> tuple[Ints, Ints]:
+        """The span, for code that takes many viewers' starts and stops."""
+        return np.array([self.span.start]), np.array([self.span.stop])
+
     def latest(self, history: int, items: Vocabulary) -> Ints:
-        """Where the latest ratings are in the pool. Among equal times: the highest, then by id."""
-        pool, span = self.pool, self.span
-        cut = max(span.start, span.stop - history)
-        if cut == span.start or pool.times[cut - 1] != pool.times[cut]:
-            return np.arange(cut, span.stop)
-        first = span.start + pool.times[span].searchsorted(pool.times[cut], "left")
-        stop = span.start + pool.times[span].searchsorted(pool.times[cut], "right")
-        offsets, wanted = np.array([0, stop - first]), np.array([stop - cut])
-        kept = ranking.top(
-            pool.values[first:stop], offsets, wanted, pool.ids[first:stop], items.ranks
-        )
-        return np.concatenate((first + np.flatnonzero(kept), np.arange(stop, span.stop)))
+        return latest(self.pool, self.span.start, self.span.stop, history, items.ranks)
+
+
+@kernel
+def latest(pool: Pool, start: int, stop: int, history: int, ranks: Ints) -> Ints:
+    """Where the latest ratings are in the pool. Among equal times: the highest, then by id."""
+    cut, steps = max(start, stop - history), pool.steps
+    positions = np.arange(cut, stop)
+    if cut > start and steps[cut - 1] == steps[cut]:
+        first, last = cut, cut
+        while first > start and steps[first - 1] == steps[cut]:
+            first -= 1
+        while last < stop and steps[last] == steps[cut]:
+            last += 1
+        offsets, wanted = np.array([0, last - first]), np.array([last - cut])
+        kept = ranking.top(pool.values[first:last], offsets, wanted, pool.ids[first:last], ranks)
+        at = 0
+        for tied in range(len(kept)):
+            if kept[tied]:
+                positions[at], at = first + tied, at + 1
+    return positions
+
+
+@kernel
+def latest_of_each(
+    pool: Pool, starts: Ints, stops: Ints, history: int, ranks: Ints
+) -> tuple[Ints, Ints, Ints]:
+    """The offsets, positions and ages of several viewers' latest ratings."""
+    offsets = np.zeros(len(starts) + 1, np.int64)
+    for k in range(len(starts)):
+        offsets[k + 1] = offsets[k] + min(stops[k] - starts[k], history)
+    positions, ages = np.empty(offsets[-1], np.int64), np.empty(offsets[-1], np.int32)
+    for k in range(len(starts)):
+        for place, at in enumerate(latest(pool, starts[k], stops[k], history, ranks)):
+            positions[offsets[k] + place] = at
+            ages[offsets[k] + place] = pool.steps[stops[k] - 1] - pool.steps[at]
+    return offsets, positions, ages

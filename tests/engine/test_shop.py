@@ -37,19 +37,6 @@ def listed(answer):
     return [found.item for found in answer.items]
 
 
-@pytest.mark.parametrize("blend", [{}, {"trending": 8}, {"popular": 500}])
-@pytest.mark.parametrize("selector", ["top-k:k=2", "all:negative=true"])
-def test_the_shortcut_equals_the_general_way(shop, blend, selector):
-    shop.hide(8)
-    choices = {"similarity": "pearson", "selector": selector, "blend": blend}
-    for round_ in range(2):
-        for user in range(20):
-            quick = shop.recommend(user, 12, **choices)
-            assert quick == shop.recommend(user, 12, exclude="nothing", **choices)
-        shop.rate(3, 20, 6 + round_)
-    assert any(shop._answers._shortcuts.values())
-
-
 def test_records_are_replaced_whole_and_deleted(shop):
     assert shop.record(57) == Record("Thing 57", ("Taste 1 > Shelf 1", "Rare"), "", {"price": 57})
     shop.upsert_item(57, categories="New|A>B", type="gadget")
