@@ -148,7 +148,7 @@ def _attribute(pair: str) -> tuple[str, object]:
 
 def show(id: Id, settings: SettingsFlags, of: Of = "item", as_json: Json = False) -> None:
     """Show one record."""
-    with settings.client() as client:
+    with settings.queries() as client:
         record = client.record(id, of)
     if record is None:
         raise NoDataError(
@@ -214,7 +214,7 @@ def hidden(settings: SettingsFlags, as_json: Json = False) -> None:
 
 def categories(settings: SettingsFlags, as_json: Json = False) -> None:
     """List the items' categories, and how many items each holds."""
-    with settings.client() as client:
+    with settings.queries() as client:
         sizes = client.categories()
     if as_json:
         output.print_json({"categories": sizes})

@@ -3,10 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, cast
 
 import typer
 
@@ -16,7 +16,10 @@ from streamrec.errors import QueryError
 
 if TYPE_CHECKING:
     from streamrec.service.client import Client
+    from streamrec.service.client_queries import ClientQueries
     from streamrec.settings import Choices, Settings
+
+C = TypeVar("C", bound="ClientQueries")
 
 User = Annotated[str, typer.Argument(metavar="USER", help="The user's id.")]
 Item = Annotated[str, typer.Argument(metavar="ITEM", help="The item's id.")]
@@ -75,15 +78,24 @@ class SettingsFlags:
 
         return load_settings(**vars(self))
 
-    @contextmanager
-    def client(self) -> Iterator["Client"]:
+    def client(self) -> AbstractContextManager["Client"]:
         """A client that shows a progress bar on long work. Print results after it has closed."""
         from streamrec.service.client import Client
 
+        return self._opened(Client)
+
+    def queries(self) -> AbstractContextManager["ClientQueries"]:
+        """The part of `client` that asks. With a running worker it starts without numpy."""
+        from streamrec.service.client_queries import ClientQueries
+
+        return self._opened(ClientQueries)
+
+    @contextmanager
+    def _opened(self, kind: type[C]) -> Iterator[C]:
         with (
             stdout_diverted(),
             progress_bar() as progress,
-            Client(progress=progress, **vars(self)) as client,
+            kind(progress=progress, **vars(self)) as client,
         ):
             yield client
 

@@ -20,7 +20,7 @@ def plugins(context: typer.Context, settings: SettingsFlags, as_json: Json = Fal
     """
     if context.invoked_subcommand:
         return
-    with settings.client() as client:
+    with settings.queries() as client:
         found = client.plugins()
     if as_json:
         output.print_json(found)

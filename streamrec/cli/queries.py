@@ -44,7 +44,7 @@ def recommend(
     point_out_commas("--item", item)
     shaping = narrowing.options(keep_seen=keep_seen, diversity=diversity, explain=explain)
     options = {**shaping, **pipeline.choices()}
-    with settings.client() as client:
+    with settings.queries() as client:
         if user is None:
             answer = client.recommend_for(item, n, **options)
         else:
@@ -66,7 +66,7 @@ def trending(
 ) -> None:
     """List what is rated most just now, overall or in some categories."""
     options = narrowing.options(model=model, diversity=diversity, explain=explain)
-    with settings.client() as client:
+    with settings.queries() as client:
         answer = client.trending(n, **options)
     _print_list(answer, narrowing, as_json, "Nothing is trending.")
 
@@ -96,7 +96,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Estimate the rating that a user would give an item."""
-    with settings.client() as client:
+    with settings.queries() as client:
         answer = client.predict(user, item, explain=explain, **pipeline.choices())
     if as_json:
         output.print_json(answer)
@@ -123,7 +123,7 @@ def similar(
     Support is the number of users who rated both items, or of items that both users rated.
     """
     options = {**narrowing.options(), **pipeline.choices()}
-    with settings.client() as client:
+    with settings.queries() as client:
         answer = client.similar(subject, n, **options)
     if as_json:
         output.print_json(answer)
@@ -148,7 +148,7 @@ def history(
     as_json: Json = False,
 ) -> None:
     """List a user's ratings, likes and behaviour, newest first."""
-    with settings.client() as client:
+    with settings.queries() as client:
         found = client.history(user)[:n]
     if as_json:
         output.print_json({"user": user, "ratings": found})
@@ -185,7 +185,7 @@ def describe(
 ) -> None:
     """Show what a model has learned: its rules, trees or clusters."""
     least = named_numbers(at_least or [], "--at-least a column and a number, as in lift=2")
-    with settings.client() as client:
+    with settings.queries() as client:
         answer = client.describe(model, n, item=item, contains=contains, at_least=least)
     if as_json:
         output.print_json(answer)

@@ -57,7 +57,7 @@ def status(settings: SettingsFlags, as_json: Json = False) -> None:
 
     The exit status is 1 if there is a problem.
     """
-    with settings.client() as client:
+    with settings.queries() as client:
         state = client.status()
     if as_json:
         output.print_json(state)

@@ -4,51 +4,30 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from streamrec.catalog import CatalogEvent, Record, Subject
-from streamrec.errors import EventError, LogError, SettingsError
-from streamrec.events import Batch, Column, Event, Kind
-from streamrec.results import (
-    Answer,
-    Description,
-    Neighborhood,
-    Plugins,
-    Prediction,
-    Rated,
-    Recommendations,
-)
+from streamrec.catalog import CatalogEvent
+from streamrec.errors import EventError, SettingsError
+from streamrec.events import Batch, Event, Kind
 from streamrec.service.client_maintenance import ClientMaintenance
-from streamrec.service.status import Status
-from streamrec.service.worker_queries import Columns, WorkerQueries
-from streamrec.settings import Choices, EngineSettings, Narrowing, Shaping, explain
+from streamrec.service.client_queries import ClientQueries
+from streamrec.settings import EngineSettings, explain
 from streamrec.stream import entries, partitions, recorded, routing
 from streamrec.stream.heartbeat import heartbeats
 from streamrec.stream.log import Log
 from streamrec.stream.records import Rules, Scale
-from streamrec.writing import Id, Writer
-
-# What folds the log needs numba, which a query to a running worker should not wait for.
-if TYPE_CHECKING:
-    from streamrec.engine import Recommender
-    from streamrec.service.own_fold import Folded
+from streamrec.writing import Writer
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
-# `status` is asked in order to see the lag, so it does not wait long for that to pass.
-_STATUS_WAIT_SECONDS = 5.0
-
-
-class Client(ClientMaintenance, Writer):
+class Client(ClientQueries, ClientMaintenance, Writer):
     """Writes go to the log. Queries go to its worker or, if none runs, are answered from the log.
 
     A query sees every event that was appended before it began. `settings` are those of
@@ -118,97 +97,6 @@ class Client(ClientMaintenance, Writer):
             recorded.configure(log, **changes)
         self._named = named._replace(**{name: Rules._field_defaults[name] for name in changes})
 
-    def recommend(self, user: Id, n: int = 10, **options: Unpack[Shaping]) -> Recommendations:
-        """The best n items that the user has not rated."""
-        return self._query(lambda source: source.recommend(user, n, **options))
-
-    def recommend_for(
-        self, items: Column, n: int = 10, **options: Unpack[Shaping]
-    ) -> Recommendations:
-        """For a guest who likes these items: "people who bought these also bought"."""
-        return self._query(lambda source: source.recommend_for(items, n, **options))
-
-    def trending(self, n: int = 10, **options: Unpack[Shaping]) -> Recommendations:
-        """What is rated most just now, overall or in some `categories`."""
-        return self._query(lambda source: source.trending(n, **options))
-
-    def predict(
-        self, user: Id, item: Id, *, explain: bool = False, **choices: Unpack[Choices]
-    ) -> Prediction:
-        """The rating that the user would give the item."""
-        return self._query(lambda source: source.predict(user, item, explain=explain, **choices))
-
-    def similar(self, id: Id, n: int = 10, **options: Unpack[Narrowing]) -> Neighborhood:
-        """An item's nearest items or, with `by="user"`, a user's nearest users."""
-        return self._query(lambda source: source.similar(id, n, **options))
-
-    def describe(
-        self,
-        model: str,
-        n: int = 50,
-        *,
-        item: Id | None = None,
-        contains: str | None = None,
-        at_least: Mapping[str, float] | None = None,
-    ) -> Description:
-        """What a model has learned, as a table. See `Recommender.describe`."""
-        return self._query(
-            lambda source: source.describe(
-                model, n, item=item, contains=contains, at_least=at_least
-            )
-        )
-
-    def record(self, id: Id, of: Subject = "item") -> Record | None:
-        """An item's or a user's entry in the catalog."""
-        return self._query(lambda source: source.record(id, of))
-
-    def categories(self) -> dict[str, int]:
-        """The items' categories, and how many items each holds."""
-        return self._query(lambda source: source.categories())
-
-    def predict_many(
-        self, users: Column, items: Column, **choices: Unpack[Choices]
-    ) -> NDArray[np.float64]:
-        """A predicted rating for each user and the item beside it."""
-        return self._query(lambda source: source.predict_many(users, items, **choices))
-
-    def recommend_many(self, users: Column, n: int = 10, **options: Unpack[Shaping]) -> Columns:
-        """The columns user, item, score and source, with up to n rows for each user."""
-        return self._query(lambda source: source.recommend_many(users, n, **options))
-
-    def similar_many(self, ids: Column, n: int = 100, **choices: Unpack[Choices]) -> Columns:
-        """The columns id, neighbor, similarity and support, with up to n rows for each id."""
-        return self._query(lambda source: source.similar_many(ids, n, **choices))
-
-    def history(self, user: Id) -> list[Rated]:
-        """The user's ratings, likes and behaviour, newest first."""
-        return self._query(lambda source: source.history(user))
-
-    def status(self) -> Status:
-        self._require_store()
-        wait = min(self._settings.wait, _STATUS_WAIT_SECONDS)
-        return self._ask(lambda worker: worker.status(wait), self._own_status)
-
-    def _own_status(self) -> Status:
-        folded, logs = self._own().current(), self._logs.current()
-        status = Status.of(folded.engine.summary(), logs)
-        status.stale, status.problems = folded.is_stale, folded.problems()
-        status.add_store(logs, self._settings)
-        return status
-
-    def plugins(self) -> Plugins:
-        """The components of the running worker or, without one, of this process."""
-
-        def own() -> Plugins:
-            from streamrec.plugin.registry import Registry
-
-            return Registry(blocked=self._settings.blocked_plugins).describe()
-
-        try:
-            return self._ask(WorkerQueries.plugins, own)
-        except LogError:
-            return own()
-
     def dump(self) -> Iterator[Batch]:
         """Every rating, like, signal and unrate marker in the log, as dated events."""
         self._prepare_dump()
@@ -225,25 +113,6 @@ class Client(ClientMaintenance, Writer):
     def _prepare_dump(self) -> None:
         self._require_store()
         self._rules()
-
-    def _query(self, ask: Callable[[WorkerQueries | Recommender], T]) -> T:
-        def answer_here() -> T:
-            folded = self._sound(self._own().current())
-            answer = ask(folded.engine)
-            if isinstance(answer, Answer):
-                answer.stale = folded.is_stale
-            return answer
-
-        self._require_store()
-        return self._ask(ask, answer_here)
-
-    def _sound(self, folded: Folded) -> Folded:
-        """`folded`, once it is known to have data, and its problems have been said."""
-        if folded.is_empty:
-            raise self._no_data()
-        for problem in folded.problems():
-            logger.warning(problem)
-        return folded
 
 
 def _checked(**given: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 
 from streamrec.results import Summary
 from streamrec.settings import Settings
-from streamrec.stream import partitions, rejected, snapshots
+from streamrec.stream import partitions
 from streamrec.stream.heartbeat import Heartbeat, heartbeats
 from streamrec.stream.log import Log
 
@@ -45,6 +45,8 @@ class Status(Summary):
         self.entries = sum(log.state().length for log in logs)
 
     def _add_partition(self, log: Log, own_workers: Collection[str]) -> None:
+        from streamrec.stream import rejected, snapshots  # a worker's client needs no numpy
+
         self.rejected += rejected.count(log)
         for newest in snapshots.kept(log)[:1]:
             self.snapshot_age = max(time.time() - newest.taken, self.snapshot_age or 0)

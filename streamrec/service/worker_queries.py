@@ -1,18 +1,17 @@
 """The queries of `Recommender`, answered by a running worker."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Hashable, Mapping
 from functools import cache
 from numbers import Integral
-from typing import Any, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from streamrec.catalog import Record, Subject, parse_categories
 from streamrec.errors import QueryError
-from streamrec.events import Column, Ids
 from streamrec.fields import parse_id
 from streamrec.results import (
     Description,
@@ -26,19 +25,22 @@ from streamrec.service.remote import Remote
 from streamrec.service.status import Status
 from streamrec.service.wire import READER_ROWS
 from streamrec.settings import Choices, Narrowing, Shaping
-from streamrec.writing import Id
+
+# Only queries that take or give columns import numpy.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from streamrec.events import Column
+    from streamrec.writing import Id
+
+    Columns = dict[str, NDArray[Any]]
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Columns = dict[str, NDArray[Any]]
 
-_NUMBERS = {
-    "rating": np.float64,
-    "score": np.float64,
-    "similarity": np.float64,
-    "support": np.int64,
-}
+_NUMBERS = {"rating": "float64", "score": "float64", "similarity": "float64", "support": "int64"}
 
 
 class WorkerQueries:
@@ -99,17 +101,17 @@ class WorkerQueries:
     def predict_many(
         self, users: Column, items: Column, **choices: Unpack[Choices]
     ) -> NDArray[np.float64]:
-        who, what = Ids.parse(users, "user").tolist(), Ids.parse(items, "item").tolist()
+        who, what = _names(users, "user"), _names(items, "item")
         if len(who) != len(what):
             raise QueryError(f"there are {len(who)} users but {len(what)} items")
         return self._many("predict_many", choices, users=who, items=what)["rating"]
 
     def recommend_many(self, users: Column, n: int = 10, **options: Unpack[Shaping]) -> Columns:
-        names = Ids.parse(users, "user").tolist()
+        names = _names(users, "user")
         return self._many("recommend_many", {**_plain(options), "n": n}, users=names)
 
     def similar_many(self, ids: Column, n: int = 100, **choices: Unpack[Choices]) -> Columns:
-        return self._many("similar_many", {**choices, "n": n}, ids=Ids.parse(ids, "id").tolist())
+        return self._many("similar_many", {**choices, "n": n}, ids=_names(ids, "id"))
 
     def plugins(self) -> Plugins:
         return _typed(Plugins, self._remote.get("plugins", {}))
@@ -129,6 +131,8 @@ class WorkerQueries:
         return self._remote.post(route, _plain(options) | parameters | self._fresh)
 
     def _many(self, route: str, shared: Mapping[str, Any], **columns: list[str]) -> Columns:
+        import numpy as np
+
         sizes = shared.get("n"), shared.get("offset")
         depth = sum(int(size) for size in sizes if isinstance(size, Integral))
         # Small enough for either key, and for the worker to see to other queries in between.
@@ -147,7 +151,15 @@ class WorkerQueries:
 
 
 def _items(given: object) -> list[str]:
-    return Ids.parse([given] if isinstance(given, str | int) else given, "item").tolist()
+    return _names([given] if isinstance(given, str | int) else given, "item")
+
+
+def _names(column: Column, role: str) -> list[str]:
+    if isinstance(column, list):
+        return [parse_id(name, role) for name in column]
+    from streamrec.events import Ids
+
+    return Ids.parse(column, role).tolist()
 
 
 def _plain(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from streamrec.events import Batch, Event, Ids, Kind
 from streamrec.stream import entries, frames, routing
 from streamrec.stream.ahead import map_ahead
 from streamrec.stream.log import Entry, EntryId
-from streamrec.stream.placement import Place, partitions_of
+from streamrec.stream.placement import Place
 from streamrec.stream.records import Rules
 from streamrec.stream.rejected import Refusal
 from streamrec.stream.resp import PageReplies
@@ -104,7 +104,7 @@ def _decode_packed(
 
 
 def _strangers(batch: Batch, place: Place) -> np.ndarray:
-    return np.not_equal(partitions_of(batch.users, place.partitions), place.partition)
+    return np.not_equal(routing.partitions_of(batch.users, place.partitions), place.partition)
 
 
 def _forgets(batch: Batch) -> dict[int, str]:

@@ -4,20 +4,10 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from streamrec.events import Ids
-
 
 def partition_of(user: str, partitions: int) -> int:
     """The CRC-32 of the id's UTF-8, modulo `partitions`. Producers compute it: it never changes."""
     return zlib.crc32(user.encode(errors="surrogateescape")) % partitions
-
-
-def partitions_of(users: Ids, partitions: int) -> NDArray[np.int32]:
-    """`partition_of` for each row."""
-    return np.array([partition_of(name, partitions) for name in users.names], np.int32)[users.codes]
 
 
 def of_partitions(messages: Sequence[Sequence[str]]) -> list[str]:

@@ -10,8 +10,6 @@ from typing import Any
 from pydantic import Field
 
 from streamrec.errors import SettingsError
-from streamrec.stream import entries
-from streamrec.stream.frames import Configuration
 from streamrec.stream.log import Change, Fields, Log
 from streamrec.stream.records import EventTypes, Record, Rules, Scale
 
@@ -128,4 +126,6 @@ def describe(scale: Scale) -> str:
 
 
 def entry(rules: Rules) -> Fields:
-    return entries.control(Configuration(**rules._asdict()))
+    from streamrec.stream import entries, frames  # they need numpy, and reading a record does not
+
+    return entries.control(frames.Configuration(**rules._asdict()))

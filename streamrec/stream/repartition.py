@@ -22,9 +22,9 @@ from streamrec.stream.heartbeat import heartbeats
 from streamrec.stream.log import START, Change, EntryId, Log, Position, open_log
 from streamrec.stream.maintenance import caught_up
 from streamrec.stream.partitions import Layout
-from streamrec.stream.placement import partitions_of
 from streamrec.stream.recent import is_erased
 from streamrec.stream.records import Rules
+from streamrec.stream.routing import partitions_of
 from streamrec.stream.spans import Entries
 
 logger = logging.getLogger(__name__)

@@ -6,12 +6,20 @@ since another partition may have set aside an event of that user.
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from streamrec.catalog import CatalogEvent
-from streamrec.events import Batch, Event, Kind
+from streamrec.events import Batch, Event, Ids, Kind
 from streamrec.stream import entries
 from streamrec.stream.entries import AnyEvent
 from streamrec.stream.log import EntryId, Fields, Log
-from streamrec.stream.placement import partitions_of
+from streamrec.stream.placement import partition_of
+
+
+def partitions_of(users: Ids, partitions: int) -> NDArray[np.int32]:
+    """`partition_of` for each row."""
+    return np.array([partition_of(name, partitions) for name in users.names], np.int32)[users.codes]
 
 
 def user_of(event: AnyEvent) -> str | None:

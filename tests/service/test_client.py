@@ -283,3 +283,20 @@ print(*{{"numba", "scipy", "uvicorn", "duckdb"}} & set(sys.modules))
     with BackgroundWorker(settings):
         done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.stderr, done.stdout) == ("", "\n")
+
+
+def test_the_command_line_asks_a_worker_without_numpy(client, store, settings):
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in store.items()]
+    script = f"""
+import contextlib, sys
+from streamrec.cli import main
+for words in ["recommend", "v"], ["recommend", "--item", "A", "--exclude", "B"], ["status"]:
+    with contextlib.suppress(SystemExit):
+        main([*words, "--json", *{flags!r}])
+print("numpy" in sys.modules)
+"""
+    client.rate("u", "A", 1)
+    with BackgroundWorker(settings):
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    *answers, has_numpy = done.stdout.splitlines()
+    assert (len(answers), has_numpy) == (3, "False"), done.stderr
