@@ -52,7 +52,6 @@ class RowBuilder:
         self._who, self._times = subjects.pool.ids[positions], subjects.pool.times[positions]
         self._observed = Stored(subjects, positions, raters, self._who)
         self._reaches: dict[int, Reach] = {}
-        self._width = len(subjects)
         first, stop, _ = self._reach(reach := reach_of(counted))
         self.costs = np.diff(offsets_of(stop - first)[self._entries])
         """Each row's number of terms."""
@@ -84,8 +83,10 @@ class RowBuilder:
         if not isinstance(declared, Statistic):
             return self._co_ratings()
         reach, terms = self._reach(reach_of(declared)), self._terms(declared)
+        sums = np.empty(len(self.ids))
         with self._subjects.zeros(np.float64) as row:
-            return sum_pairs(self._layout, reach, terms, self._raters.pool, row)
+            sum_pairs(self._layout, reach, terms, self._raters.pool, row, sums)
+        return sums
 
     def _terms(self, statistic: Statistic) -> Terms:
         left = evaluate(statistic.left, self._observed)
@@ -111,8 +112,9 @@ class RowBuilder:
         return self.rows, self.offsets, self.ids, self._entries
 
     @property
-    def _partners(self) -> tuple[Ints, int]:
-        return self._raters.pool.ids, self._width
+    def _partners(self) -> tuple[Ints, Ints]:
+        """The raters' lists, and room to number one row's pairs."""
+        return self._raters.pool.ids, np.empty(len(self._subjects), np.int64)
 
     def _reach(self, reach: int) -> Reach:
         if reach not in self._reaches:

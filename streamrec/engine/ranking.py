@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from streamrec.engine.arrays import kernel, unsigned
+from streamrec.engine.compiling import bare
 from streamrec.plugin import Floats, Ints, Mask
 
 PRECISION = 1e9
@@ -53,7 +54,7 @@ def eligible(
     return kept_offsets, positions[:at], kept_ids[:at], values[:at]
 
 
-@kernel
+@bare
 def _count_from(values: Floats, pivot: float) -> tuple[int, int]:
     above, reaching = 0, 0
     for k in range(len(values)):
@@ -62,7 +63,7 @@ def _count_from(values: Floats, pivot: float) -> tuple[int, int]:
     return above, reaching
 
 
-@kernel
+@bare
 def _keep_beyond(values: Floats, pivot: float, sign: float, buffer: Floats) -> int:
     size = 0
     for k in range(len(values)):
@@ -71,7 +72,7 @@ def _keep_beyond(values: Floats, pivot: float, sign: float, buffer: Floats) -> i
     return size
 
 
-@kernel
+@bare
 def _pivot(values: Floats, k: int, seed: int) -> float:
     """The highest of a few samples: likely to have a small multiple of k values above it."""
     pivot = -math.inf
@@ -82,7 +83,7 @@ def _pivot(values: Floats, k: int, seed: int) -> float:
     return pivot
 
 
-@kernel
+@bare
 def kth_highest(values: Floats, k: int, buffer: Floats) -> float:
     """Quickselect whose passes have no branch to miss. -inf if fewer than k values are not NaN."""
     rest, seed = values, 1

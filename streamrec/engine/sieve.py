@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import inlined, kernel, unsigned
+from streamrec.engine.arrays import unsigned
+from streamrec.engine.compiling import bare, inlined
 from streamrec.engine.ranking import PRECISION, kth_highest
 from streamrec.plugin import Floats, Ints, Mask, Statistic
 
@@ -61,7 +62,7 @@ def _estimate_all(cells: Floats, planes: int, plane: int, own: int, mesh: Mesh, 
         to[j] = to[j] if allowed[j] else -math.inf
 
 
-@kernel
+@bare
 def _near_the_top(values: Floats, k: int, room: Floats, picked: Ints) -> int:
     """Pick the places of the k highest values, and of a few more, but never of a -inf.
 
@@ -89,7 +90,7 @@ def _near_the_top(values: Floats, k: int, room: Floats, picked: Ints) -> int:
     return found
 
 
-@kernel
+@bare
 def sift(
     row: Floats, plane: int, own: int, listed: Ints, mesh: Mesh, room: Floats, picked: Ints
 ) -> int:
