@@ -4,13 +4,15 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, kernel, unsigned
+from streamrec.engine.arrays import Array, bare, inlined, kernel, unsigned
 from streamrec.engine.sieve import COUNT, OPEN, Mesh, Sieve, sift
 from streamrec.plugin import Declared, Floats, Ints, Mask
 
 TRUSTED_RATIO = 1e8
 """A cell counts as exact while it is this many times its row's possible residue."""
 NEGLIGIBLE = 1e-10
+STRETCH = 256
+"""Cells are first checked this many at a time, on vectors, since few are ever in doubt."""
 
 
 def occupied(slab, slots, rows, width, planes):  # type: ignore[no-untyped-def]
@@ -70,17 +72,35 @@ def settle(slab: Floats, residue: Floats, slots: Ints, rows: Ints) -> Mask:
     """Zero the cells that hold only residue, and flag the rows where residue may pass as signal."""
     doubtful = np.zeros(len(slots), np.bool_)
     for r in range(len(slots)):
-        slot, suspects = unsigned(slots[r]), 0
+        slot = unsigned(slots[r])
         slab[slot, rows[r], COUNT] = 0
         for plane in range(COUNT + 1, slab.shape[2]):
-            bound = residue[slot, plane]
-            if bound == 0:
-                continue
-            # A large residue, as a retracted outlier leaves, may have swallowed a true value.
-            noise = bound if bound < NEGLIGIBLE else -1.0
-            for j in range(slab.shape[1]):
-                size, counted = abs(slab[slot, j, plane]), slab[slot, j, COUNT] > 0
-                suspects += counted & (size > noise) & (size < bound * TRUSTED_RATIO)
-                slab[slot, j, plane] = 0.0 if size <= noise else slab[slot, j, plane]
-        doubtful[r] = suspects > 0
+            if residue[slot, plane]:
+                doubtful[r] |= _settle_plane(slab[slot], plane, residue[slot, plane])
     return doubtful
+
+
+@inlined
+def _any_small(cells: Floats, start: int, stop: int, small: float) -> bool:
+    """Whether a sum is near zero but not zero, among cells of a count and one sum."""
+    found = 0
+    for j in range(start, stop):
+        size = abs(cells[unsigned(2 * j + 1)])
+        found += (size > 0) & (size < small)
+    return found > 0
+
+
+@bare
+def _settle_plane(row: Floats, plane: int, bound: float) -> bool:
+    cells, (width, planes), small = row.reshape(-1), row.shape, bound * TRUSTED_RATIO
+    # A large residue, as a retracted outlier leaves, may have swallowed a true value.
+    noise, suspects = bound if bound < NEGLIGIBLE else -1.0, 0
+    for start in range(0, width, STRETCH):
+        stop = min(start + STRETCH, width)
+        if planes == 2 and noise > 0 and not _any_small(cells, start, stop, small):
+            continue
+        for j in range(start, stop):
+            size = abs(row[j, plane])
+            suspects += (row[j, COUNT] > 0) & (size > noise) & (size < small)
+            row[j, plane] = 0.0 if size <= noise else row[j, plane]
+    return suspects > 0

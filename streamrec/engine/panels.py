@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from streamrec.engine.arrays import Array, chunks, kernel, unsigned
+from streamrec.engine.arrays import Array, bare, chunks, kernel, unsigned
 from streamrec.engine.features import Stored, evaluate
 from streamrec.engine.profiles import Pool, Profiles
 from streamrec.engine.sieve import COUNT
@@ -120,7 +120,7 @@ def _pack(feature: Feature, unit: float, subjects: Profiles, raters: Profiles) -
     return Packed(units, unit, highest)
 
 
-@kernel
+@bare
 def _in_units(values: Floats, starts: Ints, pool: Pool, rows: Ints, unit: float, to: Array) -> int:
     """Convert these rows' values. Returns the highest, or `PRESENT` if one does not fit."""
     highest = 0

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from streamrec.engine.arrays import kernel, unsigned
-from streamrec.engine.compiling import bare
+from streamrec.engine.arrays import bare, kernel, unsigned
 from streamrec.plugin import Floats, Ints, Mask
 
 PRECISION = 1e9

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import unsigned
-from streamrec.engine.compiling import bare, inlined
+from streamrec.engine.arrays import bare, inlined, unsigned
 from streamrec.engine.ranking import PRECISION, kth_highest
 from streamrec.plugin import Floats, Ints, Mask, Statistic
 

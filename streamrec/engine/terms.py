@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, prefetch, unsigned
-from streamrec.engine.compiling import bare, inlined
+from streamrec.engine.arrays import Array, bare, inlined, prefetch, unsigned
 from streamrec.engine.profiles import Pool
 from streamrec.engine.reach import Reach
 from streamrec.engine.sieve import COUNT, Mesh, sift

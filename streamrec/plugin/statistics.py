@@ -86,6 +86,10 @@ class Statistic:
                 raise ValueError("a window needs an odd number of finite weights")
             object.__setattr__(self, "window", tuple(map(float, self.window)))
 
+    def __hash__(self) -> int:
+        # Statistics are looked up all the time, and a whole window is slow to hash.
+        return hash((self.left, self.right, self.window and self.window[0]))
+
     @property
     def transposed(self) -> Statistic:
         """The statistic whose [i, j] is this one's [j, i]."""
