@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamrec.engine.arrays import bare, kernel, prefetch, unsigned
+from streamrec.engine.arrays import kernel, prefetch, unsigned
 from streamrec.engine.profiles import Pool
 from streamrec.plugin import Declared, Floats, Ints, Statistic
 
@@ -31,7 +31,7 @@ def plain_costs(subjects: Pool, raters: Pool, rows: Ints) -> Floats:
     return costs
 
 
-@bare
+@kernel
 def _search(times: Floats, at: Ints, sizes: Ints, wanted: Floats) -> None:
     """Move each of `at` to its range's first time that is not below the wanted one, which exists.
 
