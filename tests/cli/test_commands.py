@@ -6,6 +6,7 @@ import pytest
 
 from streamrec import Client
 from streamrec.results import Recommendation, Recommendations
+from streamrec.service.client_queries import ClientQueries
 
 RATINGS = [("u1", "A", 5), ("u2", "A", 5), ("u2", "B", 4), ("u3", "A", 4), ("u3", "C", 1)]
 
@@ -111,7 +112,7 @@ class TestWithRatings:
         with Client() as client:
             state = client.status()
         state.problems.append("entries are missing")
-        monkeypatch.setattr(Client, "status", lambda self: state)
+        monkeypatch.setattr(ClientQueries, "status", lambda self: state)
         run = cli("status", *flags)
         assert run.status == 1
         assert "entries are missing" in run.out
@@ -119,7 +120,7 @@ class TestWithRatings:
 
 def test_a_stale_answer_says_so(cli, monkeypatch):
     answer = Recommendations("u", [Recommendation("A", 1.0, "neighbors")], stale=True, lag=1200)
-    monkeypatch.setattr(Client, "recommend", lambda *arguments: answer)
+    monkeypatch.setattr(ClientQueries, "recommend", lambda *arguments: answer)
     run = cli("recommend", "u", "--json")
     assert run.json()["stale"]
     assert run.err.startswith("warning: this answer is stale")
