@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Self
+from weakref import WeakSet
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from streamrec.events import Batch
 from streamrec.settings import Settings
 from streamrec.stream import frames, rejected, snapshots
 from streamrec.stream.decoding import Step, decode
+from streamrec.stream.dumping import Dump
 from streamrec.stream.log import MAX_REJECTIONS, START, EntryId, Log, NewerFormatError, Position
 from streamrec.stream.pacing import Pacer
 from streamrec.stream.reader import Losses, Reader
@@ -25,9 +28,7 @@ logger = logging.getLogger(__name__)
 
 Progress = Callable[[str, int, int | None], None]
 
-# How many events one turn takes on, with and without queries waiting. Packed ones take about
-# ten bytes each.
-_PACED_EVENTS = 50_000
+# How many events one turn takes on while no query can come. Packed ones take about ten bytes each.
 _BULK_EVENTS = 2_000_000
 _BYTES_PER_EVENT = 10
 
@@ -40,6 +41,7 @@ class Fold:
         self._unkept: list[Refusal] = []
         self._unswept: dict[str, EntryId] = {}
         self._tried: str | None = None
+        self._dumps = WeakSet[Dump]()
         self.engine = Recommender.from_settings(settings, progress)
         self.reader = Reader(log, Position())
         self.rules = Rules.of(settings)
@@ -114,7 +116,7 @@ class Fold:
 
         After any error but a `LogError`, the engine and the position may no longer agree.
         """
-        budget = _PACED_EVENTS if pacer else _BULK_EVENTS
+        budget = pacer.events_a_turn() if pacer else _BULK_EVENTS
         entries, drained = self.reader.peek(budget * _BYTES_PER_EVENT, wait)
         waiting: list[Batch] = []
         changes: list[tuple[EntryId, CatalogEvent]] = []
@@ -181,10 +183,13 @@ class Fold:
         batch = Batch.join(waiting)
         waiting.clear()
         self.events += len(batch)
-        if pacer:
-            pacer.apply(self.engine, batch)
-        else:
-            self.engine.apply(batch)
+        with ExitStack() as shields:
+            for dump in self._dumps:
+                shields.enter_context(dump.shielded_from(batch))
+            if pacer:
+                pacer.apply(self.engine, batch)
+            else:
+                self.engine.apply(batch)
 
     def keep_rejections(self) -> None:
         if self._unkept or self._unswept:
@@ -192,10 +197,13 @@ class Fold:
             self._unkept, self._unswept = [], {}
 
     def capture(self) -> snapshots.Capture:
-        """The state for a snapshot. Whoever starts from that will not see earlier rejections."""
+        """The state for one snapshot, which another thread may save while the fold goes on.
+
+        Whoever starts from that will not see earlier rejections.
+        """
         self.keep_rejections()
-        payloads = [p for batch in self.engine.dump() for p in frames.serialize_batch(batch)]
-        return snapshots.Capture(self.position, self.rules, payloads, self.engine.dump_catalog())
+        self._dumps.add(dump := Dump(self.engine))
+        return snapshots.Capture(self.position, self.rules, dump, self.engine.dump_catalog())
 
     def recovered(self) -> Self | None:
         """A fold without this one's losses, if a snapshot now makes up for them."""

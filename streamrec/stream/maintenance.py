@@ -182,8 +182,7 @@ def _replace_snapshots(log: Log, fold: Fold, before: EntryId) -> None:
     unfit = [*fold.damaged, *([fold.origin.name] if fold.origin else [])]
     for _ in range(_ATTEMPTS):
         fold.catch_up()
-        capture = fold.capture()
-        if all(snapshots.save(log, capture, unfit, before) for _ in range(snapshots.KEPT)):
+        if all(snapshots.save(log, fold.capture(), unfit, before) for _ in range(snapshots.KEPT)):
             return
     raise LogError("other processes keep replacing the snapshots or trimming the log; try again")
 

@@ -3,12 +3,14 @@
 import secrets
 import time
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import LogError
+from streamrec.events import Batch
 from streamrec.stream import frames
 from streamrec.stream.frames import DamageError, Manifest
 from streamrec.stream.log import Change, EntryId, Log, Position
@@ -35,8 +37,7 @@ class Capture:
 
     position: Position
     rules: Rules
-    payloads: list[bytes]
-    """The ratings."""
+    ratings: Iterable[Batch]
     catalog: Sequence[CatalogEvent]
 
 
@@ -78,10 +79,7 @@ def save(
     there first, or the log no longer leads up to the capture.
     """
     new = Snapshot(name=secrets.token_hex(8), position=capture.position, taken=time.time())
-    payloads = [*capture.payloads, *frames.serialize_catalog(capture.catalog)]
-    checksums = [zlib.crc32(payload) for payload in payloads]
-    contents = Manifest(position=capture.position, checksums=checksums, **capture.rules._asdict())
-    version = 2 if capture.catalog or capture.rules.event_types else 1
+    sealed = _sealed(capture)
 
     def decide(shelf: Shelf | None) -> Change | None:
         others = [
@@ -94,7 +92,7 @@ def save(
         if not replacing and any(other.position.count >= new.position.count for other in others):
             return None
         blobs = log.blobs()
-        if blobs.get(new.name) != 1 + len(checksums) or not _continues(log, new.position):
+        if blobs.get(new.name) != len(sealed) or not _continues(log, new.position):
             return None
         chosen = sorted([new, *others], key=lambda each: -each.position.count)[:KEPT]
         # This also clears what killed writers left. A live one notices by its blob's length.
@@ -102,14 +100,26 @@ def save(
         return Shelf(kept=chosen).change(dropped_blobs=list(dropped))
 
     try:
-        for payload in frames.serialize(contents), *payloads:
-            log.extend_blob(new.name, frames.seal(payload, version))
+        for chunk in sealed:
+            log.extend_blob(new.name, chunk)
         return Shelf.update(log, decide) or new in kept(log)
     finally:
         # An error does not mean that the switch failed, so ask the store.
         with suppress(LogError):
             if new not in kept(log):
                 log.drop_blob(new.name)
+
+
+def _sealed(capture: Capture) -> list[bytes]:
+    """All chunks. The manifest goes first and is known last, so they wait for it, compressed."""
+    version = 2 if capture.catalog or capture.rules.event_types else 1
+    ratings = chain.from_iterable(map(frames.serialize_batch, capture.ratings))
+    checksums, sealed = [], []
+    for payload in chain(ratings, frames.serialize_catalog(capture.catalog)):
+        checksums.append(zlib.crc32(payload))
+        sealed.append(frames.seal(payload, version))
+    contents = Manifest(position=capture.position, checksums=checksums, **capture.rules._asdict())
+    return [frames.seal(frames.serialize(contents), version), *sealed]
 
 
 def _continues(log: Log, position: Position) -> bool:

@@ -2,6 +2,7 @@
 
 import base64
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,10 @@ import redis
 from streamrec import Client
 from streamrec.errors import LogError
 from streamrec.service.server import BackgroundWorker
-from streamrec.stream import entries, frames, snapshots, upkeep
+from streamrec.stream import dumping, entries, frames, recorded, snapshots, upkeep
+from streamrec.stream.fold import Fold
 from streamrec.stream.log import START, Change, NewerFormatError
+from streamrec.stream.records import Rules
 from streamrec.stream.trimming import trim
 from tests.stream.servers import until
 from tests.stream.stores import (
@@ -21,9 +24,11 @@ from tests.stream.stores import (
     folded,
     held,
     random_event,
+    random_shop_event,
     rewrite,
     rows,
     snapshot,
+    state,
 )
 from tests.stream.test_decoding import mutated
 
@@ -45,6 +50,41 @@ def test_a_start_loads_the_newest_snapshot_and_replays_the_rest(log, settings, h
     fold = folded(log, settings)
     assert (fold.origin.position.count, fold.position.count) == (200, 300)
     assert (rows(fold.engine.dump()), bool(fold.losses)) == (history, False)
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("seed", range(5))
+def test_a_snapshot_is_of_its_position_whatever_is_folded_meanwhile(
+    log, settings, monkeypatch, seed
+):
+    monkeypatch.setattr(dumping, "_EVENTS_PER_BATCH", 20)
+    rng = random.Random(seed)
+
+    def send(count):
+        for event in (random_shop_event(rng) for _ in range(count)):
+            undated = {name: value for name, value in event.items() if name != "timestamp"}
+            log.append([entry(**rng.choice([event, undated]))])
+
+    def amid_events(batches):
+        for batch in batches:
+            yield batch
+            send(2)
+            log.append([entry(user=f"new{rng.random()}", item="new", rating=1)])
+            fold.catch_up()
+
+    recorded.establish(log, Rules())
+    send(150)
+    fold = folded(log, settings)
+    then, capture = rows(fold.engine.dump()), fold.capture()
+    log.append([entry(type="forget", user=then[0][0])])
+    fold.catch_up()
+    assert snapshots.save(log, replace(capture, ratings=amid_events(capture.ratings)))
+
+    restored = Fold(log, settings)
+    restored.load()
+    assert rows(restored.engine.dump()) == then != rows(fold.engine.dump())
+    restored.catch_up()
+    assert state(restored.engine) == state(fold.engine)
 
 
 def test_a_snapshot_keeps_the_scale_and_ratings_from_before_it(client, log, settings):

@@ -1,7 +1,8 @@
 """How the loop feeds its engine."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -44,6 +45,32 @@ def test_slices_settle_at_their_time_and_keep_the_order(monkeypatch, in_haste, s
     pacing.Pacer(lambda: in_haste).apply(engine, Batch.parse(items * 0, items, None, None, 0))
     assert max(map(len, engine.slices)) == pytest.approx(size, abs=1) == len(engine.slices[-2])
     assert Batch.join(engine.slices).items.tolist() == [str(item) for item in items]
+
+
+def test_slow_queries_leave_the_writer_half_of_the_time(monkeypatch):
+    class Engine:
+        """As above, but a query of a second always comes first."""
+
+        now, applied = 0.0, 0
+
+        def fold(self, batch):
+            self.now += len(batch) * 1e-5
+            self.applied += len(batch)
+
+        @contextmanager
+        def paused(self):
+            self.now += 1
+            yield SimpleNamespace(apply=self.fold)
+
+        def apply(self, batch):
+            with self.paused():
+                self.fold(batch)
+
+    engine, items = Engine(), np.arange(500_000) % 50
+    monkeypatch.setattr(pacing.time, "perf_counter", lambda: engine.now)
+    pacing.Pacer().apply(engine, Batch.parse(items, items, None, None, 0))
+    assert engine.applied == len(items)
+    assert 9 <= engine.now <= 11.1
 
 
 @embedded_only
