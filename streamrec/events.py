@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +31,8 @@ class Kind(IntEnum):
 
 
 _KINDS = dict(zip(fields.STATEMENT_TYPES, Kind, strict=True))
+_RATE, _BEHAVIOR = Kind.RATE, Kind.BEHAVIOR  # looking a member up is slow
+_MANY_OBJECTS = 20_000
 
 
 class Event(NamedTuple):
@@ -66,13 +70,27 @@ class Event(NamedTuple):
             stamp is not None,
         )
 
+    @classmethod
+    def of_rating(
+        cls, user: object, item: object, rating: object, stamp: object, now: float
+    ) -> Event:
+        """`parse` for the commonest event, without the fields' names."""
+        return cls(
+            _RATE,
+            fields.parse_id(user, "user"),
+            fields.parse_id(item, "item"),
+            fields.parse_rating(rating),
+            now if stamp is None else fields.parse_time(stamp),
+            stamp is not None,
+        )
+
     def fault(self, scale: tuple[float, float] | None, now: float) -> str | None:
         """Why this event is refused on `scale` when it arrives at `now`, if it is."""
         if self.time > now + fields.MAX_SECONDS_AHEAD:
             return f"timestamp {self.time:.0f} is more than a day in the future"
-        if scale and self.kind is Kind.RATE and not scale[0] <= self.rating <= scale[1]:
+        if scale and self.kind is _RATE and not scale[0] <= self.rating <= scale[1]:
             return f"rating {self.rating:g} is outside the scale [{scale[0]:g}, {scale[1]:g}]"
-        if self.kind is Kind.BEHAVIOR and not 0 <= self.rating <= 1:
+        if self.kind is _BEHAVIOR and not 0 <= self.rating <= 1:
             return f"strength {self.rating:g} is not between 0 and 1"
         return None
 
@@ -101,8 +119,9 @@ class Ids:
     @classmethod
     def of(cls, names: Sequence[str]) -> Ids:
         """Encode ids that are already valid text."""
-        distinct = {name: code for code, name in enumerate(dict.fromkeys(names))}
-        return cls(list(distinct), np.fromiter(map(distinct.get, names), np.int32, len(names)))
+        code_of = defaultdict[str, int](count().__next__)
+        codes = np.fromiter(map(code_of.__getitem__, names), np.int32, len(names))
+        return cls(list(code_of), codes)
 
     @classmethod
     def parse(cls, column: Column, role: str) -> Ids:
@@ -115,13 +134,17 @@ class Ids:
                 raise EventError(f"the {role}s must be one column, not of shape {array.shape}")
             if array.dtype.kind in "iu":
                 numbers, codes = distinct_integers(array)
-                return cls([str(number) for number in numbers.tolist()], codes)
+                return cls(list(map(str, numbers.tolist())), codes)
+            if array.dtype == object and len(array) >= _MANY_OBJECTS:
+                rows, codes = _distinct_objects(array)
+                few = cls.parse(array[rows].tolist(), role)
+                return cls(few.names, few.codes[codes])
             column = array.tolist()
         try:
-            raw = cls.of(list(column))
+            raw = cls.of(column if isinstance(column, list) else list(column))
         except TypeError:
             raise EventError(f"each {role} must be text or a whole number") from None
-        return cls([fields.parse_id(name, role) for name in raw.names], raw.codes)
+        return cls(fields.parse_ids(raw.names, role), raw.codes)
 
     def take(self, rows: slice | NDArray[Any]) -> Ids:
         """The given rows, with only the names that they use."""
@@ -142,6 +165,24 @@ def distinct_integers(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.in
     return distinct, codes.astype(np.int32)
 
 
+def _distinct_objects(objects: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """Some rows that stand for all, and which of them stands for each.
+
+    A data frame's column mostly repeats the very same objects, and their addresses show that
+    without a visit to each. A row that loses its place in the hash table stands for itself.
+    """
+    addresses, bits = np.frombuffer(objects.tobytes(), np.uintp), len(objects).bit_length() - 1
+    hashes = addresses * np.uint64(0x9E3779B97F4A7C15)
+    hashes >>= np.uint64(64 - bits)
+    slots, rows = hashes.view(np.int64), np.arange(len(objects))
+    table = np.empty(1 << bits, np.int64)
+    table[slots[::-1]] = rows[::-1]
+    firsts = table[slots]
+    np.copyto(firsts, rows, where=addresses[firsts] != addresses)
+    stands = firsts == rows
+    return np.flatnonzero(stands), (np.cumsum(stands, dtype=np.int32) - 1)[firsts]
+
+
 @dataclass(frozen=True, slots=True)
 class Batch:
     """Events in log order, as one column for each field of `Event`."""
@@ -159,7 +200,7 @@ class Batch:
             zip(*events, strict=True) if events else [()] * len(Event._fields)
         )
         return cls(
-            np.array(kinds, np.uint8),
+            np.array(bytearray(kinds), np.uint8),
             Ids.of(users),
             Ids.of(items),
             np.array(ratings, np.float64),
@@ -289,7 +330,12 @@ def _parse_ratings(column: Column) -> NDArray[np.float64]:
     array = _as_array(column, "rating")
     if array.dtype.kind in "iuf":
         ratings = array.astype(np.float64)
-        if np.all(np.abs(ratings) <= fields.MAX_RATING):
+        if (
+            -fields.MAX_RATING
+            <= ratings.min(initial=0)
+            <= ratings.max(initial=0)
+            <= fields.MAX_RATING
+        ):
             return ratings
     return np.array([fields.parse_rating(value) for value in array.tolist()], np.float64)
 
@@ -300,6 +346,8 @@ def _parse_times(column: Column) -> NDArray[np.float64]:
         array = (array.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
     if array.dtype.kind in "iuf":
         times = array.astype(np.float64)
-        if np.all((times >= 0) & (times < math.inf)):
-            return np.divide(times, 1000, out=times, where=times >= fields.MILLISECONDS_FROM)
+        if times.min(initial=0) >= 0 and (latest := times.max(initial=0)) < math.inf:
+            if latest >= fields.MILLISECONDS_FROM:
+                np.divide(times, 1000, out=times, where=times >= fields.MILLISECONDS_FROM)
+            return times
     return np.array([fields.parse_time(value) for value in array.tolist()], np.float64)

@@ -2,9 +2,10 @@
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from numbers import Integral, Real
+from typing import Any
 
 from streamrec.errors import EventError
 
@@ -23,6 +24,8 @@ FULL_DWELL_SECONDS = 300
 
 def parse_id(value: object, role: str = "id") -> str:
     """Return an id as text: `"007"` stays as it is, and the number 7 becomes `"7"`."""
+    if type(value) is int and abs(value) < 2**63:
+        return str(value)
     if not isinstance(value, str):
         return _number_as_id(value, role)
     if not value:
@@ -35,6 +38,15 @@ def parse_id(value: object, role: str = "id") -> str:
         except UnicodeEncodeError:
             raise EventError(f"{role} {reprlib.repr(value)} is not valid Unicode") from None
     return str(value)
+
+
+def parse_ids(values: Sequence[Any], role: str) -> Sequence[str]:
+    """`parse_id` for each, with one check for all where they are plain text."""
+    if set(map(type, values)) == {str} and all(map(str.isascii, values)):
+        lengths = set(map(len, values))
+        if min(lengths) > 0 and max(lengths) <= MAX_ID_LENGTH:
+            return values
+    return [parse_id(value, role) for value in values]
 
 
 def _number_as_id(value: object, role: str) -> str:
@@ -50,6 +62,8 @@ def _number_as_id(value: object, role: str) -> str:
 
 def parse_rating(value: object, role: str = "rating") -> float:
     """Return a rating as a finite number."""
+    if type(value) is float and abs(value) <= MAX_RATING:
+        return value
     if value is None or (isinstance(value, str) and not value.strip()):
         raise EventError(f"{role} is missing")
     rating = _as_number(value)
@@ -64,6 +78,8 @@ def parse_rating(value: object, role: str = "rating") -> float:
 
 def parse_time(value: object) -> float:
     """Return epoch seconds for epoch seconds, epoch milliseconds, ISO 8601 text or a datetime."""
+    if (type(value) is int or type(value) is float) and 0 <= value < MILLISECONDS_FROM:
+        return float(value)
     seconds = _as_number(value)
     if seconds is None:
         seconds = _as_moment(value)

@@ -30,7 +30,8 @@ class Writer(ABC):
 
     def rate(self, user: Id, item: Id, rating: float, timestamp: object = None) -> None:
         """Add a rating, or replace an earlier one. No timestamp means now."""
-        self._event(user=user, item=item, rating=rating, timestamp=timestamp)
+        now = time.time()
+        self._accept(Event.of_rating(user, item, rating, timestamp, now), now)
 
     def unrate(self, user: Id, item: Id, timestamp: object = None) -> None:
         """Remove the user's rating of the item, and their behaviour on it so far."""
@@ -89,9 +90,11 @@ class Writer(ABC):
         self._catalog(type="unhide", item=item)
 
     def _event(self, **fields: object) -> None:
-        now, (scale, behaviors) = time.time(), self._rules()
-        event = Event.parse(fields, now, behaviors)
-        if fault := event.fault(scale, now):
+        now = time.time()
+        self._accept(Event.parse(fields, now, self._rules()[1]), now)
+
+    def _accept(self, event: Event, now: float) -> None:
+        if fault := event.fault(self._rules()[0], now):
             raise EventError(fault)
         self._write_event(event)
 

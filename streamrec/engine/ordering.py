@@ -5,6 +5,7 @@ import numpy as np
 from streamrec.engine.arrays import bare, offsets_of, unsigned
 from streamrec.plugin import Floats, Ints
 
+RANKED = 128
 Groups = tuple[Ints, Ints, Ints]
 """The distinct keys in rising order, their offsets, and the rows that have each."""
 
@@ -40,25 +41,45 @@ def _deal(keys: Ints, cursors: Ints, order: Ints) -> None:
 
 @bare
 def sort_by(keys: Floats, picks: Ints, size: int) -> int:
-    """Merge-sort the first `size` picks by their keys, and return where they then begin.
+    """Sort the first `size` picks by their keys, and return where they then begin.
 
     Both arrays need room for twice as many.
     """
     ordered = True
     for k in range(1, size):
         ordered &= keys[unsigned(k - 1)] <= keys[unsigned(k)]
-    source, width = 0, 1
-    while width < size and not ordered:
+    if ordered:
+        return 0
+    for start in range(0, size, RANKED):
+        _rank(keys, picks, start, min(start + RANKED, size), size + start)
+    source, width = size, RANKED
+    while width < size:
         target = size - source
         for start in range(0, size, 2 * width):
-            left, middle = source + start, source + min(start + width, size)
-            right, stop = middle, source + min(start + 2 * width, size)
-            for to in range(target + start, target + stop - source):
-                # Without branches, which shuffled keys would defeat.
-                rival = keys[unsigned(min(right, stop - 1))]
-                from_right = (left == middle) | ((right < stop) & (rival < keys[unsigned(left)]))
-                taken = unsigned(left + from_right * (right - left))
-                keys[unsigned(to)], picks[unsigned(to)] = keys[taken], picks[taken]
-                left, right = left + 1 - from_right, right + from_right
+            middle, stop = min(start + width, size), min(start + 2 * width, size)
+            _merge(keys, picks, source + start, source + middle, source + stop, target + start)
         source, width = target, 2 * width
     return source
+
+
+@bare
+def _rank(keys: Floats, picks: Ints, start: int, stop: int, to: int) -> None:
+    """Sort a short range into another by comparing all with all, which is vectorised."""
+    own = keys[start:stop]
+    for k in range(len(own)):
+        key, rank = own[k], to
+        for j in range(len(own)):
+            rank += (own[j] < key) | ((own[j] == key) & (j < k))
+        keys[unsigned(rank)], picks[unsigned(rank)] = key, picks[unsigned(start + k)]
+
+
+@bare
+def _merge(keys: Floats, picks: Ints, left: int, middle: int, stop: int, to: int) -> None:
+    """Without branches, which shuffled keys would defeat."""
+    right = middle
+    for at in range(to, to + stop - left):
+        rival = keys[unsigned(min(right, stop - 1))]
+        from_right = (left == middle) | ((right < stop) & (rival < keys[unsigned(left)]))
+        taken = unsigned(left + from_right * (right - left))
+        keys[unsigned(at)], picks[unsigned(at)] = keys[taken], picks[taken]
+        left, right = left + 1 - from_right, right + from_right

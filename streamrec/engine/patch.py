@@ -35,35 +35,41 @@ class Plan(NamedTuple):
     """All the entries, and then those whose right values changed."""
     steps: Ints
     """By entry, and OLD or NEW."""
+    bounds: Ints
+    """By entry, the first and stop of those within its reach."""
+    edges: Ints
+    """By step of one stretch, the first and stop of its entries."""
+    moved_before: Ints
+    """By entry, where in `partners` those from it on begin whose right values changed."""
 
     @classmethod
     def blank(cls, entries: int, lanes: int) -> "Plan":
-        return cls(
-            np.empty((lanes, 3 * entries, 4), np.int32),
-            np.zeros(lanes, np.int64),
-            np.empty(2 * entries + 1, np.int32),
-            np.empty((entries, 2), np.int32),
-        )
+        shapes = 2 * entries + 1, (entries, 2), (entries, 2), (entries + 2, 2), entries + 1
+        runs, sizes = np.empty((lanes, 3 * entries, 4), np.int32), np.zeros(lanes, np.int64)
+        return cls._make((runs, sizes, *(np.empty(shape, np.int32) for shape in shapes)))
 
 
-@bare
+@inlined
 def _measure(
-    times: Floats, present: Mask, reach: int, steps: Ints, bounds: Ints, edges: Ints
+    plan: Plan, times: Floats, present: Mask, state: int, start: int, stop: int, reach: int
 ) -> None:
     """Number one stretch's steps, and widen each present entry's bounds to its window."""
-    step, previous, stop = 0, -1.0, 0
-    for k in range(len(times)):
-        edges[unsigned(step + 1), 0] = k
-        step += present[k] & (times[k] != previous)
-        previous, stop = (times[k], k + 1) if present[k] else (previous, stop)
-        steps[k], edges[unsigned(step), 1] = step, stop
-    for k in range(len(times)):
+    steps, bounds, edges = plan.steps, plan.bounds, plan.edges
+    step, previous, end = 0, -1.0, 0
+    for entry in range(start, stop):
+        k, edges[unsigned(step + 1), 0] = unsigned(entry), entry
         if present[k]:
-            bounds[k, 0] = min(bounds[k, 0], edges[unsigned(max(steps[k] - reach, 1)), 0])
-            bounds[k, 1] = max(bounds[k, 1], edges[unsigned(min(steps[k] + reach, step)), 1])
+            step += times[k] != previous
+            previous, end = times[k], entry + 1
+        steps[k, state], edges[unsigned(step), 1] = step, end
+    for k in range(unsigned(start), unsigned(stop)):
+        if present[k]:
+            own = steps[k, state]
+            bounds[k, 0] = min(bounds[k, 0], edges[unsigned(max(own - reach, 1)), 0])
+            bounds[k, 1] = max(bounds[k, 1], edges[unsigned(min(own + reach, step)), 1])
 
 
-@bare
+@inlined
 def _has_changed(values: Floats, k: int) -> bool:
     changed = False
     for s in range(values.shape[1]):
@@ -71,7 +77,7 @@ def _has_changed(values: Floats, k: int) -> bool:
     return changed
 
 
-@bare
+@inlined
 def _calm_until(change: Change, steps: Ints, first: int, stop: int) -> int:
     """The end of the run of entries whose steps moved just as the first one's did."""
     shift, end = steps[first, NEW] - steps[first, OLD], first
@@ -90,7 +96,7 @@ def _add_run(plan: Plan, slot: int, entry: int, first: int, stop: int) -> int:
     if first >= stop:
         return 0
     # Lanes take slots in blocks, which keeps threads off each other's cache lines.
-    lane = np.uint32(slot >> 3) % np.uint32(len(plan.sizes))
+    lane = unsigned((slot >> 3 & 63) * len(plan.sizes) >> 6)
     run = unsigned(plan.sizes[lane])
     plan.runs[lane, run, SLOT], plan.runs[lane, run, ENTRY] = slot, entry
     plan.runs[lane, run, FIRST], plan.runs[lane, run, STOP] = first, stop
@@ -98,7 +104,7 @@ def _add_run(plan: Plan, slot: int, entry: int, first: int, stop: int) -> int:
     return stop - first + RUN_COST
 
 
-@kernel
+@bare
 def plan_runs(
     plan: Plan,
     change: Change,
@@ -111,32 +117,31 @@ def plan_runs(
 
     `values` are the left and the right ones, by entry, statistic and OLD or NEW.
     """
-    (left, right), offsets, partners, steps = values, change.offsets, plan.partners, plan.steps
-    longest, moved, total = np.diff(offsets).max(), len(change.ids), 0
-    bounds, edges = np.empty((longest, 2), np.int32), np.empty((longest + 2, 2), np.int32)
-    moved_before = np.empty(longest + 1, np.int32)
+    (left, right), offsets, partners, bounds = values, change.offsets, plan.partners, plan.bounds
+    moved_before, moved, total = plan.moved_before, len(change.ids), 0
     for g in range(len(offsets) - 1):
         start, stop = offsets[g], offsets[g + 1]
-        for k in range(stop - start):
-            bounds[k, 0], bounds[k, 1] = stop - start, 0
-            partners[unsigned(start + k)] = partners[unsigned(moved)] = start + k
-            moved_before[k], moved = moved, moved + _has_changed(right, start + k)
-        moved_before[stop - start], times = moved, change.times[start:stop]
-        _measure(times, change.was[start:stop], reach, steps[start:stop, OLD], bounds, edges)
-        _measure(times, change.now[start:stop], reach, steps[start:stop, NEW], bounds, edges)
+        for entry in range(start, stop):
+            k = unsigned(entry)
+            bounds[k, 0], bounds[k, 1] = stop, start
+            partners[k] = partners[unsigned(moved)] = entry
+            moved_before[k], moved = moved, moved + _has_changed(right, entry)
+        moved_before[stop] = moved
+        _measure(plan, change.times, change.was, OLD, start, stop, reach)
+        _measure(plan, change.times, change.now, NEW, start, stop, reach)
         calm = stir = start
         for a in range(start, stop):
-            stays = change.was[unsigned(a)] & change.now[unsigned(a)]
+            k = unsigned(a)
+            stays = change.was[k] & change.now[k]
             if a >= stir and stays:
-                calm, stir = a, _calm_until(change, steps, a, stop)
-            slot = slot_of[unsigned(change.ids[unsigned(a)])]
+                calm, stir = a, _calm_until(change, plan.steps, a, stop)
+            slot = slot_of[unsigned(change.ids[k])]
             if slot < 0 or credit[unsigned(slot)] < 0:
                 continue
-            own = unsigned(a - start)
-            low, high = start + bounds[own, 0], start + bounds[own, 1]
+            low, high = bounds[k, 0], bounds[k, 1]
             if stays and not _has_changed(left, a):
                 begin, end = max(low, calm), min(high, stir)
-                inside = moved_before[unsigned(begin - start)], moved_before[unsigned(end - start)]
+                inside = moved_before[unsigned(begin)], moved_before[unsigned(end)]
                 cost = _add_run(plan, slot, a, low, begin) + _add_run(plan, slot, a, end, high)
                 cost += _add_run(plan, slot, a, inside[0], inside[1])
             else:

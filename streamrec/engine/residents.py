@@ -19,8 +19,12 @@ KeptSet = tuple[Statistic, *tuple[Kept, ...]]
 """Statistics that are kept together. The first counts each pair's co-raters."""
 SPARE_WIDTH = 1.125
 THREADED_ENTRIES = 10_000
-PATCH_COST = 8
+PATCH_COST = 4
 """Patching a cell in a slab takes about as long as summing this many terms in the cache."""
+BUILD_COST = 20_000
+"""Setting about a build takes as long as patching this many cells."""
+ENTRY_COST = 8
+"""Planning for an entry of a change takes about as long as patching this many cells."""
 
 
 class Residents:
@@ -42,6 +46,8 @@ class Residents:
         self._used = 0
         """The slots ever written. The rest of a slab is address space, not yet memory."""
         self._limit = 0
+        self._unread = 0
+        """What patching has cost since any row was last read."""
 
     @property
     def bytes(self) -> int:
@@ -104,14 +110,15 @@ class Residents:
                 pair_slots >= 0
             ]
         rows, costs, slots = rows[kept], costs[kept], slots[kept]
-        self._cost[slots] = self._credit[slots] = (costs + self.width) / PATCH_COST
+        self._cost[slots] = (costs + self.width) / PATCH_COST
         self._row_in[slots], self.slot_of[rows], self._residue[slots] = rows, slots, 0
+        self.renew(rows)
 
     def renew(self, rows: Ints) -> None:
         """Note that these rows were read. Lists are remade after a batch, so they count too."""
         slots = self.slot_of[rows]
         slots = slots[slots >= 0]
-        self._credit[slots] = self._cost[slots]
+        self._credit[slots], self._unread = self._cost[slots] + BUILD_COST, 0
 
     def settle(self, rows: Ints) -> Mask:
         """Which of `rows` are resident and exact. Those that residue has spoilt are dropped."""
@@ -126,13 +133,7 @@ class Residents:
     ) -> tuple[Ints, Ints, dict[Hashable, Array]]:
         """Resident rows in sparse form: their offsets, ids and `wanted` columns."""
         slots = self.slot_of[rows]
-        planes = [plane for plane, statistic in enumerate(self._planes) if statistic in wanted]
-        offsets, ids, sums = dense.occupied(
-            self._slabs[0], slots, rows, size, np.array(planes, int)
-        )
-        columns: dict[Hashable, Array] = {
-            self._planes[plane]: sums[n, : len(ids)] for n, plane in enumerate(planes)
-        }
+        offsets, ids, columns = dense.read(self.sums, self._planes, slots, rows, size, wanted, None)
         for histogram, slab in zip(self._histograms, self._slabs[1:], strict=True):
             if histogram in wanted:
                 cells = (slots.astype(np.int64) * self.width).repeat(np.diff(offsets)) + ids
@@ -150,13 +151,15 @@ class Residents:
         if len(self._weights) == 1:  # no window, so all share one step
             change = change._replace(times=np.zeros(size))
         plan = Plan.blank(size, THREADS if size >= THREADED_ENTRIES else 1)
-        cost = plan_runs(plan, change, values, self._reach, self.slot_of, credit)
-        rows = self.rows
-        left = credit[self.slot_of[rows]]
-        if transition.share < 1 and cost / transition.share > self._cost[self.slot_of[rows]].sum():
-            self.drop(rows)
+        cost = (
+            plan_runs(plan, change, values, self._reach, self.slot_of, credit) + ENTRY_COST * size
+        )
+        slots = np.flatnonzero(self._row_in >= 0)
+        self._unread += cost
+        if max(self._unread, cost / transition.share) > self._cost[slots].sum() + BUILD_COST:
+            self.drop(self._row_in[slots])
             return
-        self.drop(rows[left < 0])
+        self.drop(self._row_in[slots[credit[slots] < 0]])
 
         def patch_lane(lane: int) -> None:
             patch_sums(self.sums, self._residue, plan, lane, change.ids, values, self._weights)

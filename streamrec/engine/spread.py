@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, kernel, unsigned
+from streamrec.engine.arrays import Array, bare, unsigned
 from streamrec.engine.change import Delta
 from streamrec.engine.profiles import RATE, SIGNAL, Profiles
 from streamrec.plugin import Floats, Ints, Scale
@@ -14,6 +14,8 @@ LEVEL_DIGITS = 4
 MAX_LEVELS = 32
 MOST_STARS = 10
 SAMPLE = 1024
+COMPARED = 16
+"""Among so few levels, comparing with all beats a search, whose branches no one can predict."""
 FEW, MANY = 10, 200
 """Below `FEW` ratings none is a stray; from `MANY` on, their shape is trusted."""
 NEWEST, HIGH, NEGATED_LOW = range(3)
@@ -45,10 +47,11 @@ class Spread:
         self.declared, self._scale = bounds, None
 
     def record(self, delta: Delta) -> None:
-        if len(delta.values) > SAMPLE:
+        if len(delta.values) > SAMPLE and len(self._levels) < 2:
             self._count(delta.values[:SAMPLE], 0)  # so that the kernel knows the usual levels
-        signals, rest = _tally(delta, self._levels, self._counts, self._peaks, self._holders)
-        if len(rest):
+        rest = np.empty(len(delta.values), np.int32)
+        signals, found = _tally(delta, self._levels, self._counts, self._peaks, self._holders, rest)
+        if len(rest := rest[:found]):
             self._count(delta.values[rest], np.where(delta.added[rest], 1, -1))
         self._signals += signals
         self._scale = None
@@ -120,37 +123,42 @@ class Spread:
         return Scale(low, high, counts and high > 0, bool(self.declared), listed)
 
 
-@kernel
-def _follow(peaks: Floats, holders: Ints, which: int, value: float, sign: int) -> None:
-    if value > peaks[which]:
-        peaks[which], holders[which] = value, 0
-    holders[which] += sign * (value == peaks[which])
+@bare
+def _follow(peak: tuple[float, int], value: float, sign: int) -> tuple[float, int]:
+    """A maximum and its number of holders, once a value has come or gone."""
+    return (value, sign) if value > peak[0] else (peak[0], peak[1] + sign * (value == peak[0]))
 
 
-@kernel
+@bare
 def _tally(
-    delta: Delta, levels: Floats, counts: Ints, peaks: Floats, holders: Ints
-) -> tuple[int, Ints]:
-    """Count a delta in. Returns the net number of signals, and the rows on no known level."""
-    values, times, kinds, added = delta.values, delta.times, delta.kinds, delta.added
-    rest, unknown, signals = np.empty(len(values), np.int64), 0, 0
-    for k in range(len(values)):
-        sign, value = 2 * added[k] - 1, values[k]
-        _follow(peaks, holders, NEWEST, times[k], sign)
-        signals += sign * (kinds[k] >= SIGNAL)
-        if kinds[k] == RATE:
-            _follow(peaks, holders, HIGH, value, sign)
-            _follow(peaks, holders, NEGATED_LOW, -value, sign)
+    delta: Delta, levels: Floats, counts: Ints, peaks: Floats, holders: Ints, rest: Ints
+) -> tuple[int, int]:
+    """Count a delta in, and list in `rest` the rows on no known level.
+
+    Returns the net number of signals, and the number of those rows.
+    """
+    newest, high = (peaks[NEWEST], holders[NEWEST]), (peaks[HIGH], holders[HIGH])
+    low, unknown, signals = (peaks[NEGATED_LOW], holders[NEGATED_LOW]), 0, 0
+    for k in range(len(rest)):
+        sign, value = 2 * delta.added[k] - 1, delta.values[k]
+        newest = _follow(newest, delta.times[k], sign)
+        signals += sign * (delta.kinds[k] >= SIGNAL)
+        if delta.kinds[k] == RATE:
+            high, low = _follow(high, value, sign), _follow(low, -value, sign)
             at, size = 0, len(levels)
-            while size > 1:
+            while size > COMPARED:
                 at += (size >> 1) * (levels[unsigned(at + (size >> 1))] <= value)
                 size -= size >> 1
+            for other in range(unsigned(at), unsigned(at + size - 1 if size else 0)):
+                at += levels[other] < value
             if size and levels[unsigned(at)] == value:
                 counts[unsigned(at)] += sign
             else:
                 rest[unsigned(unknown)] = k
                 unknown += 1
-    return signals, rest[:unknown]
+    for which, peak in enumerate((newest, high, low)):
+        peaks[which], holders[which] = peak
+    return signals, unknown
 
 
 def _to_digits(values: Floats) -> Floats:

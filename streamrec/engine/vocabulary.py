@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import count, repeat
 from threading import Lock
 
 import numpy as np
@@ -34,12 +34,13 @@ class Vocabulary:
         return self._find(ids.names).take(ids.codes)
 
     def add(self, ids: Ids) -> Ints:
+        if not self.names:
+            numbers = self._admit(ids.names)
+            # Unless names repeat, their numbers are their codes.
+            return ids.codes if len(self.names) == len(ids.names) else numbers.take(ids.codes)
         numbers = self._find(ids.names)
-        for at in np.flatnonzero(numbers < 0).tolist():
-            name = ids.names[at]
-            numbers[at] = number = self._numbers.setdefault(name, len(self.names))
-            if number == len(self.names):
-                self.names.append(name)
+        if len(unknown := np.flatnonzero(numbers < 0)):
+            numbers[unknown] = self._admit([ids.names[at] for at in unknown.tolist()])
         return numbers.take(ids.codes)
 
     def names_of(self, numbers: Ints) -> list[str]:
@@ -65,7 +66,7 @@ class Vocabulary:
         known, size = len(self._ranks), len(self.names)
         name_of = self.names.__getitem__
         if size - known > known // 16:
-            order = np.array(sorted(range(size), key=name_of), np.int32)
+            order = np.array(sorted(_roughly_sorted(self.names), key=name_of), np.int32)
         else:
             new = sorted(range(known, size), key=name_of)
             old = self._sorted.data
@@ -75,5 +76,23 @@ class Vocabulary:
         ranks[order] = np.arange(size, dtype=np.int32)
         self._sorted, self._ranks = order, ranks
 
+    def _admit(self, names: Sequence[str]) -> Ints:
+        """Number names that are unknown so far, and may repeat."""
+        known = len(self.names)
+        self._numbers.update(zip(names, count(known)))
+        if len(self._numbers) == known + len(names):
+            self.names += names
+            return np.arange(known, len(self.names), dtype=np.int32)
+        self._numbers.update(zip(distinct := dict.fromkeys(names), count(known)))
+        self.names += distinct
+        return self._find(names)
+
     def _find(self, names: Sequence[str]) -> Ints:
         return np.fromiter(map(self._numbers.get, names, repeat(-1)), np.int32, len(names))
+
+
+def _roughly_sorted(names: Sequence[str]) -> list[int]:
+    """An order by the first eight characters, which Python's sort then finishes in one pass."""
+    letters = np.array(names, "U8").view(np.uint32).clip(max=255).astype(np.uint8)
+    order: list[int] = letters.view(">u8").astype(np.uint64).argsort().tolist()
+    return order

@@ -7,6 +7,7 @@ from streamrec import Recommender
 from streamrec.engine import excerpts, fold, raters, residents
 from streamrec.engine.profiles import ROOMS
 from streamrec.engine.rows import kept_for
+from streamrec.engine.vocabulary import Vocabulary
 from streamrec.events import Batch, Ids, Kind
 from streamrec.plugin import Histogram, Statistic, centered, one, rating
 from tests.engine.reference import Ledger
@@ -147,3 +148,28 @@ def test_vacated_rooms_are_reused():
             recommender.rate_many([user] * 3, range(item, item + 3))
     with recommender.paused() as store:
         assert store.ratings.users.extent < 20 * ROOMS[ROOMS.searchsorted(60)] + 600
+
+
+def test_ids_are_numbered_once_and_ranked_in_text_order():
+    names = ["b", "same-prefix-2", "é", "b", "same-prefix-10", "Ā", "ÿz", "a\0", "a", "é"]
+    vocabulary = Vocabulary()
+    for some in names[:5], names:
+        numbers = vocabulary.add(Ids(some, np.arange(len(some), dtype=np.int32)))
+        assert vocabulary.names_of(numbers) == some
+    assert vocabulary.names == list(dict.fromkeys(names))
+    assert vocabulary.names_of(vocabulary.ranks.argsort()) == sorted(set(names))
+
+
+@pytest.mark.parametrize("size", [500, 30])
+def test_rows_that_no_one_reads_stop_following(size):
+    """Whether the writes come in bulk or as a trickle."""
+    rng, recommender = np.random.default_rng(0), Recommender()
+    recommender.apply(random_batch(rng, 3000))
+    recommender.recommend(0)
+    with recommender.paused() as store:
+        (table,) = store._tables.values()
+    recommender.apply(random_batch(rng, 3))
+    assert table.follows_changes
+    for _ in range(1000 // size):
+        recommender.apply(random_batch(rng, size))
+    assert not table.follows_changes
