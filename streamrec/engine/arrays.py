@@ -1,4 +1,4 @@
-"""Array tools that the whole engine shares."""
+"""Array tools that the whole engine shares. `compiling` has the decorators of kernels."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast

@@ -40,7 +40,7 @@ def inlined(function: F) -> F:
 def _load_without_the_compiler(cache: Any) -> None:
     """Before reading its cache, numba imports and registers all that it can compile.
 
-    That is a fifth of a second, and machine code needs only the runtime. The exception is code
+    That is a third of a second, and machine code needs only the runtime. The exception is code
     that hashes text, which no kernel does.
     """
     from numba.core.runtime import rtsys
@@ -50,4 +50,10 @@ def _load_without_the_compiler(cache: Any) -> None:
         with cache._guard_against_spurious_io_errors():
             return cache._load_overload(signature, context)
 
-    cache.load_overload = load
+    def reduce(compiled: Any) -> tuple[Any, ...]:
+        # Each function that was linked in has an environment, whose module is imported on loading.
+        # For some of numpy's functions that brings in scipy.linalg. Empty ones are never read.
+        *rest, environments = compiled._reduce()
+        return *rest, tuple(each for each in environments if each.consts)
+
+    cache.load_overload, cache._impl.reduce = load, reduce

@@ -13,7 +13,7 @@ from streamrec.stream import decoding
 
 compile_kernels()
 decoding.compile_kernels()
-assert "numba.np.polynomial.polynomial_core" not in sys.modules
+assert not {"numba.np.polynomial.polynomial_core", "scipy.linalg"} & sys.modules.keys()
 
 import numba, numpy
 assert numba.njit(lambda values: numpy.median(values))(numpy.arange(5.0)) == 2
