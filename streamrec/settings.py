@@ -31,6 +31,8 @@ MAX_PARTITIONS = 256
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 By = Literal["item", "user"]
+# With a limit on its length inside, this pattern would take 40 ms to compile.
+_Name = Annotated[str, Field(pattern=r"^[\w.:-]+$")]
 
 
 def _listed(value: object) -> object:
@@ -141,9 +143,7 @@ class EngineSettings(BaseModel):
 
     scale: Annotated[tuple[FiniteFloat, FiniteFloat] | None, BeforeValidator(_bounds)] = None
     event_types: Annotated[
-        dict[
-            Annotated[str, Field(pattern=r"^[\w.:-]{1,64}$")], Annotated[float, Field(ge=0, le=1)]
-        ],
+        dict[Annotated[_Name, Field(max_length=64)], Annotated[float, Field(ge=0, le=1)]],
         BeforeValidator(_paired),
     ] = {}
     """Types of behaviour to add to the built-in ones, or new strengths for those."""
@@ -174,7 +174,7 @@ class Settings(EngineSettings):
 
     redis_url: SecretStr | None = None
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path(".streamrec")
-    namespace: Annotated[str, Field(pattern=r"^[\w.:-]{1,100}$")] = "streamrec"
+    namespace: Annotated[_Name, Field(max_length=100)] = "streamrec"
     partitions: Annotated[int, Field(ge=1, le=MAX_PARTITIONS)] | None = None
     """None follows the log, and gives a new one a single partition."""
     host: str = "127.0.0.1"
