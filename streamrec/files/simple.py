@@ -28,10 +28,10 @@ from streamrec.files.records import read_lines
 from streamrec.stream.ahead import THREADS, map_ahead
 
 # A block is a batch, and large so that few ids recur in the next. A piece fits the CPU's cache.
-_BLOCK_BYTES, _PIECE_BYTES = 48 * 2**20, 2**20
+_BLOCK_ROWS, _BLOCK_BYTES, _PIECE_BYTES = 2_000_000, 96 * 2**20, 2**20
 _MAX_LINE_BYTES = 2**16
 # Later blocks wait on disk until the whole file is known to be simple.
-_BLOCKS_IN_MEMORY = 3
+_BLOCKS_IN_MEMORY = 6
 _RATING = re.compile(r"-?\d{1,9}(\.\d+)?", re.ASCII)
 # Where semicolons are the delimiter, a point may set off thousands.
 _THOUSANDS = re.compile(r".*\.\d{3}")
@@ -131,7 +131,8 @@ def _blocks(path: Path, skipped_lines: int) -> list[range]:
     start = sum(len(line.encode()) for line in islice(read_lines(path), skipped_lines))
     tail = spool.end(path)
     stop = path.stat().st_size - len(tail) + len(tail.rstrip(b"\r\n"))
-    count = THREADS * math.ceil((stop - start) / (THREADS * _BLOCK_BYTES))
+    most = min(_BLOCK_ROWS * (len(tail) + 1) // (tail.count(b"\n") + 1), _BLOCK_BYTES)
+    count = THREADS * math.ceil((stop - start) / (THREADS * most))
     size = max(math.ceil((stop - start) / max(count, 1)), _PIECE_BYTES)
     with path.open("rb") as file:
         return list(_stretches(file, range(start, stop), size))

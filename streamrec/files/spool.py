@@ -1,6 +1,7 @@
 """Any input becomes one local file: unzipped and, unless it is Parquet, in UTF-8."""
 
 import gzip
+import os
 import re
 import shutil
 import sys
@@ -26,10 +27,13 @@ _BYTE_ORDER_MARK = re.compile("\ufeff(?<![^\r\n].)")
 
 
 def spool(path: str, folder: Path) -> Path:
-    """Copy the input into `folder`, unzipped. Pipes can then be read twice, like any file."""
+    """The input under a name in `folder`, unzipped. Pipes can then be read twice, like any file."""
     copy = folder / "input"
     with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else Path(path).open("rb") as file:
-        _save(file, copy)
+        if path != STANDARD_INPUT and _can_link_to(original := Path(path).resolve()):
+            copy.symlink_to(original)
+        else:
+            _save(file, copy)
     if _start(copy).startswith(b"\x1f\x8b"):
         packed = copy.rename(folder / "input.gz")
         try:
@@ -41,6 +45,11 @@ def spool(path: str, folder: Path) -> Path:
     if _start(copy).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise FileError("this is a workbook or a zip archive; save it as CSV, or unpack it")
     return copy
+
+
+def _can_link_to(path: Path) -> bool:
+    """A file that is made as it is read, such as one in /proc, has no size."""
+    return os.name == "posix" and path.is_file() and path.stat().st_size > 0
 
 
 def is_parquet(path: Path) -> bool:
@@ -102,7 +111,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
 
 
 def _save(file: IO[bytes] | gzip.GzipFile, path: Path) -> None:
-    with path.open("wb") as copy:
+    with path.open("xb") as copy:
         shutil.copyfileobj(file, copy, _BLOCK)
 
 

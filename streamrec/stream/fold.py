@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 Progress = Callable[[str, int, int | None], None]
 
 # How many events one turn takes on while no query can come. Packed ones take about ten bytes each.
-_BULK_EVENTS = 2_000_000
+_BULK_EVENTS = 8_000_000
 _BYTES_PER_EVENT = 10
 
 

@@ -29,6 +29,7 @@ def quick(monkeypatch):
         return blocks
 
     monkeypatch.setattr(simple, "_BLOCK_BYTES", 150)
+    monkeypatch.setattr(simple, "_BLOCKS_IN_MEMORY", 2)
     monkeypatch.setattr(simple, "_PIECE_BYTES", 60)
     monkeypatch.setattr(simple.SimpleReader, "read", watched)
     return outcomes
