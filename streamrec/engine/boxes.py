@@ -1,29 +1,20 @@
-"""Keeps the cost of calling kernels below that of a short query's work.
+"""Hands a kernel many arrays for the price of one argument.
 
-numba checks and converts each array of each call from Python, and counts references to each array
-of each call between kernels. A box is converted once, and a lean kernel counts nothing.
+numba checks and converts each array of each call, which would take as long as a short query's work.
 """
 
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
-import numba
 from numba import types
 from numba.experimental import structref
 
 from streamrec.engine.arrays import kernel
 
-F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 
-def lean(function: F) -> F:
-    """A kernel that neither makes nor returns an array."""
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
-
-
 class Box(structref.StructRefProxy, Generic[T]):  # type: ignore[misc]
-    """Any number of arrays as one argument. It keeps them alive."""
+    """A tuple that is converted once. It keeps its arrays alive."""
 
     content: T
     """Only a kernel can read it."""

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import kernel
+from streamrec.engine.arrays import kernel, prefetch
 from streamrec.engine.backdrop import Backdrop
 from streamrec.engine.boxes import Box
 from streamrec.engine.lists import Shelf
 from streamrec.engine.profiles import Pool
-from streamrec.engine.summing import NOWHERE, Best, Sieve, Stock, sum_and_cut
+from streamrec.engine.summing import NOWHERE, Best, Screen, Stock, sum_and_cut
 from streamrec.engine.tastes import Memo, Tastes, recall
 from streamrec.engine.viewer import latest
 from streamrec.plugin import Floats, Ints
@@ -36,7 +36,7 @@ class Desk(NamedTuple):
 def rank_user(
     boxed_desk: Box[Desk],
     boxed_shelf: Box[Shelf],
-    sieve: Box[Sieve],
+    screen: Box[Screen],
     user: int,
     n: int,
     oldest: float,
@@ -45,6 +45,11 @@ def rank_user(
     pool, history, memo, edition, stock, backdrop, sums, best = boxed_desk.content
     shelf, start = boxed_shelf.content, pool.start[user]
     stop = start + pool.length[user]
+    for at in range(stop - 1, max(start, stop - 64) - 8, -8):  # so that these misses overlap
+        prefetch(pool.values, at)
+        prefetch(pool.kinds, at)
+        prefetch(pool.steps, at)
+        prefetch(pool.ids, at)
     positions = latest(pool, start, stop, history, stock.ranks)
     rows, weights = np.empty(len(positions), np.int32), np.empty(len(positions))
     size = recall(memo, pool, positions, rows, weights)
@@ -52,11 +57,13 @@ def rank_user(
         return NOT_AT_HAND if size else NOWHERE
     rows, seen = rows[:size], pool.ids[start:stop]
     for row in rows:
+        prefetch(shelf.start, row)
+        prefetch(shelf.size, row)
         if row >= len(shelf.version) or (
             shelf.version[row] != edition and shelf.born[row] < oldest
         ):
             return NOT_AT_HAND
-    return sum_and_cut(rows, weights, seen, shelf, stock, backdrop, sieve.content, sums, n, best)
+    return sum_and_cut(rows, weights, seen, shelf, stock, backdrop, screen.content, sums, n, best)
 
 
 @kernel
@@ -67,7 +74,7 @@ def rank_tastes(
     sums: Floats,
     needs_lists: bool,
     tastes: Tastes,
-    boxed_sieve: Box[Sieve],
+    boxed_screen: Box[Screen],
     n: int,
     found: Best,
     sizes: Ints,
@@ -76,7 +83,7 @@ def rank_tastes(
 
     With `needs_lists`, a viewer who has none is skipped, and not ranked by the backdrop alone.
     """
-    shelf, sieve = boxed_shelf.content, boxed_sieve.content
+    shelf, screen = boxed_shelf.content, boxed_screen.content
     for k in range(len(tastes.starts)):
         own = slice(tastes.offsets[k], tastes.offsets[k + 1])
         rows, weights = tastes.rows[own], tastes.weights[own]
@@ -84,5 +91,5 @@ def rank_tastes(
         best = Best(found.items[k], found.scores[k], found.reached[k])
         if len(rows) or not needs_lists:
             sizes[k] = sum_and_cut(
-                rows, weights, seen, shelf, stock, backdrop, sieve, sums, n, best
+                rows, weights, seen, shelf, stock, backdrop, screen, sums, n, best
             )

@@ -47,7 +47,7 @@ class Recommending:
         if not self._ratings.size:
             return Recommendations(user, [], note="there are no ratings yet")
         if user and filters is NO_FILTERS and (shortcut := self._shortcut(pipeline)):
-            size = shortcut.at_hand(self._users.number(user), n, self._scene.no_sieve, max_age)
+            size = shortcut.at_hand(self._users.number(user), n, self._scene.no_screen, max_age)
             if size > 0:
                 return Recommendations(user, self._scene.listed(size, shortcut.sources))
 

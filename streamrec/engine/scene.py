@@ -11,7 +11,7 @@ from streamrec.engine.fits import Fits
 from streamrec.engine.lists import Lists
 from streamrec.engine.ratings import Ratings
 from streamrec.engine.recommend import Part, Ranked
-from streamrec.engine.summing import BLANK, Best, Sieve, Stock
+from streamrec.engine.summing import BLANK, Best, Screen, Stock
 from streamrec.engine.tastes import Tastes
 from streamrec.engine.viewer import Viewer
 from streamrec.plugin import Floats, Model
@@ -40,22 +40,22 @@ class Scene:
         return self._sums
 
     @lazy
-    def no_sieve(self) -> Box[Sieve]:
-        return boxed(Sieve(False, _NO_ITEMS, _ALL))
+    def no_screen(self) -> Box[Screen]:
+        return boxed(Screen(False, _NO_ITEMS, _ALL))
 
-    def sieve(self, filters: Filters) -> Box[Sieve]:
+    def screen(self, filters: Filters) -> Box[Screen]:
         if filters is NO_FILTERS:
-            return self.no_sieve
+            return self.no_screen
         vocabulary = self._items.vocabulary
         allowed = filters.narrowed(self._catalog, vocabulary) if filters.narrow else _ALL
-        return boxed(Sieve(filters.keep_seen, filters.excluded(vocabulary), allowed))
+        return boxed(Screen(filters.keep_seen, filters.excluded(vocabulary), allowed))
 
     def rank(
-        self, tastes: Tastes, lists: Lists, backdrop: Backdrop, sieve: Box[Sieve], n: int
+        self, tastes: Tastes, lists: Lists, backdrop: Backdrop, screen: Box[Screen], n: int
     ) -> int:
         """Fill `best` for one viewer, and return what the kernel does."""
         size, room = np.zeros(1, np.int64), (self.stock(), backdrop, self.sums())
-        rank_tastes(lists.boxed, *room, False, tastes, sieve, n, self._found, size)
+        rank_tastes(lists.boxed, *room, False, tastes, screen, n, self._found, size)
         return int(size[0])
 
     def ranked(self, size: int, sources: tuple[str, str]) -> Ranked:
@@ -80,7 +80,7 @@ class Scene:
         tastes = Tastes(
             np.zeros(2, np.int64), _NO_ITEMS, np.empty(0), *viewer.bounds, viewer.pool.ids
         )
-        size = self.rank(tastes, self._no_lists, survey.backdrop, self.sieve(filters), n)
+        size = self.rank(tastes, self._no_lists, survey.backdrop, self.screen(filters), n)
         if size < n and not (size and self.surveys.scores_all(survey)):
             return None
         part = Part(source, survey.backdrop.values, origin=survey.fitted)

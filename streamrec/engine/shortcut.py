@@ -22,7 +22,7 @@ from streamrec.engine.profiles import Pool
 from streamrec.engine.recommend import Part, Ranked, share
 from streamrec.engine.scene import MAX_N, Scene
 from streamrec.engine.store import Store
-from streamrec.engine.summing import BLANK, NOWHERE, Best, Sieve
+from streamrec.engine.summing import BLANK, NOWHERE, Best, Screen
 from streamrec.engine.tastes import Tastes, Weigher
 from streamrec.engine.threads import run_all
 from streamrec.engine.viewer import Viewer
@@ -60,17 +60,17 @@ class Shortcut:
         self._desk: Box[Desk] | None = None
         self._version = -1
 
-    def at_hand(self, user: int, n: int, sieve: Box[Sieve], max_age: float) -> int:
+    def at_hand(self, user: int, n: int, screen: Box[Screen], max_age: float) -> int:
         """Fill the scene's list if no component need be asked, and return what the kernel does."""
         desk = self._desk if self._version == self._ratings.version else self._lay(max_age)
         if desk is None or user < 0 or n > MAX_N:
             return NOT_AT_HAND
         oldest = time.monotonic() - max_age if max_age else math.inf
-        return rank_user(desk, self._lists.boxed, sieve, user, n, oldest)
+        return rank_user(desk, self._lists.boxed, screen, user, n, oldest)
 
     def one(self, viewer: Viewer, n: int, filters: Filters, max_age: float) -> Ranked | None:
-        scene, sieve = self._scene, self._scene.sieve(filters)
-        size = self.at_hand(viewer.user, n, sieve, max_age)
+        scene, screen = self._scene, self._scene.screen(filters)
+        size = self.at_hand(viewer.user, n, screen, max_age)
         if self._desk is None or n > MAX_N:
             return None
         if size == NOT_AT_HAND:
@@ -78,7 +78,7 @@ class Shortcut:
             size = NOWHERE
             if len(tastes.rows):
                 with self._store.stocked(self._stages, tastes.rows, max_age) as self._lists:
-                    size = scene.rank(tastes, self._lists, self._backdrop, sieve, n)
+                    size = scene.rank(tastes, self._lists, self._backdrop, screen, n)
         if size == NOWHERE:
             fallback = self._pipeline.fallback
             ranked = scene.by_model(fallback, fallback.name, viewer, n, filters, max_age)
@@ -99,14 +99,14 @@ class Shortcut:
         pool = self._ratings.users.pool
         tastes = self._weigh(pool, pool.start[users], pool.start[users] + pool.length[users])
         found, sizes = Best.of_shape(len(users), n + 1), np.zeros(len(users), np.int64)
-        self._fill(tastes, self._scene.sieve(filters), n, found, sizes)
+        self._fill(tastes, self._scene.screen(filters), n, found, sizes)
         sizes[sizes < (n if filters.narrow else 0)] = 0
         return found, sizes
 
-    def _fill(self, tastes: Tastes, sieve: Box[Sieve], n: int, found: Best, sizes: Ints) -> None:
-        def part(start: int, stop: int) -> tuple[Tastes, Box[Sieve], int, Best, Ints]:
+    def _fill(self, tastes: Tastes, screen: Box[Screen], n: int, found: Best, sizes: Ints) -> None:
+        def part(start: int, stop: int) -> tuple[Tastes, Box[Screen], int, Best, Ints]:
             rows = Best._make(column[start:stop] for column in found)
-            return tastes.part(start, stop), sieve, n, rows, sizes[start:stop]
+            return tastes.part(start, stop), screen, n, rows, sizes[start:stop]
 
         users, stock = len(sizes), self._scene.stock()
         rows = np.flatnonzero(np.bincount(tastes.rows[tastes.offsets[0] : tastes.offsets[users]]))

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import prefetch, unsigned
+from streamrec.engine.arrays import bare, prefetch, unsigned
 from streamrec.engine.backdrop import Backdrop
-from streamrec.engine.boxes import lean
 from streamrec.engine.lists import Shelf
 from streamrec.engine.ranking import PRECISION, round_one
 from streamrec.plugin import Floats, Ints, Mask
 
 BLANK = -0.0
 """Adding to it gives what adding to 0 does, and never gives it back. So it also marks."""
-LISTS_AHEAD = 2
+LISTS_AHEAD = 4
+"""Lists are fetched from memory this long before they are added."""
 NOWHERE = -1
 
 
@@ -33,7 +33,7 @@ class Stock(NamedTuple):
     ranks: Ints
 
 
-class Sieve(NamedTuple):
+class Screen(NamedTuple):
     """A query's filters."""
 
     keep_seen: bool
@@ -55,7 +55,7 @@ class Best(NamedTuple):
         return cls(np.zeros(shape, np.int32), np.zeros(shape), np.zeros(shape, np.bool_))
 
 
-@lean
+@bare
 def sum_and_cut(
     rows: Ints,
     weights: Floats,
@@ -63,42 +63,42 @@ def sum_and_cut(
     shelf: Shelf,
     stock: Stock,
     backdrop: Backdrop,
-    sieve: Sieve,
+    screen: Screen,
     sums: Floats,
     n: int,
     best: Best,
 ) -> int:
     """Fill `best`, and return its size. NOWHERE if there are lists, but they reach nothing."""
-    seen = seen[:0] if sieve.keep_seen else seen
+    seen = seen[:0] if screen.keep_seen else seen
     _set(sums, seen, np.nan)
     size = NOWHERE
     if len(rows) == 0 or _lead_anywhere(rows, shelf, stock, sums):
-        _set(sums, sieve.excluded, np.nan)
+        _set(sums, screen.excluded, np.nan)
         terms = _add_lists(rows, weights, shelf, sums)
-        size = _cut(rows, terms, shelf, stock, backdrop, sieve.allowed, sums, n, best)
+        size = _cut(rows, terms, shelf, stock, backdrop, screen.allowed, sums, n, best)
     _set(sums, seen, BLANK)
-    _set(sums, sieve.excluded, BLANK)
+    _set(sums, screen.excluded, BLANK)
     return size
 
 
-@lean
+@bare
 def _set(sums: Floats, items: Ints, value: float) -> None:
     for k in range(len(items)):
         sums[unsigned(items[k])] = value
 
 
-@lean
+@bare
 def _span(shelf: Shelf, row: int) -> tuple[int, int]:
     start = shelf.start[unsigned(row)]
     return unsigned(start), unsigned(start + shelf.size[unsigned(row)])
 
 
-@lean
+@bare
 def _is_shown(stock: Stock, item: int) -> bool:
     return bool((stock.counts[item] > 0 or stock.listed[item]) and not stock.hidden[item])
 
 
-@lean
+@bare
 def _lead_anywhere(rows: Ints, shelf: Shelf, stock: Stock, sums: Floats) -> bool:
     for row in rows:
         start, stop = _span(shelf, row)
@@ -108,7 +108,7 @@ def _lead_anywhere(rows: Ints, shelf: Shelf, stock: Stock, sums: Floats) -> bool
     return False
 
 
-@lean
+@bare
 def _add_lists(rows: Ints, weights: Floats, shelf: Shelf, sums: Floats) -> int:
     """Returns the number of terms."""
     ids, similarity, terms = shelf.ids, shelf.similarity, 0
@@ -127,7 +127,7 @@ def _add_lists(rows: Ints, weights: Floats, shelf: Shelf, sums: Floats) -> int:
     return terms
 
 
-@lean
+@bare
 def _cut(
     rows: Ints,
     terms: int,
@@ -151,7 +151,7 @@ def _cut(
     is_settled = most < least or not len(leaders)
     most = max(most, 0.0)
 
-    if is_settled and terms < 2 * len(stock.ranks):
+    if is_settled and 2 * terms < len(stock.ranks):
         ids = shelf.ids
         for row in rows[::-1]:  # the newest tends to weigh most, and so raises `least` soonest
             start, stop = _span(shelf, row)
@@ -171,12 +171,12 @@ def _cut(
     return size
 
 
-@lean
+@bare
 def _is_blank(total: float) -> bool:
     return total == 0 and math.copysign(1.0, total) < 0
 
 
-@lean
+@bare
 def _offer(
     item: int,
     total: float,
@@ -189,6 +189,9 @@ def _offer(
     least: float,
 ) -> tuple[int, float]:
     """Put an item in its place. Returns the list's size, and the least score that may enter it."""
+    prefetch(stock.counts, item)  # so that on a large catalog these misses overlap
+    prefetch(stock.hidden, item)
+    prefetch(stock.ranks, item)
     added = backdrop.values[item] * backdrop.factor if item < len(backdrop.values) else np.nan
     is_reached = not _is_blank(total)
     score = total if is_reached and np.isnan(added) else total + added

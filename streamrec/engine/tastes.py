@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import inlined, lazy, readonly, unsigned
-from streamrec.engine.boxes import lean
+from streamrec.engine.arrays import bare, inlined, lazy, readonly, unsigned
 from streamrec.engine.guard import checked_values, guarded
 from streamrec.engine.profiles import RATE, Pool
 from streamrec.engine.viewer import latest_of_each
@@ -100,7 +99,7 @@ class Weigher:
             self.memo, self._filled = Memo.of_size(size, timed), 0
 
 
-@lean
+@bare
 def recall(memo: Memo, pool: Pool, positions: Ints, rows: Ints, weights: Floats) -> int:
     """Fill in one user's lists and weights. Returns how many, or -1 if the memo lacks a weight."""
     size, slots = 0, memo.slots
@@ -114,7 +113,7 @@ def recall(memo: Memo, pool: Pool, positions: Ints, rows: Ints, weights: Floats)
     return size
 
 
-@lean
+@bare
 def _remember(memo: Memo, pool: Pool, positions: Ints, ages: Ints, weights: Floats) -> int:
     """Returns how many keys are new."""
     new, slots = 0, memo.slots
