@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+from weakref import WeakSet
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, grown, lazy, ranges
-from streamrec.engine.boxes import Box, boxed
+from streamrec.engine.arrays import Array, grown, ranges
 from streamrec.plugin import Floats, Ints
 
 Computed = tuple[Ints, Ints, dict[Hashable, Array]]
@@ -24,11 +24,23 @@ class Shelf(NamedTuple):
     ids: Ints
     similarity: Floats
 
+    @staticmethod
+    def of_one(ids: Ints, values: Floats) -> "Shelf":
+        """A shelf with just the row 0."""
+        zero = np.zeros(1, np.int64)
+        return Shelf(zero, np.array([len(ids)]), zero, np.zeros(1), ids, values)
+
+
+class Reader(Protocol):
+    def let_go(self) -> None: ...
+
 
 class Lists:
     """One pipeline's lists, end to end in a pool of columns."""
 
     def __init__(self) -> None:
+        self.readers: WeakSet[Reader] = WeakSet()
+        """Those who keep `shelf`, and are told when it is replaced."""
         self.release()
 
     def release(self) -> None:
@@ -45,10 +57,6 @@ class Lists:
     @property
     def bytes(self) -> int:
         return sum(column.nbytes for column in (*self.columns.values(), *self.shelf[:4]))
-
-    @lazy
-    def boxed(self) -> Box[Shelf]:
-        return boxed(self.shelf)
 
     def missing(self, rows: Ints, size: int, version: int, max_age: float) -> Ints:
         """Those of `rows` whose list is neither of this version nor younger than `max_age`."""
@@ -119,4 +127,5 @@ class Lists:
         ids = self.columns.get("ids", np.empty(0, np.int32))
         similarity = self.columns.get("similarity", np.empty(0))
         self.shelf = Shelf(self._start, self._size, self._version, self._born, ids, similarity)
-        vars(self).pop("boxed", None)
+        for reader in self.readers:
+            reader.let_go()

@@ -116,23 +116,27 @@ class Scorer:
         below = float(np.nanmin(total, initial=0.0)) - 1 + part.values * part.factor
         scores.parts.append(Part(part.source, np.where(np.isnan(total), below, np.nan)))
 
-    def _main(self, pipeline: Pipeline, max_age: float) -> Part | None:
+    def walk(self, pipeline: Pipeline, max_age: float) -> NeighborView | None:
+        """The neighbours that speak for open items; None for a viewer without ratings."""
         store, viewer = self._store, self.viewer
-        if isinstance(pipeline.main, Model):
-            part = self._model(pipeline.main, self.is_open)
-            return part and part._replace(source="model")
         if not len(viewer.items):
             return None
         stages = pipeline.stages(store.data.scale)
         if stages.usage.by == "item":
-            neighbors = walk_items(store, stages, viewer, pipeline.history, self.is_open, max_age)
-        elif viewer.user >= 0:
-            neighbors = walk_users(store, stages, viewer.user, self.is_open)
-        else:
+            return walk_items(store, stages, viewer, pipeline.history, self.is_open, max_age)
+        if viewer.user < 0:
             raise QueryError(
                 "a guest has no neighbouring users; use a pipeline by item, or a model"
             )
-        return Part.of_neighbors(neighbors, stages.usage.combiner, len(self.is_open))
+        return walk_users(store, stages, viewer.user, self.is_open)
+
+    def _main(self, pipeline: Pipeline, max_age: float) -> Part | None:
+        if isinstance(pipeline.main, Model):
+            part = self._model(pipeline.main, self.is_open)
+            return part and part._replace(source="model")
+        if (neighbors := self.walk(pipeline, max_age)) is None:
+            return None
+        return Part.of_neighbors(neighbors, pipeline.main.combiner, len(self.is_open))
 
     def _model(self, model: Model, among: Mask | None = None) -> Part | None:
         if not (fitted := self._fits.get(model)):

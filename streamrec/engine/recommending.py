@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from streamrec.engine.scene import Scene
 from streamrec.engine.shortcut import Shortcut
 from streamrec.engine.store import Store
 from streamrec.engine.viewer import Viewer
+from streamrec.engine.weighted import SummingShortcut
 from streamrec.events import Ids
-from streamrec.plugin import Ints, Model, Profile
+from streamrec.plugin import Ints, Model, Profile, WeightedSum
 from streamrec.results import Reason, Recommendation, Recommendations
 
 MAX_SHORTCUTS = 8
@@ -31,8 +33,8 @@ class Recommending:
         self._store, self._fits, self._pipelines = store, fits, pipelines
         self._ratings, self._labels = store.ratings, Labeller(store.ratings)
         self._users, self._items = store.ratings.users.vocabulary, store.ratings.items.vocabulary
-        self._catalog, self._scene = store.ratings.catalogs["item"], Scene(store.ratings, fits)
-        self._shortcuts: dict[Pipeline, Shortcut | None] = {}
+        self._catalog, self._scene = store.ratings.catalogs["item"], Scene(store, fits)
+        self._shortcuts: dict[Pipeline, Shortcut[Any] | None] = {}
 
     def let_go(self) -> None:
         """Before a write, so that no array which it replaces is kept alive."""
@@ -47,7 +49,7 @@ class Recommending:
         if not self._ratings.size:
             return Recommendations(user, [], note="there are no ratings yet")
         if user and filters is NO_FILTERS and (shortcut := self._shortcut(pipeline)):
-            size = shortcut.at_hand(self._users.number(user), n, self._scene.no_screen, max_age)
+            size = shortcut.at_hand(self._users.number(user), n, max_age)
             if size > 0:
                 return Recommendations(user, self._scene.listed(size, shortcut.sources))
 
@@ -109,11 +111,11 @@ class Recommending:
         sources = [ranked.sources[place] for place in order.tolist()]
         return ranked._replace(items=items[order], scores=scores, sources=sources)
 
-    def _shortcut(self, pipeline: Pipeline) -> Shortcut | None:
+    def _shortcut(self, pipeline: Pipeline) -> Shortcut[Any] | None:
         if pipeline not in self._shortcuts:
             if len(self._shortcuts) >= MAX_SHORTCUTS:
                 del self._shortcuts[next(iter(self._shortcuts))]
-            self._shortcuts[pipeline] = Shortcut.of(self._store, self._scene, pipeline)
+            self._shortcuts[pipeline] = shortcut_for(self._scene, pipeline)
         return self._shortcuts[pipeline]
 
     def _freshness(
@@ -175,6 +177,17 @@ class Recommending:
                 reasons += [replace(reason, weight=reason.weight * factor) for reason in own]
             text = "lowered for being like an item above it"
             result.because = completed(reasons, result.score, "diversity", text)
+
+
+def shortcut_for(scene: Scene, pipeline: Pipeline) -> Shortcut[Any] | None:
+    usage, blend = pipeline.main, [model for model, _ in pipeline.blend]
+    if isinstance(usage, Model) or len(blend) > 1 or not all(model.live for model in blend):
+        return None
+    combiner = usage.combiner
+    is_plain = usage.by == "item" and type(combiner).combine is WeightedSum.combine
+    if is_plain and isinstance(combiner, WeightedSum):
+        return SummingShortcut(scene, pipeline, combiner)
+    return Shortcut(scene, pipeline, combiner)
 
 
 def why_fallback(pipeline: Pipeline, fitted: Fitted | None, lack: str | None) -> str:

@@ -42,6 +42,16 @@ class Screen(NamedTuple):
     """Empty if all are."""
 
 
+class Inputs(NamedTuple):
+    """What a query reads besides the viewer's own ratings, and its room to work in."""
+
+    shelf: Shelf
+    stock: Stock
+    backdrop: Backdrop
+    screen: Screen
+    sums: Floats
+
+
 class Best(NamedTuple):
     """A list, with room for one more item than is wanted."""
 
@@ -56,26 +66,16 @@ class Best(NamedTuple):
 
 
 @bare
-def sum_and_cut(
-    rows: Ints,
-    weights: Floats,
-    seen: Ints,
-    shelf: Shelf,
-    stock: Stock,
-    backdrop: Backdrop,
-    screen: Screen,
-    sums: Floats,
-    n: int,
-    best: Best,
-) -> int:
+def sum_and_cut(inputs: Inputs, rows: Ints, weights: Floats, seen: Ints, n: int, best: Best) -> int:
     """Fill `best`, and return its size. NOWHERE if there are lists, but they reach nothing."""
+    shelf, stock, _, screen, sums = inputs
     seen = seen[:0] if screen.keep_seen else seen
     _set(sums, seen, np.nan)
     size = NOWHERE
     if len(rows) == 0 or _lead_anywhere(rows, shelf, stock, sums):
         _set(sums, screen.excluded, np.nan)
         terms = _add_lists(rows, weights, shelf, sums)
-        size = _cut(rows, terms, shelf, stock, backdrop, screen.allowed, sums, n, best)
+        size = _cut(inputs, rows, terms, n, best)
     _set(sums, seen, BLANK)
     _set(sums, screen.excluded, BLANK)
     return size
@@ -128,28 +128,18 @@ def _add_lists(rows: Ints, weights: Floats, shelf: Shelf, sums: Floats) -> int:
 
 
 @bare
-def _cut(
-    rows: Ints,
-    terms: int,
-    shelf: Shelf,
-    stock: Stock,
-    backdrop: Backdrop,
-    allowed: Mask,
-    sums: Floats,
-    n: int,
-    best: Best,
-) -> int:
+def _cut(inputs: Inputs, rows: Ints, terms: int, n: int, best: Best) -> int:
     """Offer `best` the items that may belong in it, and blank the sums."""
-    values, factor, leaders = backdrop
+    shelf, stock, (values, factor, leaders), (_, _, allowed), sums = inputs
     size, least, led = 0, -np.inf, 0
     # The model's leaders come first, until it cannot lift an item into the list by itself.
     most = values[leaders[0]] * factor if len(leaders) else -np.inf
     while led < len(leaders) and most >= least:
         item = leaders[led]
-        size, least = _offer(item, sums[item], stock, backdrop, allowed, n, best, size, least)
+        size, least = _offer(inputs, item, sums[item], n, best, size, least)
         sums[item], most, led = np.nan, values[item] * factor, led + 1
     is_settled = most < least or not len(leaders)
-    most = max(most, 0.0)
+    most = max(most, 0.0)  # what any other item can gain
 
     if is_settled and 2 * terms < len(stock.ranks):
         ids = shelf.ids
@@ -159,14 +149,12 @@ def _cut(
                 item = ids[p]
                 total, sums[unsigned(item)] = sums[unsigned(item)], BLANK
                 if total + most >= least and not _is_blank(total):
-                    size, least = _offer(
-                        item, total, stock, backdrop, allowed, n, best, size, least
-                    )
-    else:
+                    size, least = _offer(inputs, item, total, n, best, size, least)
+    else:  # the leaders ran out, or there are so many terms that this is quicker
         for item in range(len(stock.ranks)):
             total, sums[item] = sums[item], BLANK
             if total + most >= least and (not len(allowed) or allowed[item]):
-                size, least = _offer(item, total, stock, backdrop, allowed, n, best, size, least)
+                size, least = _offer(inputs, item, total, n, best, size, least)
     _set(sums, leaders[:led], BLANK)
     return size
 
@@ -178,17 +166,10 @@ def _is_blank(total: float) -> bool:
 
 @bare
 def _offer(
-    item: int,
-    total: float,
-    stock: Stock,
-    backdrop: Backdrop,
-    allowed: Mask,
-    n: int,
-    best: Best,
-    size: int,
-    least: float,
+    inputs: Inputs, item: int, total: float, n: int, best: Best, size: int, least: float
 ) -> tuple[int, float]:
     """Put an item in its place. Returns the list's size, and the least score that may enter it."""
+    stock, backdrop, allowed = inputs.stock, inputs.backdrop, inputs.screen.allowed
     prefetch(stock.counts, item)  # so that on a large catalog these misses overlap
     prefetch(stock.hidden, item)
     prefetch(stock.ranks, item)

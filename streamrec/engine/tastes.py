@@ -27,11 +27,9 @@ class Tastes(NamedTuple):
     stops: Ints
     rated: Ints
 
-    def part(self, start: int, stop: int) -> Tastes:
-        own = slice(start, stop)
-        return self._replace(
-            offsets=self.offsets[start:], starts=self.starts[own], stops=self.stops[own]
-        )
+    def part(self, viewers: slice) -> Tastes:
+        starts, stops = self.starts[viewers], self.stops[viewers]
+        return self._replace(offsets=self.offsets[viewers.start :], starts=starts, stops=stops)
 
 
 class Memo(NamedTuple):
@@ -74,13 +72,13 @@ class Weigher:
     """One combiner's weights on one scale."""
 
     def __init__(self, combiner: WeightedSum, history: int, scale: Scale) -> None:
-        self._combiner, self._history, self._scale = combiner, history, scale
+        self._combiner, self._history, self.scale = combiner, history, scale
         self.memo, self._filled = Memo.of_size(FEWEST_SLOTS, False), 0
 
     def tastes(self, pool: Pool, starts: Ints, stops: Ints, ranks: Ints) -> Tastes:
         """Of the viewers whose ratings are these ranges of the pool. It may replace `memo`."""
         offsets, positions, ages = latest_of_each(pool, starts, stops, self._history, ranks)
-        combiner, given = self._combiner, LatestRatings(pool, positions, ages, self._scale)
+        combiner, given = self._combiner, LatestRatings(pool, positions, ages, self.scale)
         weights = checked_values(combiner, guarded(combiner, combiner.weigh, given), len(positions))
         if len(starts) == 1 and 2 * len(positions) <= MOST_SLOTS:
             self._make_room(len(positions), given.saw_time or self.memo.timed)

@@ -52,11 +52,6 @@ class Viewer(NamedTuple):
         columns = map(readonly, (pool.ids[span], pool.values[span], pool.times[span]))
         return Profile._make((self.user, *columns, pool.kinds[span] == RATE))
 
-    @property
-    def bounds(self) -> tuple[Ints, Ints]:
-        """The span, for code that takes many viewers' starts and stops."""
-        return np.array([self.span.start]), np.array([self.span.stop])
-
     def latest(self, history: int, items: Vocabulary) -> Ints:
         return latest(self.pool, self.span.start, self.span.stop, history, items.ranks)
 

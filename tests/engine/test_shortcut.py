@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from streamrec import Recommender
-from streamrec.engine import backdrop, tastes
+from streamrec.engine import backdrop, recommending, tastes
 from streamrec.engine.recommend import Scorer
 from streamrec.engine.scene import Scene
-from streamrec.engine.shortcut import Shortcut
 from streamrec.errors import PluginError
 from streamrec.plugin import ItemScores, Model, WeightedSum, hookimpl
 
@@ -82,7 +81,7 @@ def general_way(monkeypatch):
 
     def call(function, *arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(Shortcut, "of", lambda *_: None)
+            patch.setattr(recommending, "shortcut_for", lambda *_: None)
             patch.setattr(Scene, "by_model", lambda *_: None)
             return function(*arguments)
 
@@ -118,16 +117,19 @@ FILTERS = [
         (40, {"blend": {"patchy:top=-1": 90}, "selector": "top-k:k=2"}),
         (256, {"combiner": "recent", "similarity": "jaccard", "fallback": "baseline"}),
         (30, {"model": "patchy"}),
+        (30, {"by": "user"}),
+        (256, {"combiner": "mean-centered", "selector": "top-k:k=3"}),
     ],
 )
 def test_it_equals_the_general_way(leaders, choices, general_way, monkeypatch):
     def answers(engine):
         found, users = [], [0, 1, 2, 7, "sour", "alone", "stranger"]
+        guests = [] if "by" in choices else [[4, 9], ["own"]]
         for round_ in range(2):
             for filters in FILTERS:
                 options = filters | choices
                 found += [engine.recommend(user, **options) for user in users]
-                found += [engine.recommend_for(liked, **options) for liked in ([4, 9], ["own"])]
+                found += [engine.recommend_for(liked, **options) for liked in guests]
                 many = engine.recommend_many(users, **options)
                 found.append({name: column.tolist() for name, column in many.items()})
             engine.rate_many([0, 1], ["new", "new"], [6 + round_, 5], [700_000] * 2)
@@ -144,6 +146,7 @@ def test_no_usual_query_scores_all_items(filters, monkeypatch):
     monkeypatch.setattr(Scorer, "rank", None)
     for user in (0, "sour", "alone", "stranger"):
         engine.recommend(user, **filters)
+        engine.recommend(user, by="user", **filters)
     assert engine.recommend_for([4, 9], **filters).items
     assert engine.trending(**filters).items
 
