@@ -4,14 +4,14 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, bare, inlined, kernel, unsigned
+from streamrec.engine.arrays import Array, bare, kernel, unsigned
 from streamrec.engine.sieve import COUNT, OPEN, Mesh, Sieve, sift
 from streamrec.plugin import Declared, Floats, Ints, Mask
 
 TRUSTED_RATIO = 1e8
 """A cell counts as exact while it is this many times its row's possible residue."""
 NEGLIGIBLE = 1e-10
-STRETCH = 256
+STRETCH = 128
 """Cells are first checked this many at a time, on vectors, since few are ever in doubt."""
 
 
@@ -80,13 +80,11 @@ def settle(slab: Floats, residue: Floats, slots: Ints, rows: Ints) -> Mask:
     return doubtful
 
 
-@inlined
-def _any_small(cells: Floats, start: int, stop: int, small: float) -> bool:
-    """Whether a sum is near zero but not zero, among cells of a count and one sum."""
+@bare
+def _any_small(values: Floats, small: float) -> bool:
     found = 0
-    for j in range(start, stop):
-        size = abs(cells[unsigned(2 * j + 1)])
-        found += (size > 0) & (size < small)
+    for k in range(len(values)):
+        found += (values[k] != 0) & (abs(values[k]) < small)
     return found > 0
 
 
@@ -97,7 +95,7 @@ def _settle_plane(row: Floats, plane: int, bound: float) -> bool:
     noise, suspects = bound if bound < NEGLIGIBLE else -1.0, 0
     for start in range(0, width, STRETCH):
         stop = min(start + STRETCH, width)
-        if planes == 2 and noise > 0 and not _any_small(cells, start, stop, small):
+        if noise > 0 and not _any_small(cells[start * planes : stop * planes], small):
             continue
         for j in range(start, stop):
             size = abs(row[j, plane])
