@@ -23,6 +23,7 @@ from streamrec.stream.recent import Recent, is_erased
 from streamrec.stream.recorded import Recorded
 from streamrec.stream.records import Rules
 from streamrec.stream.rejected import Refusal
+from streamrec.stream.spans import Entries
 
 logger = logging.getLogger(__name__)
 
@@ -118,6 +119,11 @@ class Fold:
         """
         budget = pacer.events_a_turn() if pacer else _BULK_EVENTS
         entries, drained = self.reader.peek(budget * _BYTES_PER_EVENT, wait)
+        with self.reader.reading_past(entries, budget * _BYTES_PER_EVENT):
+            return self._fold(entries, budget, pacer) == len(entries) and drained
+
+    def _fold(self, entries: Entries, budget: int, pacer: Pacer | None) -> int:
+        """Apply entries until they have brought `budget` events, and say how many that took."""
         waiting: list[Batch] = []
         changes: list[tuple[EntryId, CatalogEvent]] = []
         forgotten: dict[str, EntryId] = {}
@@ -147,7 +153,7 @@ class Fold:
             del self._unkept[:-MAX_REJECTIONS]
         if newer:
             raise newer
-        return drained and taken == len(entries)
+        return taken
 
     def _take(self, step: Step) -> None:
         """Note all that `step` brings besides events, and drop those that come too late."""

@@ -1,15 +1,19 @@
 """Reads the log in order, and notices when it is no longer the log that was being read."""
 
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
+from streamrec.errors import LogError
 from streamrec.stream.log import START, EntryId, LogState, Page, Position, Readable
 from streamrec.stream.spans import Entries
 
 # A read is limited in entries, not bytes, so this bounds a surprise of packed ones.
 _PAGE_ENTRIES = 1024
 _FIRST_PAGE_ENTRIES = 64
-_MAX_ENTRIES = 100_000
+_BACKLOG_ENTRIES, _MAX_ENTRIES = 4096, 100_000
 _INSPECTION_SECONDS = 1.0
 
 
@@ -56,6 +60,7 @@ class Reader:
         self._log = log
         self._limit = _FIRST_PAGE_ENTRIES
         self._inspect_at = 0.0
+        self._ahead: tuple[EntryId, Entries] | None = None
         self.position = position
         self.losses = Losses()
         self.state = LogState()
@@ -67,8 +72,31 @@ class Reader:
 
     def peek(self, max_bytes: int, wait: float) -> tuple[Entries, bool]:
         """About `max_bytes` of the next entries, and whether they are all that there are."""
-        pages = [page := self._first_page(wait)]
-        count, size = len(page), int(page.sizes().sum())
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead[0] == self.position.entry and time.monotonic() < self._inspect_at:
+            return ahead[1], False  # more may have come since
+        return self._pages_from(self._first_page(wait), max_bytes)
+
+    @contextmanager
+    def reading_past(self, entries: Entries, max_bytes: int) -> Iterator[None]:
+        """After a long run of `entries`, have the store fetch the next while this block runs."""
+        if len(entries) < _BACKLOG_ENTRIES:
+            yield
+            return
+
+        def read() -> None:
+            with suppress(LogError):  # `peek` will come across it too
+                page, anchored = self._log.scan(entries.last, self._limit)
+                if anchored and len(page):
+                    self._ahead = entries.last, self._pages_from(page, max_bytes)[0]
+
+        with ThreadPoolExecutor(1, "streamrec-reading") as thread:
+            reading = thread.submit(read)
+            yield
+            reading.result()
+
+    def _pages_from(self, page: Entries, max_bytes: int) -> tuple[Entries, bool]:
+        pages, count, size = [page], len(page), int(page.sizes().sum())
         while len(page) == self._limit and size < max_bytes and count < _MAX_ENTRIES:
             page, anchored = self._log.scan(page.last, self._limit)
             if not anchored:

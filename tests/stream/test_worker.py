@@ -1,5 +1,7 @@
 """How the loop feeds its engine."""
 
+import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
@@ -11,10 +13,10 @@ from streamrec import Recommender
 from streamrec.events import Batch
 from streamrec.service.server import BackgroundWorker
 from streamrec.settings import load_settings
-from streamrec.stream import pacing
+from streamrec.stream import fold, pacing, reader
 from streamrec.stream.freshness import Freshness
 from tests.stream.servers import until
-from tests.stream.stores import entry, rows
+from tests.stream.stores import built_from, entry, folded, random_event, rows
 
 embedded_only = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 
@@ -26,6 +28,22 @@ def test_a_backlog_at_the_start_is_one_batch(client, log, settings, monkeypatch)
     monkeypatch.setattr(Recommender, "apply", lambda e, b: (sizes.append(len(b)), apply(e, b)))
     with BackgroundWorker(settings):
         assert sizes[-1] == 32_000
+
+
+@pytest.mark.parametrize("events_a_turn", [5, 20])
+def test_reading_ahead_skips_and_repeats_nothing(log, settings, monkeypatch, events_a_turn):
+    monkeypatch.setattr(reader, "_BACKLOG_ENTRIES", 2)
+    monkeypatch.setattr(reader, "_INSPECTION_SECONDS", 60)
+    monkeypatch.setattr(fold, "_BULK_EVENTS", events_a_turn)
+    threads, scan = set(), log.scan
+    monkeypatch.setattr(log, "scan", lambda *a: (threads.add(threading.get_ident()), scan(*a))[1])
+    rng = random.Random(0)
+    events = [random_event(rng) for _ in range(300)]
+    log.append([entry(**event) for event in events])
+    done = folded(log, settings)
+    assert threads - {threading.get_ident()}
+    assert (done.events, done.position.count) == (300, 300)
+    assert rows(done.engine.dump()) == rows(built_from(events).dump())
 
 
 @pytest.mark.parametrize(("in_haste", "size"), [(False, 1000), (True, 25_000)])
