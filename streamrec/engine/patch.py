@@ -158,6 +158,17 @@ def _scatter(flat: Floats, places: Ints, terms: Floats, size: int, planes: int) 
             flat[unsigned(places[n] + s)] += terms[unsigned(n * planes + s)]
 
 
+@bare
+def _term(
+    left: tuple[float, float], right: Floats, weights: Floats, at: tuple[int, int, int], s: int
+) -> tuple[float, float]:
+    """A term's change, and how much it retracts. `at` are its places in plane 0 of the tables."""
+    value, plane = at[0] + unsigned(2 * s), unsigned(s)
+    before = left[OLD] * right[value] * weights[at[1] + plane]
+    after = left[NEW] * right[value + unsigned(NEW)] * weights[at[2] + plane]
+    return after - before, abs(before) if before != after else 0.0
+
+
 @inlined
 def _patch_planes(
     slab: Floats,
@@ -176,24 +187,26 @@ def _patch_planes(
     for run in range(plan.sizes[lane]):
         slot, a = unsigned(runs[run, SLOT]), unsigned(runs[run, ENTRY])
         first, size = runs[run, FIRST], runs[run, STOP] - runs[run, FIRST]
-        row, own_old, own_new = runs[run, SLOT] * slab.shape[1], steps[a, OLD], steps[a, NEW]
-        for s in range(planes):
-            l_old, l_new, retracted = left[a, s, OLD], left[a, s, NEW], 0.0
+        row = runs[run, SLOT] * slab.shape[1]
+        from_old, from_new = steps[a, OLD] - middle, steps[a, NEW] - middle
+        # Two planes at a time share the work of finding a term's places.
+        for s in range(0, planes, 2):
+            t, most_s, most_t = min(s + 1, planes - 1), 0.0, 0.0
+            left_s, left_t = (left[a, s, OLD], left[a, s, NEW]), (left[a, t, OLD], left[a, t, NEW])
             for n in range(size):
-                b = partners[unsigned(first + n)]
-                if s == 0:
-                    # Cache misses are most of the cost, so cells are fetched well ahead of use.
-                    places[unsigned(queued + n)] = place = (row + ids[unsigned(b)]) * planes
-                    prefetch(flat, place)
-                old = middle + min(max(steps[unsigned(b), OLD] - own_old, -middle), middle)
-                new = middle + min(max(steps[unsigned(b), NEW] - own_new, -middle), middle)
-                at = 2 * (b * planes + s)
-                before = l_old * right[unsigned(at + OLD)] * by_steps[unsigned(old * planes + s)]
-                after = l_new * right[unsigned(at + NEW)] * by_steps[unsigned(new * planes + s)]
-                terms[unsigned((queued + n) * planes + s)] = after - before
-                if s:
-                    retracted = max(retracted, abs(before) if before != after else 0.0)
-            residue[slot, s] += EPSILON * retracted
+                b, to = unsigned(partners[unsigned(first + n)]), queued + n
+                # Cells are fetched well ahead of their use, so that the cache misses overlap.
+                places[unsigned(to)] = place = (row + ids[b]) * planes
+                prefetch(flat, place + t)
+                old = min(max(steps[b, OLD] - from_old, 0), 2 * middle)
+                new = min(max(steps[b, NEW] - from_new, 0), 2 * middle)
+                at = b * unsigned(2 * planes), unsigned(old * planes), unsigned(new * planes)
+                terms[unsigned(to * planes + s)], gone_s = _term(left_s, right, by_steps, at, s)
+                terms[unsigned(to * planes + t)], gone_t = _term(left_t, right, by_steps, at, t)
+                most_s, most_t = max(most_s, gone_s), max(most_t, gone_t)
+            if 0 < s < t:  # the counter leaves no residue
+                residue[slot, s] += EPSILON * most_s
+            residue[slot, t] += EPSILON * most_t
         queued += size
         if queued >= QUEUED:
             _scatter(flat, places, terms, queued, planes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamrec.engine.arrays import Array, bare, unsigned
 from streamrec.engine.change import Delta
-from streamrec.engine.profiles import RATE, SIGNAL, Profiles
+from streamrec.engine.profiles import RATE, SIGNAL, Pool, Profiles
 from streamrec.plugin import Floats, Ints, Scale
 
 LEVEL_DIGITS = 4
@@ -82,11 +82,7 @@ class Spread:
 
     def _peak(self, which: int) -> float:
         if not self._holders[which] and self._peaks[which] > -np.inf:
-            pool, (_, at) = self._users.pool, self._users.positions(self._users.numbers)
-            values = pool.times[at] if which == NEWEST else pool.values[at[pool.kinds[at] == RATE]]
-            values = -values if which == NEGATED_LOW else values
-            self._peaks[which] = values.max(initial=-np.inf)
-            self._holders[which] = np.count_nonzero(values == self._peaks[which])
+            self._peaks[which], self._holders[which] = _find_peak(self._users.pool, which)
         return float(self._peaks[which])
 
     def _count(self, values: Floats, signs: Array | int) -> None:
@@ -159,6 +155,21 @@ def _tally(
     for which, peak in enumerate((newest, high, low)):
         peaks[which], holders[which] = peak
     return signals, unknown
+
+
+@bare
+def _find_peak(pool: Pool, which: int) -> tuple[float, int]:
+    peak, sign = (-np.inf, 0), -1 if which == NEGATED_LOW else 1
+    for user in range(len(pool.start)):
+        for back in range(pool.length[user]):
+            at = unsigned(pool.start[user] + pool.length[user] - 1 - back)
+            if which == NEWEST:
+                if pool.times[at] < peak[0]:
+                    break  # a list is in time order
+                peak = _follow(peak, pool.times[at], 1)
+            elif pool.kinds[at] == RATE:
+                peak = _follow(peak, sign * pool.values[at], 1)
+    return peak
 
 
 def _to_digits(values: Floats) -> Floats:
