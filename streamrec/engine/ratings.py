@@ -21,6 +21,7 @@ from streamrec.plugin import Floats, Ints, Scale
 MAX_BATCH = 1 << 25
 """Larger batches are folded in parts, which bounds the memory that folding takes."""
 SWEEPING_FROM = 1000
+"""A change is sweeping once it exceeds half of the ratings by this many."""
 
 
 class Changes(NamedTuple):
@@ -173,8 +174,8 @@ class Ratings:
 
     def _absorb(self, deltas: Iterator[Delta]) -> Changes | None:
         """Bring all else level with the users' lists, as these take on a batch part by part."""
-        users, items, kept = self.users, self.items, []
-        before, most = self.changes, self.changes + self.size // 2 + SWEEPING_FROM
+        users, items, kept, before = self.users, self.items, [], self.changes
+        most = self.size // 2 + SWEEPING_FROM if self.size else 0
         for delta in deltas:
             self.unstated += net(delta.added[delta.kinds != RATE])
             self.size += net(delta.added)
@@ -182,7 +183,7 @@ class Ratings:
             self.spread.record(delta)
             items.count(delta)
             kept.append(delta)
-            if self.changes > most:
+            if self.changes - before > most:
                 kept.clear()
                 items.postpone()
         if self.changes == before:
