@@ -16,6 +16,7 @@ def compile_kernels() -> None:
         recommender.recommend(3)
         recommender.recommend(3, by="user", history=1)
         recommender.recommend_for([5], diversity=0.5, explain=True)
+        recommender.recommend_many([3, 4])
         recommender.predict(3, 0)
         recommender.similar_many(items, similarity="cosine")
         recommender.rate(0, 0, rating)

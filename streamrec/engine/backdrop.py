@@ -99,14 +99,14 @@ def _survey(values: Floats, counts: Floats, listed: Mask, most: int) -> tuple[fl
         peaks[block] = peak
 
     items, size = np.empty(most * width, np.int32), 0
-    for block in _highest(peaks, most):
+    blocks, whole = np.arange(len(peaks)).astype(np.int32), np.array([0, len(peaks)])
+    for block in np.flatnonzero(ranking.top(peaks, whole, np.array([most]), blocks, blocks)):
         for item in range(block * width, min((block + 1) * width, len(values))):
             items[size] = item
             size += counts[item] > 0 or listed[item]
-    return magnitude, abstains, items[_highest(values[items[:size]], most)]
-
-
-@kernel
-def _highest(values: Floats, n: int) -> Ints:
-    places = np.arange(len(values)).astype(np.int32)
-    return ranking.best(values, np.array([0, len(values)]), n, places, places)[1]
+    places, whole = np.arange(size).astype(np.int32), np.array([0, size])
+    return (
+        magnitude,
+        abstains,
+        items[ranking.best(values[items[:size]], whole, most, places, places)[1]],
+    )

@@ -1,9 +1,11 @@
 """Reorders the best items, so that near twins do not crowd a list."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from streamrec.engine import ranking
-from streamrec.engine.arrays import as_numbers
+from streamrec.engine.arrays import as_numbers, kernel, offsets_of, unsigned
+from streamrec.engine.ranking import round_one, rounded
 from streamrec.engine.stages import Stages
 from streamrec.engine.store import Store
 from streamrec.plugin import Floats, Ints
@@ -12,50 +14,92 @@ POOL = 200
 """How many of the best items compete. It is fixed, so that pages agree with each other."""
 
 
-def likeness(store: Store, stages: Stages, items: Ints, max_age: float) -> Floats:
-    """From 0 to 1 for each two items: the greater of what ratings and categories say.
+class Filed(NamedTuple):
+    """The k-th item is in the categories `codes[offsets[k]:offsets[k + 1]]`."""
 
-    That is their similarity as a share of the nearest neighbour's, and the Jaccard index of their
-    categories.
-    """
-    lists = store.lists(stages, as_numbers(items), max_age)
-    place = np.full(len(store.ratings.items), -1)
-    place[items] = np.arange(len(items))
-    similarity, columns = np.maximum(lists.similarity, 0), place[lists.column("ids")]
-    nearest = np.zeros(len(items))
-    np.maximum.at(nearest, lists.group, similarity)
-    inside = (columns >= 0) & (similarity > 0)
-    rows, alike = lists.group[inside], np.zeros((len(items), len(items)))
-    alike[rows, columns[inside]] = similarity[inside] / nearest[rows]
-
-    records, codes = store.ratings.catalogs["item"].records, dict[str, int]()
-    filed = [
-        (row, codes.setdefault(name, len(codes)))
-        for row, item in enumerate(items.tolist())
-        for name in (records[item].categories if item in records else ())
-    ]
-    member = np.zeros((len(items), len(codes)))
-    member[[row for row, _ in filed], [code for _, code in filed]] = 1
-    shared, sizes = member @ member.T, member.sum(axis=1)
-    jaccard = shared / np.maximum(sizes[:, None] + sizes - shared, 1)
-    greatest: Floats = np.max([alike, alike.T, jaccard], axis=0)
-    return greatest
+    offsets: Ints
+    codes: Ints
 
 
 def diversify(
-    scores: Floats, alike: Floats, ranks: Ints, diversity: float, n: int
+    store: Store,
+    stages: Stages,
+    items: Ints,
+    scores: Floats,
+    diversity: float,
+    n: int,
+    max_age: float,
 ) -> tuple[Ints, Floats]:
     """Greedily take the best, each losing that share of its score × its likeness to any taken.
 
-    Returns the first n places, and their lowered scores. Items beyond `alike` count as twins.
+    Likeness runs from 0 to 1, and is the greater of two items' similarity as a share of the
+    nearest neighbour's, and the Jaccard index of their categories. Items beyond the pool count as
+    twins. Returns the first n places, and their lowered scores.
     """
-    losses, size = diversity * np.abs(scores), len(alike)
-    closest, lowered = np.zeros(size), ranking.rounded(scores - losses)
-    waiting = np.argsort(ranks[:size])
-    for _ in range(min(n, size)):
-        values = ranking.rounded(scores[waiting] - losses[waiting] * closest[waiting])
-        best = values.argmax()
-        lowered[waiting[best]], closest = values[best], np.maximum(closest, alike[waiting[best]])
-        waiting = np.delete(waiting, best)
+    pool, ratings = as_numbers(items[:POOL]), store.ratings
+    lists, places = store.lists(stages, pool, max_age), np.zeros(len(ratings.items), np.int16)
+    places[pool] = np.arange(1, len(pool) + 1)
+    assert lists.index is not None
+    columns = lists.shared["ids"], lists.shared["similarity"]
+    alike = _by_ratings(lists.offsets, lists.index, *columns, places)
+
+    records, codes = ratings.catalogs["item"].records, dict[str, int]()
+    named = [record.categories if record else () for record in map(records.get, pool.tolist())]
+    coded = [codes.setdefault(name, len(codes)) for names in named for name in names]
+    filed = Filed(offsets_of(np.fromiter(map(len, named), np.int64)), np.array(coded, np.int64))
+
+    ranks, losses = ratings.items.vocabulary.ranks[items], diversity * np.abs(scores)
+    lowered = rounded(scores - losses)
+    _take_greedily(scores, losses, ranks, alike, filed, min(n, len(pool)), lowered)
     order = np.lexsort((ranks, -lowered))[:n]
     return order, lowered[order]
+
+
+@kernel
+def _by_ratings(
+    offsets: Ints, positions: Ints, ids: Ints, similarity: Floats, places: Ints
+) -> Floats:
+    """Each item's likeness to each, as its own list says. Places count from 1; 0 is any other."""
+    alike = np.zeros((len(offsets), len(offsets)))
+    for row in range(1, len(offsets)):
+        nearest = 0.0
+        for at in positions[offsets[row - 1] : offsets[row]]:
+            value = similarity[unsigned(at)]
+            alike[row, unsigned(places[unsigned(ids[unsigned(at)])])] = value
+            nearest = max(nearest, value)
+        for other in range(len(offsets)):
+            alike[row, other] = alike[row, other] / nearest if alike[row, other] > 0 else 0.0
+    return alike
+
+
+@kernel
+def _take_greedily(
+    scores: Floats,
+    losses: Floats,
+    ranks: Ints,
+    alike: Floats,
+    filed: Filed,
+    n: int,
+    lowered: Floats,
+) -> None:
+    """Write the scores at which n items are taken into `lowered`."""
+    size, (offsets, codes) = len(alike) - 1, filed
+    closest, is_taken, filer = np.zeros(size), np.zeros(size, np.bool_), np.full(len(codes), -1)
+    for _ in range(n):
+        best, highest = 0, -np.inf
+        for k in range(size):
+            value = round_one(scores[k] - losses[k] * closest[k])
+            if not is_taken[k] and (
+                value > highest or (value == highest and ranks[k] < ranks[best])
+            ):
+                best, highest = k, value
+        lowered[best], is_taken[best] = highest, True
+        for at in range(offsets[best], offsets[best + 1]):
+            filer[codes[at]] = best
+        for k in range(size):
+            shared = 0
+            for at in range(offsets[k], offsets[k + 1]):
+                shared += filer[codes[at]] == best
+            either = offsets[k + 1] - offsets[k] + offsets[best + 1] - offsets[best] - shared
+            by_ratings = max(alike[k + 1, best + 1], alike[best + 1, k + 1])
+            closest[k] = max(closest[k], by_ratings, shared / max(either, 1))

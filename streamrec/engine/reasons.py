@@ -1,6 +1,7 @@
 """Says, in people's ids and words, what a score is made of."""
 
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 
 import numpy as np
 
@@ -43,6 +44,9 @@ class NeighborReasons:
 
     def __init__(self, neighbors: NeighborView, combiner: Combiner, labels: Labeller) -> None:
         self._neighbors, self._combiner, self._labels = neighbors, combiner, labels
+        self._giver = combiner if isinstance(combiner, GivesCauses) else None
+        by_item = neighbors.side.subjects is labels.ratings.items
+        self._worded = cache(partial(_worded, labels, by_item))
 
     @lazy
     def _weights(self) -> Floats:
@@ -50,24 +54,31 @@ class NeighborReasons:
 
     def of(self, item: int, value: float) -> list[Reason]:
         neighbors, combiner, labels = self._neighbors, self._combiner, self._labels
-        if isinstance(combiner, GivesCauses):
+        if (giver := self._giver) is not None:
             name, target = combiner.name, int(np.argmax(neighbors.targets.items == item))
             given = guarded(
-                combiner, lambda: _reasons(combiner.causes(neighbors, target, labels), name, labels)
+                combiner, lambda: _reasons(giver.causes(neighbors, target, labels), name, labels)
             )
             return completed(given, value, name, f"the rest of the score from {name}")
-        by_item = neighbors.side.subjects is labels.ratings.items
-        reasons = []
-        for pair in np.flatnonzero((neighbors.rated_for == item) & (self._weights != 0)).tolist():
-            weight, other = float(self._weights[pair]), int(neighbors.column("ids")[pair])
-            kind, rating = int(neighbors.kinds[pair]), float(neighbors.rating[pair])
-            if by_item:
-                text = _deed(kind, rating, labels.item(other))
-                reasons.append(Reason(weight, "rating", text, labels.item_id(other)))
-            else:
-                text = f"the similar user {labels.user(other)} {_deed(kind, rating, 'it')}"
-                reasons.append(Reason(weight, "neighbor", text, labels.user(other)))
+        pairs = np.flatnonzero((neighbors.rated_for == item) & (self._weights != 0))
+        columns = self._weights, neighbors.column("ids"), neighbors.kinds, neighbors.rating
+        reasons = [
+            Reason(weight, *self._worded(other, kind, rating))
+            for weight, other, kind, rating in zip(
+                *(c[pairs].tolist() for c in columns), strict=True
+            )
+        ]
         return completed(reasons, value, "baseline", "what is usual for this user and item")
+
+
+def _worded(
+    labels: Labeller, by_item: bool, other: int, kind: int, rating: float
+) -> tuple[str, str, str]:
+    """The kind, text and id of a neighbour's reason."""
+    if by_item:
+        return "rating", _deed(kind, rating, labels.item(other)), labels.item_id(other)
+    user = labels.user(other)
+    return "neighbor", f"the similar user {user} {_deed(kind, rating, 'it')}", user
 
 
 def model_reasons(

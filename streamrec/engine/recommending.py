@@ -1,6 +1,5 @@
 """Answers queries for recommendations, by a shortcut where there is one."""
 
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -104,9 +103,8 @@ class Recommending:
         if not filters.diversity or not len(items := ranked.items):
             return ranked
         stages = self._pipelines.default_neighbors().stages(self._store.data.scale)
-        alike = diversity.likeness(self._store, stages, items[: diversity.POOL], max_age)
         order, scores = diversity.diversify(
-            ranked.scores, alike, self._items.ranks[items], filters.diversity, n
+            self._store, stages, items, ranked.scores, filters.diversity, n, max_age
         )
         sources = [ranked.sources[place] for place in order.tolist()]
         return ranked._replace(items=items[order], scores=scores, sources=sources)
@@ -174,7 +172,9 @@ class Recommending:
                     own = model_reasons(origin, profile, item, value, self._labels)
                 else:
                     own = [Reason(value, source, f"filled in by {source}, below all others")]
-                reasons += [replace(reason, weight=reason.weight * factor) for reason in own]
+                for reason in own:
+                    reason.weight *= factor
+                reasons += own
             text = "lowered for being like an item above it"
             result.because = completed(reasons, result.score, "diversity", text)
 
