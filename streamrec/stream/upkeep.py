@@ -9,6 +9,7 @@ from streamrec.errors import LogError
 from streamrec.settings import Settings
 from streamrec.stream import snapshots
 from streamrec.stream.fold import Fold
+from streamrec.stream.heap import release_free_memory
 from streamrec.stream.log import Log
 from streamrec.stream.trimming import trim
 
@@ -86,6 +87,7 @@ class Upkeep:
             self.failure = None
         except LogError as error:
             self._fail(error)
+        release_free_memory()
 
     def _fail(self, error: LogError) -> None:
         self.failure = f"the latest snapshot could not be written: {error}"

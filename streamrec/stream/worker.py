@@ -13,6 +13,7 @@ from streamrec.settings import PipelineSpec, Settings
 from streamrec.stream import decoding, heartbeat, maintenance, partitions, recorded
 from streamrec.stream.fold import Fold
 from streamrec.stream.freshness import Freshness
+from streamrec.stream.heap import release_free_memory
 from streamrec.stream.log import Log, NewerFormatError
 from streamrec.stream.pacing import Pacer
 from streamrec.stream.records import Rules
@@ -188,6 +189,7 @@ class Worker:
                 "ready: %d ratings by %d users of %d items", held.ratings, held.users, held.items
             )
             self.ready.set()
+            release_free_memory()
         self.freshness.publish(fold.position, fold.reader.state, drained, fold.losses.missed)
 
     def _repair(self, fold: Fold) -> None:
