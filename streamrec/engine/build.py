@@ -53,8 +53,7 @@ class RowBuilder:
         self._observed = Stored(subjects, positions, raters, self._who)
         self._reaches: dict[int, Reach] = {}
         first, stop, _ = self._reach(reach := reach_of(counted))
-        self.costs = np.diff(offsets_of(stop - first)[self._entries])
-        """Each row's number of terms."""
+        costs = np.diff(offsets_of(stop - first)[self._entries])
 
         # The pass that finds the pairs sums one statistic too, and shares its cache misses.
         others = [each for each in dict.fromkeys(wanted) if each != counted]
@@ -63,7 +62,7 @@ class RowBuilder:
         mesh = sieve.mesh if sieve and sieve.products == lead and {*others} <= {lead} else OPEN
         with subjects.zeros(np.complex128) as cells:
             self.offsets, self.ids, counts, sums = find_pairs(
-                (rows, self._entries, self.costs),
+                (rows, self._entries, costs),
                 self._reach(reach),
                 self._terms(lead),
                 raters.pool,

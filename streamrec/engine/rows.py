@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from streamrec.engine import dense
-from streamrec.engine.arrays import Array, as_numbers, chunks, grown
+from streamrec.engine.arrays import as_numbers, chunks, grown, offsets_of
+from streamrec.engine.blocks import Block, Job, Request, building
 from streamrec.engine.build import histogram_dtype
 from streamrec.engine.features import Transition
-from streamrec.engine.panels import LINE, Panels
 from streamrec.engine.reach import NO_WINDOW, plain_costs, reach_of
 from streamrec.engine.residents import KeptSet, Residents
-from streamrec.engine.sieve import SIFTED_PER_PAIR, Sieve
+from streamrec.engine.sieve import Sieve
 from streamrec.engine.threads import run_all
 from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Mask, Statistic, one
 
@@ -37,23 +38,6 @@ WARM_TERMS = 4e6
 WARM_DEMAND = 2
 
 
-class Block(NamedTuple):
-    """Sparse rows: row k pairs with `ids[offsets[k]:offsets[k + 1]]`, and never with itself."""
-
-    rows: Ints
-    offsets: Ints
-    ids: Ints
-    columns: dict[Hashable, Any]
-
-
-class Request(NamedTuple):
-    wanted: Sequence[Declared]
-    sieve: Sieve | None = None
-
-
-Job = Callable[[], Iterator[Block]]
-
-
 def counter(statistics: Iterable[Declared]) -> Statistic:
     """The statistic that counts the co-raters whom any of `statistics` reaches."""
     reaches = [reach_of(each) for each in statistics]
@@ -67,11 +51,6 @@ def kept_for(statistics: Sequence[Declared]) -> KeptSet:
     counted = counter(statistics)
     sums = (each for each in statistics if isinstance(each, Statistic | Histogram))
     return (counted, *(each for each in dict.fromkeys(sums) if each != counted))
-
-
-def _blocks(effort: Floats) -> Iterator[slice]:
-    # In a long job, larger blocks spare the threads much waiting for the GIL.
-    return chunks(effort, min(max(effort.sum() / 32, BLOCK_PAIRS), 4 * BLOCK_PAIRS))
 
 
 class Rows:
@@ -130,12 +109,14 @@ class Rows:
         """
         rows, residents = as_numbers(rows), self._current()
         self._demand = grown(self._demand, len(self._side.subjects))
-        asked = Request(wanted, sieve if all(isinstance(s, Statistic) for s in wanted) else None)
+        are_sums = all(isinstance(each, Statistic) for each in wanted)
+        asked = Request(wanted, sieve if are_sums else None, BLOCK_PAIRS)
         # Raw co-ratings come from the ratings, so resident sums would save nothing.
         at_hand = np.zeros(len(rows), np.bool_) if CO_RATINGS in wanted else residents.settle(rows)
         ready, absent = rows[at_hand], rows[~at_hand]
         jobs = self._building(absent, asked, ready, len(rows) > SCAN_ROWS) if len(absent) else []
-        jobs += [partial(self._read, ready[part], asked) for part in self._parts(len(ready), asked)]
+        for part in asked.dense_parts(len(ready), len(self._side.subjects)):
+            jobs.append(partial(self._read, ready[part], asked))
         self._note_read(rows)
         results = run_all(lambda job: list(map(work, job())), jobs, THREADED_BLOCKS)
         return list(chain.from_iterable(results))
@@ -151,12 +132,12 @@ class Rows:
         dear = self._dear(best, costs)
         best, costs = best[dear], costs[dear]
         step = next(chunks((costs + residents.width) * len(self.statistics), WARM_TERMS), slice(0))
-        best = best[step]
+        best, costs = best[step], costs[step]
         slots = self._admit(best, np.ones(len(best), np.bool_), protected=best[:0])
-        if (slots >= 0).any():
-            next(self._build_to_keep(best[slots >= 0], slots[slots >= 0], Request(())))
-            return True
-        return False
+        kept, nothing = slots >= 0, Request((), None, BLOCK_PAIRS)
+        for job in self._keeping(best[kept], costs[kept], slots[kept], nothing):
+            deque(job(), maxlen=0)
+        return bool(kept.any())
 
     def _empty(self) -> Residents:
         side = self._side
@@ -200,70 +181,43 @@ class Rows:
         return slots
 
     def _building(self, rows: Ints, asked: Request, protected: Ints, is_scan: bool) -> list[Job]:
-        side, raw = self._side, CO_RATINGS in asked.wanted
+        side = self._side
         costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
-        eligible = self._dear(rows, costs) & (not raw)
+        eligible = self._dear(rows, costs) & (CO_RATINGS not in asked.wanted)
         if is_scan:
             eligible &= self._demand[rows] > 0
-        slots, jobs = self._admit(rows, eligible, protected), list[Job]()
-        panels, heavy = side.panels((*self.statistics, *[CO_RATINGS] * raw), costs)
-        if panels:
-            some = np.flatnonzero(heavy)
-            for at in np.split(some, range(LINE, len(some), LINE)):
-                jobs.append(partial(self._sum_panel, panels, rows[at], slots[at], costs[at], asked))
-        kept, passing = np.flatnonzero(~heavy & (slots >= 0)), np.flatnonzero(~heavy & (slots < 0))
-        for part in _blocks(side.effort(costs[kept], raw)):
-            jobs.append(partial(self._build_to_keep, rows[kept[part]], slots[kept[part]], asked))
-        for part in _blocks(side.effort(costs[passing], raw, asked.sieve)):
-            jobs.append(partial(self._build, rows[passing[part]], asked))
+        slots = self._admit(rows, eligible, protected)
+        kept = slots >= 0
+        jobs = self._keeping(rows[kept], costs[kept], slots[kept], asked) if kept.any() else []
+        if not kept.all():
+            jobs += building(side, self.statistics, asked, rows[~kept], costs[~kept])
         return jobs
 
-    def _parts(self, rows: int, asked: Request) -> Iterator[slice]:
-        """Divides dense rows into blocks."""
-        width = max(1, len(self._side.subjects))
-        pairs = min(width, asked.sieve.mesh.k + width // SIFTED_PER_PAIR) if asked.sieve else width
-        step = max(1, BLOCK_PAIRS // (2 * pairs if asked.sieve else pairs))
-        return (slice(start, start + step) for start in range(0, rows, step))
+    def _keeping(self, rows: Ints, costs: Floats, slots: Ints, asked: Request) -> list[Job]:
+        """Jobs that build rows whole into their slots, and then yield what is asked of them."""
+        slot_of = dict(zip(rows.tolist(), slots.tolist(), strict=True))
+
+        def keep(job: Job) -> Iterator[Block]:
+            for block in job():
+                terms = offsets_of(block.columns[self.statistics[0]].astype(np.int64))
+                raters = self._side.subjects.counts[block.rows]
+                own = np.array([slot_of[row] for row in block.rows.tolist()], np.int32)
+                rebuilding = np.diff(terms[block.offsets]) + RATER_COST * raters
+                self._residents.fill(block.rows, own, *block[1:], rebuilding)
+                yield from self._read(block.rows, asked) if asked.sieve else [block]
+
+        whole = Request(self.statistics, None, BLOCK_PAIRS)
+        return [
+            partial(keep, job) for job in building(self._side, self.statistics, whole, rows, costs)
+        ]
 
     def _read(self, rows: Ints, asked: Request) -> Iterator[Block]:
         residents, width = self._residents, len(self._side.subjects)
         if asked.sieve:
             planes = [each for each in self.statistics if isinstance(each, Statistic)]
-            slots = residents.slot_of[rows]
-            yield Block(rows, *dense.read(residents.sums, planes, slots, rows, width, *asked))
+            where = residents.slot_of[rows], rows, width
+            yield Block(
+                rows, *dense.read(residents.sums, planes, *where, asked.wanted, asked.sieve)
+            )
         else:
             yield Block(rows, *residents.read(rows, width, asked.wanted))
-
-    def _build(self, rows: Ints, asked: Request) -> Iterator[Block]:
-        size = len(rows)
-        while len(rows):
-            built = self._side.build(rows[:size], self.statistics[0], *asked)
-            yield Block(built.rows, built.offsets, built.ids, built.columns)
-            rows, size = rows[len(built.rows) :], 2 * len(built.rows)
-
-    def _build_to_keep(self, rows: Ints, slots: Ints, asked: Request) -> Iterator[Block]:
-        built = self._side.build(rows, self.statistics[0], self.statistics)
-        self._keep(
-            whole := Block(rows, built.offsets, built.ids, built.columns), slots, built.costs
-        )
-        yield from self._read(rows, asked) if asked.sieve else [whole]
-
-    def _sum_panel(
-        self, panels: Panels, rows: Ints, slots: Ints, costs: Floats, asked: Request
-    ) -> Iterator[Block]:
-        sums, places = panels.sums(rows), np.arange(len(rows), dtype=np.int32)
-
-        def read(at: Ints, asked: Request) -> Block:
-            width = sums.shape[1]
-            return Block(
-                rows[at], *dense.read(sums, panels.statistics, at, rows[at], width, *asked)
-            )
-
-        if len(kept := places[slots >= 0]):
-            self._keep(read(kept, Request(self.statistics)), slots[kept], costs[kept])
-        for part in self._parts(len(rows), asked):
-            yield read(places[part], asked)
-
-    def _keep(self, block: Block, slots: Ints, terms: Array) -> None:
-        costs = terms + RATER_COST * self._side.subjects.counts[block.rows]
-        self._residents.fill(block.rows, slots, block.offsets, block.ids, block.columns, costs)

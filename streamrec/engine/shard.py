@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from streamrec.catalog import CatalogEvent
+from streamrec.engine.blocks import Block
 from streamrec.engine.ratings import Implied
 from streamrec.engine.recommender import Recommender
 from streamrec.engine.residents import KeptSet
-from streamrec.engine.rows import Block
 from streamrec.engine.spread import Tally
 from streamrec.engine.store import Store
 from streamrec.errors import LogError

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from streamrec.engine.arrays import Array, as_numbers, offsets_of
+from streamrec.engine.blocks import Block
 from streamrec.engine.residents import KeptSet
-from streamrec.engine.rows import Block
 from streamrec.engine.shard import Figures, Known, Report, ShardLink
 from streamrec.errors import LogError
 from streamrec.events import Ids, distinct_integers

@@ -7,11 +7,11 @@ import numpy as np
 
 from streamrec.engine.build import RowBuilder
 from streamrec.engine.features import Column
-from streamrec.engine.panels import Panels, are_heavy
+from streamrec.engine.panels import Panels
 from streamrec.engine.profiles import Profiles
 from streamrec.engine.sieve import SIFTED_PER_PAIR, Sieve
 from streamrec.engine.totals import Diagonals
-from streamrec.plugin import Declared, Feature, Floats, Ints, Mask, Statistic
+from streamrec.plugin import Declared, Feature, Floats, Ints, Statistic
 
 PANEL_TERMS = 4
 """Panels pay from this many terms for each rating."""
@@ -42,13 +42,10 @@ class Side:
     ) -> RowBuilder:
         return RowBuilder(self.subjects, self.raters, self._column, rows, counted, wanted, sieve)
 
-    def panels(self, statistics: Sequence[Declared], costs: Floats) -> tuple[Panels | None, Mask]:
-        """A quicker way to build the dearest of rows with so many terms, and which those are."""
-        ratings = self.subjects.counts.sum()
-        heavy, found = are_heavy(costs, ratings, len(self.subjects)), None
-        if heavy.any() and costs[heavy].sum() >= PANEL_TERMS * ratings:
-            found = Panels.of(self.subjects, self.raters, statistics)
-        return found, heavy & (found is not None)
+    def panels(self, statistics: Sequence[Declared], costs: Floats) -> Panels | None:
+        """A quicker way to build heavy rows of so many terms, where there is one and it pays."""
+        pays = costs.sum() > PANEL_TERMS * self.subjects.counts.sum()
+        return Panels.of(self.subjects, self.raters, statistics) if pays else None
 
     def effort(self, costs: Floats, raw: bool, sieve: Sieve | None = None) -> Floats:
         """The work and memory that rows of so many terms take, in pairs."""

@@ -43,7 +43,7 @@ OPEN = Mesh(0, np.empty(0), 0.0, 0.0, 1.0, EVERYONE)
 
 
 @inlined
-def _estimate(
+def estimate(
     count: float, total: float, squares: float, damping: float, shrink: float, least: float
 ) -> float:
     below = (math.sqrt(squares) + damping) * (count + shrink)
@@ -56,9 +56,16 @@ def _estimate_all(cells: Floats, planes: int, plane: int, own: int, mesh: Mesh, 
     mine = squares[own]
     for j in range(len(to)):
         count, total = cells[unsigned(planes * j + COUNT)], cells[unsigned(planes * j + plane)]
-        to[j] = _estimate(count, total, mine * squares[j], damping, shrink, least)
+        to[j] = estimate(count, total, mine * squares[j], damping, shrink, least)
     for j in range(len(allowed)):
         to[j] = to[j] if allowed[j] else -math.inf
+
+
+@bare
+def bar_for(estimates: Floats, k: int, room: Floats) -> float:
+    """What a pair's estimate must exceed to have a chance against the k best of these."""
+    cut = kth_highest(estimates, k, room) if len(estimates) > k else -math.inf
+    return cut - (abs(cut) * MARGIN + 2 / PRECISION)
 
 
 @bare
@@ -77,9 +84,7 @@ def _near_the_top(values: Floats, k: int, room: Floats, picked: Ints) -> int:
         dealt = values[start : start + groups]
         for g in range(len(dealt)):
             maxima[g] = dealt[g] if dealt[g] > maxima[g] else maxima[g]
-    cut = kth_highest(maxima, k, room[groups:]) if groups > k else -math.inf
-    cut -= abs(cut) * MARGIN + 2 / PRECISION
-    reaching, found = 0, 0
+    cut, reaching, found = bar_for(maxima, k, room[groups:]), 0, 0
     for g in range(groups):
         maxima[unsigned(reaching)], reaching = g, reaching + (maxima[g] > cut)
     for g in maxima[:reaching]:
@@ -106,7 +111,7 @@ def sift(
             j = unsigned(listed[p])
             count = row[j, COUNT] if len(allowed) == 0 or allowed[j] else 0.0
             both = squares[own] * squares[j]
-            values[p] = _estimate(count, row[j, plane], both, damping, shrink, least)
+            values[p] = estimate(count, row[j, plane], both, damping, shrink, least)
     elif planes == 2 and plane == 1:  # the usual layout, which constants let run on vectors
         _estimate_all(cells, 2, 1, own, mesh, values)
     else:

@@ -7,9 +7,10 @@ import numpy as np
 
 from streamrec.engine import ranking
 from streamrec.engine.arrays import as_plain
+from streamrec.engine.blocks import Block
 from streamrec.engine.guard import checked_mask, checked_values, describe, guarded
 from streamrec.engine.pairs import Columns, PairLists
-from streamrec.engine.rows import Block, counter, kept_for
+from streamrec.engine.rows import counter, kept_for
 from streamrec.engine.side import Side
 from streamrec.engine.sieve import EVERYONE, Mesh, Sieve
 from streamrec.errors import PluginError, QueryError

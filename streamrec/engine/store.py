@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from streamrec.catalog import CatalogEvent
+from streamrec.engine.blocks import Block
 from streamrec.engine.data import Consultant, DataView, sides_of
 from streamrec.engine.following import follow
 from streamrec.engine.interrupts import uninterrupted
@@ -15,7 +16,7 @@ from streamrec.engine.lists import Computed, Lists
 from streamrec.engine.pairs import PairLists
 from streamrec.engine.ratings import MAX_BATCH, Changes, Implied, Ratings
 from streamrec.engine.residents import KeptSet
-from streamrec.engine.rows import Block, Rows
+from streamrec.engine.rows import Rows
 from streamrec.engine.sieve import Sieve
 from streamrec.engine.stages import Stages
 from streamrec.events import Batch

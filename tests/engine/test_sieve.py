@@ -6,7 +6,7 @@ import pytest
 from streamrec import Recommender
 from streamrec.builtin.selectors import TopK
 from streamrec.builtin.similarities import Cosine
-from streamrec.engine import panels, side
+from streamrec.engine import blocks, panels, side, triangle
 from streamrec.engine.stages import Stages
 from streamrec.errors import PluginError
 from streamrec.plugin import COUNT, SUM_XX, SUM_XY, Quotient, Similarity, hookimpl
@@ -71,7 +71,7 @@ class Strangers:
         return [Farthest]
 
 
-def loaded(levels, memory=10**8):
+def loaded(levels, memory=0):
     """Skewed, so that some rows are sparse and some have over 255 raters."""
     rng, size = np.random.default_rng(0), 9000
     engine = Recommender(plugins=[Strangers()], memory=memory)
@@ -95,7 +95,11 @@ def slowly(monkeypatch, engine, **choices):
 
 @pytest.mark.parametrize("levels", LEVELS)
 @pytest.mark.parametrize("memory", [0, 10**8])
-def test_lists_equal_those_from_every_pair(levels, memory, monkeypatch):
+@pytest.mark.parametrize("as_triangle", [False, True])
+def test_lists_equal_those_from_every_pair(levels, memory, as_triangle, monkeypatch):
+    terms, share = blocks.triangle_terms, 1e-9 if as_triangle else np.inf
+    monkeypatch.setattr(blocks, "triangle_terms", lambda *given: share * terms(*given))
+    monkeypatch.setattr(triangle, "OFFERED_AT_ONCE", 500)
     monkeypatch.setattr(side, "PANEL_TERMS", 0)
     for similarity, selector in [
         ("cosine:shrink=0", "top-k:k=7"),
