@@ -8,7 +8,7 @@ import math
 import pickle
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -26,12 +26,13 @@ from streamrec.files.grid import Grid, IrregularError, Texts, distinct
 from streamrec.files.options import ReadOptions
 from streamrec.files.records import read_lines
 from streamrec.stream.ahead import THREADS, map_ahead
+from streamrec.stream.frames import narrowed
 
 # A block is a batch, and large so that few ids recur in the next. A piece fits the CPU's cache.
 _BLOCK_ROWS, _BLOCK_BYTES, _PIECE_BYTES = 2_000_000, 96 * 2**20, 2**20
 _MAX_LINE_BYTES = 2**16
 # Later blocks wait on disk until the whole file is known to be simple.
-_BLOCKS_IN_MEMORY = 6
+_BLOCKS_IN_MEMORY = 10
 _RATING = re.compile(r"-?\d{1,9}(\.\d+)?", re.ASCII)
 # Where semicolons are the delimiter, a point may set off thousands.
 _THOUSANDS = re.compile(r".*\.\d{3}")
@@ -46,11 +47,15 @@ class Blocks:
     first_line: int
     rows: int
     _waiting: list[Batch | Path]
+    """With ratings and times in narrower types."""
 
     def __iter__(self) -> Iterator[Batch]:
         while self._waiting:
             block = self._waiting.pop(0)
-            yield pickle.loads(block.read_bytes()) if isinstance(block, Path) else block
+            batch = pickle.loads(block.read_bytes()) if isinstance(block, Path) else block
+            yield replace(
+                batch, ratings=batch.ratings.astype(float), times=batch.times.astype(float)
+            )
 
 
 @dataclass(frozen=True)
@@ -97,11 +102,13 @@ class SimpleReader:
 
     def _columns(self, lines: bytes) -> tuple[NDArray[Any], ...]:
         grid, roles = Grid.of(lines, self.delimiter, self.width), self.roles
+        ratings = self._ratings(grid) if "rating" in roles else np.full(len(grid), np.nan)
+        times = self._times(grid) if "timestamp" in roles else np.zeros(len(grid))
         return (
             grid.texts(roles["user"]),
             grid.texts(roles["item"]),
-            self._ratings(grid) if "rating" in roles else np.full(len(grid), np.nan),
-            self._times(grid) if "timestamp" in roles else np.zeros(len(grid)),
+            narrowed(ratings)[1],
+            narrowed(times)[1],
         )
 
     def _ids(self, texts: Texts, role: str) -> Ids:
