@@ -27,27 +27,29 @@ class Pacer:
     def __init__(self, in_haste: Callable[[], bool] = lambda: False) -> None:
         self._in_haste = in_haste
         self._events = {_SLICE_SECONDS: 256, _LONG_SLICE_SECONDS: 6400}
-        self._is_held_up = False
+        self._was_held_up = False
 
     def events_a_turn(self) -> int:
         """How many events to read before applying any."""
-        return _MANY_EVENTS if self._is_held_up or self._in_haste() else _FEW_EVENTS
+        return _MANY_EVENTS if self._was_held_up or self._in_haste() else _FEW_EVENTS
 
     def apply(self, engine: Recommender, batch: Batch) -> None:
-        done = 0
+        done, self._was_held_up = 0, False
         while done < len(batch):
             began = time.perf_counter()
-            if not self._is_held_up:
-                seconds = _LONG_SLICE_SECONDS if self._in_haste() else _SLICE_SECONDS
-                done = self._apply_slice(engine.apply, batch, done, seconds)
-                self._is_held_up = time.perf_counter() - began > seconds + _LONG_WAIT_SECONDS
-                continue
-            with engine.paused() as store:
-                waited = time.perf_counter() - began
-                self._is_held_up = waited > _LONG_WAIT_SECONDS
-                until = began + 2 * waited
-                while self._is_held_up and done < len(batch) and time.perf_counter() < until:
-                    done = self._apply_slice(store.apply, batch, done, _LONG_SLICE_SECONDS)
+            seconds = _LONG_SLICE_SECONDS if self._in_haste() else _SLICE_SECONDS
+            done = self._apply_slice(engine.apply, batch, done, seconds)
+            if time.perf_counter() - began > seconds + _LONG_WAIT_SECONDS:
+                self._was_held_up = True
+                done = self._make_up(engine, batch, done, began) if done < len(batch) else done
+
+    def _make_up(self, engine: Recommender, batch: Batch, done: int, since: float) -> int:
+        """Keep the engine for as long as it has taken to get one slice in, and the engine again."""
+        with engine.paused() as store:
+            until = 2 * time.perf_counter() - since
+            while done < len(batch) and time.perf_counter() < until:
+                done = self._apply_slice(store.apply, batch, done, _LONG_SLICE_SECONDS)
+        return done
 
     def _apply_slice(
         self, apply: Callable[[Batch], None], batch: Batch, start: int, seconds: float

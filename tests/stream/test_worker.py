@@ -4,6 +4,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from itertools import cycle
 from types import SimpleNamespace
 
 import numpy as np
@@ -65,11 +66,12 @@ def test_slices_settle_at_their_time_and_keep_the_order(monkeypatch, in_haste, s
     assert Batch.join(engine.slices).items.tolist() == [str(item) for item in items]
 
 
-def test_slow_queries_leave_the_writer_half_of_the_time(monkeypatch):
+@pytest.mark.parametrize("waits", [[1], [1, 0]])
+def test_slow_queries_leave_the_writer_half_of_the_time(monkeypatch, waits):
     class Engine:
-        """As above, but a query of a second always comes first."""
+        """As above, but queries come first: always, or every other time."""
 
-        now, applied = 0.0, 0
+        now, applied, queries = 0.0, 0, cycle(waits)
 
         def fold(self, batch):
             self.now += len(batch) * 1e-5
@@ -77,7 +79,7 @@ def test_slow_queries_leave_the_writer_half_of_the_time(monkeypatch):
 
         @contextmanager
         def paused(self):
-            self.now += 1
+            self.now += next(self.queries)
             yield SimpleNamespace(apply=self.fold)
 
         def apply(self, batch):
@@ -88,7 +90,7 @@ def test_slow_queries_leave_the_writer_half_of_the_time(monkeypatch):
     monkeypatch.setattr(pacing.time, "perf_counter", lambda: engine.now)
     pacing.Pacer().apply(engine, Batch.parse(items, items, None, None, 0))
     assert engine.applied == len(items)
-    assert 9 <= engine.now <= 11.1
+    assert 9 <= engine.now <= 12
 
 
 @embedded_only
