@@ -137,8 +137,8 @@ class Ids:
                 return cls(list(map(str, numbers.tolist())), codes)
             if array.dtype == object and len(array) >= _MANY_OBJECTS:
                 rows, codes = _distinct_objects(array)
-                few = cls.parse(array[rows].tolist(), role)
-                return cls(few.names, few.codes[codes])
+                if len(rows) < len(array) // 3:
+                    return cls(fields.parse_ids(array[rows].tolist(), role), codes)
             column = array.tolist()
         try:
             raw = cls.of(column if isinstance(column, list) else list(column))

@@ -40,13 +40,15 @@ def parse_id(value: object, role: str = "id") -> str:
     return str(value)
 
 
-def parse_ids(values: Sequence[Any], role: str) -> Sequence[str]:
-    """`parse_id` for each, with one check for all where they are plain text."""
-    if set(map(type, values)) == {str} and all(map(str.isascii, values)):
-        lengths = set(map(len, values))
-        if min(lengths) > 0 and max(lengths) <= MAX_ID_LENGTH:
-            return values
-    return [parse_id(value, role) for value in values]
+def parse_ids(values: Sequence[Any], role: str) -> list[str]:
+    """`parse_id` for each. Plain text is checked in bulk, as much as stays in the cache."""
+    ids: list[str] = []
+    for start in range(0, len(values), 2000):
+        some = values[start : start + 2000]
+        is_text = set(map(type, some)) == {str} and "".join(some).isascii()
+        is_plain = is_text and all(some) and max(map(len, some)) <= MAX_ID_LENGTH
+        ids += some if is_plain else [parse_id(value, role) for value in some]
+    return ids
 
 
 def _number_as_id(value: object, role: str) -> str:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.arrays import Array, bare, exact_sums, grown, move, offsets_of, ranges
+from streamrec.engine.arrays import Array, bare, chunks, exact_sums, grown, move, offsets_of, ranges
+from streamrec.engine.threads import run_all
 from streamrec.engine.vocabulary import Vocabulary
 from streamrec.events import Kind
 from streamrec.plugin import Floats, Ints
@@ -20,6 +21,7 @@ ROOMS = np.unique(np.floor(1.125 ** np.arange(-1, 183))).astype(np.int64)
 """The sizes of room that a list may have, by grade. With so few, a vacated room is soon reused."""
 SPARE_POOL = 2
 """A pool's unused end is address space, not yet memory."""
+COPIED_AT_ONCE = 1 << 20
 _ALL = np.empty(0, np.bool_)
 
 
@@ -171,8 +173,7 @@ class Profiles:
             old = getattr(self._pool, name)
             new = np.empty((self.extent + expected) * SPARE_POOL + 1024, old.dtype)
             if held.any():
-                widths = (old.itemsize * each for each in (starts, offsets, held))
-                _copy_bytes(old.view(np.uint8), new.view(np.uint8), *widths)
+                _copy_lists(old, new, starts, offsets, held)
             self._pool = self._pool._replace(**{name: new})
         starts[:] = offsets[:-1]
         self.revision += 1
@@ -219,6 +220,14 @@ def _rehouse(
             pool.times[old], vacant[former] = vacant[former], old
         pool.start[owner], grades[owner] = new, grade
     return extent, True
+
+
+def _copy_lists(source: Array, target: Array, starts: Ints, to: Ints, sizes: Ints) -> None:
+    def copy(part: slice) -> None:
+        in_bytes = (source.itemsize * each[part] for each in (starts, to, sizes))
+        _copy_bytes(source.view(np.uint8), target.view(np.uint8), *in_bytes)
+
+    run_all(copy, list(chunks(sizes, COPIED_AT_ONCE)))
 
 
 @bare

@@ -1,8 +1,9 @@
 """The translation between people's ids and the dense numbers that kernels use."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count, repeat
+from itertools import count, islice, repeat
 from threading import Lock
 
 import numpy as np
@@ -17,7 +18,8 @@ class Vocabulary:
 
     def __init__(self) -> None:
         self.names: list[str] = []
-        self._numbers: dict[str, int] = {}
+        self._numbers = defaultdict[str, int](count().__next__)
+        """Indexing adds a name, and `get` does not."""
         self._objects = np.empty(0, object)
         self._sorted = np.empty(0, np.int32)
         self._ranks = np.empty(0, np.int32)
@@ -31,16 +33,15 @@ class Vocabulary:
         return self._numbers.get(name, -1)
 
     def find(self, ids: Ids) -> Ints:
-        return self._find(ids.names).take(ids.codes)
+        numbers = map(self._numbers.get, ids.names, repeat(-1))
+        return np.fromiter(numbers, np.int32, len(ids.names)).take(ids.codes)
 
     def add(self, ids: Ids) -> Ints:
-        if not self.names:
-            numbers = self._admit(ids.names)
-            # Unless names repeat, their numbers are their codes.
-            return ids.codes if len(self.names) == len(ids.names) else numbers.take(ids.codes)
-        numbers = self._find(ids.names)
-        if len(unknown := np.flatnonzero(numbers < 0)):
-            numbers[unknown] = self._admit([ids.names[at] for at in unknown.tolist()])
+        known, names = len(self.names), ids.names
+        numbers = np.fromiter(map(self._numbers.__getitem__, names), np.int32, len(names))
+        self.names += list(islice(reversed(self._numbers), len(self._numbers) - known))[::-1]
+        if known == 0 and len(self.names) == len(names):
+            return ids.codes  # a first load, whose codes are the numbers
         return numbers.take(ids.codes)
 
     def names_of(self, numbers: Ints) -> list[str]:
@@ -76,19 +77,6 @@ class Vocabulary:
         ranks[order] = np.arange(size, dtype=np.int32)
         self._sorted, self._ranks = order, ranks
 
-    def _admit(self, names: Sequence[str]) -> Ints:
-        """Number names that are unknown so far, and may repeat."""
-        known = len(self.names)
-        self._numbers.update(zip(names, count(known)))
-        if len(self._numbers) == known + len(names):
-            self.names += names
-            return np.arange(known, len(self.names), dtype=np.int32)
-        self._numbers.update(zip(distinct := dict.fromkeys(names), count(known)))
-        self.names += distinct
-        return self._find(names)
-
-    def _find(self, names: Sequence[str]) -> Ints:
-        return np.fromiter(map(self._numbers.get, names, repeat(-1)), np.int32, len(names))
 
 
 def _roughly_sorted(names: Sequence[str]) -> list[int]:
