@@ -78,7 +78,6 @@ class Vocabulary:
         self._sorted, self._ranks = order, ranks
 
 
-
 def _roughly_sorted(names: Sequence[str]) -> list[int]:
     """An order by the first eight characters, which Python's sort then finishes in one pass."""
     letters = np.array(names, "U8").view(np.uint32).clip(max=255).astype(np.uint8)
