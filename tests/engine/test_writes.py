@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from streamrec import Recommender
-from streamrec.engine import excerpts, fold, raters, residents
-from streamrec.engine.profiles import ROOMS
+from streamrec.engine import excerpts, fold, profiles, raters, residents
 from streamrec.engine.rows import kept_for
 from streamrec.engine.vocabulary import Vocabulary
 from streamrec.events import Batch, Ids, Kind
@@ -51,12 +50,12 @@ def note(ledger, batch):
         ledger.apply(kind.name.lower(), *rest)
 
 
-def stored(profiles, others):
-    pool, found = profiles.pool, {}
-    for owner, name in enumerate(profiles.vocabulary.names):
-        for at in range(profiles.span(owner).start, profiles.span(owner).stop):
+def stored(lists, others):
+    pool, found = lists.pool, {}
+    for owner, name in enumerate(lists.vocabulary.names):
+        for at in range(lists.span(owner).start, lists.span(owner).stop):
             found[name, others.vocabulary.names[pool.ids[at]]] = pool.values[at], pool.times[at]
-    assert len(found) == profiles.counts.sum()
+    assert len(found) == lists.counts.sum()
     return found
 
 
@@ -120,6 +119,7 @@ def test_loads_in_parts_of_any_size_store_the_same(seed, monkeypatch):
     monkeypatch.setattr(fold, "SMALLEST_PART", 1)
     monkeypatch.setattr(fold, "LARGEST_PART", 400)
     monkeypatch.setattr(raters, "THREADED_RATINGS", 0)
+    monkeypatch.setattr(profiles, "COPIED_AT_ONCE", 100)
     rng, recommender, ledger = np.random.default_rng(seed), Recommender(), Ledger()
     for sizes in [(30,), (2500, 20, 300), (7,), (900, 900), (6000,), (1, 1)]:
         for size in sizes:
@@ -147,7 +147,7 @@ def test_vacated_rooms_are_reused():
         for item in range(0, 60, 3):
             recommender.rate_many([user] * 3, range(item, item + 3))
     with recommender.paused() as store:
-        assert store.ratings.users.extent < 20 * ROOMS[ROOMS.searchsorted(60)] + 600
+        assert store.ratings.users.extent < 20 * profiles.ROOMS[profiles.ROOMS.searchsorted(60)] + 600
 
 
 def test_ids_are_numbered_once_and_ranked_in_text_order():
