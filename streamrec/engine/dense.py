@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Sequence
 import numpy as np
 
 from streamrec.engine.arrays import Array, bare, kernel, unsigned
-from streamrec.engine.sieve import COUNT, OPEN, Mesh, Sieve, sift
+from streamrec.engine.sieve import COUNT, OPEN, ROOM, Mesh, Sieve, sift
 from streamrec.plugin import Declared, Floats, Ints, Mask
 
 TRUSTED_RATIO = 1e8
@@ -40,7 +40,10 @@ def _occupied(
     slab: Floats, slots: Ints, rows: Ints, width: int, planes: Ints, mesh: Mesh, sifted: int
 ) -> tuple[Ints, Ints, Floats]:
     offsets, at = np.zeros(len(rows) + 1, np.int64), 0
-    ids, room = np.empty(len(rows) * width + 1, np.int32), np.empty(3 * width + 1 if mesh.k else 0)
+    ids, room = (
+        np.empty(len(rows) * width + 1, np.int32),
+        np.empty(ROOM * width + 1 if mesh.k else 0),
+    )
     values = np.empty((len(planes), len(ids)))
     for r in range(len(rows)):
         row = slab[slots[r]]

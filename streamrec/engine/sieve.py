@@ -17,6 +17,7 @@ COUNT = 0
 """The plane of a dense row that counts co-raters."""
 SIFTED_PER_PAIR = 32
 """Sifting this many cells takes about as long as scoring one pair."""
+ROOM = 4
 MARGIN = 1e-7
 """Far more than the relative error of a similarity."""
 
@@ -51,14 +52,13 @@ def estimate(
 
 
 @inlined
-def _estimate_all(cells: Floats, planes: int, plane: int, own: int, mesh: Mesh, to: Floats) -> None:
-    _, squares, damping, shrink, least, allowed = mesh
-    mine = squares[own]
+def _estimate_all(
+    cells: Floats, planes: int, plane: int, squares: Floats, own: int, mesh: Mesh, to: Floats
+) -> None:
+    mine, damping, shrink, least = mesh.squares[own], mesh.damping, mesh.shrink, mesh.min_support
     for j in range(len(to)):
         count, total = cells[unsigned(planes * j + COUNT)], cells[unsigned(planes * j + plane)]
         to[j] = estimate(count, total, mine * squares[j], damping, shrink, least)
-    for j in range(len(allowed)):
-        to[j] = to[j] if allowed[j] else -math.inf
 
 
 @bare
@@ -101,22 +101,27 @@ def sift(
     """Put into `picked` the promising ids of a dense row of (id, plane), and return how many.
 
     Only the `listed` ids are looked at or, if there are none, all. The diagonal must count 0.
-    `room` holds three values an id, and one more.
+    `room` holds `ROOM` values for each that is looked at, and one more.
     """
-    k, squares, damping, shrink, least, allowed = mesh
-    size = len(listed) or len(squares)
+    size, squares, allowed = len(listed) or len(mesh.squares), mesh.squares, mesh.allowed
     values, cells, planes = room[:size], row.reshape(-1), row.shape[1]
-    if len(listed):
+    if len(listed):  # gathered first, so that the arithmetic runs on vectors
+        squares, cells = room[size : 2 * size], room[2 * size : 4 * size]
         for p in range(size):
             j = unsigned(listed[p])
-            count = row[j, COUNT] if len(allowed) == 0 or allowed[j] else 0.0
-            both = squares[own] * squares[j]
-            values[p] = estimate(count, row[j, plane], both, damping, shrink, least)
-    elif planes == 2 and plane == 1:  # the usual layout, which constants let run on vectors
-        _estimate_all(cells, 2, 1, own, mesh, values)
+            cells[2 * p], cells[2 * p + 1], squares[p] = (
+                row[j, COUNT],
+                row[j, plane],
+                mesh.squares[j],
+            )
+        planes, plane = 2, 1
+    if planes == 2 and plane == 1:  # vectors need these to be constants
+        _estimate_all(cells, 2, 1, squares, own, mesh, values)
     else:
-        _estimate_all(cells, planes, plane, own, mesh, values)
-    found = _near_the_top(values, k, room[size:], picked)
+        _estimate_all(cells, planes, plane, squares, own, mesh, values)
+    for p in range(size if len(allowed) else 0):
+        values[p] = values[p] if allowed[listed[p] if len(listed) else p] else -math.inf
+    found = _near_the_top(values, mesh.k, room[size:], picked)
     for p in range(found if len(listed) else 0):
         picked[p] = listed[unsigned(picked[p])]
     return found

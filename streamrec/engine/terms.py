@@ -8,7 +8,7 @@ import numpy as np
 from streamrec.engine.arrays import Array, bare, inlined, prefetch, unsigned
 from streamrec.engine.profiles import Pool
 from streamrec.engine.reach import Reach
-from streamrec.engine.sieve import COUNT, Mesh, sift
+from streamrec.engine.sieve import COUNT, ROOM, Mesh, sift
 from streamrec.plugin import Floats, Ints
 
 AHEAD, HEAD = 4, 96
@@ -82,7 +82,7 @@ def find_pairs(
         np.empty(most),
     )
     scanned = min(DENSE_SIFTING * (longest + 1), len(row))
-    room = np.empty(longest + 2, np.int32), np.empty(3 * scanned + 1 if mesh.k else 0)
+    room = np.empty(longest + 2, np.int32), np.empty(ROOM * scanned + 1 if mesh.k else 0)
     done = _find_pairs(block, reach, terms, pool, mesh, row, room, found)
     offsets, ids, counts, sums = found
     return offsets[: done + 1], ids[: offsets[done]], counts[: offsets[done]], sums[: offsets[done]]
