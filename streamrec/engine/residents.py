@@ -141,8 +141,8 @@ class Residents:
         return offsets, ids, columns
 
     def patch(self, transition: Transition) -> None:
-        """Follow a piece of a change. A row goes once rebuilding it would have been cheaper."""
-        change, size, credit = transition.change, len(transition.change.ids), self._credit
+        """Follow a piece of a change, in the rows for which that still pays."""
+        change, size = transition.change, len(transition.change.ids)
         values = (
             transition.stacked(tuple(statistic.left for statistic in self._planes)),
             transition.stacked(tuple(statistic.right for statistic in self._planes)),
@@ -151,15 +151,9 @@ class Residents:
         if len(self._weights) == 1:  # no window, so all share one step
             change = change._replace(times=np.zeros(size))
         plan = Plan.blank(size, THREADS if size >= THREADED_ENTRIES else 1)
-        cost = (
-            plan_runs(plan, change, values, self._reach, self.slot_of, credit) + ENTRY_COST * size
-        )
-        slots = np.flatnonzero(self._row_in >= 0)
-        self._unread += cost
-        if max(self._unread, cost / transition.share) > self._cost[slots].sum() + BUILD_COST:
-            self.drop(self._row_in[slots])
+        cells = plan_runs(plan, change, values, self._reach, self.slot_of, self._credit)
+        if not self._keep_paying(cells + ENTRY_COST * size, transition.share):
             return
-        self.drop(self._row_in[slots[credit[slots] < 0]])
 
         def patch_lane(lane: int) -> None:
             patch_sums(self.sums, self._residue, plan, lane, change.ids, values, self._weights)
@@ -167,6 +161,18 @@ class Residents:
                 patch_histogram(slab, plan, lane, change, own)
 
         run_all(patch_lane, range(len(plan.sizes)))
+
+    def _keep_paying(self, cost: int, share: float) -> bool:
+        """Drop the rows that are out of credit, or all if rebuilding all has become cheaper.
+
+        `cost` is that of one `share` of a change. Returns whether any row is left.
+        """
+        slots = np.flatnonzero(self._row_in >= 0)
+        self._unread += cost
+        pays = max(self._unread, cost / share) <= self._cost[slots].sum() + BUILD_COST
+        stays = (self._credit[slots] >= 0) & pays
+        self.drop(self._row_in[slots[~stays]])
+        return bool(stays.any())
 
     def _resize(self, slots: int) -> None:
         self._used = min(self._used, slots)

@@ -9,6 +9,7 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec.engine.arrays import as_numbers
 from streamrec.events import Ids
 from streamrec.plugin import Ints
 
@@ -41,7 +42,7 @@ class Vocabulary:
         numbers = np.fromiter(map(self._numbers.__getitem__, names), np.int32, len(names))
         self.names += list(islice(reversed(self._numbers), len(self._numbers) - known))[::-1]
         if known == 0 and len(self.names) == len(names):
-            return ids.codes  # a first load, whose codes are the numbers
+            return as_numbers(ids.codes)  # a first load, whose codes are the numbers
         return numbers.take(ids.codes)
 
     def names_of(self, numbers: Ints) -> list[str]:

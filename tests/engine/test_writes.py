@@ -87,7 +87,7 @@ def flat(column):
 @pytest.mark.parametrize("seed", range(len(TABLES)))
 @pytest.mark.parametrize("in_pieces", [False, True])
 def test_patched_rows_and_totals_equal_fresh_ones(seed, in_pieces, monkeypatch):
-    monkeypatch.setattr(residents, "PATCH_COST", 1e-9)  # so that no row is dropped instead
+    monkeypatch.setattr(residents, "PATCH_COST", 1e-9)  # so that patching always pays
     if in_pieces:
         monkeypatch.setattr(excerpts, "PIECE_ENTRIES", 50)
         monkeypatch.setattr(fold, "SMALLEST_PART", 1)
@@ -106,6 +106,7 @@ def test_patched_rows_and_totals_equal_fresh_ones(seed, in_pieces, monkeypatch):
             blocks, fresh = table.map(rows, kept, lambda b: b), side.build(rows, kept[0], kept)
             for each in kept:
                 np.testing.assert_allclose(cells(blocks, each), cells([fresh], each), atol=1e-9)
+            table._residents._credit[turn % 5 :: 5] = 0  # these rows stop being patched midway
             squares = Statistic(statistics[0].left, statistics[0].left)
             total = side.total(squares).copy()
             del side.diagonals.kept[squares]
@@ -147,7 +148,9 @@ def test_vacated_rooms_are_reused():
         for item in range(0, 60, 3):
             recommender.rate_many([user] * 3, range(item, item + 3))
     with recommender.paused() as store:
-        assert store.ratings.users.extent < 20 * profiles.ROOMS[profiles.ROOMS.searchsorted(60)] + 600
+        assert (
+            store.ratings.users.extent < 20 * profiles.ROOMS[profiles.ROOMS.searchsorted(60)] + 600
+        )
 
 
 def test_ids_are_numbered_once_and_ranked_in_text_order():
