@@ -9,39 +9,63 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from streamrec.plugin import Floats, Ints
 
 F = TypeVar("F", bound=Callable[..., Any])
 kernel: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="numpy")
+# For those that allocate nothing, so that calls and slices in hot loops count no references.
+bare: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+Codes = NDArray[np.uint8]
 
 FEW = 48
 """Up to this many values, comparing each with each is quicker than sorting."""
+MOST_LEVELS = 255
+STRETCH = 2048
+"""So many values stay in the cache while they are compared with each level."""
 
 
 @kernel
-def _rank_by_counting(values: Floats, levels: Floats, tally: Ints, ranks: Floats) -> bool:
-    """Rank in linear time. False if a value is none of the `levels`."""
-    tally[:] = 0
-    for k in range(len(values)):
-        level = 0
-        for lower in range(len(levels) - 1):
-            level += levels[lower] < values[k]
-        if levels[level] != values[k]:
-            return False
-        ranks[k] = level
-        tally[level] += 1
-    below = 0
-    for level in range(len(levels)):
-        tied = tally[level]
-        tally[level] = 2 * below + tied - len(values)
-        below += tied
-    for k in range(len(values)):
-        ranks[k] = tally[int(ranks[k])]
-    return True
+def _coded(values: Floats, levels: Floats) -> Codes:
+    """Each value's place among the levels, from 1; 0 for a value that is none of them."""
+    codes = np.zeros(len(values), np.uint8)
+    for start in range(0, len(values), STRETCH):
+        some, their = values[start : start + STRETCH], codes[start : start + STRETCH]
+        for place, level in enumerate(levels):
+            for k in range(len(some)):
+                their[k] |= np.uint8(place + 1) if some[k] == level else np.uint8(0)
+    return codes
 
 
-@kernel
+@bare
+def _sums_by_counting(left: Codes, right: Codes, tally: Ints) -> tuple[float, float, float]:
+    """Σxy, Σx² and Σy² of the ranks, in linear time. NaN if a value has no level."""
+    for level in range(len(tally)):
+        tally[level, 0] = tally[level, 1] = 0
+    for k in range(len(left)):
+        tally[left[k], 0] += 1
+        tally[right[k], 1] += 1
+    if tally[0, 0] or tally[0, 1]:
+        return np.nan, np.nan, np.nan
+    xy, xx, yy = 0.0, _tally_to_ranks(tally, 0, len(left)), _tally_to_ranks(tally, 1, len(left))
+    for k in range(len(left)):
+        xy += tally[left[k], 0] * tally[right[k], 1]
+    return xy, xx, yy
+
+
+@bare
+def _tally_to_ranks(tally: Ints, side: int, size: int) -> float:
+    """Returns the sum of the squared ranks."""
+    below, squares = 0, 0.0
+    for level in range(len(tally)):
+        tied = tally[level, side]
+        rank = tally[level, side] = 2 * below + tied - size
+        below, squares = below + tied, squares + float(tied) * (rank * rank)
+    return squares
+
+
+@bare
 def _rank_by_comparing(values: Floats, ranks: Floats) -> None:
     for k in range(len(values)):
         rank = 0
@@ -61,13 +85,25 @@ def _rank_by_sorting(values: Floats, ranks: Floats) -> None:
 
 
 @kernel
-def _rank(values: Floats, levels: Floats, tally: Ints, ranks: Floats) -> None:
-    if 0 < len(levels) < len(values) and _rank_by_counting(values, levels, tally, ranks):
-        return
+def _rank(values: Floats, ranks: Floats) -> None:
     if len(values) <= FEW:
         _rank_by_comparing(values, ranks)
     else:
         _rank_by_sorting(values, ranks)
+
+
+@kernel
+def _sums_by_ranking(
+    left: Floats, right: Floats, x: Floats, y: Floats
+) -> tuple[float, float, float]:
+    _rank(left, x)
+    _rank(right, y)
+    xy = xx = yy = 0.0
+    for k in range(len(left)):
+        xy += x[k] * y[k]
+        xx += x[k] * x[k]
+        yy += y[k] * y[k]
+    return xy, xx, yy
 
 
 @kernel
@@ -76,18 +112,16 @@ def rank_correlations(offsets: Ints, left: Floats, right: Floats, levels: Floats
     correlations, longest = np.full(len(offsets) - 1, np.nan), 0
     for pair in range(len(correlations)):
         longest = max(longest, offsets[pair + 1] - offsets[pair])
-    x, y, tally = np.empty(longest), np.empty(longest), np.empty(len(levels), np.int64)
+    x, y, levels = np.empty(longest), np.empty(longest), levels[:MOST_LEVELS]
+    lefts, rights = _coded(left, levels), _coded(right, levels)
+    tally = np.empty((len(levels) + 1, 2), np.int64)
     for pair in range(len(correlations)):
         start, stop = offsets[pair], offsets[pair + 1]
         if stop - start < 2:
             continue
-        _rank(left[start:stop], levels, tally, x)
-        _rank(right[start:stop], levels, tally, y)
-        xy = xx = yy = 0.0
-        for k in range(stop - start):
-            xy += x[k] * y[k]
-            xx += x[k] * x[k]
-            yy += y[k] * y[k]
+        xy, xx, yy = _sums_by_counting(lefts[start:stop], rights[start:stop], tally)
+        if np.isnan(xy):
+            xy, xx, yy = _sums_by_ranking(left[start:stop], right[start:stop], x, y)
         if xx > 0 and yy > 0:
             correlations[pair] = xy / np.sqrt(xx * yy)
     return correlations
