@@ -11,7 +11,7 @@ import numpy as np
 from streamrec.engine import ranking
 from streamrec.engine.arrays import as_plain, kernel
 from streamrec.engine.fits import Fits, Fitted
-from streamrec.engine.ratings import Ratings
+from streamrec.engine.store import Store
 from streamrec.plugin import Floats, Ints, ItemScores, Mask, Model
 
 LEADERS = 256
@@ -42,8 +42,8 @@ class Survey(NamedTuple):
 
 
 class Surveys:
-    def __init__(self, ratings: Ratings, fits: Fits) -> None:
-        self._ratings, self._fits = ratings, fits
+    def __init__(self, store: Store, fits: Fits) -> None:
+        self._store, self._fits = store, fits
         self._latest: dict[Model, Survey] = {}
 
     def get(self, model: Model, max_age: float) -> Survey | None:
@@ -51,16 +51,16 @@ class Surveys:
         survey = self._latest.get(model)
         if survey and (self.is_current(survey) or _age(survey) < max_age):
             return survey
-        fitted, items = self._fits.get(model), self._ratings.items
+        fitted, exists = self._fits.get(model), self._store.data.exists
         if not fitted or type(fitted.fit) is not ItemScores:
             return None
         scores = fitted.fit.scores
-        if not isinstance(scores, np.ndarray) or scores.shape != (len(items),):
+        if not isinstance(scores, np.ndarray) or scores.shape != exists.shape:
             return None
         if scores.dtype.kind not in "fiub":
             return None
-        values, listed = as_plain(scores, np.float64), self._ratings.catalogs["item"].listed
-        magnitude, abstains, leaders = _survey(values, items.counts, listed, LEADERS)
+        values = as_plain(scores, np.float64)
+        magnitude, abstains, leaders = _survey(values, exists, LEADERS)
         if math.isinf(magnitude):
             return None
         if len(self._latest) >= MAX_SURVEYS:
@@ -69,7 +69,7 @@ class Surveys:
         return self._latest[model]
 
     def is_current(self, survey: Survey) -> bool:
-        return survey.fitted.moment.version == self._ratings.version
+        return survey.fitted.moment.version == self._store.ratings.version
 
     def scores_all(self, survey: Survey) -> bool:
         return self.is_current(survey) and not survey.abstains
@@ -80,7 +80,7 @@ def _age(survey: Survey) -> float:
 
 
 @kernel
-def _survey(values: Floats, counts: Floats, listed: Mask, most: int) -> tuple[float, bool, Ints]:
+def _survey(values: Floats, exists: Mask, most: int) -> tuple[float, bool, Ints]:
     """Over the items that exist: the sum of absolute values, whether any is NaN, and the leaders.
 
     The best k items lie in the k blocks with the highest peaks, so only those are sorted.
@@ -90,7 +90,7 @@ def _survey(values: Floats, counts: Floats, listed: Mask, most: int) -> tuple[fl
     for block in range(len(peaks)):
         peak = -np.inf
         for item in range(block * width, min((block + 1) * width, len(values))):
-            if counts[item] > 0 or listed[item]:
+            if exists[item]:
                 if np.isnan(values[item]):
                     abstains = True
                 else:
@@ -103,7 +103,7 @@ def _survey(values: Floats, counts: Floats, listed: Mask, most: int) -> tuple[fl
     for block in np.flatnonzero(ranking.top(peaks, whole, np.array([most]), blocks, blocks)):
         for item in range(block * width, min((block + 1) * width, len(values))):
             items[size] = item
-            size += counts[item] > 0 or listed[item]
+            size += exists[item]
     places, whole = np.arange(size).astype(np.int32), np.array([0, size])
     return (
         magnitude,

@@ -3,7 +3,7 @@
 numba checks and converts each array of each call, which would take as long as a short query's work.
 """
 
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from numba import types
 from numba.experimental import structref
@@ -21,13 +21,14 @@ class Box(structref.StructRefProxy, Generic[T]):  # type: ignore[misc]
 
 
 class _BoxType(types.StructRef):  # type: ignore[misc]
-    pass
+    """A box as the compiler sees it."""
 
 
+# Teach numba to pass boxes in and out of kernels, and to make them inside one.
 structref.register(_BoxType)
 structref.define_proxy(Box, _BoxType, ["content"])
 
 
 @kernel
-def boxed(content: Any) -> Box[Any]:
+def boxed(content: T) -> Box[T]:
     return Box(content)

@@ -20,6 +20,7 @@ from streamrec.plugin import (
     Declared,
     Floats,
     Ints,
+    Mask,
     Profile,
     Statistic,
     Table,
@@ -67,6 +68,17 @@ class DataView:
     @lazy
     def mean(self) -> float:
         return float(self._ratings.items.sums.sum() / self.size)
+
+    @lazy
+    def exists(self) -> Mask:
+        """By item. One that is gone must leave no trace, as a fresh build never heard of it."""
+        return (self._ratings.items.counts > 0) | self.item_catalog.listed
+
+    @lazy
+    def shown(self) -> Mask:
+        """The items that a list may hold."""
+        catalog = self.item_catalog
+        return self.exists & ~catalog.hidden if catalog.hidden_count else self.exists
 
     def by_user(self, users: Ints | None = None) -> Table:
         return _table(self._ratings.users, users)

@@ -26,11 +26,15 @@ class Desk(NamedTuple):
     edition: int
     inputs: Inputs
     best: Best
+    """Where the list goes."""
 
 
 @kernel
 def rank_user(desk: Box[Desk], user: int, n: int, oldest: float) -> int:
-    """Fill the desk's list and return its size; NOT_AT_HAND if a weight or a list is missing."""
+    """Fill the desk's list, and return what `sum_and_cut` does.
+
+    NOT_AT_HAND if a weight is missing, or a list is neither current nor born since `oldest`.
+    """
     pool, history, memo, edition, inputs, best = desk.content
     shelf, start = inputs.shelf, pool.start[user]
     stop = start + pool.length[user]
@@ -39,11 +43,12 @@ def rank_user(desk: Box[Desk], user: int, n: int, oldest: float) -> int:
         prefetch(pool.kinds, at)
         prefetch(pool.steps, at)
         prefetch(pool.ids, at)
-    positions = latest(pool, start, stop, history, inputs.stock.ranks)
+    positions = latest(pool, start, stop, history, inputs.ranks)
     rows, weights = np.empty(len(positions), np.int32), np.empty(len(positions))
     size = recall(memo, pool, positions, rows, weights)
     if size <= 0:
         return NOT_AT_HAND if size else NOWHERE
+
     rows, seen = rows[:size], pool.ids[start:stop]
     for row in rows:
         prefetch(shelf.start, int(row))

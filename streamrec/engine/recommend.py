@@ -70,10 +70,7 @@ class Scorer:
 
     def __init__(self, store: Store, fits: Fits, viewer: Viewer, keep_seen: bool = False) -> None:
         self._store, self._fits, self.viewer = store, fits, viewer
-        catalog = store.ratings.catalogs["item"]
-        # An item that is gone must leave no trace, as a fresh build would never have heard of it.
-        self._exists = (store.ratings.items.counts > 0) | catalog.listed
-        self.is_open = self._exists & ~catalog.hidden
+        self._exists, self.is_open = store.data.exists, store.data.shown.copy()
         if not keep_seen:
             self.is_open[viewer.items] = False
 

@@ -21,6 +21,7 @@ from streamrec.engine.lock import FairLock
 from streamrec.engine.pipelines import Pipeline, Pipelines
 from streamrec.engine.predict import Predicted
 from streamrec.engine.ratings import Ratings
+from streamrec.engine.recommending import as_columns
 from streamrec.engine.store import Store
 from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
 from streamrec.events import Batch, Column, Event, Ids
@@ -328,21 +329,11 @@ class Recommender(Writer):
         with self._lock:
             pipeline = self._pipelines.resolve("recommend", choices)
             quick, sizes = self._answering().recommend_many(pipeline, users, n, filters)
-        is_quick, rest = sizes > 0, []
-        for at in np.flatnonzero(~is_quick).tolist():
+        rest = []
+        for name in names[sizes == 0]:
             with self._lock:  # for each user, so that writes and other queries get their turn
-                rest += (
-                    found := self._answering().recommend(pipeline, names[at], n, filters, 0.0).items
-                )
-            sizes[at] = len(found)
-        columns, quick_rows = {"user": names.repeat(sizes)}, is_quick.repeat(sizes)
-        for name, dtype in (("item", object), ("score", np.float64), ("source", object)):
-            column = columns[name] = np.empty(len(quick_rows), dtype)
-            column[quick_rows], column[~quick_rows] = (
-                quick.get(name, []),
-                [getattr(r, name) for r in rest],
-            )
-        return columns
+                rest.append(self._answering().recommend(pipeline, name, n, filters, 0.0).items)
+        return as_columns(names, quick, sizes, rest)
 
     def _recommend(
         self, who: str | list[str], n: int, max_age: float, options: Mapping[str, Any]

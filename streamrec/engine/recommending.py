@@ -179,6 +179,20 @@ class Recommending:
             result.because = completed(reasons, result.score, "diversity", text)
 
 
+def as_columns(
+    users: Array, quick: dict[str, Array], sizes: Ints, rest: list[list[Recommendation]]
+) -> dict[str, Array]:
+    """What `recommend_many` gave, with the `rest` in the places of the users that it left."""
+    is_quick, sizes = sizes > 0, sizes.copy()
+    sizes[~is_quick] = [len(found) for found in rest]
+    columns, quick_rows = {"user": users.repeat(sizes)}, is_quick.repeat(sizes)
+    for name, dtype in (("item", object), ("score", np.float64), ("source", object)):
+        column = columns[name] = np.empty(len(quick_rows), dtype)
+        column[quick_rows] = quick.get(name, [])
+        column[~quick_rows] = [getattr(each, name) for found in rest for each in found]
+    return columns
+
+
 def shortcut_for(scene: Scene, pipeline: Pipeline) -> Shortcut[Any] | None:
     usage, blend = pipeline.main, [model for model, _ in pipeline.blend]
     if isinstance(usage, Model) or len(blend) > 1 or not all(model.live for model in blend):

@@ -9,7 +9,7 @@ from streamrec.engine.fits import Fits
 from streamrec.engine.lists import Shelf
 from streamrec.engine.recommend import Part, Ranked
 from streamrec.engine.store import Store
-from streamrec.engine.summing import BLANK, Best, Inputs, Screen, Stock, sum_and_cut
+from streamrec.engine.summing import BLANK, Best, Inputs, Screen, sum_and_cut
 from streamrec.engine.viewer import Viewer
 from streamrec.plugin import Model
 from streamrec.results import Recommendation
@@ -22,7 +22,7 @@ _NO_SCREEN, _NO_SHELF = Screen(False, _NO_ITEMS, _ALL), Shelf.of_one(_NO_ITEMS, 
 
 class Scene:
     def __init__(self, store: Store, fits: Fits) -> None:
-        self.store, self.fits, self.surveys = store, fits, Surveys(store.ratings, fits)
+        self.store, self.fits, self.surveys = store, fits, Surveys(store, fits)
         self._items, self._catalog = store.ratings.items, store.ratings.catalogs["item"]
         self._sums = _NO_VALUES
         self.best = Best.of_shape(MAX_N + 1)
@@ -30,12 +30,11 @@ class Scene:
         self._views = tuple(column.data for column in self.best)
 
     def inputs(self, shelf: Shelf, backdrop: Backdrop, filters: Filters) -> Inputs:
-        items, catalog = self._items, self._catalog
-        stock = Stock(items.counts, catalog.listed, catalog.hidden, items.vocabulary.ranks)
-        self._sums = grown(self._sums, len(items), BLANK)
-        return Inputs(shelf, stock, backdrop, self.screen(filters), self._sums)
+        shown, ranks = self.store.data.shown, self._items.vocabulary.ranks
+        self._sums = grown(self._sums, len(shown), BLANK)
+        return Inputs(shelf, shown, ranks, backdrop, self._screen(filters), self._sums)
 
-    def screen(self, filters: Filters) -> Screen:
+    def _screen(self, filters: Filters) -> Screen:
         if filters is NO_FILTERS:
             return _NO_SCREEN
         vocabulary = self._items.vocabulary

@@ -81,7 +81,7 @@ class Shortcut(Generic[C]):
             return NOWHERE, None
         values = neighbors.combined_by(self._combiner)
         scored = ~np.isnan(values)
-        shelf = Shelf.of_one(neighbors.targets.items[scored], values[scored] + 0.0)  # never BLANK
+        shelf = Shelf.of_one(neighbors.targets.items[scored], values[scored])
         inputs, best = self._scene.inputs(shelf, blend.backdrop, filters), self._scene.best
         return sum_and_cut(inputs, _ONLY_ROW, _ONLY_WEIGHT, viewer.items, n, best), neighbors
 

@@ -18,19 +18,10 @@ from streamrec.engine.ranking import PRECISION, round_one
 from streamrec.plugin import Floats, Ints, Mask
 
 BLANK = -0.0
-"""Adding to it gives what adding to 0 does, and never gives it back. So it also marks."""
+"""It adds like 0, but adding any other number never gives it. So it marks what no list reached."""
 LISTS_AHEAD = 4
 """Lists are fetched from memory this long before they are added."""
 NOWHERE = -1
-
-
-class Stock(NamedTuple):
-    """The items, as far as it matters which may be shown, and in what order if they tie."""
-
-    counts: Floats
-    listed: Mask
-    hidden: Mask
-    ranks: Ints
 
 
 class Screen(NamedTuple):
@@ -46,7 +37,8 @@ class Inputs(NamedTuple):
     """What a query reads besides the viewer's own ratings, and its room to work in."""
 
     shelf: Shelf
-    stock: Stock
+    shown: Mask
+    ranks: Ints
     backdrop: Backdrop
     screen: Screen
     sums: Floats
@@ -68,11 +60,11 @@ class Best(NamedTuple):
 @bare
 def sum_and_cut(inputs: Inputs, rows: Ints, weights: Floats, seen: Ints, n: int, best: Best) -> int:
     """Fill `best`, and return its size. NOWHERE if there are lists, but they reach nothing."""
-    shelf, stock, _, screen, sums = inputs
+    shelf, shown, _, _, screen, sums = inputs
     seen = seen[:0] if screen.keep_seen else seen
     _set(sums, seen, np.nan)
     size = NOWHERE
-    if len(rows) == 0 or _lead_anywhere(rows, shelf, stock, sums):
+    if len(rows) == 0 or _lead_anywhere(rows, shelf, shown, sums):
         _set(sums, screen.excluded, np.nan)
         terms = _add_lists(rows, weights, shelf, sums)
         size = _cut(inputs, rows, terms, n, best)
@@ -94,16 +86,11 @@ def _span(shelf: Shelf, row: int) -> tuple[int, int]:
 
 
 @bare
-def _is_shown(stock: Stock, item: int) -> bool:
-    return bool((stock.counts[item] > 0 or stock.listed[item]) and not stock.hidden[item])
-
-
-@bare
-def _lead_anywhere(rows: Ints, shelf: Shelf, stock: Stock, sums: Floats) -> bool:
+def _lead_anywhere(rows: Ints, shelf: Shelf, shown: Mask, sums: Floats) -> bool:
     for row in rows:
         start, stop = _span(shelf, row)
         for p in range(start, stop):
-            if not np.isnan(sums[shelf.ids[p]]) and _is_shown(stock, shelf.ids[p]):
+            if not np.isnan(sums[shelf.ids[p]]) and shown[shelf.ids[p]]:
                 return True
     return False
 
@@ -122,7 +109,7 @@ def _add_lists(rows: Ints, weights: Floats, shelf: Shelf, sums: Floats) -> int:
         if k >= 0:
             (start, stop), weight = _span(shelf, rows[k]), weights[k]
             for p in range(start, stop):
-                sums[unsigned(ids[p])] += weight * similarity[p]
+                sums[unsigned(ids[p])] += weight * similarity[p] + 0.0  # never BLANK
             terms += shelf.size[rows[k]]
     return terms
 
@@ -130,7 +117,7 @@ def _add_lists(rows: Ints, weights: Floats, shelf: Shelf, sums: Floats) -> int:
 @bare
 def _cut(inputs: Inputs, rows: Ints, terms: int, n: int, best: Best) -> int:
     """Offer `best` the items that may belong in it, and blank the sums."""
-    shelf, stock, (values, factor, leaders), (_, _, allowed), sums = inputs
+    shelf, shown, _, (values, factor, leaders), (_, _, allowed), sums = inputs
     size, least, led = 0, -np.inf, 0
     # The model's leaders come first, until it cannot lift an item into the list by itself.
     most = values[leaders[0]] * factor if len(leaders) else -np.inf
@@ -141,7 +128,7 @@ def _cut(inputs: Inputs, rows: Ints, terms: int, n: int, best: Best) -> int:
     is_settled = most < least or not len(leaders)
     most = max(most, 0.0)  # what any other item can gain
 
-    if is_settled and 2 * terms < len(stock.ranks):
+    if is_settled and 2 * terms < len(shown):
         ids = shelf.ids
         for row in rows[::-1]:  # the newest tends to weigh most, and so raises `least` soonest
             start, stop = _span(shelf, row)
@@ -151,7 +138,7 @@ def _cut(inputs: Inputs, rows: Ints, terms: int, n: int, best: Best) -> int:
                 if total + most >= least and not _is_blank(total):
                     size, least = _offer(inputs, item, total, n, best, size, least)
     else:  # the leaders ran out, or there are so many terms that this is quicker
-        for item in range(len(stock.ranks)):
+        for item in range(len(shown)):
             total, sums[item] = sums[item], BLANK
             if total + most >= least and (not len(allowed) or allowed[item]):
                 size, least = _offer(inputs, item, total, n, best, size, least)
@@ -169,16 +156,15 @@ def _offer(
     inputs: Inputs, item: int, total: float, n: int, best: Best, size: int, least: float
 ) -> tuple[int, float]:
     """Put an item in its place. Returns the list's size, and the least score that may enter it."""
-    stock, backdrop, allowed = inputs.stock, inputs.backdrop, inputs.screen.allowed
-    prefetch(stock.counts, item)  # so that on a large catalog these misses overlap
-    prefetch(stock.hidden, item)
-    prefetch(stock.ranks, item)
+    _, shown, ranks, backdrop, (_, _, allowed), _ = inputs
+    prefetch(shown, item)  # so that on a large catalog these misses overlap
+    prefetch(ranks, item)
     added = backdrop.values[item] * backdrop.factor if item < len(backdrop.values) else np.nan
     is_reached = not _is_blank(total)
     score = total if is_reached and np.isnan(added) else total + added
-    if not (score >= least and (not len(allowed) or allowed[item]) and _is_shown(stock, item)):
+    if not (score >= least and (not len(allowed) or allowed[item]) and shown[item]):
         return size, least
-    (items, scores, reached), ranks, score, at = best, stock.ranks, round_one(score), size
+    (items, scores, reached), score, at = best, round_one(score), size
     while at and (
         scores[at - 1] < score or (scores[at - 1] == score and ranks[items[at - 1]] > ranks[item])
     ):

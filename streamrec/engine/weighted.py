@@ -60,7 +60,7 @@ class SummingShortcut(Shortcut[WeightedSum]):
 
         def run(inputs: Inputs, stop: int, start: int) -> None:
             part = slice(start, min(start + USERS_PER_JOB, stop))
-            own = inputs._replace(sums=np.full(len(inputs.stock.ranks), BLANK))
+            own = inputs._replace(sums=np.full(len(inputs.shown), BLANK))
             into = Best._make(column[part] for column in found)
             rank_tastes(own, tastes.part(part), n, into, sizes[part])
 
