@@ -100,8 +100,8 @@ def _survey(values: Floats, exists: Mask, most: int) -> tuple[float, bool, Ints]
 
     items, size = np.empty(most * width, np.int32), 0
     blocks, whole = np.arange(len(peaks)).astype(np.int32), np.array([0, len(peaks)])
-    for block in np.flatnonzero(ranking.top(peaks, whole, np.array([most]), blocks, blocks)):
-        for item in range(block * width, min((block + 1) * width, len(values))):
+    for start in width * blocks[ranking.top(peaks, whole, np.array([most]), blocks, blocks)]:
+        for item in range(start, min(start + width, len(values))):
             items[size] = item
             size += exists[item]
     places, whole = np.arange(size).astype(np.int32), np.array([0, size])

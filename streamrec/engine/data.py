@@ -6,10 +6,10 @@ from typing import Protocol
 import numpy as np
 
 from streamrec.engine.arrays import as_numbers, chunks, kernel, lazy, unsigned
-from streamrec.engine.build import plain_costs
 from streamrec.engine.pairs import PairLists, TotalsView
 from streamrec.engine.profiles import Pool, Profiles
 from streamrec.engine.ratings import Ratings
+from streamrec.engine.reach import plain_costs
 from streamrec.engine.rows import BLOCK_PAIRS, counter
 from streamrec.engine.side import Side
 from streamrec.events import Kind

@@ -1,4 +1,4 @@
-"""Two ways from weighted sums into the kernel: one user from what is at hand, and many users."""
+"""Two ways from a weighted sum into the kernel: one user from what is at hand, and many users."""
 
 from __future__ import annotations
 

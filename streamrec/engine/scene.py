@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from streamrec.engine.arrays import grown
 from streamrec.engine.backdrop import Backdrop, Surveys
 from streamrec.engine.filters import NO_FILTERS, Filters
 from streamrec.engine.fits import Fits
 from streamrec.engine.lists import Shelf
 from streamrec.engine.recommend import Part, Ranked
 from streamrec.engine.store import Store
-from streamrec.engine.summing import BLANK, Best, Inputs, Screen, sum_and_cut
+from streamrec.engine.summing import Best, Inputs, Room, Screen, sum_and_cut
 from streamrec.engine.viewer import Viewer
 from streamrec.plugin import Model
 from streamrec.results import Recommendation
@@ -24,15 +23,16 @@ class Scene:
     def __init__(self, store: Store, fits: Fits) -> None:
         self.store, self.fits, self.surveys = store, fits, Surveys(store, fits)
         self._items, self._catalog = store.ratings.items, store.ratings.catalogs["item"]
-        self._sums = _NO_VALUES
+        self._room = Room.for_items(0)
         self.best = Best.of_shape(MAX_N + 1)
         """The latest list, which the next overwrites."""
         self._views = tuple(column.data for column in self.best)
 
     def inputs(self, shelf: Shelf, backdrop: Backdrop, filters: Filters) -> Inputs:
         shown, ranks = self.store.data.shown, self._items.vocabulary.ranks
-        self._sums = grown(self._sums, len(shown), BLANK)
-        return Inputs(shelf, shown, ranks, backdrop, self._screen(filters), self._sums)
+        if len(self._room.sums) < len(shown):
+            self._room = Room.for_items(len(shown) * 5 // 4)
+        return Inputs(shelf, shown, ranks, backdrop, self._screen(filters), self._room)
 
     def _screen(self, filters: Filters) -> Screen:
         if filters is NO_FILTERS:

@@ -21,6 +21,8 @@ BLANK = -0.0
 """It adds like 0, but adding any other number never gives it. So it marks what no list reached."""
 LISTS_AHEAD = 4
 """Lists are fetched from memory this long before they are added."""
+WAITING = 48
+"""So many items wait for their turn while what is known of them is fetched from memory."""
 NOWHERE = -1
 
 
@@ -33,15 +35,28 @@ class Screen(NamedTuple):
     """Empty if all are."""
 
 
+class Room(NamedTuple):
+    """One thread's room to work in."""
+
+    sums: Floats
+    waiting: Ints
+    totals: Floats
+    """The sums of the waiting items."""
+
+    @classmethod
+    def for_items(cls, size: int) -> Room:
+        return cls(np.full(size, BLANK), np.empty(WAITING, np.int32), np.empty(WAITING))
+
+
 class Inputs(NamedTuple):
-    """What a query reads besides the viewer's own ratings, and its room to work in."""
+    """What a query reads besides the viewer's own ratings."""
 
     shelf: Shelf
     shown: Mask
     ranks: Ints
     backdrop: Backdrop
     screen: Screen
-    sums: Floats
+    room: Room
 
 
 class Best(NamedTuple):
@@ -60,7 +75,7 @@ class Best(NamedTuple):
 @bare
 def sum_and_cut(inputs: Inputs, rows: Ints, weights: Floats, seen: Ints, n: int, best: Best) -> int:
     """Fill `best`, and return its size. NOWHERE if there are lists, but they reach nothing."""
-    shelf, shown, _, _, screen, sums = inputs
+    shelf, shown, _, _, screen, (sums, _, _) = inputs
     seen = seen[:0] if screen.keep_seen else seen
     _set(sums, seen, np.nan)
     size = NOWHERE
@@ -117,7 +132,7 @@ def _add_lists(rows: Ints, weights: Floats, shelf: Shelf, sums: Floats) -> int:
 @bare
 def _cut(inputs: Inputs, rows: Ints, terms: int, n: int, best: Best) -> int:
     """Offer `best` the items that may belong in it, and blank the sums."""
-    shelf, shown, _, (values, factor, leaders), (_, _, allowed), sums = inputs
+    _, shown, _, (values, factor, leaders), (_, _, allowed), (sums, _, _) = inputs
     size, least, led = 0, -np.inf, 0
     # The model's leaders come first, until it cannot lift an item into the list by itself.
     most = values[leaders[0]] * factor if len(leaders) else -np.inf
@@ -129,14 +144,7 @@ def _cut(inputs: Inputs, rows: Ints, terms: int, n: int, best: Best) -> int:
     most = max(most, 0.0)  # what any other item can gain
 
     if is_settled and 2 * terms < len(shown):
-        ids = shelf.ids
-        for row in rows[::-1]:  # the newest tends to weigh most, and so raises `least` soonest
-            start, stop = _span(shelf, row)
-            for p in range(start, stop):
-                item = ids[p]
-                total, sums[unsigned(item)] = sums[unsigned(item)], BLANK
-                if total + most >= least and not _is_blank(total):
-                    size, least = _offer(inputs, item, total, n, best, size, least)
+        size = _sweep(inputs, rows, most, n, best, size, least)
     else:  # the leaders ran out, or there are so many terms that this is quicker
         for item in range(len(shown)):
             total, sums[item] = sums[item], BLANK
@@ -144,6 +152,42 @@ def _cut(inputs: Inputs, rows: Ints, terms: int, n: int, best: Best) -> int:
                 size, least = _offer(inputs, item, total, n, best, size, least)
     _set(sums, leaders[:led], BLANK)
     return size
+
+
+@bare
+def _sweep(
+    inputs: Inputs, rows: Ints, most: float, n: int, best: Best, size: int, least: float
+) -> int:
+    """Go through the lists again, and offer the items that `most` might lift high enough."""
+    shelf, shown, ranks, backdrop, _, (sums, waiting, totals) = inputs
+    ids, count = shelf.ids, 0
+    for row in rows[::-1]:  # the newest tends to weigh most, and so raises `least` soonest
+        start, stop = _span(shelf, row)
+        for p in range(start, stop):
+            item = ids[p]
+            total, sums[unsigned(item)] = sums[unsigned(item)], BLANK
+            if total + most >= least and not _is_blank(total):
+                prefetch(backdrop.values, item)
+                prefetch(shown, item)
+                prefetch(ranks, item)
+                waiting[count], totals[count], count = item, total, count + 1
+                if count == WAITING:
+                    (size, least), count = (
+                        _offer_waiting(inputs, count, most, n, best, size, least),
+                        0,
+                    )
+    return _offer_waiting(inputs, count, most, n, best, size, least)[0]
+
+
+@bare
+def _offer_waiting(
+    inputs: Inputs, count: int, most: float, n: int, best: Best, size: int, least: float
+) -> tuple[int, float]:
+    _, waiting, totals = inputs.room
+    for k in range(count):
+        if totals[k] + most >= least:
+            size, least = _offer(inputs, waiting[k], totals[k], n, best, size, least)
+    return size, least
 
 
 @bare
@@ -157,8 +201,6 @@ def _offer(
 ) -> tuple[int, float]:
     """Put an item in its place. Returns the list's size, and the least score that may enter it."""
     _, shown, ranks, backdrop, (_, _, allowed), _ = inputs
-    prefetch(shown, item)  # so that on a large catalog these misses overlap
-    prefetch(ranks, item)
     added = backdrop.values[item] * backdrop.factor if item < len(backdrop.values) else np.nan
     is_reached = not _is_blank(total)
     score = total if is_reached and np.isnan(added) else total + added

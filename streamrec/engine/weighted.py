@@ -20,7 +20,7 @@ from streamrec.engine.pipelines import Pipeline
 from streamrec.engine.profiles import Pool
 from streamrec.engine.scene import MAX_N, Scene
 from streamrec.engine.shortcut import Blend, Shortcut
-from streamrec.engine.summing import BLANK, NOWHERE, Best, Inputs, sum_and_cut
+from streamrec.engine.summing import NOWHERE, Best, Inputs, Room, sum_and_cut
 from streamrec.engine.tastes import Tastes, Weigher
 from streamrec.engine.threads import run_all
 from streamrec.engine.viewer import Viewer
@@ -60,7 +60,7 @@ class SummingShortcut(Shortcut[WeightedSum]):
 
         def run(inputs: Inputs, stop: int, start: int) -> None:
             part = slice(start, min(start + USERS_PER_JOB, stop))
-            own = inputs._replace(sums=np.full(len(inputs.shown), BLANK))
+            own = inputs._replace(room=Room.for_items(len(inputs.shown)))
             into = Best._make(column[part] for column in found)
             rank_tastes(own, tastes.part(part), n, into, sizes[part])
 

@@ -151,6 +151,21 @@ def test_no_usual_query_scores_all_items(filters, monkeypatch):
     assert engine.trending(**filters).items
 
 
+def test_it_equals_it_where_lists_reach_little_of_the_catalog(general_way):
+    def answers():
+        engine = stocked()
+        for item in range(ITEMS, 6000):
+            engine.upsert_item(item, title="Not rated yet")
+        return [
+            engine.recommend(user, n, blend=blend)
+            for user in range(30)
+            for n in (3, 60)
+            for blend in ({}, {"trending": 3}, {"patchy": 40})
+        ]
+
+    assert answers() == general_way(answers)
+
+
 def test_weights_are_remembered_by_all_that_a_combiner_sees(general_way, monkeypatch):
     def answers(engine):
         return [engine.recommend(user, combiner="recent") for user in range(USERS)]
