@@ -82,7 +82,8 @@ class Lists:
             self._repack(computed[0][2], extra, version, needed, limit)
         now = time.monotonic()
         for rows, offsets, columns in computed:
-            self._held.append(rows[self._version[rows] < 0])
+            if len(new := rows[self._version[rows] < 0]):
+                self._held.append(new)
             self._start[rows], self._size[rows] = self._end + offsets[:-1], np.diff(offsets)
             self._version[rows], self._born[rows] = version, now
             for key, column in columns.items():
