@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +13,8 @@ from numpy.typing import NDArray
 
 from streamrec import fields
 from streamrec.errors import EventError, unknown
+from streamrec.ids import Ids as Ids
+from streamrec.ids import distinct_integers as distinct_integers
 
 # A list, an array or a data frame's column.
 Column = Any
@@ -32,7 +32,6 @@ class Kind(IntEnum):
 
 _KINDS = dict(zip(fields.STATEMENT_TYPES, Kind, strict=True))
 _RATE, _BEHAVIOR = Kind.RATE, Kind.BEHAVIOR  # looking a member up is slow
-_MANY_OBJECTS = 20_000
 
 
 class Event(NamedTuple):
@@ -110,80 +109,6 @@ def _value(
 
 
 @dataclass(frozen=True, slots=True)
-class Ids:
-    """A column of ids: row k is `names[codes[k]]`. Names may repeat, or go unused."""
-
-    names: Sequence[str]
-    codes: NDArray[np.int32]
-
-    @classmethod
-    def of(cls, names: Sequence[str]) -> Ids:
-        """Encode ids that are already valid text."""
-        code_of = defaultdict[str, int](count().__next__)
-        codes = np.fromiter(map(code_of.__getitem__, names), np.int32, len(names))
-        return cls(list(code_of), codes)
-
-    @classmethod
-    def parse(cls, column: Column, role: str) -> Ids:
-        """Check and encode a user's column of ids."""
-        if isinstance(column, str | bytes) or not isinstance(column, Iterable):
-            raise EventError(f"expected a list of {role}s, not a single {role}")
-        if hasattr(column, "__array__"):
-            array = np.asarray(column)
-            if array.ndim != 1:
-                raise EventError(f"the {role}s must be one column, not of shape {array.shape}")
-            if array.dtype.kind in "iu":
-                numbers, codes = distinct_integers(array)
-                return cls(list(map(str, numbers.tolist())), codes)
-            if array.dtype == object and len(array) >= _MANY_OBJECTS:
-                rows, codes = _distinct_objects(array)
-                if len(rows) < len(array) // 3:
-                    return cls(fields.parse_ids(array[rows].tolist(), role), codes)
-            column = array.tolist()
-        try:
-            raw = cls.of(column if isinstance(column, list) else list(column))
-        except TypeError:
-            raise EventError(f"each {role} must be text or a whole number") from None
-        return cls(fields.parse_ids(raw.names, role), raw.codes)
-
-    def take(self, rows: slice | NDArray[Any]) -> Ids:
-        """The given rows, with only the names that they use."""
-        used, codes = distinct_integers(self.codes[rows])
-        return Ids([self.names[code] for code in used.tolist()], codes)
-
-    def tolist(self) -> list[str]:
-        return [self.names[code] for code in self.codes.tolist()]
-
-
-def distinct_integers(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """`np.unique` with its inverse, without a sort where the numbers are small."""
-    if len(values) and values.min() >= 0 and (top := int(values.max())) < 4 * len(values):
-        present = np.zeros(top + 1, np.bool_)
-        present[values] = True
-        return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[values]
-    distinct, codes = np.unique(values, return_inverse=True)
-    return distinct, codes.astype(np.int32)
-
-
-def _distinct_objects(objects: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """Some rows that stand for all, and which of them stands for each.
-
-    A data frame's column mostly repeats the very same objects, and their addresses show that
-    without a visit to each. A row that loses its place in the hash table stands for itself.
-    """
-    addresses, bits = np.frombuffer(objects.tobytes(), np.uintp), len(objects).bit_length() - 1
-    hashes = addresses * np.uint64(0x9E3779B97F4A7C15)
-    hashes >>= np.uint64(64 - bits)
-    slots, rows = hashes.view(np.int64), np.arange(len(objects))
-    table = np.empty(1 << bits, np.int64)
-    table[slots[::-1]] = rows[::-1]
-    firsts = table[slots]
-    np.copyto(firsts, rows, where=addresses[firsts] != addresses)
-    stands = firsts == rows
-    return np.flatnonzero(stands), (np.cumsum(stands, dtype=np.int32) - 1)[firsts]
-
-
-@dataclass(frozen=True, slots=True)
 class Batch:
     """Events in log order, as one column for each field of `Event`."""
 
@@ -241,8 +166,8 @@ class Batch:
             return batches[0] if batches else cls.of([])
         return cls(
             np.concatenate([batch.kinds for batch in batches]),
-            _join_ids([batch.users for batch in batches]),
-            _join_ids([batch.items for batch in batches]),
+            Ids.join([batch.users for batch in batches]),
+            Ids.join([batch.items for batch in batches]),
             np.concatenate([batch.ratings for batch in batches]),
             np.concatenate([batch.times for batch in batches]),
             np.concatenate([batch.dated for batch in batches]),
@@ -305,15 +230,6 @@ class Batch:
             suspect |= signals & ~((ratings >= 0) & (ratings <= 1))
         rows = np.flatnonzero(suspect).tolist()
         return {row: fault for row in rows if (fault := self.event(row).fault(scale, now))}
-
-
-def _join_ids(columns: Sequence[Ids]) -> Ids:
-    names: list[str] = []
-    codes = []
-    for column in columns:
-        codes.append(column.codes + len(names))
-        names.extend(column.names)
-    return Ids(names, np.concatenate(codes))
 
 
 def _as_array(column: Column, role: str) -> NDArray[Any]:

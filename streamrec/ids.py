@@ -1,0 +1,100 @@
+"""Columns of ids, with each name spelt out once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec import fields
+from streamrec.errors import EventError
+
+_MANY_OBJECTS = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Ids:
+    """A column of ids: row k is `names[codes[k]]`. Names may repeat, or go unused."""
+
+    names: Sequence[str]
+    codes: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> Ids:
+        """Encode ids that are already valid text."""
+        code_of = defaultdict[str, int](count().__next__)
+        codes = np.fromiter(map(code_of.__getitem__, names), np.int32, len(names))
+        return cls(list(code_of), codes)
+
+    @classmethod
+    def parse(cls, column: Any, role: str) -> Ids:
+        """Check and encode a user's column of ids."""
+        if isinstance(column, str | bytes) or not isinstance(column, Iterable):
+            raise EventError(f"expected a list of {role}s, not a single {role}")
+        if hasattr(column, "__array__"):
+            array = np.asarray(column)
+            if array.ndim != 1:
+                raise EventError(f"the {role}s must be one column, not of shape {array.shape}")
+            if array.dtype.kind in "iu":
+                numbers, codes = distinct_integers(array)
+                return cls(list(map(str, numbers.tolist())), codes)
+            if array.dtype == object and len(array) >= _MANY_OBJECTS:
+                rows, codes = _distinct_objects(array)
+                if len(rows) < len(array) // 3:
+                    return cls(fields.parse_ids(array[rows].tolist(), role), codes)
+            column = array.tolist()
+        try:
+            raw = cls.of(column if isinstance(column, list) else list(column))
+        except TypeError:
+            raise EventError(f"each {role} must be text or a whole number") from None
+        return cls(fields.parse_ids(raw.names, role), raw.codes)
+
+    @classmethod
+    def join(cls, columns: Sequence[Ids]) -> Ids:
+        names: list[str] = []
+        codes = []
+        for column in columns:
+            codes.append(column.codes + len(names))
+            names.extend(column.names)
+        return cls(names, np.concatenate(codes))
+
+    def take(self, rows: slice | NDArray[Any]) -> Ids:
+        """The given rows, with only the names that they use."""
+        used, codes = distinct_integers(self.codes[rows])
+        return Ids([self.names[code] for code in used.tolist()], codes)
+
+    def tolist(self) -> list[str]:
+        return [self.names[code] for code in self.codes.tolist()]
+
+
+def distinct_integers(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """`np.unique` with its inverse, without a sort where the numbers are small."""
+    if len(values) and values.min() >= 0 and (top := int(values.max())) < 4 * len(values):
+        present = np.zeros(top + 1, np.bool_)
+        present[values] = True
+        return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[values]
+    distinct, codes = np.unique(values, return_inverse=True)
+    return distinct, codes.astype(np.int32)
+
+
+def _distinct_objects(objects: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
+    """Some rows that stand for all, and which of them stands for each.
+
+    A data frame's column mostly repeats the very same objects, and their addresses show that
+    without a visit to each. A row that loses its place in the hash table stands for itself.
+    """
+    addresses, bits = np.frombuffer(objects.tobytes(), np.uintp), len(objects).bit_length() - 1
+    hashes = addresses * np.uint64(0x9E3779B97F4A7C15)
+    hashes >>= np.uint64(64 - bits)
+    slots, rows = hashes.view(np.int64), np.arange(len(objects))
+    table = np.empty(1 << bits, np.int64)
+    table[slots[::-1]] = rows[::-1]
+    firsts = table[slots]
+    np.copyto(firsts, rows, where=addresses[firsts] != addresses)
+    stands = firsts == rows
+    return np.flatnonzero(stands), (np.cumsum(stands, dtype=np.int32) - 1)[firsts]
