@@ -4,12 +4,13 @@ import csv
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import duckdb
+
 from streamrec.errors import FileError
 from streamrec.files import columns, spreadsheet
 from streamrec.files.options import ReadOptions
 from streamrec.files.records import Head, Record, read_lines, split
 from streamrec.files.scratch import Scratch
-from streamrec.files.simple import SimpleReader
 from streamrec.files.spool import count_lines
 from streamrec.files.table import BadRows, Table
 
@@ -42,10 +43,6 @@ def load_long(scratch: Scratch, path: Path, options: ReadOptions, bad: BadRows) 
         if line < start and len(cells) == width and _is_rating(cells, roles):
             bad.add(line, f"this row stands above the header on line {start}")
 
-    reader = SimpleReader(head.delimiter, width, roles, table.header)
-    table.blocks = reader.read(path, start, options)
-    if table.blocks:
-        return table
     if _load_regular(scratch, path, head, start, width, roles):
         table.line = f"rowid + {start + 1}"
     else:
@@ -80,8 +77,6 @@ def _load_regular(
     scratch: Scratch, path: Path, head: Head, start: int, width: int, roles: columns.Roles
 ) -> bool:
     """Let duckdb read the file itself, which holds if each line turns out to be one full row."""
-    import duckdb
-
     picked = ", ".join(f'c{k} AS "{role}"' for role, k in roles.items())
     types = {f"c{k}": "VARCHAR" for k in range(width)}
     try:

@@ -1,17 +1,15 @@
 """A private duckdb database and folder, for the length of one file."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import duckdb
 
 from streamrec.errors import FileError
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 # Past this, duckdb moves the rest of a table to the folder.
 _MEMORY = "512MB"
@@ -19,28 +17,12 @@ _MEMORY = "512MB"
 _THREADS = 4
 
 
-@dataclass
+@dataclass(frozen=True)
 class Scratch:
     """duckdb sees only paths in `folder`: it would take a user's path for a pattern or a URL."""
 
+    db: duckdb.DuckDBPyConnection
     folder: Path
-    _closing: ExitStack
-
-    @cached_property
-    def db(self) -> "DuckDBPyConnection":
-        """Opened at first use, since a simple file is read in less time than that takes."""
-        import duckdb
-
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "memory_limit": _MEMORY,
-            "threads": _THREADS,
-            "temp_directory": str(self.folder / "spill"),
-        }
-        db = self._closing.enter_context(duckdb.connect(config=config))
-        db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        return db
 
     def row(self, query: str, *parameters: object) -> tuple[Any, ...]:
         """The answer of a query that gives exactly one row."""
@@ -50,14 +32,23 @@ class Scratch:
 
 @contextmanager
 def open_scratch() -> Iterator[Scratch]:
-    with TemporaryDirectory(prefix="streamrec-") as folder, ExitStack() as closing:
-        try:
-            yield Scratch(Path(folder), closing)
-        except RuntimeError as error:
-            # This is how duckdb passes on a Ctrl-C.
-            if str(error) == "Query interrupted":
-                raise KeyboardInterrupt from None
-            raise
+    with TemporaryDirectory(prefix="streamrec-") as folder:
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "memory_limit": _MEMORY,
+            "threads": _THREADS,
+            "temp_directory": str(Path(folder, "spill")),
+        }
+        with duckdb.connect(config=config) as db:
+            try:
+                db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+                yield Scratch(db, Path(folder))
+            except RuntimeError as error:
+                # This is how duckdb passes on a Ctrl-C.
+                if str(error) == "Query interrupted":
+                    raise KeyboardInterrupt from None
+                raise
 
 
 @contextmanager
@@ -69,9 +60,5 @@ def blaming(name: str) -> Iterator[None]:
         raise FileError(f"{name}: {error}") from None
     except OSError as error:
         raise FileError(f"{name}: {error.strerror or error}") from None
-    except Exception as error:
-        import duckdb
-
-        if not isinstance(error, duckdb.Error):
-            raise
+    except duckdb.Error as error:
         raise FileError(f"{name}: {str(error).splitlines()[0]}") from None

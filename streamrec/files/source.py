@@ -20,7 +20,6 @@ from streamrec.files.event_types import NUMBER_OF, settle_types
 from streamrec.files.numbers import Reading, number_reading
 from streamrec.files.options import ReadOptions
 from streamrec.files.scratch import Scratch, blaming, open_scratch
-from streamrec.files.simple import Blocks
 from streamrec.files.table import Report, Table
 from streamrec.files.times import time_reading
 
@@ -61,37 +60,22 @@ class Source(Report):
             self.settings, catalog = parse_extras(table.extras, self._bad)
             self._behaviors = {**fields.BEHAVIORS, **self.settings.event_types, **event_types}
             self._usual_type = settle_types(scratch, table, options, self._behaviors)
-            self._readings = {} if table.blocks else self._choose_readings()
+            self._readings = self._choose_readings()
             self.catalog = self._unforgotten(catalog)
-            self.rows: int = (
-                table.blocks.rows if table.blocks else scratch.row("SELECT count(*) FROM cells")[0]
-            )
+            self.rows: int = scratch.row("SELECT count(*) FROM cells")[0]
         self.columns = {role: table.columns[role] for role in _ROLES if role in table.columns}
         self.ignored, self.unit = table.ignored, table.unit
         self.rows_read = 0
 
     def batches(self, size: int = _CHUNK_ROWS) -> Iterator[Batch]:
         """The good rows in file order, all dated. A file is read once."""
-        blocks = self._table.blocks
-        with blaming(self.name):
-            yield from filter(
-                len, self._of_blocks(blocks, size) if blocks else self._of_cells(size)
-            )
-
-    def _of_cells(self, size: int) -> Iterator[Batch]:
-        while (start := self.rows_read) < self.rows:
-            self.rows_read = min(start + size, self.rows)
-            yield self._good_rows(Chunk(self._scratch, self._table, start, self.rows_read))
-
-    def _of_blocks(self, blocks: Blocks, size: int) -> Iterator[Batch]:
-        for block in blocks:
-            for start in range(0, len(block), size):
-                batch = block if len(block) <= size else block.take(slice(start, start + size))
-                faults = batch.faults(self._scale, time.time())
-                for row, reason in faults.items():
-                    self._bad.add(blocks.first_line + self.rows_read + row, reason)
-                self.rows_read += len(batch)
-                yield batch.take(np.delete(np.arange(len(batch)), [*faults])) if faults else batch
+        while self.rows_read < self.rows:
+            stop = min(self.rows_read + size, self.rows)
+            with blaming(self.name):
+                batch = self._good_rows(Chunk(self._scratch, self._table, self.rows_read, stop))
+            self.rows_read = stop
+            if len(batch):
+                yield batch
 
     def _load(self, given: str) -> Table:
         scratch, options, bad = self._scratch, self._options, self._bad

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamrec.errors import FileError
-from streamrec.files.simple import Blocks
 from streamrec.files.spool import STANDARD_INPUT
 
 MAX_BAD_ROWS = 100
@@ -82,5 +81,3 @@ class Table:
     header: dict[str, str] = field(default_factory=dict)
     # The lines of a JSON file that `backup.parse_extras` reads, and that are not in `cells`.
     extras: list[tuple[int, str]] = field(default_factory=list)
-    # The rows of a simple file, which needs no `cells`.
-    blocks: Blocks | None = None

@@ -3,6 +3,8 @@
 import reprlib
 from collections.abc import Callable
 
+import duckdb
+
 from streamrec import fields
 from streamrec.errors import EventError, FileError, unknown
 from streamrec.files.numbers import Reading, plain_number
@@ -83,8 +85,6 @@ def _spelled(scratch: Scratch, ordered: list[str]) -> list[str]:
 
 
 def _by_pattern(scratch: Scratch, pattern: str) -> Reading:
-    import duckdb
-
     scratch.db.execute("SET VARIABLE pattern = ?", [pattern])
     way = f"epoch(try_strptime({_TEXT}, getvariable('pattern')))"
 

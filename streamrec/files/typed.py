@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import duckdb
 
 from streamrec.errors import FileError
 from streamrec.files import columns, spool
@@ -15,9 +16,6 @@ from streamrec.files.options import ReadOptions
 from streamrec.files.records import read_lines
 from streamrec.files.scratch import Scratch
 from streamrec.files.table import BadRows, Table
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyRelation
 
 _JSON_START = re.compile(r'^\s*(?:(\[)\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:', re.MULTILINE)
 _MAX_KEYS = 1000
@@ -52,9 +50,7 @@ def few_enough(keys: list[str]) -> list[str]:
     return keys
 
 
-def _open_parquet(scratch: Scratch, path: Path) -> "DuckDBPyRelation":
-    import duckdb
-
+def _open_parquet(scratch: Scratch, path: Path) -> duckdb.DuckDBPyRelation:
     try:
         return scratch.db.read_parquet(str(path), hive_partitioning=False)
     except duckdb.Error:
@@ -113,8 +109,6 @@ def load_json(
 
 def _load_objects(scratch: Scratch, path: Path, shape: str, bad: BadRows) -> str:
     """Fill the table `objects`, and return the SQL for an object's place in the file."""
-    import duckdb
-
     if shape == "array" and not spool.end(path).rstrip().endswith(b"]"):
         # duckdb would read it up to the cut without a word.
         raise FileError("the JSON array is cut short; fetch it again")

@@ -109,7 +109,7 @@ def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterato
         return
     codes = batch.users.codes, batch.items.codes
     values: list[NDArray[Any]] = [batch.kinds, *codes, batch.ratings, batch.times, batch.dated]
-    columns = {name: narrowed(column) for name, column in zip(_COLUMNS, values, strict=True)}
+    columns = {name: _narrow(column) for name, column in zip(_COLUMNS, values, strict=True)}
     header = Events.model_construct(
         size=len(batch),
         users=list(batch.users.names),
@@ -146,7 +146,7 @@ def serialize_catalog(
             yield from serialize_catalog(some[len(some) // 2 :], restored_at)
 
 
-def narrowed(column: NDArray[Any]) -> tuple[_Type, NDArray[Any]]:
+def _narrow(column: NDArray[Any]) -> tuple[_Type, NDArray[Any]]:
     """The column in the smallest type that holds it exactly."""
     with np.errstate(invalid="ignore", over="ignore"):
         for kind in get_args(_Type)[:-1]:

@@ -196,3 +196,10 @@ def test_two_stray_quotes_do_not_swallow_rows_in_silence(read):
     found = read('user,item,rating\na,"Heroes,4\nb,c,3\nd,Single 7",5\ne,f,2\n')
     assert found.rows == [("e", "f", 2, 0)]
     assert [(line, "close the quote" in reason) for line, reason in found.bad] == [(2, True)]
+
+
+def test_bad_rows_keep_their_lines_across_chunks(read):
+    rows = [f"u{k},i,{9 if k in (0, 77) else 3}" for k in range(100)]
+    found = read("\n".join(["A title", "user,item,rating", *rows]), scale=(1, 5), size=30)
+    assert [line for line, _ in found.bad] == [3, 80]
+    assert [row[0] for row in found.rows] == [f"u{k}" for k in range(100) if k not in (0, 77)]
