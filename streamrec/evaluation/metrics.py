@@ -10,6 +10,7 @@ from streamrec.plugin import Floats, Ints
 NO_ITEM = -1
 RESAMPLES = 1000
 CONFIDENCE = 0.95
+_CELLS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,21 @@ def ranking_terms(lists: Ints, offsets: Ints, liked: Ints) -> dict[str, Floats]:
     `lists` has a row of n item numbers for each query, best first and padded with `NO_ITEM`.
     Query q should have found the items `liked[offsets[q]:offsets[q + 1]]`, at least one.
     """
+    parts = [
+        _ranking_terms(lists[rows], edges - edges[0], liked[edges[0] : edges[-1]])
+        for rows in _blocks(lists)
+        for edges in [offsets[rows.start : rows.stop + 1]]
+    ]
+    return {metric: np.concatenate([part[metric] for part in parts]) for metric in parts[0]}
+
+
+def _blocks(lists: Ints) -> list[slice]:
+    """Judging a list takes ten times its memory, so long ones are judged a few at a time."""
+    step = max(_CELLS_AT_ONCE // lists.shape[1], 1)
+    return [slice(start, start + step) for start in range(0, max(len(lists), 1), step)]
+
+
+def _ranking_terms(lists: Ints, offsets: Ints, liked: Ints) -> dict[str, Floats]:
     (queries, n), wanted = lists.shape, np.diff(offsets)
     width = max(int(lists.max(initial=0)), int(liked.max(initial=0))) + 2
     bases = np.arange(queries) * width
@@ -58,7 +74,8 @@ def ranking_terms(lists: Ints, offsets: Ints, liked: Ints) -> dict[str, Floats]:
 
 def coverage(lists: Ints, catalog_size: int) -> float:
     """The share of all items that are in some list."""
-    return len(np.unique(lists[lists != NO_ITEM])) / catalog_size
+    listed = np.unique(np.concatenate([np.unique(lists[rows]) for rows in _blocks(lists)]))
+    return int(np.count_nonzero(listed != NO_ITEM)) / catalog_size
 
 
 def average(metric: str, terms: Floats) -> float:

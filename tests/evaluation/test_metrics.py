@@ -65,3 +65,14 @@ def test_a_paired_difference_is_clear_where_intervals_overlap():
     assert gap.value == pytest.approx(0.001)
     assert gap.excludes_zero
     assert metrics.difference("rmse", values, values, users) == metrics.Estimate(0, 0, 0)
+
+
+def test_lists_judged_in_blocks_score_as_a_whole(monkeypatch):
+    rng = np.random.default_rng(0)
+    lists, offsets = rng.integers(-1, 30, (11, 4)), np.arange(0, 24, 2)
+    liked = np.concatenate([rng.choice(30, 2, replace=False) for _ in lists])
+    whole, covered = metrics.ranking_terms(lists, offsets, liked), metrics.coverage(lists, 30)
+    monkeypatch.setattr(metrics, "_CELLS_AT_ONCE", 12)
+    assert whole["ndcg"].any() and metrics.coverage(lists, 30) == covered
+    for metric, terms in metrics.ranking_terms(lists, offsets, liked).items():
+        assert terms == pytest.approx(whole[metric])
