@@ -1,8 +1,10 @@
 """A worker and its HTTP server, as a process of their own or on threads of this one."""
 
+import ctypes
 import gc
 import logging
 import os
+import platform
 import queue
 import signal
 import socket
@@ -26,6 +28,8 @@ from streamrec.stream import partitions
 
 logger = logging.getLogger(__name__)
 
+_M_ARENA_MAX = -8
+"""With a heap for each thread, glibc holds on to tens of megabytes of freed arrays in each."""
 _DRAIN_SECONDS = 5
 # Within the 30 s that supervisors usually allow. A start, which may be compiling, gets less.
 _STOP_SECONDS = 25
@@ -130,6 +134,8 @@ def serve(
         for number in [*stops, *([signal.SIGHUP] if hasattr(signal, "SIGHUP") else [])]:
             previous = signal.signal(number, lambda number, _: received.put(number))
             stack.callback(signal.signal, number, previous)
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         running = BackgroundWorker(settings, place)
         running.start()
         stack.callback(running.stop)
