@@ -1,10 +1,8 @@
 """A worker and its HTTP server, as a process of their own or on threads of this one."""
 
-import ctypes
 import gc
 import logging
 import os
-import platform
 import queue
 import signal
 import socket
@@ -24,12 +22,10 @@ from streamrec.service.front import Front
 from streamrec.service.guard import check_keys
 from streamrec.service.partition import Place, ThreadHome
 from streamrec.settings import Settings
-from streamrec.stream import partitions
+from streamrec.stream import heap, partitions
 
 logger = logging.getLogger(__name__)
 
-_M_ARENA_MAX = -8
-"""With a heap for each thread, glibc holds on to tens of megabytes of freed arrays in each."""
 _DRAIN_SECONDS = 5
 # Within the 30 s that supervisors usually allow. A start, which may be compiling, gets less.
 _STOP_SECONDS = 25
@@ -134,8 +130,7 @@ def serve(
         for number in [*stops, *([signal.SIGHUP] if hasattr(signal, "SIGHUP") else [])]:
             previous = signal.signal(number, lambda number, _: received.put(number))
             stack.callback(signal.signal, number, previous)
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        heap.share_one_heap()
         running = BackgroundWorker(settings, place)
         running.start()
         stack.callback(running.stop)

@@ -9,12 +9,12 @@ Version 2 brought the catalog and recorded types of behaviour.
 """
 
 import struct
-import zlib
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
+from isal import isal_zlib as zlib
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 

@@ -1,10 +1,20 @@
-"""Handing freed memory back to the system."""
+"""Keeps glibc from holding on to freed memory: hundreds of megabytes after a large load."""
 
 import ctypes
 import sys
 
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """Call it before threads start, which would each get a heap and keep freed arrays there."""
+    _call("mallopt", _M_ARENA_MAX, 1)
+
 
 def release_free_memory() -> None:
-    """glibc keeps what each thread has freed: hundreds of megabytes after a load or a snapshot."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(ctypes.c_size_t(0))
+    _call("malloc_trim", ctypes.c_size_t(0))
+
+
+def _call(name: str, *arguments: object) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)
