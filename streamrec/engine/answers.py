@@ -91,7 +91,7 @@ class Answers(Recommending):
             "id": vocabulary.objects[found.rows].repeat(found.sizes),
             "neighbor": vocabulary.objects[found.ids],
             "similarity": found.similarities,
-            "support": found.support.astype(np.int64),
+            "support": found.support,
         }
 
     def history(self, user: str) -> list[Rated]:

@@ -79,7 +79,7 @@ def grown(array: A, size: int, fill: float = 0) -> A:
     """`array` if it holds `size` elements, else a copy with room to spare, padded by `fill`."""
     if len(array) >= size:
         return array
-    larger = np.full(max(size, len(array) * 3 // 2), fill, array.dtype)
+    larger = np.full(max(size * 9 // 8, len(array) * 3 // 2), fill, array.dtype)
     larger[: len(array)] = array
     return cast(A, larger)
 

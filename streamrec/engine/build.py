@@ -119,6 +119,3 @@ class RowBuilder:
         if reach not in self._reaches:
             self._reaches[reach] = find_reach(self._raters.pool, self._who, self._times, reach)
         return self._reaches[reach]
-
-
-from streamrec.engine.reach import plain_costs  # noqa

@@ -15,10 +15,6 @@ STRETCH = 128
 """Cells are first checked this many at a time, on vectors, since few are ever in doubt."""
 
 
-def occupied(slab, slots, rows, width, planes):  # type: ignore[no-untyped-def]
-    return _occupied(slab, slots, rows, width, planes, OPEN, 0)
-
-
 def read(
     slab: Floats,
     planes: Sequence[Declared],

@@ -21,7 +21,8 @@ from streamrec.plugin import Feature, Floats, Ints, Mask, one, rating
 
 ONES = np.empty(0)
 """Stands for a column of ones, which would be a waste to store."""
-REFRESH_SIZE = 1 << 20
+REFRESH_SIZE = 1 << 15
+"""Features are evaluated on this many ratings at a time, whose arrays then stay in the cache."""
 
 
 class Stored:

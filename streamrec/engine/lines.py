@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from streamrec.engine.arrays import Array, bare, chunks, inlined, unsigned
-from streamrec.engine.features import Stored, evaluate
+from streamrec.engine.features import REFRESH_SIZE, Stored, evaluate
 from streamrec.engine.profiles import Pool, Profiles
 from streamrec.plugin import Feature, Floats, Ints, one, rating
 
@@ -23,7 +23,6 @@ LINE = 64
 UNITS = (1.0, 0.5, 0.25)
 PRESENT = 128
 """A byte is this, plus a value of fewer units than this; or 0, where there is no rating."""
-EVALUATED_AT_ONCE = 1 << 15
 
 
 class Packed(NamedTuple):
@@ -57,7 +56,7 @@ def _convert(feature: Feature, subjects: Profiles, raters: Profiles, unit: float
     pool, numbers, highest = subjects.pool, subjects.numbers, 0
     if feature is rating:
         return _in_units(pool.values, pool.start, pool, numbers, unit, to)
-    for part in chunks(subjects.counts, EVALUATED_AT_ONCE):
+    for part in chunks(subjects.counts, REFRESH_SIZE):
         starts, positions = subjects.positions(numbers[part])
         values = evaluate(feature, Stored(subjects, positions, raters, pool.ids[positions]))
         highest = max(highest, _in_units(values, starts, pool, numbers[part], unit, to))

@@ -11,6 +11,7 @@ from streamrec.engine.excerpts import WHOLE
 from streamrec.engine.features import Transition
 from streamrec.engine.patch import Plan, patch_histogram, patch_sums, plan_runs
 from streamrec.engine.reach import NO_WINDOW, reach_of
+from streamrec.engine.sieve import Sieve
 from streamrec.engine.threads import THREADS, run_all
 from streamrec.plugin import Declared, Floats, Histogram, Ints, Mask, Statistic
 
@@ -56,14 +57,6 @@ class Residents:
     @property
     def rows(self) -> Ints:
         return self._row_in[self._row_in >= 0]
-
-    @property
-    def sums(self) -> Floats:
-        """The slab of sums, by slot, id and plane. No view of it may outlive a call."""
-        return self._slabs[0]
-
-    def plane_of(self, statistic: Statistic) -> int:
-        return self._planes.index(statistic)
 
     def limit(self, budget: int) -> None:
         """Stay within `budget` bytes from now on."""
@@ -129,11 +122,13 @@ class Residents:
         return self.slot_of[rows] >= 0
 
     def read(
-        self, rows: Ints, size: int, wanted: Collection[Declared]
+        self, rows: Ints, size: int, wanted: Collection[Declared], sieve: Sieve | None
     ) -> tuple[Ints, Ints, dict[Hashable, Array]]:
         """Resident rows in sparse form: their offsets, ids and `wanted` columns."""
         slots = self.slot_of[rows]
-        offsets, ids, columns = dense.read(self.sums, self._planes, slots, rows, size, wanted, None)
+        offsets, ids, columns = dense.read(
+            self._slabs[0], self._planes, slots, rows, size, wanted, sieve
+        )
         for histogram, slab in zip(self._histograms, self._slabs[1:], strict=True):
             if histogram in wanted:
                 cells = (slots.astype(np.int64) * self.width).repeat(np.diff(offsets)) + ids
@@ -156,7 +151,7 @@ class Residents:
             return
 
         def patch_lane(lane: int) -> None:
-            patch_sums(self.sums, self._residue, plan, lane, change.ids, values, self._weights)
+            patch_sums(self._slabs[0], self._residue, plan, lane, change.ids, values, self._weights)
             for slab, own in zip(self._slabs[1:], bins, strict=True):
                 patch_histogram(slab, plan, lane, change, own)
 

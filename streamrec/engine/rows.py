@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from streamrec.engine import dense
 from streamrec.engine.arrays import as_numbers, chunks, grown, offsets_of
 from streamrec.engine.blocks import Block, Job, Request, building
 from streamrec.engine.build import histogram_dtype
@@ -212,12 +211,5 @@ class Rows:
         ]
 
     def _read(self, rows: Ints, asked: Request) -> Iterator[Block]:
-        residents, width = self._residents, len(self._side.subjects)
-        if asked.sieve:
-            planes = [each for each in self.statistics if isinstance(each, Statistic)]
-            where = residents.slot_of[rows], rows, width
-            yield Block(
-                rows, *dense.read(residents.sums, planes, *where, asked.wanted, asked.sieve)
-            )
-        else:
-            yield Block(rows, *residents.read(rows, width, asked.wanted))
+        width = len(self._side.subjects)
+        yield Block(rows, *self._residents.read(rows, width, asked.wanted, asked.sieve))

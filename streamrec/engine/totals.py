@@ -53,8 +53,10 @@ class Diagonal:
         offsets, positions = subjects.positions(rows)
         observed = Stored(subjects, positions, self._raters, subjects.pool.ids[positions])
         terms = evaluate(statistic.left, observed) * evaluate(statistic.right, observed)
-        owners = np.repeat(np.arange(len(rows)), np.diff(offsets))
-        self._sums[rows], self._residue[rows] = np.bincount(owners, terms, len(rows)), 0
+        self._sums[rows] = self._residue[rows] = 0
+        if len(terms):
+            rated = offsets[1:] > offsets[:-1]
+            self._sums[rows[rated]] = np.add.reduceat(terms, offsets[:-1][rated])
 
 
 class Diagonals:
