@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from streamrec.catalog import CatalogEvent, Record, Subject
 from streamrec.engine.answers import Answers
 from streamrec.engine.arrays import Array
+from streamrec.engine.backlog import MAX_WAITING, Backlog
 from streamrec.engine.consulting import Consulting
 from streamrec.engine.describing import describe_fit
 from streamrec.engine.filters import Filters, checked_n, checked_staleness, listed_ids
@@ -40,7 +41,6 @@ from streamrec.results import (
 from streamrec.settings import Choices, EngineSettings, Narrowing, PipelineSpec, Shaping, explain
 from streamrec.writing import Id, Writer
 
-MAX_QUEUED = 50_000
 USERS_AT_ONCE = 8192
 WARM_REST_SECONDS = 1.0
 
@@ -70,7 +70,7 @@ class Recommender(Writer):
         self._registry = Registry(plugins, settings.blocked_plugins)
         self._fits = Fits(self._store, self._settings, progress)
         self._lock = FairLock()
-        self._queued: list[Event] = []
+        self._backlog = Backlog()
         self._warm_after = 0.0
         self.set_event_types(self._settings.event_types)
         self.set_pipelines(self._settings.pipelines)
@@ -295,20 +295,23 @@ class Recommender(Writer):
         return self._store.ratings.spread.declared, self._behaviors
 
     def _write_event(self, event: Event) -> None:
-        """Single events wait for the next query, as a batch folds far faster."""
         with self._lock:
-            self._queued.append(event)
-            if len(self._queued) >= MAX_QUEUED:
+            if self._backlog.add_event(event):
                 self._current()
 
     def _write_batch(self, batch: Batch) -> None:
-        self.apply(batch)
+        if len(batch) >= MAX_WAITING:
+            self.apply(batch)
+            return
+        with self._lock:
+            if self._backlog.add_batch(batch):
+                self._current()
 
     def _current(self) -> Store:
-        if self._queued:
+        if self._backlog.weight:
             self._answers.let_go()
-            self._store.apply(Batch.of(self._queued))
-            self._queued = []
+            self._store.apply(self._backlog.joined())
+            self._backlog = Backlog()
         return self._store
 
     def _answering(self) -> Answers:

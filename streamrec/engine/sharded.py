@@ -97,7 +97,7 @@ class ShardedRecommender(Recommender):
     def _takes_no_writes(self, *_: Any, **__: Any) -> NoReturn:
         raise EventError("the front of several shards takes no writes; append them to the log")
 
-    apply = apply_catalog = _write_event = _takes_no_writes
+    apply = apply_catalog = _write_event = _write_batch = _takes_no_writes
 
     @staticmethod
     def _vet(pipeline: Pipeline) -> None:

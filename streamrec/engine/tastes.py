@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -132,7 +133,7 @@ def _key(timed: bool, pool: Pool, at: int, age: int) -> tuple[float, float, floa
 @inlined
 def _find(slots: Floats, key: tuple[float, float, float]) -> int:
     """The key's slot, or the free one where it belongs."""
-    bits = np.float64(key[0] * np.pi + key[1] * np.e + key[2]).view(np.uint64)
+    bits = np.float64(key[0] * math.pi + key[1] * math.e + key[2]).view(np.uint64)
     mixed = (bits ^ (bits >> unsigned(32))) * unsigned(0x9E3779B97F4A7C15)
     last = len(slots) - 1
     at = np.int64(mixed >> unsigned(40)) & last

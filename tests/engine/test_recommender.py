@@ -14,6 +14,7 @@ import pytest
 from streamrec import Recommender
 from streamrec.engine import raters
 from streamrec.errors import EventError, NoDataError, QueryError, SettingsError
+from streamrec.events import Batch
 from streamrec.results import Rated
 from streamrec.synthetic import generate
 
@@ -222,7 +223,7 @@ def test_ctrl_c_waits_until_a_batch_is_whole(monkeypatch):
     store, recommender = raters.Raters.store, Recommender()
     monkeypatch.setattr(raters.Raters, "store", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        recommender.rate_many(["u1", "u2"], ["A", "B"], [1, 5])
+        recommender.apply(Batch.parse(["u1", "u2"], ["A", "B"], [1, 5], None, 0.0))
     assert (recommender.summary().ratings, recommender.summary().items) == (2, 2)
 
 

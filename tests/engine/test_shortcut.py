@@ -202,4 +202,5 @@ def test_it_keeps_no_replaced_ratings_alive():
     with engine.paused() as store:
         old = weakref.ref(store.ratings.users.pool.values)
     engine.rate_many(np.arange(20_000) % 200, np.arange(20_000) // 200, [3] * 20_000)
+    engine.summary()
     assert old() is None

@@ -176,3 +176,12 @@ def test_rows_that_no_one_reads_stop_following(size):
     for _ in range(1000 // size):
         recommender.apply(random_batch(rng, size))
     assert not table.follows_changes
+
+
+def test_queued_events_and_batches_keep_their_order():
+    recommender, ratings = Recommender(), np.array([2.0, 2.0])
+    recommender.rate("u", "A", 1, 7)
+    recommender.rate_many(["u", "u"], ["A", "B"], ratings, [7, 7])
+    recommender.rate("u", "B", 3, 7)
+    ratings[:] = 5
+    assert {each.item: each.rating for each in recommender.history("u")} == {"A": 2, "B": 3}
