@@ -196,7 +196,8 @@ def scale(case: Case, similarity: str | None = None) -> Lines:
                 time.sleep(max(0, due - time.perf_counter()))
                 link.ask("recommend", user=next(users))
                 delays.append(time.perf_counter() - due)
-                if time.perf_counter() > end + 2 * SCALE_SECONDS:
+                if (now := time.perf_counter()) > end + 1:  # the rest have waited at least so long
+                    delays += list(now - np.arange(due, end, 1 / QUERIES_A_SECOND)[1:])
                     break
         age = worker.ask("status", **EXACT)["snapshot_age"]
         behind = time.perf_counter() - end
