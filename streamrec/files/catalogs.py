@@ -49,8 +49,7 @@ class CatalogFile(Report):
         super().__init__(path)
         self._subject, self._options = subject, options
         self.replaced = 0
-        with blaming(self.name):
-            file, shape = typed.open_table(path, scratch.folder)
+        with blaming(self.name), typed.open_table(path, scratch.folder) as (file, shape):
             sheet = self._read_objects(scratch, file, shape) if shape else self._read_text(file)
             attributes = self._attributes(scratch, sheet)
         self.columns = {role: sheet.names[k] for role, k in sheet.roles.items()}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from streamrec import fields
 from streamrec.errors import EventError
 from streamrec.events import Batch, Ids, Kind
 from streamrec.files.event_types import NUMBER_OF, kind_of, parse_type
-from streamrec.files.numbers import Reading
+from streamrec.files.numbers import Reading, plain_number
 from streamrec.files.scratch import Scratch
 from streamrec.files.table import Table
 
@@ -64,7 +65,7 @@ class Chunk:
     def gaps(self, is_missing: Callable[[str], bool]) -> Mask:
         """The rows whose rating is the mark of a gap."""
         nowhere = np.zeros(self.stop - self.start, np.bool_)
-        marks, codes = self._distinct("rating", lambda cell: is_missing(cell or ""), False, nowhere)
+        marks, codes = self._parsed("rating", lambda cell: is_missing(cell or ""), False, nowhere)
         return np.array(marks, np.bool_)[codes]
 
     def _types(self, usual: str, behaviors: Mapping[str, float], needed: Mask) -> Ids:
@@ -74,7 +75,7 @@ class Chunk:
         def parse(cell: str | None) -> str:
             return parse_type((cell or "").strip() or usual, behaviors)
 
-        return Ids(*self._distinct("type", parse, "like", needed))
+        return Ids(*self._parsed("type", parse, "like", needed))
 
     def _values(
         self, types: Ids, readings: dict[str, Reading], behaviors: Mapping[str, float]
@@ -98,44 +99,68 @@ class Chunk:
         return values
 
     def _ids(self, role: str, needed: Mask) -> Ids:
-        read = self.table.read_id
-        names, codes = self._distinct(
-            role, lambda cell: fields.parse_id(cell and read(cell), role), "", needed
-        )
+        def parse_all(cells: list[str]) -> list[str]:
+            return fields.parse_ids(self.table.read_ids(cells), role)
+
+        def parse(cell: str | None) -> str:
+            return parse_all([cell])[0] if cell else fields.parse_id(cell, role)
+
+        names, codes = self._parsed(role, parse, "", needed, parse_all)
         empty = len(names) - 1
         codes[~needed] = empty
         return Ids(names if (codes == empty).any() else names[:empty], codes)
 
-    def _distinct(
-        self, role: str, parse: Callable[[str | None], T], placeholder: T, needed: Mask
+    def _parsed(
+        self,
+        role: str,
+        parse: Callable[[str | None], T],
+        placeholder: T,
+        needed: Mask,
+        parse_all: Callable[[list[str]], list[T]] = lambda _: [],
     ) -> tuple[list[T], NDArray[np.int32]]:
-        """Parse each distinct cell once. The last value is that of an empty cell."""
-        db, column = self.scratch.db, f'"{role}"'
-        db.execute(
-            f"""CREATE OR REPLACE TYPE known AS ENUM (
-            SELECT DISTINCT {column} FROM {self._rows} AND {column} IS NOT NULL)"""
-        )
-        (cells,) = self.scratch.row("SELECT enum_range(NULL::known)")
-        codes = self._column(f"coalesce(enum_code({column}::known)::INTEGER, {len(cells)})")
+        """Parse each distinct cell once, in bulk if none is bad. An empty cell's value is last."""
+        cells, codes = self._distinct(role)
         values, reasons = [], {}
-        for code, cell in enumerate([*cells, None]):
+        with suppress(EventError):
+            values = parse_all(cells)
+        for cell in [*cells[len(values) :], None]:
             try:
                 values.append(parse(cell))
             except EventError as error:
+                reasons[len(values)] = str(error)
                 values.append(placeholder)
-                reasons[code] = str(error)
-        refused = np.zeros(len(values), np.bool_)
-        refused[list(reasons)] = True
-        for row in np.flatnonzero(refused[codes] & needed).tolist():
+        for row in np.flatnonzero(np.isin(codes, list(reasons)) & needed).tolist():
             self.faults.setdefault(row, reasons[codes[row]])
         return values, codes
 
+    def _distinct(self, role: str) -> tuple[list[str], NDArray[np.int32]]:
+        """The distinct cells, and each row's place among them: past the end, if it is empty."""
+        db = self.scratch.db
+        db.execute(
+            f"""CREATE OR REPLACE TABLE known AS
+            SELECT DISTINCT "{role}" AS cell FROM {self._rows} AND "{role}" IS NOT NULL"""
+        )
+        cells = db.sql("FROM known").fetchnumpy()["cell"].tolist()
+        found = db.sql(
+            f"""SELECT place, known.rowid::INTEGER AS code
+            FROM (SELECT rowid - {self.start} AS place, "{role}" AS cell FROM {self._rows})
+            JOIN known USING (cell)"""
+        ).fetchnumpy()
+        codes = np.full(self.stop - self.start, len(cells), np.int32)
+        # A join keeps no order.
+        codes[found["place"]] = found["code"]
+        return cells, codes
+
     def _numbers(self, role: str, reading: Reading, needed: Mask) -> NDArray[np.float64]:
-        numbers = self._column(f"coalesce({reading.sql}, 'nan')")
+        db = self.scratch.db
+        cells = f"""SELECT "{role}", place, ({reading.sql}) AS value FROM (
+            SELECT "{role}", rowid - {self.start} AS place, {plain_number(f'"{role}"')} AS number
+            FROM {self._rows})"""
+        found = db.sql(f"SELECT coalesce(value, 'nan') AS value FROM ({cells})").fetchnumpy()
+        numbers = np.asarray(found["value"])
         if (np.isnan(numbers) & needed).any():
-            others = self.scratch.db.execute(
-                f"""SELECT "{role}", list(rowid - {self.start}) FROM {self._rows}
-                AND ({reading.sql}) IS NULL GROUP BY ALL"""
+            others = db.execute(
+                f'SELECT "{role}", list(place) FROM ({cells}) WHERE value IS NULL GROUP BY ALL'
             )
             for cell, listed in others.fetchall():
                 rows = np.array(listed)

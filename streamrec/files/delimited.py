@@ -35,7 +35,7 @@ def load_long(scratch: Scratch, path: Path, options: ReadOptions, bad: BadRows) 
     table = Table(
         {role: columns.label(names, k) for role, k in roles.items()},
         [columns.label(names, k) for k in range(width) if k not in (*roles.values(), *empty)],
-        spreadsheet.restore,
+        spreadsheet.restore_all,
         delimiter=head.delimiter,
         header={role: names[k] for role, k in roles.items()} if names else {},
     )

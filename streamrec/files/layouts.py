@@ -64,7 +64,7 @@ def load_lists(
         taken |= dict.fromkeys(("rating", "timestamp"), "its place")
         rows = _ranked(lists, *(scale or _STARS))
     load_rows(scratch, list(taken), rows)
-    return Table(taken, [], spreadsheet.restore, delimiter=head.delimiter)
+    return Table(taken, [], spreadsheet.restore_all, delimiter=head.delimiter)
 
 
 def _each_item(lists: Iterable[_Listed]) -> Iterator[Sequence[object]]:
@@ -129,7 +129,7 @@ def load_wide(
         "rating": "each cell",
     }
     ignored = [columns.label(names, k) for k in skipped]
-    return Table(taken, ignored, spreadsheet.restore, delimiter=head.delimiter)
+    return Table(taken, ignored, spreadsheet.restore_all, delimiter=head.delimiter)
 
 
 def _body(path: Path, head: Head, header: Record | None, bad: BadRows) -> Iterator[Record]:

@@ -16,7 +16,10 @@ _GROUPED = {"point": r"[-+]?[1-9]\d{0,2}(,\d{3})+", "comma": r"[-+]?[1-9]\d{0,2}
 
 
 class Reading(NamedTuple):
-    """How a column becomes numbers: `sql` takes the plain cells, and `parse` those it left NULL."""
+    """How a column becomes numbers: `sql` takes the plain cells, and `parse` those it left NULL.
+
+    In `sql`, `number` stands for the cell's `plain_number`.
+    """
 
     sql: str
     parse: Callable[[str | None], float]
@@ -29,9 +32,10 @@ def plain_number(column: str) -> str:
 
 def number_reading(scratch: Scratch, table: Table, options: ReadOptions, role: str) -> Reading:
     mark = options.decimal or decimal_mark(scratch, role, table.delimiter, role)
-    number, thousands = plain_number(role), _MARKS[mark][0]
-    plain = f"NOT contains({role}, '{thousands}') AND abs({number}) <= {fields.MAX_RATING}"
-    return Reading(f"CASE WHEN {plain} THEN {number} END", number_parser(mark, role))
+    plain = f"abs(number) <= {fields.MAX_RATING}"
+    if mark == "comma":
+        plain += f" AND NOT contains({role}, '.')"
+    return Reading(f"CASE WHEN {plain} THEN number END", number_parser(mark, role))
 
 
 def number_parser(mark: DecimalMark, role: str) -> Callable[[str | None], float]:
@@ -63,7 +67,7 @@ def decimal_mark(scratch: Scratch, column: str, delimiter: str | None, role: str
         FROM (
             SELECT cell, regexp_full_match(cell, '[-+]?[1-9]\d{0,2}[.,]\d{3}') AS doubtful
             FROM (SELECT trim(raw) AS cell FROM (SELECT DISTINCT """
-        f"{column} AS raw FROM cells WHERE contains(raw, ',') OR contains(raw, '.'))))",
+        f"{column} AS raw FROM cells)))",
         continental,
     )
     if doubtful and bool(comma) == bool(point):

@@ -2,9 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -35,8 +37,9 @@ def read_ratings(
     event_types: Mapping[str, float] | None = None,
 ) -> Iterator["Source"]:
     """Open a file, or standard input for `-`. A file that is ambiguous anywhere fails here."""
-    with open_scratch() as scratch:
-        yield Source(scratch, os.fspath(path), options or ReadOptions(), scale, event_types or {})
+    options = options or ReadOptions()
+    with open_scratch() as scratch, ThreadPoolExecutor(1, "streamrec-files") as ahead:
+        yield Source(scratch, ahead, os.fspath(path), options, scale, event_types or {})
 
 
 class Source(Report):
@@ -48,15 +51,17 @@ class Source(Report):
     def __init__(
         self,
         scratch: Scratch,
+        ahead: Executor,
         path: str,
         options: ReadOptions,
         scale: tuple[float, float] | None,
         event_types: Mapping[str, float],
     ) -> None:
         super().__init__(path)
-        self._scratch, self._options, self._scale = scratch, options, scale
+        self._scratch, self._ahead, self._options, self._scale = scratch, ahead, options, scale
         with blaming(self.name):
-            self._table = table = self._load(path)
+            with typed.open_table(path, scratch.folder) as (file, shape):
+                self._table = table = self._load(path, file, shape)
             self.settings, catalog = parse_extras(table.extras, self._bad)
             self._behaviors = {**fields.BEHAVIORS, **self.settings.event_types, **event_types}
             self._usual_type = settle_types(scratch, table, options, self._behaviors)
@@ -69,17 +74,23 @@ class Source(Report):
 
     def batches(self, size: int = _CHUNK_ROWS) -> Iterator[Batch]:
         """The good rows in file order, all dated. A file is read once."""
+        if self.rows_read == self.rows:
+            return
+        # Each chunk is made while the caller deals with the one before.
+        coming = self._ahead.submit(self._read_chunk, self.rows_read, size)
         while self.rows_read < self.rows:
-            stop = min(self.rows_read + size, self.rows)
             with blaming(self.name):
-                batch = self._good_rows(Chunk(self._scratch, self._table, self.rows_read, stop))
-            self.rows_read = stop
+                batch, bad = coming.result()
+            self.rows_read = min(self.rows_read + size, self.rows)
+            if self.rows_read < self.rows:
+                coming = self._ahead.submit(self._read_chunk, self.rows_read, size)
+            for line, reason in bad:
+                self._bad.add(line, reason)
             if len(batch):
                 yield batch
 
-    def _load(self, given: str) -> Table:
+    def _load(self, given: str, path: Path, shape: str | None) -> Table:
         scratch, options, bad = self._scratch, self._options, self._bad
-        path, shape = typed.open_table(given, scratch.folder)
         if shape and options.layout != "long":
             raise FileError(f"--layout {options.layout} reads text tables only; save this as CSV")
         if shape == "parquet":
@@ -95,7 +106,6 @@ class Source(Report):
             table = layouts.load_lists(scratch, path, options, bad, prefix, self._scale)
             # The numbers of a list are ours, so the flags on the file's own do not concern them.
             self._options = replace(options, decimal="point", time_format="epoch", missing=None)
-        path.unlink()
         return table
 
     def _choose_readings(self) -> dict[str, Reading]:
@@ -114,7 +124,9 @@ class Source(Report):
             forgotten = {("user", user): line for user, line in found.fetchall()}
         return [e for line, e in catalog.items() if line > forgotten.get((e.subject, e.id), 0)]
 
-    def _good_rows(self, chunk: Chunk) -> Batch:
+    def _read_chunk(self, start: int, size: int) -> tuple[Batch, Iterable[tuple[int, str]]]:
+        """The good rows, and the line and the fault of each bad one."""
+        chunk = Chunk(self._scratch, self._table, start, min(start + size, self.rows))
         batch = chunk.batch(self._readings, self._usual_type, self._behaviors)
         faults = batch.faults(self._scale, time.time()) | chunk.faults
         skipped = np.zeros(len(batch), np.bool_)
@@ -123,10 +135,8 @@ class Source(Report):
             skipped |= chunk.fillers()
         if self._options.missing is not None and "rating" in self._readings:
             skipped |= chunk.gaps(self._options.is_missing) & (batch.kinds == Kind.RATE)
-        if faults:
-            lines = chunk.lines()
-            for row, reason in faults.items():
-                if not skipped[row]:
-                    self._bad.add(int(lines[row]), reason)
-            skipped[list(faults)] = True
-        return batch.take(~skipped) if skipped.any() else batch
+        bad = np.array([row for row in faults if not skipped[row]], np.intp)
+        lines = chunk.lines()[bad] if len(bad) else bad
+        skipped[bad] = True
+        good = batch.take(~skipped) if skipped.any() else batch
+        return good, zip(map(int, lines), map(faults.__getitem__, bad), strict=True)

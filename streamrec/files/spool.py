@@ -7,9 +7,11 @@ import shutil
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
+
+import numpy as np
 
 from streamrec.errors import FileError
 
@@ -26,11 +28,30 @@ _UTF_8 = re.compile(
 _BYTE_ORDER_MARK = re.compile("\ufeff(?<![^\r\n].)")
 
 
+@contextmanager
+def unchanged(path: str) -> Iterator[None]:
+    """A file is read more than once, so whatever came of one that changed is void."""
+    before = _version(path)
+    try:
+        yield
+    finally:
+        if before and _version(path) != before:
+            raise FileError("the file changed while it was read; try again once it is complete")
+
+
+def _version(path: str) -> tuple[int, int, int] | None:
+    """None for a pipe, and for a file that is made as it is read: one in /proc has no size."""
+    if path == STANDARD_INPUT or not Path(path).is_file():
+        return None
+    status = Path(path).stat()
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if status.st_size else None
+
+
 def spool(path: str, folder: Path) -> Path:
     """The input under a name in `folder`, unzipped. Pipes can then be read twice, like any file."""
     copy = folder / "input"
     with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else Path(path).open("rb") as file:
-        if path != STANDARD_INPUT and _can_link_to(original := Path(path).resolve()):
+        if os.name == "posix" and _version(path) and (original := Path(path).resolve()).is_file():
             copy.symlink_to(original)
         else:
             _save(file, copy)
@@ -45,11 +66,6 @@ def spool(path: str, folder: Path) -> Path:
     if _start(copy).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise FileError("this is a workbook or a zip archive; save it as CSV, or unpack it")
     return copy
-
-
-def _can_link_to(path: Path) -> bool:
-    """A file that is made as it is read, such as one in /proc, has no size."""
-    return os.name == "posix" and path.is_file() and path.stat().st_size > 0
 
 
 def is_parquet(path: Path) -> bool:
@@ -96,7 +112,7 @@ def count_lines(path: Path) -> int:
     """The number of the last line that is not empty."""
     breaks = last = 0
     for block in _blocks(path):
-        in_block = block.count(b"\n")
+        in_block = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         if text := len(block.rstrip(b"\r\n")):
             last = breaks + in_block - block.count(b"\n", text) + 1
         breaks += in_block

@@ -1,6 +1,6 @@
 """What every format is loaded into: the duckdb table `cells`, with a text column for each role."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -70,8 +70,8 @@ class Table:
     # For each role that has a column in `cells`, where in the file it came from.
     columns: dict[str, str]
     ignored: list[str]
-    # Turns a cell into the value that `fields.parse_id` takes.
-    read_id: Callable[[str], object]
+    # Turns cells into the values that `fields.parse_ids` takes.
+    read_ids: Callable[[list[str]], Sequence[object]]
     # SQL for a row's place in the file, and what such a place is called.
     line: str = "line"
     unit: str = "line"

@@ -16,8 +16,8 @@ _NAMED_FORMATS = ("day-first", "month-first", "epoch", "spreadsheet")
 
 _NUMBER = plain_number('"timestamp"')
 _TEXT = 'trim("timestamp")'
-_EPOCH = f"""CASE WHEN {_NUMBER} >= 0 AND {_NUMBER} < {fields.MILLISECONDS_FROM} THEN {_NUMBER}
-    WHEN {_NUMBER} >= 0 AND isfinite({_NUMBER}) THEN {_NUMBER} / 1000 END"""
+_EPOCH = f"""CASE WHEN number >= 0 AND number < {fields.MILLISECONDS_FROM} THEN number
+    WHEN number >= 0 AND isfinite(number) THEN number / 1000 END"""
 # Spreadsheets count days, and their day 25569 is 1970-01-01.
 _DAYS = """try_cast(replace("timestamp", ',', '.') AS DOUBLE)"""
 _SERIAL = f"CASE WHEN isfinite({_DAYS}) THEN round(({_DAYS} - 25569) * 86400) END"

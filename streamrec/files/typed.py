@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,13 +26,17 @@ PANDAS_INDEX = "__index_level_"
 UNITS = {"parquet": "row", "array": "record", "lines": "line"}
 
 
-def open_table(given: str, folder: Path) -> tuple[Path, str | None]:
-    """A local copy of the input, and its shape: a key of `UNITS`, or None for a text table."""
-    path = spool.spool(given, folder)
-    if spool.is_parquet(path):
-        return path, "parquet"
-    path = spool.as_utf8(path)
-    return path, _json_shape(path)
+@contextmanager
+def open_table(given: str, folder: Path) -> Iterator[tuple[Path, str | None]]:
+    """The input as a file in `folder`, and its shape: a key of `UNITS`, or None for text."""
+    with spool.unchanged(given):
+        path = spool.spool(given, folder)
+        if spool.is_parquet(path):
+            yield path, "parquet"
+        else:
+            path = spool.as_utf8(path)
+            yield path, _json_shape(path)
+    path.unlink()
 
 
 def objects(scratch: Scratch, path: Path, shape: str, bad: BadRows) -> list[tuple[int, str]]:
@@ -143,7 +148,12 @@ def _projection(roles: columns.Roles, cell: Callable[[str, int], str]) -> str:
 
 def _table(names: Sequence[str], roles: columns.Roles, line: str, unit: str) -> Table:
     taken = {role: names[k] for role, k in roles.items()}
-    return Table(taken, [name for name in names if name not in taken.values()], _id, line, unit)
+    return Table(taken, [name for name in names if name not in taken.values()], _ids, line, unit)
+
+
+def _ids(cells: list[str]) -> list[object]:
+    # A whole number's id is its digits.
+    return [cell if cell.isdigit() else _id(cell) for cell in cells]
 
 
 def _id(cell: str) -> object:

@@ -203,3 +203,12 @@ def test_bad_rows_keep_their_lines_across_chunks(read):
     found = read("\n".join(["A title", "user,item,rating", *rows]), scale=(1, 5), size=30)
     assert [line for line, _ in found.bad] == [3, 80]
     assert [row[0] for row in found.rows] == [f"u{k}" for k in range(100) if k not in (0, 77)]
+
+
+def test_reading_goes_on_where_it_was_left(tmp_path):
+    (tmp_path / "r.csv").write_text("user,item,rating\na,x,1\nb,x,bad\nc,x,3\nd,x,4\n")
+    with read_ratings(tmp_path / "r.csv") as source:
+        assert next(source.batches(1)).users.tolist() == ["a"]
+        assert (source.rows_read, source.bad_count) == (1, 0)
+        assert [batch.users.tolist() for batch in source.batches(2)] == [["c"], ["d"]]
+        assert (list(source.batches()), source.bad_count) == ([], 1)
