@@ -91,8 +91,8 @@ class Profiles:
             self.scratch = grown(self.scratch, size, -1)
 
     def expect(self, entries: int) -> None:
-        """Enlarge the pool now if about so many more entries would fill it."""
-        if self.extent + entries * 9 // 8 > len(self._pool.ids):
+        """Enlarge the pool once for a load. A batch no larger than the lists may be all edits."""
+        if entries > self.extent and self.extent + entries * 9 // 8 > len(self._pool.ids):
             self._repack(self._pool.held, entries)
 
     def reserve(self, owners: Ints, needed: Ints) -> None:
