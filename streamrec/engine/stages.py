@@ -64,7 +64,7 @@ class Stages:
             side.total(quotient.squares),
             float(quotient.damping),
             float(similarity.shrink),
-            float(similarity.min_support),
+            max(float(similarity.min_support), 1.0),  # a pair without co-raters is no pair
             EVERYONE if allowed is None else as_plain(allowed, np.bool_),
         )
         return Sieve(quotient.products, mesh)

@@ -34,6 +34,13 @@ class Overlap(Similarity):
         return self.quotient(pairs.scale).of(pairs)
 
 
+class Lenient(Overlap):
+    """Asks for no co-rater at all."""
+
+    name = "lenient"
+    min_support: int = 0
+
+
 class Undeclared(Overlap):
     """Its quotient names products that it does not declare."""
 
@@ -64,7 +71,7 @@ class Farthest(TopK):
 class Strangers:
     @hookimpl
     def streamrec_similarities(self):
-        return [Overlap, Undeclared, Distance]
+        return [Overlap, Lenient, Undeclared, Distance]
 
     @hookimpl
     def streamrec_selectors(self):
@@ -134,6 +141,12 @@ def test_a_subclass_that_replaces_the_method_is_not_sifted(choices, monkeypatch)
     choices = {"similarity": "cosine", "selector": "top-k:k=5"} | choices
     expected = slowly(monkeypatch, loaded(LEVELS["stars"]), **choices)
     assert lists(loaded(LEVELS["stars"]), **choices) == expected
+
+
+def test_pairs_without_a_co_rater_never_pass(monkeypatch):
+    choices = {"similarity": "lenient", "selector": "top-k:k=300,negative=true"}
+    expected = slowly(monkeypatch, loaded(LEVELS["stars"]), **choices)
+    assert lists(loaded(LEVELS["stars"], 10**8), **choices) == expected
 
 
 def test_a_quotient_of_undeclared_products_is_refused():
