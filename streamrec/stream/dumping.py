@@ -28,6 +28,7 @@ class Dump:
             self._is_owed = self._ratings.users.pool.held > 0
         self._plan = list(self._groups(np.flatnonzero(self._is_owed)))
         self._early: list[Batch] = []
+        self._is_spent = False
         self._lock = threading.Lock()
 
     @contextmanager
@@ -40,6 +41,9 @@ class Dump:
             yield
 
     def __iter__(self) -> Iterator[Batch]:
+        if self._is_spent:
+            raise RuntimeError("a dump is read once; a second snapshot of it would be empty")
+        self._is_spent = True
         while parts := self._next_parts():
             yield _as_one(parts).take(slice(None))
 

@@ -79,6 +79,8 @@ def test_a_snapshot_is_of_its_position_whatever_is_folded_meanwhile(
     log.append([entry(type="forget", user=then[0][0])])
     fold.catch_up()
     assert snapshots.save(log, replace(capture, ratings=amid_events(capture.ratings)))
+    with pytest.raises(RuntimeError, match="read once"):
+        snapshots.save(log, capture)
 
     restored = Fold(log, settings)
     restored.load()
