@@ -11,6 +11,7 @@ from streamrec.engine.catalog import CatalogStore
 from streamrec.engine.change import Delta, net
 from streamrec.engine.excerpts import Edits
 from streamrec.engine.fold import fold
+from streamrec.engine.interrupts import uninterrupted
 from streamrec.engine.profiles import FORGET, RATE, SIGNAL, SIGNAL_STEPS, Profiles
 from streamrec.engine.raters import Raters
 from streamrec.engine.rules import Events
@@ -90,6 +91,7 @@ class Ratings:
             self.forgotten += self.changes > before
         return changes
 
+    @uninterrupted()
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
         for subject, profiles in (("item", self.items), ("user", self.users)):
             if own := [event for event in events if event.subject == subject]:

@@ -3,8 +3,11 @@
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import TypeVar
+
+from streamrec.engine.interrupts import uninterrupted
 
 J = TypeVar("J")
 T = TypeVar("T")
@@ -41,11 +44,19 @@ def run_all(work: Callable[[J], T], jobs: Sequence[J], threaded_from: int = 2) -
         finally:
             waiting.clear()
 
-    helping = [_helpers.submit(take_jobs) for _ in range(min(THREADS, len(jobs)) - 1)]
+    helping: list[Future[None]] = []
     try:
+        with suppress(RuntimeError):  # once the main thread has ended, no pool takes jobs
+            for _ in range(min(THREADS, len(jobs)) - 1):
+                helping.append(_helpers.submit(take_jobs))
         take_jobs()
-    finally:
         wait(helping := [helper for helper in helping if not helper.cancel()])
+    except BaseException:
+        # Ctrl-C too, as a helper's kernel may be writing to arrays that the next call frees.
+        with uninterrupted():
+            waiting.clear()
+            wait([helper for helper in helping if not helper.cancel()])
+        raise
     for helper in helping:
         helper.result()
     return [results[place] for place in range(len(jobs))]

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -13,6 +14,14 @@ T = TypeVar("T")
 THREADS = 2
 
 
+def begin(threads: ThreadPoolExecutor, work: Callable[[], T]) -> Callable[[], T]:
+    """Start `work`, and return the call that gives its result."""
+    try:
+        return threads.submit(work).result
+    except RuntimeError:  # once the main thread has ended, no pool takes jobs
+        return work
+
+
 def map_ahead(work: Callable[[J], T], jobs: Iterable[J]) -> Iterator[T]:
     """Like `map`. Only a few jobs are begun before their turn, which bounds the memory in use."""
     jobs = iter(jobs)
@@ -21,10 +30,10 @@ def map_ahead(work: Callable[[J], T], jobs: Iterable[J]) -> Iterator[T]:
         yield from map(work, first)
         return
     with ThreadPoolExecutor(THREADS, "streamrec-ahead") as threads:
-        begun: deque[Future[T]] = deque()
+        begun: deque[Callable[[], T]] = deque()
         for job in chain((first.popleft() for _ in range(2)), jobs):
-            begun.append(threads.submit(work, job))
+            begun.append(begin(threads, partial(work, job)))
             if len(begun) > THREADS:
-                yield begun.popleft().result()
+                yield begun.popleft()()
         while begun:
-            yield begun.popleft().result()
+            yield begun.popleft()()

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from streamrec.errors import LogError
+from streamrec.stream.ahead import begin
 from streamrec.stream.log import START, EntryId, LogState, Page, Position, Readable
 from streamrec.stream.spans import Entries
 
@@ -91,9 +92,9 @@ class Reader:
                     self._ahead = entries.last, self._pages_from(page, max_bytes)[0]
 
         with ThreadPoolExecutor(1, "streamrec-reading") as thread:
-            reading = thread.submit(read)
+            finish = begin(thread, read)
             yield
-            reading.result()
+            finish()
 
     def _pages_from(self, page: Entries, max_bytes: int) -> tuple[Entries, bool]:
         pages, count, size = [page], len(page), int(page.sizes().sum())

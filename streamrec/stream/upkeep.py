@@ -3,7 +3,9 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 from streamrec.errors import LogError
 from streamrec.settings import Settings
@@ -37,12 +39,13 @@ class Upkeep:
         self._finish()
         if time.monotonic() >= self._due or (drained and self._replay_is_long(fold)):
             # Replicas need not all write one: whichever comes first does it for the others.
-            self._start(fold, unless_since=time.time() - self._settings.snapshot_interval / 2)
+            job = self._prepare(fold, time.time() - self._settings.snapshot_interval / 2)
+            self._job = self._thread.submit(job) if job else None
 
     def save_now(self, fold: Fold) -> None:
         self._finish()
-        self._start(fold)
-        self._finish()
+        if job := self._prepare(fold):
+            job()
 
     def save_if_it_pays(self, fold: Fold) -> None:
         """For a process that is about to end: save if the next would start much sooner for it."""
@@ -60,12 +63,13 @@ class Upkeep:
         entries = self._unsaved(fold)
         return entries > _LONG_REPLAY and entries > fold.engine.summary().ratings / 10
 
-    def _start(self, fold: Fold, unless_since: float = math.inf) -> None:
+    def _prepare(self, fold: Fold, unless_since: float = math.inf) -> Callable[[], None] | None:
+        """The job that saves the fold as it is now, unless a snapshot is as new, and trims."""
         self._due = time.monotonic() + self._settings.snapshot_interval
         self._attempted, self._attempted_events = fold.position.count, fold.events
         self._replaced = set(fold.damaged)
         if fold.losses or not fold.position.identity:
-            return
+            return None
         try:
             fit = [each for each in snapshots.kept(self._log) if each.name not in fold.damaged]
             saved, taken = (fit[0].position.count, fit[0].taken) if fit else (0, 0)
@@ -73,8 +77,8 @@ class Upkeep:
             capture = fold.capture() if wanted else None
         except LogError as error:
             self._fail(error)
-        else:
-            self._job = self._thread.submit(self._store, capture, list(fold.damaged))
+            return None
+        return partial(self._store, capture, list(fold.damaged))
 
     def _store(self, capture: snapshots.Capture | None, unfit: list[str]) -> None:
         began = time.perf_counter()
