@@ -20,6 +20,14 @@ from streamrec.files.table import Table
 T = TypeVar("T")
 Mask = NDArray[np.bool_]
 
+# What the distinct cells of one column may take as Python strings, and what each adds to its text.
+_MAX_DISTINCT_BYTES = 64 << 20
+_STRING_BYTES = 64
+
+
+class TooManyCellsError(Exception):
+    """A chunk's distinct cells would take too much memory; a shorter one's may not."""
+
 
 @dataclass
 class Chunk:
@@ -140,6 +148,9 @@ class Chunk:
             f"""CREATE OR REPLACE TABLE known AS
             SELECT DISTINCT "{role}" AS cell FROM {self._rows} AND "{role}" IS NOT NULL"""
         )
+        (size,) = self.scratch.row(f"SELECT sum(strlen(cell) + {_STRING_BYTES}) FROM known")
+        if (size or 0) > _MAX_DISTINCT_BYTES and self.stop - self.start > 1:
+            raise TooManyCellsError
         cells = db.sql("FROM known").fetchnumpy()["cell"].tolist()
         found = db.sql(
             f"""SELECT place, known.rowid::INTEGER AS code

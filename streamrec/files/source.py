@@ -16,7 +16,7 @@ from streamrec.errors import FileError
 from streamrec.events import Batch, Kind
 from streamrec.files import layouts, typed
 from streamrec.files.backup import parse_extras
-from streamrec.files.chunks import Chunk
+from streamrec.files.chunks import Chunk, TooManyCellsError
 from streamrec.files.delimited import load_long
 from streamrec.files.event_types import NUMBER_OF, settle_types
 from streamrec.files.numbers import Reading, number_reading
@@ -27,6 +27,9 @@ from streamrec.files.times import time_reading
 
 _CHUNK_ROWS = 2**21
 _ROLES = ("user", "item", "rating", "timestamp", "type", "seconds", "strength")
+
+# The line and the fault of each bad row.
+_Faults = Iterable[tuple[int, str]]
 
 
 @contextmanager
@@ -80,8 +83,8 @@ class Source(Report):
         coming = self._ahead.submit(self._read_chunk, self.rows_read, size)
         while self.rows_read < self.rows:
             with blaming(self.name):
-                batch, bad = coming.result()
-            self.rows_read = min(self.rows_read + size, self.rows)
+                size, batch, bad = coming.result()
+            self.rows_read += size
             if self.rows_read < self.rows:
                 coming = self._ahead.submit(self._read_chunk, self.rows_read, size)
             for line, reason in bad:
@@ -124,9 +127,16 @@ class Source(Report):
             forgotten = {("user", user): line for user, line in found.fetchall()}
         return [e for line, e in catalog.items() if line > forgotten.get((e.subject, e.id), 0)]
 
-    def _read_chunk(self, start: int, size: int) -> tuple[Batch, Iterable[tuple[int, str]]]:
-        """The good rows, and the line and the fault of each bad one."""
-        chunk = Chunk(self._scratch, self._table, start, min(start + size, self.rows))
+    def _read_chunk(self, start: int, size: int) -> tuple[int, Batch, _Faults]:
+        """How many rows were read, which is at most `size`, and what they hold."""
+        size = min(size, self.rows - start)
+        while True:
+            try:
+                return size, *self._sift(Chunk(self._scratch, self._table, start, start + size))
+            except TooManyCellsError:
+                size //= 2
+
+    def _sift(self, chunk: Chunk) -> tuple[Batch, _Faults]:
         batch = chunk.batch(self._readings, self._usual_type, self._behaviors)
         faults = batch.faults(self._scale, time.time()) | chunk.faults
         skipped = np.zeros(len(batch), np.bool_)

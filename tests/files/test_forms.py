@@ -212,3 +212,14 @@ def test_reading_goes_on_where_it_was_left(tmp_path):
         assert (source.rows_read, source.bad_count) == (1, 0)
         assert [batch.users.tolist() for batch in source.batches(2)] == [["c"], ["d"]]
         assert (list(source.batches()), source.bad_count) == ([], 1)
+
+
+@pytest.mark.parametrize(("room", "sizes"), [(700, [10] * 4), (1, [1] * 40)])
+def test_chunks_shrink_where_ids_seldom_repeat(tmp_path, monkeypatch, room, sizes):
+    monkeypatch.setattr("streamrec.files.chunks._MAX_DISTINCT_BYTES", room)
+    users = [f"u{k}" for k in range(40)]
+    (tmp_path / "r.csv").write_text("user,item\n" + "".join(f"{user},x\n" for user in users))
+    with read_ratings(tmp_path / "r.csv") as source:
+        batches = list(source.batches())
+    assert list(map(len, batches)) == sizes
+    assert [user for batch in batches for user in batch.users.tolist()] == users
