@@ -50,13 +50,10 @@ def run_all(work: Callable[[J], T], jobs: Sequence[J], threaded_from: int = 2) -
             for _ in range(min(THREADS, len(jobs)) - 1):
                 helping.append(_helpers.submit(take_jobs))
         take_jobs()
-        wait(helping := [helper for helper in helping if not helper.cancel()])
-    except BaseException:
-        # Ctrl-C too, as a helper's kernel may be writing to arrays that the next call frees.
-        with uninterrupted():
+    finally:
+        with uninterrupted():  # a helper's kernel may be writing to arrays that the next call frees
             waiting.clear()
-            wait([helper for helper in helping if not helper.cancel()])
-        raise
+            wait(helping := [helper for helper in helping if not helper.cancel()])
     for helper in helping:
         helper.result()
     return [results[place] for place in range(len(jobs))]
