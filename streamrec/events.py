@@ -246,12 +246,8 @@ def _parse_ratings(column: Column) -> NDArray[np.float64]:
     array = _as_array(column, "rating")
     if array.dtype.kind in "iuf":
         ratings = array.astype(np.float64)
-        if (
-            -fields.MAX_RATING
-            <= ratings.min(initial=0)
-            <= ratings.max(initial=0)
-            <= fields.MAX_RATING
-        ):
+        low, high = ratings.min(initial=0), ratings.max(initial=0)
+        if -fields.MAX_RATING <= low <= high <= fields.MAX_RATING:
             return ratings
     return np.array([fields.parse_rating(value) for value in array.tolist()], np.float64)
 

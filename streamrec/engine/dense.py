@@ -36,10 +36,8 @@ def _occupied(
     slab: Floats, slots: Ints, rows: Ints, width: int, planes: Ints, mesh: Mesh, sifted: int
 ) -> tuple[Ints, Ints, Floats]:
     offsets, at = np.zeros(len(rows) + 1, np.int64), 0
-    ids, room = (
-        np.empty(len(rows) * width + 1, np.int32),
-        np.empty(ROOM * width + 1 if mesh.k else 0),
-    )
+    ids = np.empty(len(rows) * width + 1, np.int32)
+    room = np.empty(ROOM * width + 1 if mesh.k else 0)
     values = np.empty((len(planes), len(ids)))
     for r in range(len(rows)):
         row = slab[slots[r]]

@@ -53,10 +53,8 @@ class Panels:
     def sums(self, rows: Ints) -> Floats:
         """Up to `LINE` dense rows, by row, id and statistic."""
         pool, planes = self.subjects.pool, len(self.statistics)
-        slab, lines = (
-            np.empty((len(rows), len(self.subjects), planes)),
-            blank_lines(len(self.raters)),
-        )
+        slab = np.empty((len(rows), len(self.subjects), planes))
+        lines = blank_lines(len(self.raters))
         for plane in range(min(1, planes - 1), planes):  # each pass counts as well
             statistic = self.statistics[plane]
             left, right = self.packed[statistic.left], self.packed[statistic.right]

@@ -109,11 +109,8 @@ def sift(
         squares, cells = room[size : 2 * size], room[2 * size : 4 * size]
         for p in range(size):
             j = unsigned(listed[p])
-            cells[2 * p], cells[2 * p + 1], squares[p] = (
-                row[j, COUNT],
-                row[j, plane],
-                mesh.squares[j],
-            )
+            cells[2 * p], cells[2 * p + 1] = row[j, COUNT], row[j, plane]
+            squares[p] = mesh.squares[j]
         planes, plane = 2, 1
     if planes == 2 and plane == 1:  # vectors need these to be constants
         _estimate_all(cells, 2, 1, squares, own, mesh, values)

@@ -75,16 +75,11 @@ def find_pairs(
     pairs = np.minimum(block[2], len(row))
     most, longest = int(pairs.sum()), int(pairs.max(initial=0))
     most = 1 + (min(most, 2 * (mesh.k * len(pairs) + longest)) if mesh.k else most)
-    found = (
-        np.zeros(len(pairs) + 1, np.int64),
-        np.empty(most, np.int32),
-        np.empty(most),
-        np.empty(most),
-    )
+    offsets = np.zeros(len(pairs) + 1, np.int64)
+    ids, counts, sums = np.empty(most, np.int32), np.empty(most), np.empty(most)
     scanned = min(DENSE_SIFTING * (longest + 1), len(row))
     room = np.empty(longest + 2, np.int32), np.empty(ROOM * scanned + 1 if mesh.k else 0)
-    done = _find_pairs(block, reach, terms, pool, mesh, row, room, found)
-    offsets, ids, counts, sums = found
+    done = _find_pairs(block, reach, terms, pool, mesh, row, room, (offsets, ids, counts, sums))
     return offsets[: done + 1], ids[: offsets[done]], counts[: offsets[done]], sums[: offsets[done]]
 
 

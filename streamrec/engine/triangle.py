@@ -183,11 +183,8 @@ def _read(lists: Shortlists, rows: Ints, k: int, unit: float) -> tuple[Ints, Int
     for r in range(len(rows)):
         _thin(lists, unsigned(rows[r]), k, spare)
         offsets[r + 1] = offsets[r] + lists.sizes[rows[r]]
-    ids, counts, sums = (
-        np.empty(offsets[-1], np.int32),
-        np.empty(offsets[-1]),
-        np.empty(offsets[-1]),
-    )
+    size = offsets[-1]
+    ids, counts, sums = np.empty(size, np.int32), np.empty(size), np.empty(size)
     for r in range(len(rows)):
         row = unsigned(rows[r])
         for p in range(lists.sizes[row]):
