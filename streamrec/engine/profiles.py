@@ -19,7 +19,7 @@ SIGNAL, SIGNAL_STEPS = 1000, 60_000
 """A stored kind is a `Kind` or, for behaviour, SIGNAL + strength × SIGNAL_STEPS."""
 ROOMS = np.unique(np.floor(1.125 ** np.arange(-1, 183))).astype(np.int64)
 """The sizes of room that a list may have, by grade. With so few, a vacated room is soon reused."""
-SPARE_POOL = 1.5
+SPARE_POOL = 2
 """A pool's unused end is address space, not yet memory."""
 COPIED_AT_ONCE = 1 << 20
 _ALL = np.empty(0, np.bool_)
@@ -171,7 +171,7 @@ class Profiles:
         self.extent = int(offsets[-1])
         for name in self._columns:
             old = getattr(self._pool, name)
-            new = np.empty(int((self.extent + expected) * SPARE_POOL) + 1024, old.dtype)
+            new = np.empty((self.extent + expected) * SPARE_POOL + 1024, old.dtype)
             if held.any():
                 _copy_lists(old, new, starts, offsets, held)
             self._pool = self._pool._replace(**{name: new})
