@@ -117,6 +117,7 @@ def test_memory_does_not_grow_with_users_times_items(checkerboard, model):
     random, engine = np.random.default_rng(0), Recommender(fit_memory="60MB")
     users, items = random.integers(0, 6000, (2, 20_000))
     engine.rate_many(users, items, random.integers(1, 6, len(users)))
+    engine.summary()  # folds the ratings, which are not the fit's
     checkerboard().engine.recommend(0, model=model)  # loads libraries and kernels
     tracemalloc.start()
     try:
