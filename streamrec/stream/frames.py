@@ -15,7 +15,6 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from isal import isal_zlib as zlib
-from isal.igzip_lib import IsalError
 from numpy.typing import NDArray
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -178,7 +177,7 @@ def unseal(frame: bytes, what: str) -> bytes:
     inflater = zlib.decompressobj()
     try:
         payload = inflater.decompress(body, MAX_BYTES + 1)
-    except IsalError:
+    except zlib.error:  # type: ignore[misc]  # its stub declares an instance
         raise DamageError("it cannot be decompressed") from None
     if len(payload) > MAX_BYTES:
         raise DamageError(f"it unpacks to more than the limit of {MAX_BYTES >> 20} MiB")
