@@ -1,22 +1,22 @@
 """How Python functions become machine code, and how a process finds that again."""
 
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_MARKS = b"@kernel", b"@bare", b"@inlined", b"NamedTuple", b"numba"
 QUICK_LOADING = numba.version_info.short == (0, 68) and not numba.config.DISABLE_JIT
 """It reaches into numba, so it is on only for the release that it is tested with."""
 
 
 def kernel(function: F) -> F:
-    """Compile on first use, keep the result on disk, and run without the GIL.
-
-    numba's cache notices only edits to a kernel's own file. After changing what kernels in other
-    files call, delete their `__pycache__`.
-    """
+    """Compile on first use, keep the result on disk, and run without the GIL."""
     return _cached(function)
 
 
@@ -26,10 +26,21 @@ def bare(function: F) -> F:
 
 
 def _cached(function: F, **options: bool) -> F:
+    # numba names the cache after the function, and would notice only edits to that one's own file.
+    folders = {Path(__file__).parent, Path(function.__code__.co_filename).parent}
+    function.__qualname__ += "_" + "".join(map(_fingerprint, sorted(folders)))
     compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     if QUICK_LOADING:
         _load_without_the_compiler(compiled._cache)
     return cast(F, compiled)
+
+
+@cache
+def _fingerprint(folder: Path) -> str:
+    """Changes with any module that may be compiled into another's kernels, as after an upgrade."""
+    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    compiled = (source for source in sources if any(mark in source for mark in _MARKS))
+    return f"{zlib.crc32(b''.join(compiled)):08x}"
 
 
 def inlined(function: F) -> F:
@@ -37,7 +48,7 @@ def inlined(function: F) -> F:
     return cast(F, numba.njit(inline="always", error_model="numpy")(function))
 
 
-def _load_without_the_compiler(cache: Any) -> None:
+def _load_without_the_compiler(store: Any) -> None:
     """Before reading its cache, numba imports and registers all that it can compile.
 
     That is a third of a second, and machine code needs only the runtime. The exception is code
@@ -47,8 +58,8 @@ def _load_without_the_compiler(cache: Any) -> None:
 
     def load(signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
-        with cache._guard_against_spurious_io_errors():
-            return cache._load_overload(signature, context)
+        with store._guard_against_spurious_io_errors():
+            return store._load_overload(signature, context)
 
     def reduce(compiled: Any) -> tuple[Any, ...]:
         # Each function that was linked in has an environment, whose module is imported on loading.
@@ -56,4 +67,4 @@ def _load_without_the_compiler(cache: Any) -> None:
         *rest, environments = compiled._reduce()
         return *rest, tuple(each for each in environments if each.consts)
 
-    cache.load_overload, cache._impl.reduce = load, reduce
+    store.load_overload, store._impl.reduce = load, reduce

@@ -25,3 +25,13 @@ def test_cached_kernels_run_without_the_compiler_which_still_works_afterwards():
     compile_kernels()
     decoding.compile_kernels()
     subprocess.run([sys.executable, "-c", FRESH_PROCESS], check=True)
+
+
+def test_a_kernel_is_compiled_again_when_what_it_calls_has_changed(tmp_path):
+    head = "from streamrec.engine.compiling import kernel\n"
+    outer = "from inner import value\n@kernel\ndef twice(): return 2 * value()\nprint(twice())"
+    (tmp_path / "outer.py").write_text(head + outer)
+    for value in 1, 20:
+        (tmp_path / "inner.py").write_text(f"{head}@kernel\ndef value(): return {value}")
+        command = [sys.executable, "-c", "import outer"]
+        assert int(subprocess.check_output(command, cwd=tmp_path)) == 2 * value
