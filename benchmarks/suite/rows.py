@@ -20,22 +20,22 @@ class Row(NamedTuple):
 
 
 _BUILDERS = "implicit similaripy lenskit"
-_EACH_SET = "ml-100k ml-1m ml-1m* 20m long-tail"
+_EACH_SET = "ml-100k ml-100k* ml-1m ml-1m* 20m 20m* long-tail long-tail*"
 
 ROWS = {
     "lists": Row(ranking.lists, _EACH_SET, _BUILDERS, limit=240),
-    "top10": Row(ranking.top10, "ml-100k ml-1m 20m long-tail", "implicit"),
-    "live": Row(ranking.live, f"{_EACH_SET} 20m*", _BUILDERS),
+    "top10": Row(ranking.top10, _EACH_SET, "implicit"),
+    "live": Row(ranking.live, _EACH_SET, _BUILDERS),
     "drain": Row(service.drain, _EACH_SET),
     "ingest": Row(service.ingest, _EACH_SET, "implicit"),
-    "predict": Row(rating.predict, "ml-100k ml-1m 20m", "surprise lenskit", limit=240),
+    "predict": Row(rating.predict, "ml-100k ml-1m 20m long-tail", "surprise lenskit", limit=240),
     "commands": Row(service.commands, "ml-100k"),
     "events": Row(ranking.events, "ml-1m ml-1m*", "river"),
     "fit": Row(ranking.fit, "ml-1m", "implicit"),
     "same-answer": Row(rating.same_answer, "ml-100k", "surprise"),
     "five-fold": Row(rating.five_fold, "ml-1m", "surprise"),
     "http": Row(service.http, "ml-1m"),
-    "scale": Row(service.scale, "20m long-tail"),
+    "scale": Row(service.scale, "20m 20m* long-tail long-tail*"),
     "adjusted-cosine": Row(partial(service.scale, similarity="adjusted-cosine"), "20m*"),
     "growth": Row(growth.growth, "20m", header=growth.HEADER),
     "models": Row(models.models, "ml-100k ml-1m", header=models.HEADER, limit=420),
