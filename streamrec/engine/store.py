@@ -156,7 +156,7 @@ class Store:
                 computed = self.select(stages, missing, listed)
                 lists.store(computed, version, rows, self.lists_budget)
             yield lists
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemError):  # numba may turn the one into the other
             lists.release()
             raise
         finally:
