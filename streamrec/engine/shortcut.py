@@ -7,6 +7,7 @@ way must answer.
 
 from __future__ import annotations
 
+import math
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,7 +33,8 @@ class Blend(NamedTuple):
 
     backdrop: Backdrop = NO_BACKDROP
     parts: tuple[Part, ...] = ()
-    is_current: bool = True
+    born: float = math.inf
+    """When the model was fitted, if the ratings have changed since."""
     scores_all: bool = False
 
 
@@ -92,10 +94,6 @@ class Shortcut(Generic[C]):
         if not (survey := surveys.get(model, max_age)):
             return None
         (values, _, leaders), factor = survey.backdrop, share(weight, survey.magnitude)
-        part, is_current = (
-            Part(model.name, values, factor, survey.fitted),
-            surveys.is_current(survey),
-        )
-        return Blend(
-            Backdrop(values, factor, leaders), (part,), is_current, surveys.scores_all(survey)
-        )
+        part = Part(model.name, values, factor, survey.fitted)
+        born = math.inf if surveys.is_current(survey) else survey.fitted.moment.clock
+        return Blend(Backdrop(values, factor, leaders), (part,), born, surveys.scores_all(survey))

@@ -32,6 +32,11 @@ USUAL_LIST_BYTES = 4000
 """A list of 100 neighbours, in the cache and on its way there."""
 
 
+def _oldest(max_age: float) -> float:
+    """What is out of date may be used if it was made since this time."""
+    return time.monotonic() - max_age if max_age else math.inf
+
+
 class SummingShortcut(Shortcut[WeightedSum]):
     def __init__(self, scene: Scene, pipeline: Pipeline, combiner: WeightedSum) -> None:
         super().__init__(scene, pipeline, combiner)
@@ -39,17 +44,18 @@ class SummingShortcut(Shortcut[WeightedSum]):
 
     def let_go(self) -> None:
         self._desk: Box[Desk] | None = None
-        self._version = -1
+        self._version, self._born = -1, math.inf
 
     def at_hand(self, user: int, n: int, max_age: float) -> int:
         if user < 0 or n > MAX_N:
             return NOT_AT_HAND
-        if self._desk is None or self._version != self._ratings.version:
+        oldest = _oldest(max_age)
+        if self._desk is None or self._version != self._ratings.version or self._born < oldest:
             if not (blend := self._blend(max_age)):
                 return NOT_AT_HAND
             self._desk = self._laid(blend, NO_FILTERS)
-            self._version = self._ratings.version if blend.is_current else -1
-        return rank_user(self._desk, user, n, time.monotonic() - max_age if max_age else math.inf)
+            self._version, self._born = self._ratings.version, blend.born
+        return rank_user(self._desk, user, n, oldest)
 
     def many(self, users: Ints, n: int, filters: Filters) -> tuple[Best, Ints] | None:
         if n > MAX_N or not len(users) or not (blend := self._blend(0.0)):
@@ -76,8 +82,7 @@ class SummingShortcut(Shortcut[WeightedSum]):
     ) -> tuple[int, NeighborView | None]:
         size, best = NOT_AT_HAND, self._scene.best
         if viewer.user >= 0 and filters is not NO_FILTERS:  # without any, `at_hand` has tried
-            oldest = time.monotonic() - max_age if max_age else math.inf
-            size = rank_user(self._laid(blend, filters), viewer.user, n, oldest)
+            size = rank_user(self._laid(blend, filters), viewer.user, n, _oldest(max_age))
         if size == NOT_AT_HAND:
             bounds = np.array([viewer.span.start]), np.array([viewer.span.stop])
             if not len(viewer.items) or not len((tastes := self._weigh(viewer.pool, *bounds)).rows):

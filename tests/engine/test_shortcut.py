@@ -1,6 +1,7 @@
 """The shortcut gives exactly the general way's answers, and is really taken."""
 
 import sys
+import time
 import weakref
 
 import numpy as np
@@ -204,3 +205,15 @@ def test_it_keeps_no_replaced_ratings_alive():
     engine.rate_many(np.arange(20_000) % 200, np.arange(20_000) // 200, [3] * 20_000)
     engine.summary()
     assert old() is None
+
+
+def test_a_stale_blend_expires_though_nothing_more_is_written(monkeypatch):
+    engine = stocked()
+    before = engine.recommend(0, similarity="cosine")
+    engine.rate_many(range(200, 240), ["hit"] * 40, [5] * 40, [900_000] * 40)
+    assert engine.recommend(0, similarity="cosine", max_staleness=1000) == before
+    # Another pipeline renews the lists that the two share, so that only the blend is old.
+    engine.recommend(0, similarity="cosine", blend={})
+    later = time.monotonic() + 2000
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert engine.recommend(0, similarity="cosine", max_staleness=1000) != before
