@@ -151,7 +151,7 @@ def resident(process: Any) -> int:
     )
 
 
-def allocated(site: Site) -> Iterator[tuple[int, int]]:
+def allocated(site: Site, item: str) -> Iterator[tuple[int, int]]:
     """Each partition's ratings, and the bytes that an engine keeps allocated for them."""
     settings = load_settings(**site.settings)
     with opened(settings, site.layout.partitions) as logs:
@@ -160,16 +160,21 @@ def allocated(site: Site) -> Iterator[tuple[int, int]]:
             fold = Fold(log, settings)
             fold.load()
             fold.catch_up()
+            fold.engine.similar(item)
             gc.collect()
             yield fold.engine.summary().ratings, tracemalloc.get_traced_memory()[0]
             tracemalloc.stop()
 
 
 def memory(frame: pd.DataFrame) -> None:
-    """Statistics get 1 MB, so that what a process grows by is its ratings."""
+    """Statistics get 1 MB, so that what a process grows by is its ratings.
+
+    One item is asked about first, since the items' lists are laid out only when they are read.
+    """
     compile_kernels()
+    item = str(frame["item"].value_counts().index[-1])
     table(
-        "Holder", "Ratings", "Allocated, MB", "Share", "Bytes a rating", "Process grew, MB", "Share"
+        "Holder", "Ratings", "Allocated, MB", "Share", "Process grew, MB", "Share", "Bytes a rating"
     )
     whole, shares, notes = None, [], []
     for layout in ONE, on_dask(4):
@@ -182,6 +187,7 @@ def memory(frame: pd.DataFrame) -> None:
             site.start("--memory=1MB")
             seconds = time.perf_counter() - began
             assert site.settle()["ratings"] == len(frame)
+            site.front.http.get("/v1/similar", params={"id": item}, timeout=60).raise_for_status()
             grown = [resident(p) - before for p, before in zip(site.holders(), idle, strict=True)]
             front = f", and the front {resident(site.front) / 1e6:.0f} MB"
             stop(site.front)
@@ -192,13 +198,15 @@ def memory(frame: pd.DataFrame) -> None:
                 f"Redis takes {log / len(frame):.1f} bytes a rating for packed entries, and "
                 f"{snapshot / len(frame):.1f} for a snapshot."
             )
-            for n, ((ratings, held), grew) in enumerate(zip(allocated(site), grown, strict=True)):
+            for n, ((ratings, held), grew) in enumerate(
+                zip(allocated(site, item), grown, strict=True)
+            ):
                 whole = whole or (held, grew)
                 shares += [held / whole[0]] if layout.on_dask else []
                 row(
                     f"shard {n} of 4" if layout.on_dask else layout.name,
                     *(f"{ratings:,}", f"{held / 1e6:,.0f}", f"{held / whole[0]:.0%}"),
-                    *(f"{held / ratings:.0f}", f"{grew / 1e6:,.0f}", f"{grew / whole[1]:.0%}"),
+                    *(f"{grew / 1e6:,.0f}", f"{grew / whole[1]:.0%}", f"{grew / ratings:.0f}"),
                 )
     print("", *notes, sep="\n")
     if max(shares) > MEMORY_TARGET:

@@ -15,6 +15,7 @@ from streamrec.cluster.connection import connect, one_line
 from streamrec.errors import SettingsError, StreamrecError
 from streamrec.service.partition import Home, LostError, ThreadHome
 from streamrec.settings import Settings
+from streamrec.stream.heap import share_one_heap
 
 _KEY = "streamrec-partition"
 _LOOK_SECONDS = 0.5
@@ -26,9 +27,10 @@ class PartitionActor:
     """What runs on the Dask worker. Dask drops it when its front leaves or dies."""
 
     def __init__(self, settings: Settings, number: int) -> None:
+        share_one_heap()  # both as in a worker's own process
+        gc.set_threshold(100_000)
         self._home = ThreadHome(settings, number)
         weakref.finalize(self, self._home.leave)
-        gc.set_threshold(100_000)  # as in a worker's own process
 
     async def run(self, request: bytes) -> bytes:
         """Async, since Dask gives other methods one thread, and a wait would hold up queries.
