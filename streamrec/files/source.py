@@ -3,9 +3,10 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from streamrec.files.options import ReadOptions
 from streamrec.files.scratch import Scratch, blaming, open_scratch
 from streamrec.files.table import Report, Table
 from streamrec.files.times import time_reading
+from streamrec.stream.ahead import begin
 
 _CHUNK_ROWS = 2**21
 _ROLES = ("user", "item", "rating", "timestamp", "type", "seconds", "strength")
@@ -54,7 +56,7 @@ class Source(Report):
     def __init__(
         self,
         scratch: Scratch,
-        ahead: Executor,
+        ahead: ThreadPoolExecutor,
         path: str,
         options: ReadOptions,
         scale: tuple[float, float] | None,
@@ -80,13 +82,13 @@ class Source(Report):
         if self.rows_read == self.rows:
             return
         # Each chunk is made while the caller deals with the one before.
-        coming = self._ahead.submit(self._read_chunk, self.rows_read, size)
+        coming = begin(self._ahead, partial(self._read_chunk, self.rows_read, size))
         while self.rows_read < self.rows:
             with blaming(self.name):
-                size, batch, bad = coming.result()
+                size, batch, bad = coming()
             self.rows_read += size
             if self.rows_read < self.rows:
-                coming = self._ahead.submit(self._read_chunk, self.rows_read, size)
+                coming = begin(self._ahead, partial(self._read_chunk, self.rows_read, size))
             for line, reason in bad:
                 self._bad.add(line, reason)
             if len(batch):

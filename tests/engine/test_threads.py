@@ -67,3 +67,20 @@ threading.Thread(target=serve).start()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.stderr, done.stdout) == ("", "1\n")
+
+
+def test_a_thread_that_outlives_the_main_one_can_read_a_file(tmp_path):
+    (tmp_path / "ratings.csv").write_text("user,item,rating\nann,Up,4\nben,Up,2\n")
+    script = """
+import threading
+from streamrec.files import read_ratings
+
+def read():
+    threading.main_thread().join()
+    with read_ratings("ratings.csv") as source:
+        print(sum(map(len, source.batches(1))))
+
+threading.Thread(target=read).start()
+"""
+    command = [sys.executable, "-c", script]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "2\n"
