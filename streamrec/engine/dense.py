@@ -57,11 +57,10 @@ def _occupied(
 
 @kernel
 def place(slab: Floats, plane: int, slots: Ints, offsets: Ints, ids: Ints, values: Floats) -> None:
-    """Write one plane of each sparse row into its slot, unless that is -1."""
+    """Write one plane of each sparse row into its slot."""
     for r in range(len(slots)):
-        if slots[r] >= 0:
-            for p in range(unsigned(offsets[r]), unsigned(offsets[r + 1])):
-                slab[unsigned(slots[r]), unsigned(ids[p]), unsigned(plane)] = values[p]
+        for p in range(unsigned(offsets[r]), unsigned(offsets[r + 1])):
+            slab[unsigned(slots[r]), unsigned(ids[p]), unsigned(plane)] = values[p]
 
 
 @kernel

@@ -47,9 +47,8 @@ def follow(
 
 
 def _follower(table: Rows) -> Follower:
-    reach = len(window) // 2 if (window := table.statistics[0].window) else WHOLE
     return Follower(
-        table.statistics, reach, table.patch, table.clear, lambda: table.follows_changes
+        table.statistics, table.reach, table.patch, table.clear, lambda: table.follows_changes
     )
 
 

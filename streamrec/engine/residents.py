@@ -38,7 +38,8 @@ class Residents:
         self._slabs: list[Array] = [np.empty((0, self.width, len(self._planes)))] + [
             np.empty((0, self.width, kept.bins, kept.bins), cell_type) for kept in self._histograms
         ]
-        self._weights, self._reach = _weights_of(self._planes)
+        self._weights, self.reach = _weights_of(self._planes)
+        """How many steps from an edit a term can change."""
         self.row_bytes = sum(math.prod(slab.shape[1:]) * slab.itemsize for slab in self._slabs)
         self.slot_of = np.full(self.width, -1, np.int32)
         self._row_in = np.empty(0, np.int32)
@@ -91,18 +92,13 @@ class Residents:
         columns: Mapping[Hashable, Array],
         costs: Floats,
     ) -> None:
-        """Keep the freshly built rows whose slot is not -1."""
-        kept = slots >= 0
+        """Keep freshly built rows in their slots."""
         for slab in self._slabs:
-            slab[slots[kept]] = 0
+            slab[slots] = 0
         for plane, statistic in enumerate(self._planes):
             dense.place(self._slabs[0], plane, slots, offsets, ids, columns[statistic])
         for histogram, slab in zip(self._histograms, self._slabs[1:], strict=True):
-            pair_slots = slots.repeat(np.diff(offsets))
-            slab[pair_slots[pair_slots >= 0], ids[pair_slots >= 0]] = columns[histogram][
-                pair_slots >= 0
-            ]
-        rows, costs, slots = rows[kept], costs[kept], slots[kept]
+            slab[slots.repeat(np.diff(offsets)), ids] = columns[histogram]
         self._cost[slots] = (costs + self.width) / PATCH_COST
         self._row_in[slots], self.slot_of[rows], self._residue[slots] = rows, slots, 0
         self.renew(rows)
@@ -146,7 +142,7 @@ class Residents:
         if len(self._weights) == 1:  # no window, so all share one step
             change = change._replace(times=np.zeros(size))
         plan = Plan.blank(size, THREADS if size >= THREADED_ENTRIES else 1)
-        cells = plan_runs(plan, change, values, self._reach, self.slot_of, self._credit)
+        cells = plan_runs(plan, change, values, self.reach, self.slot_of, self._credit)
         if not self._keep_paying(cells + ENTRY_COST * size, transition.share):
             return
 

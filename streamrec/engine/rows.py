@@ -67,6 +67,10 @@ class Rows:
         return self._residents.bytes
 
     @property
+    def reach(self) -> int:
+        return self._residents.reach
+
+    @property
     def full_bytes(self) -> int:
         """The size with every row resident."""
         return self._current().row_bytes * self._residents.width
@@ -88,7 +92,6 @@ class Rows:
     def _note_read(self, rows: Ints) -> None:
         """Note that these rows were of use."""
         self._current().renew(rows)
-        self._demand = grown(self._demand, len(self._side.subjects))
         self._demand[rows] += 1
         self._requests += len(rows)
         if self._requests > DEMAND_HALF_LIFE:
