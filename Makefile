@@ -28,7 +28,7 @@ test-install: $(VENV)/.dev ## Install a wheel and the last commit elsewhere, and
 	$(BIN)/python -m pytest -m install tests/test_install.py tests/test_plugin_wheels.py
 
 test-faults: $(VENV)/.dev ## Kill the worker 100 times on each log, and soak its memory
-	KILLS=100 SOAK_ROUNDS=200 $(BIN)/python -m pytest -s tests/stream/test_kills.py tests/service/test_worker_process.py
+	KILLS=100 SOAK_ROUNDS=200 $(BIN)/python -m pytest -s tests/worker/test_kills.py tests/server/test_run.py
 
 bench: ## Time streamrec beside its peers; DATA=... holds ml-100k and ml-1m, ARGS=--help says more
 	@$(MAKE) --silent VENV=$(BENCH_VENV) $(BENCH_VENV)/.peers >&2

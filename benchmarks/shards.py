@@ -28,12 +28,12 @@ import pandas as pd
 from benchmarks.suite import sets
 from streamrec import Client
 from streamrec.engine import compile_kernels
+from streamrec.log.partitions import opened
 from streamrec.settings import load_settings
-from streamrec.stream.fold import Fold
-from streamrec.stream.partitions import opened
+from streamrec.worker.replay import Fold
 from tests.cluster.answers import answers, assert_same
 from tests.cluster.processes import Dask, Processes, logged, stop
-from tests.stream.servers import RedisCluster
+from tests.support.servers import RedisCluster
 
 MEMORY_TARGET = 0.35
 ASKED, SAMPLE, POSTED, PER_POST = 50, 300, 50_000, 1000

@@ -4,7 +4,7 @@ from typing import Any
 
 from streamrec.engine import Recommender, compile_kernels
 from streamrec.errors import StreamrecError
-from streamrec.stream import decoding
+from streamrec.log import decode
 from streamrec.synthetic import generate
 
 HISTORY = generate(ratings=3000, users=120, items=80)
@@ -62,7 +62,7 @@ def use_component(recommender: Recommender, kind: str, name: str) -> None:
 
 def main() -> None:
     compile_kernels()
-    decoding.compile_kernels()
+    decode.compile_kernels()
     # Rows that are not kept in memory have kernels of their own.
     ask_everything(shop(memory="10KB"))
     ask_everything(recommender := shop())

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from streamrec.errors import StreamrecError
 
 if TYPE_CHECKING:
+    from streamrec.client.client import Client
     from streamrec.engine import Recommender
-    from streamrec.service.client import Client
 
 __all__ = ["Client", "Recommender", "StreamrecError"]
 
 # Imported on first use, so that the command line starts without numba or redis.
-_HOMES = {"Client": "streamrec.service.client", "Recommender": "streamrec.engine"}
+_HOMES = {"Client": "streamrec.client.client", "Recommender": "streamrec.engine"}
 
 
 def __getattr__(name: str) -> object:

@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.stream.servers import RedisCluster, RedisServer
+from tests.support.servers import RedisCluster, RedisServer
+from tests.support.stores import client, log, settings, store  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from streamrec.errors import SettingsError
-from streamrec.service import server
+from streamrec.server import run
 from streamrec.settings import ENV_PREFIX, Settings, load_settings
-from tests.service.serving import KEYS, SHOP, bearing, serving
-from tests.stream.servers import until
+from tests.support.servers import until
+from tests.support.serving import KEYS, SHOP, bearing, serving
 
 ROOT = Path(__file__).parents[1]
 DEPLOY = ROOT / "deploy"
@@ -69,7 +69,7 @@ def test_supervisors_wait_for_the_last_snapshot():
     (compose,) = found(r"stop_grace_period: (\d+)s", "compose.yaml")
     (systemd,) = found(r"TimeoutStopSec=(\d+)", "systemd/streamrec.service")
     grace, pause = found(r'(?:GracePeriodSeconds: |sleep, ")(\d+)', "kubernetes/deployment.yaml")
-    assert min(int(compose), int(systemd), int(grace) - int(pause)) > server._STOP_SECONDS
+    assert min(int(compose), int(systemd), int(grace) - int(pause)) > run._STOP_SECONDS
 
 
 def test_the_image_is_given_every_file_that_it_is_built_from():

@@ -9,7 +9,7 @@ import httpx
 import pytest
 import redis
 
-from streamrec.service.server import BackgroundWorker
+from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.sparse import csr_matrix
 
 from benchmarks.suite.case import Case
-from streamrec.engine.threads import THREADS
 from streamrec.plugin import Floats
+from streamrec.threads import THREADS
 
 NAMES = ("implicit", "similaripy", "lenskit", "rtrec", "river", "surprise")
 K = 100

@@ -30,7 +30,7 @@ from benchmarks.suite.case import Case
 from benchmarks.suite.measuring import isolated, reason
 from benchmarks.suite.rows import ROWS
 from streamrec.engine import compile_kernels
-from streamrec.engine.threads import THREADS
+from streamrec.threads import THREADS
 
 ORDERS = ("time", "shuffled")
 _REPORTED = 3

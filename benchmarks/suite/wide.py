@@ -22,7 +22,7 @@ from streamrec.evaluation import Dataset, Holdout, evaluate
 from streamrec.files import write_ratings
 from streamrec.plugin import Combiner
 from streamrec.plugin.registry import Registry
-from streamrec.service.server import BackgroundWorker
+from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 from streamrec.synthetic import TASTES
 

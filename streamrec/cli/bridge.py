@@ -51,9 +51,8 @@ def bridge(
     It only reads that stream, and may be stopped or killed at any moment. With --once, the exit
     status is 1 if any entry was set aside, or was gone before it could be read.
     """
-    from streamrec.stream import partitions
-    from streamrec.stream.bridge import Bridge
-    from streamrec.stream.translation import Translation
+    from streamrec.log import partitions
+    from streamrec.log.bridge import Bridge, Translation
 
     loaded = settings.load()
     skipped = {part.strip() for each in skip or () for part in each.split(",")}

@@ -69,8 +69,8 @@ def _load(
     dry_run: bool,
     as_json: bool,
 ) -> None:
+    from streamrec.client.client import Client
     from streamrec.files import read_catalog
-    from streamrec.service.client import Client
 
     facts = []
     for name in files:

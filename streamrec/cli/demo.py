@@ -18,8 +18,8 @@ from streamrec.cli.progress import progress_bar
 from streamrec.errors import NoDataError, StreamrecError
 
 if TYPE_CHECKING:
+    from streamrec.client.client import Client
     from streamrec.events import Batch
-    from streamrec.service.client import Client
 
 _PAUSE_SECONDS = 1.5
 
@@ -44,7 +44,7 @@ def demo(
     own settings and data play no part, and nothing is left behind.
     """
     from streamrec.cli.tour import Tour
-    from streamrec.service.client import Client
+    from streamrec.client.client import Client
     from streamrec.settings import load_settings
 
     if pause is None:
@@ -57,7 +57,7 @@ def demo(
         with progress_bar() as progress:
             progress("Loading kernels", 0, None)
             from streamrec.engine import compile_kernels
-            from streamrec.service.server import BackgroundWorker
+            from streamrec.server.run import BackgroundWorker
 
             compile_kernels()
             running.enter_context(BackgroundWorker(settings))

@@ -164,7 +164,7 @@ def load(
 
     progress(f"Reading {file or 'the log'}", 0, None)
     if file is None:
-        from streamrec.service.client import Client
+        from streamrec.client.client import Client
 
         if reading != ReadFlags():
             raise FileError("the flags for reading need a FILE; name one, or leave them out")

@@ -15,8 +15,8 @@ from streamrec.cli.progress import progress_bar
 from streamrec.errors import QueryError
 
 if TYPE_CHECKING:
-    from streamrec.service.client import Client
-    from streamrec.service.client_queries import ClientQueries
+    from streamrec.client.client import Client
+    from streamrec.client.queries import ClientQueries
     from streamrec.settings import Choices, Settings
 
 C = TypeVar("C", bound="ClientQueries")
@@ -80,13 +80,13 @@ class SettingsFlags:
 
     def client(self) -> AbstractContextManager["Client"]:
         """A client that shows a progress bar on long work. Print results after it has closed."""
-        from streamrec.service.client import Client
+        from streamrec.client.client import Client
 
         return self._opened(Client)
 
     def queries(self) -> AbstractContextManager["ClientQueries"]:
         """The part of `client` that asks. With a running worker it starts without numpy."""
-        from streamrec.service.client_queries import ClientQueries
+        from streamrec.client.queries import ClientQueries
 
         return self._opened(ClientQueries)
 

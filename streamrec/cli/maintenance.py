@@ -11,7 +11,7 @@ from streamrec.cli.flags import Json, SettingsFlags
 from streamrec.cli.output import count
 
 if TYPE_CHECKING:
-    from streamrec.stream.rejected import Rejection
+    from streamrec.log.rejected import Rejection
 
 _SHOWN_CHARACTERS = 60
 _EPOCH = datetime.fromtimestamp(0, UTC)

@@ -8,8 +8,8 @@ from streamrec.cli.output import say, show_id, table_lines
 from streamrec.errors import NoDataError
 
 if TYPE_CHECKING:
+    from streamrec.client.client import Client
     from streamrec.results import Recommendations
-    from streamrec.service.client import Client
 
 _SHOWN = 5
 _CANDIDATES = 20

@@ -17,9 +17,9 @@ from streamrec.cli.reading import PREVIEW_ROWS, DryRun, Files, ReadFlags
 from streamrec.errors import FileError
 
 if TYPE_CHECKING:
+    from streamrec.client.client import Client
     from streamrec.events import Event
     from streamrec.files import ReadOptions, Recorded, Source
-    from streamrec.service.client import Client
 
 _NOUNS = {"rate": "rating", "like": "like", "behavior": "behaviour event"}
 _STANDARD_OUTPUT = "-"
@@ -121,9 +121,9 @@ def _recorded(client: "Client") -> "Recorded":
 def _ingest(file: str, options: "ReadOptions", settings: SettingsFlags, dry_run: bool) -> _Ingested:
     import numpy as np
 
+    from streamrec.client.client import Client
     from streamrec.fields import STATEMENT_TYPES
     from streamrec.files import read_ratings
-    from streamrec.service.client import Client
 
     with progress_bar() as progress, Client(**vars(settings)) as client:
         progress(f"Reading {file}", 0, None)

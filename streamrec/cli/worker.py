@@ -11,7 +11,7 @@ from streamrec.cli import output
 from streamrec.cli.flags import Json, SettingsFlags
 
 if TYPE_CHECKING:
-    from streamrec.service.status import Status
+    from streamrec.api.status import Status
 
 
 class _LineFormatter(logging.Formatter):
@@ -40,7 +40,7 @@ def worker(
     logging.basicConfig(handlers=[handler])
     logging.getLogger("streamrec").setLevel(logging.INFO)
 
-    from streamrec.service.server import serve
+    from streamrec.server.run import serve
 
     if cluster is None:
         serve(loaded, settings.load)

@@ -13,9 +13,9 @@ from distributed import KilledWorker
 
 from streamrec.cluster.connection import connect, one_line
 from streamrec.errors import SettingsError, StreamrecError
-from streamrec.service.partition import Home, LostError, ThreadHome
 from streamrec.settings import Settings
-from streamrec.stream.heap import share_one_heap
+from streamrec.worker.memory import share_one_heap
+from streamrec.worker.shard import Home, LostError, ThreadHome
 
 _KEY = "streamrec-partition"
 _LOOK_SECONDS = 0.5

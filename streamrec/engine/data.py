@@ -5,14 +5,16 @@ from typing import Protocol
 
 import numpy as np
 
-from streamrec.engine.arrays import as_numbers, chunks, kernel, lazy, unsigned
-from streamrec.engine.pairs import PairLists, TotalsView
-from streamrec.engine.profiles import Pool, Profiles
-from streamrec.engine.ratings import Ratings
-from streamrec.engine.reach import plain_costs
-from streamrec.engine.rows import BLOCK_PAIRS, counter
-from streamrec.engine.side import Side
+from streamrec.engine.neighbors.views import PairLists, TotalsView
+from streamrec.engine.ratings.matrix import Ratings
+from streamrec.engine.ratings.pool import Pool, Profiles
+from streamrec.engine.statistics.build import Side
+from streamrec.engine.statistics.rows import BLOCK_PAIRS, counter
+from streamrec.engine.statistics.window import plain_costs
 from streamrec.events import Kind
+from streamrec.jit.arrays import as_numbers, chunks, lazy
+from streamrec.jit.compile import kernel
+from streamrec.jit.intrinsics import unsigned
 from streamrec.plugin import (
     CO_RATINGS,
     Catalog,

@@ -11,22 +11,19 @@ import numpy as np
 from pydantic import ValidationError
 
 from streamrec.catalog import CatalogEvent, Record, Subject
-from streamrec.engine.answers import Answers
-from streamrec.engine.arrays import Array
-from streamrec.engine.backlog import MAX_WAITING, Backlog
-from streamrec.engine.consulting import Consulting
-from streamrec.engine.describing import describe_fit
-from streamrec.engine.filters import Filters, checked_n, checked_staleness, listed_ids
-from streamrec.engine.fits import Fits, Progress
-from streamrec.engine.lock import FairLock
-from streamrec.engine.pipelines import Pipeline, Pipelines
-from streamrec.engine.predict import Predicted
-from streamrec.engine.ratings import Ratings
-from streamrec.engine.recommending import as_columns
+from streamrec.engine.models.fits import Fits, Progress
+from streamrec.engine.query.answers import Answers, Consulting
+from streamrec.engine.query.explain import describe_fit
+from streamrec.engine.query.filters import Filters, checked_n, checked_staleness, listed_ids
+from streamrec.engine.query.pipelines import Pipeline, Pipelines
+from streamrec.engine.query.predict import Predicted
+from streamrec.engine.query.recommend import as_columns
+from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.store import Store
 from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
 from streamrec.events import Batch, Column, Event, Ids
 from streamrec.fields import BEHAVIORS, parse_id
+from streamrec.jit.types import Array
 from streamrec.plugin import Floats
 from streamrec.plugin.registry import Registry
 from streamrec.results import (
@@ -39,7 +36,39 @@ from streamrec.results import (
     Summary,
 )
 from streamrec.settings import Choices, EngineSettings, Narrowing, PipelineSpec, Shaping, explain
+from streamrec.threads import FairLock
 from streamrec.writing import Id, Writer
+
+MAX_WAITING = 50_000
+BATCH_WEIGHT = 10
+"""However few its events, a batch takes the memory of this many more."""
+
+
+class Backlog:
+    """The methods that add say whether it is time to fold."""
+
+    def __init__(self) -> None:
+        self.weight = 0
+        self._batches: list[Batch] = []
+        self._latest: list[Event] = []
+
+    def add_event(self, event: Event) -> bool:
+        self._latest.append(event)
+        self.weight += 1
+        return self.weight >= MAX_WAITING
+
+    def add_batch(self, batch: Batch) -> bool:
+        self._batches, self._latest = self._in_order(), []
+        self._batches.append(batch)
+        self.weight += len(batch) + BATCH_WEIGHT
+        return self.weight >= MAX_WAITING
+
+    def joined(self) -> Batch:
+        return Batch.join(self._in_order())
+
+    def _in_order(self) -> list[Batch]:
+        return [*self._batches, Batch.of(self._latest)] if self._latest else self._batches
+
 
 USERS_AT_ONCE = 8192
 WARM_REST_SECONDS = 1.0

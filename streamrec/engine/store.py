@@ -8,20 +8,19 @@ from typing import TypeVar
 import numpy as np
 
 from streamrec.catalog import CatalogEvent
-from streamrec.engine.blocks import Block
 from streamrec.engine.data import Consultant, DataView, sides_of
-from streamrec.engine.following import follow
-from streamrec.engine.interrupts import uninterrupted
-from streamrec.engine.lists import Computed, Lists
-from streamrec.engine.pairs import PairLists
-from streamrec.engine.ratings import MAX_BATCH, Changes, Implied, Ratings
-from streamrec.engine.residents import KeptSet
-from streamrec.engine.rows import Rows
-from streamrec.engine.sieve import Sieve
-from streamrec.engine.stages import Stages
+from streamrec.engine.neighbors.cache import Computed, Lists
+from streamrec.engine.neighbors.select import Stages
+from streamrec.engine.neighbors.views import PairLists
+from streamrec.engine.ratings.matrix import MAX_BATCH, Changes, Implied, Ratings
+from streamrec.engine.statistics.build import Block
+from streamrec.engine.statistics.cache import KeptSet
+from streamrec.engine.statistics.prefilter import Sieve
+from streamrec.engine.statistics.rows import Rows, follow
 from streamrec.events import Batch
 from streamrec.plugin import Ints, Mask
 from streamrec.settings import By, EngineSettings
+from streamrec.threads import uninterrupted
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from itertools import islice
 from typing import Any, Literal
 
 from streamrec.builtin.pipelines import Task
-from streamrec.engine.filters import checked_n
-from streamrec.engine.fits import Progress
+from streamrec.engine.models.fits import Progress
+from streamrec.engine.query.filters import checked_n
 from streamrec.errors import NoDataError, QueryError, StreamrecError, unknown
 from streamrec.evaluation.dataset import Dataset
 from streamrec.evaluation.engines import Engines, Entrance, Entrant, Entries

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamrec.catalog import CatalogEvent
-from streamrec.engine.ratings import Ratings
+from streamrec.engine.ratings.matrix import Ratings
 from streamrec.errors import EventError, NoDataError
 from streamrec.events import Batch, Column, Ids, Kind
 from streamrec.plugin import Floats, Ints, Mask, Scale

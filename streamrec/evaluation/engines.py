@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from streamrec.builtin.pipelines import Task
 from streamrec.engine import Recommender
-from streamrec.engine.fits import Progress
-from streamrec.engine.pipelines import Pipeline, Pipelines
+from streamrec.engine.models.fits import Progress
+from streamrec.engine.query.pipelines import Pipeline, Pipelines
 from streamrec.errors import QueryError, SettingsError
 from streamrec.evaluation.dataset import Dataset
 from streamrec.plugin import Model

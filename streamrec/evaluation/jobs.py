@@ -9,7 +9,7 @@ import numpy as np
 
 from streamrec.builtin.pipelines import Task
 from streamrec.engine import Recommender
-from streamrec.engine.fits import Progress
+from streamrec.engine.models.fits import Progress
 from streamrec.errors import QueryError, StreamrecError
 from streamrec.evaluation.dataset import Dataset
 from streamrec.evaluation.engines import Engines, Entrant

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from streamrec.builtin.pipelines import Task
-from streamrec.engine.fits import Progress
+from streamrec.engine.models.fits import Progress
 from streamrec.errors import QueryError, StreamrecError, unknown
 from streamrec.evaluation.compare import Exam
 from streamrec.evaluation.dataset import Dataset

@@ -25,7 +25,7 @@ from streamrec.files.options import ReadOptions
 from streamrec.files.scratch import Scratch, blaming, open_scratch
 from streamrec.files.table import Report, Table
 from streamrec.files.times import time_reading
-from streamrec.stream.ahead import begin
+from streamrec.threads import begin
 
 _CHUNK_ROWS = 2**21
 _ROLES = ("user", "item", "rating", "timestamp", "type", "seconds", "strength")

@@ -1,7 +1,8 @@
 """All that a plugin imports."""
 
 from streamrec.catalog import Record, with_ancestors
-from streamrec.plugin.arrays import Floats, Ints, Mask, denoised, ratio
+from streamrec.jit.types import Floats, Ints, Mask
+from streamrec.plugin.arrays import denoised, ratio
 from streamrec.plugin.components import (
     Combiner,
     Fit,

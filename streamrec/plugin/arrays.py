@@ -1,13 +1,8 @@
-"""Array types, and the one rule for telling a sum from its rounding error."""
-
-from typing import Any
+"""The one rule for telling a sum from its rounding error, and division by such sums."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.signedinteger[Any]]
-Mask = NDArray[np.bool_]
+from streamrec.jit.types import Floats
 
 RELATIVE_TOLERANCE = 1e-10
 

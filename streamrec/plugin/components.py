@@ -10,7 +10,8 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from streamrec.errors import QueryError
-from streamrec.plugin.arrays import Floats, Ints, Mask, ratio
+from streamrec.jit.types import Floats, Ints, Mask
+from streamrec.plugin.arrays import ratio
 from streamrec.plugin.quotient import Quotient
 from streamrec.plugin.scale import Scale
 from streamrec.plugin.statistics import Declared

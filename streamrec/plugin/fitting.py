@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamrec.plugin.arrays import Ints
+from streamrec.jit.types import Ints
 from streamrec.plugin.components import FitRefused, Model
 from streamrec.plugin.views import Data, Totals
 

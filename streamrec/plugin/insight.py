@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from streamrec.plugin.arrays import Floats
+from streamrec.jit.types import Floats
 from streamrec.plugin.views import Cells, Neighbors, Profile
 
 Row = Mapping[str, str | int | float]

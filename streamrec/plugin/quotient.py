@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamrec.plugin.arrays import Floats, ratio
+from streamrec.jit.types import Floats
+from streamrec.plugin.arrays import ratio
 from streamrec.plugin.statistics import Statistic
 from streamrec.plugin.views import Pairs
 

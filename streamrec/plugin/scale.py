@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamrec.plugin.arrays import RELATIVE_TOLERANCE, Floats, Mask
+from streamrec.jit.types import Floats, Mask
+from streamrec.plugin.arrays import RELATIVE_TOLERANCE
 
 LIKE = 0.7
 """A rating from this place on, the top 30% of the scale, is a like."""

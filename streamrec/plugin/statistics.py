@@ -15,7 +15,8 @@ from typing import Protocol
 
 import numpy as np
 
-from streamrec.plugin.arrays import Floats, Mask, denoised
+from streamrec.jit.types import Floats, Mask
+from streamrec.plugin.arrays import denoised
 
 
 class Observed(Protocol):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.catalog import Record
-from streamrec.plugin.arrays import Floats, Ints, Mask
+from streamrec.jit.types import Floats, Ints, Mask
 from streamrec.plugin.scale import Scale
 from streamrec.plugin.statistics import Declared, Histogram, RawCoRatings, Statistic
 from streamrec.settings import By

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamrec.engine.fit_process import packed
-from streamrec.engine.frozen import checked_fit
+from streamrec.engine.models.process import checked_fit, packed
 from streamrec.plugin import Cells, Combiner, Data, Fit, Floats, Ints, Model, Profile
 from streamrec.plugin.insight import Predicts
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from streamrec import Client
+from streamrec.client.queries import ClientQueries
 from streamrec.results import Recommendation, Recommendations
-from streamrec.service.client_queries import ClientQueries
 
 RATINGS = [("u1", "A", 5), ("u2", "A", 5), ("u2", "B", 4), ("u3", "A", 4), ("u3", "C", 1)]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from streamrec.service.client import Client
+from streamrec.client.client import Client
 
 RATINGS = "userId,movieId,rating,timestamp,note\n1,007,4.5,1700000000,x\n2,=1+1,3,1700000001,y\n"
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 
 from tests.cluster import loopback
-from tests.stream.servers import free_port, until
+from tests.support.servers import free_port, until
 
 # Dask's HTTP servers stay on without the dashboard, and would listen on every interface.
 PRIVATE = "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"

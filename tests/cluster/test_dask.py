@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from streamrec.log.partitions import opened
+from streamrec.log.records import heartbeats
 from streamrec.settings import load_settings
-from streamrec.stream.heartbeat import heartbeats
-from streamrec.stream.partitions import opened
 from streamrec.synthetic import generate
 from tests.cluster.answers import answers, assert_same
 from tests.cluster.processes import Dask, Processes, logged, stop
-from tests.service.serving import post, serving
-from tests.stream.servers import free_port, until
+from tests.support.servers import free_port, until
+from tests.support.serving import post, serving
 
 RATINGS = generate(3000, 120, 80, seed=3)
 EVENTS = [

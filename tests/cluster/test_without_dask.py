@@ -8,7 +8,7 @@ import pytest
 SERVE = """
 import sys
 from streamrec import Client
-from streamrec.service.server import BackgroundWorker
+from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 import streamrec.cli.app, streamrec.evaluation
 

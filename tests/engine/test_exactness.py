@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from streamrec import Recommender
-from streamrec.engine import panels, residents, rows, side
+from streamrec.engine.statistics import build, build_simd, cache, rows
 from streamrec.events import Batch, Event, Kind
 from tests.engine.reference import DAY, Dense, Ledger, best, within_total
 
@@ -116,10 +116,10 @@ def test_streamed_answers_equal_a_dense_calculation(seed, memory, monkeypatch):
     rng = random.Random(f"{seed}/{memory}")
     if seed % 2:  # many small blocks, on threads
         monkeypatch.setattr(rows, "BLOCK_PAIRS", 40)
-        monkeypatch.setattr(residents, "THREADED_ENTRIES", 0)
+        monkeypatch.setattr(cache, "THREADED_ENTRIES", 0)
     if seed % 3:  # dense rows for about half of the raters
-        monkeypatch.setattr(side, "PANEL_TERMS", 0)
-        monkeypatch.setattr(panels, "HEAVY_SHARE", 0.5)
+        monkeypatch.setattr(build, "PANEL_TERMS", 0)
+        monkeypatch.setattr(build_simd, "HEAVY_SHARE", 0.5)
     recommender, ledger = Recommender(memory=memory, scale=SCALE), Ledger()
     # Few enough to stay resident all along, so that it is their patches that are checked.
     followed = [SIMILARITIES[seed], rng.choice(SIMILARITIES)]

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from streamrec import Recommender
-from streamrec.engine import raters
+from streamrec.engine.ratings import by_item
 from streamrec.errors import EventError, NoDataError, QueryError, SettingsError
 from streamrec.events import Batch
 from streamrec.results import Rated
@@ -220,8 +220,8 @@ def test_ctrl_c_waits_until_a_batch_is_whole(monkeypatch):
         signal.raise_signal(signal.SIGINT)
         store(*arguments)
 
-    store, recommender = raters.Raters.store, Recommender()
-    monkeypatch.setattr(raters.Raters, "store", interrupted)
+    store, recommender = by_item.Raters.store, Recommender()
+    monkeypatch.setattr(by_item.Raters, "store", interrupted)
     with pytest.raises(KeyboardInterrupt):
         recommender.apply(Batch.parse(["u1", "u2"], ["A", "B"], [1, 5], None, 0.0))
     assert (recommender.summary().ratings, recommender.summary().items) == (2, 2)

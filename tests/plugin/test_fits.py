@@ -166,7 +166,7 @@ def test_a_fit_whose_model_is_no_longer_configured_holds_up_no_other(background)
 
 
 def test_trying_many_models_during_a_fit_stops_nothing(background, monkeypatch):
-    monkeypatch.setattr("streamrec.engine.fits.MAX_UNCONFIGURED", 1)
+    monkeypatch.setattr("streamrec.engine.models.fits.MAX_UNCONFIGURED", 1)
     r = background(pipelines={})
     order("wait")
     for model in ("steered", "bad:how=well", "steered"):

@@ -13,10 +13,10 @@ import pytest
 
 from streamrec import Client
 from streamrec.errors import PluginError, QueryError
-from streamrec.service.server import BackgroundWorker
+from streamrec.log.partitions import open_log
+from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
-from streamrec.stream.log import open_log
-from streamrec.stream.worker import Worker
+from streamrec.worker.loop import Worker
 from tests.plugin.sources import OVERLAP, UNRULY
 from tests.plugin.steering import ROWS, fitted_size, fitting_processes, needs_proc, order, until
 from tests.plugin.unruly import POISON

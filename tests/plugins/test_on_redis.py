@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamrec import Client
-from streamrec.service.server import BackgroundWorker
+from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 from tests.plugin.steering import until
 

@@ -1,7 +1,7 @@
 import pytest
 
 from streamrec import Client
-from streamrec.service.server import BackgroundWorker
+from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 
 

@@ -1,0 +1,1 @@
+"""What the HTTP server and its client share."""

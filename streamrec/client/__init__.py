@@ -1,0 +1,1 @@
+"""`Client`, which writes to the log and asks a worker."""

@@ -1,0 +1,137 @@
+"""A `Client`'s own folds of the logs, for when no worker runs."""
+
+import math
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from streamrec.engine import Recommender
+from streamrec.engine.shards.recommender import ShardedRecommender
+from streamrec.engine.shards.shard import LocalLink, Shard
+from streamrec.errors import LogError
+from streamrec.log import partitions
+from streamrec.log import settings as recorded
+from streamrec.log.protocol import Log, of_partitions, partition_of
+from streamrec.log.records import Rules
+from streamrec.settings import Settings
+from streamrec.worker import maintenance
+from streamrec.worker.replay import Fold, Progress
+from streamrec.worker.snapshotter import Upkeep
+
+
+class Folded(NamedTuple):
+    """Each partition's fold, and the engine that answers for all."""
+
+    folds: Sequence[Fold]
+    engine: Recommender
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(fold.position.count or fold.events for fold in self.folds)
+
+    @property
+    def is_stale(self) -> bool:
+        return any(fold.losses.missed for fold in self.folds)
+
+    def problems(self) -> list[str]:
+        return of_partitions([fold.losses.describe() for fold in self.folds])
+
+
+class OwnFolds:
+    """An `OwnFold` of each partition, as the shards of one engine."""
+
+    def __init__(self, logs: Sequence[Log], settings: Settings, progress: Progress | None) -> None:
+        self.logs, self._settings = logs, settings
+        self.each = [OwnFold(log, settings, progress) for log in logs]
+        self._lock = threading.Lock()
+        self._latest: Folded | None = None
+
+    def current(self) -> Folded:
+        with self._lock:
+            self._establish()
+            folds = [own.current() for own in self.each]
+            if not self._latest or list(self._latest.folds) != folds:
+                self._latest = self._joined(folds)
+            return self._latest
+
+    def detached(self) -> Folded:
+        with self._lock:
+            self._establish()
+            self._latest = None
+            return self._joined([own.detached() for own in self.each])
+
+    def _establish(self) -> None:
+        """Producers may have begun on a namespace that has yet to record its count."""
+        if len(self.logs) > 1 and not self._latest and any(log.state().added for log in self.logs):
+            with suppress(LogError):  # a reader may have no right to write
+                partitions.establish(self.logs, self._settings, Rules.of(self._settings))
+
+    def _joined(self, folds: Sequence[Fold]) -> Folded:
+        if len(folds) == 1:
+            return Folded(folds, folds[0].engine)
+        links = [LocalLink(Shard(partial(getattr, fold, "engine"))) for fold in folds]
+        home = partial(partition_of, partitions=len(folds))
+        return Folded(folds, ShardedRecommender(self._settings, links, home))
+
+    def close(self) -> None:
+        self._latest = None
+        for own in self.each:
+            own.close()
+
+
+class OwnFold:
+    """Kept between queries, so that each reads only what is new. Threads may share it."""
+
+    def __init__(self, log: Log, settings: Settings, progress: Progress | None) -> None:
+        self._log, self._settings, self._progress = log, settings, progress
+        # A shared Redis is trimmed by its workers alone, whose retention is the operator's.
+        keep_all = {"retention": math.inf} if settings.redis_url else {}
+        self._upkeep = Upkeep(log, settings.model_copy(update=keep_all))
+        self._lock = threading.RLock()
+        self._fold: Fold | None = None
+
+    def current(self) -> Fold:
+        """The fold of all that has been appended so far."""
+        with self._lock:
+            fold = self._fold
+            if fold and fold.position.identity is None and not fold.losses:
+                fold = None  # it began before the log had its first settings
+            try:
+                self._fold = fold = fold or self._load()
+                fold.catch_up()
+            except BaseException as error:
+                if not isinstance(error, LogError):
+                    self._fold = None  # it may have stopped in the middle of a batch
+                raise
+            self._fold = fold = fold.recovered() or fold
+            self._upkeep.save_if_it_pays(fold)
+            return fold
+
+    def detached(self) -> Fold:
+        """As `current`, but no later query will advance it."""
+        with self._lock:
+            fold = self.current()
+            if not fold.losses.withdrawals:
+                self._fold = None
+            return fold
+
+    def restore(self) -> int:
+        """Append again whatever the log has lost and this process still holds."""
+        with self._lock:
+            if self._fold is None or not (fold := self.current()).losses.withdrawals:
+                return 0
+            return maintenance.restore(self._log, fold)
+
+    def _load(self) -> Fold:
+        if self._log.state().added:
+            with suppress(LogError):  # a reader may have no right to write
+                recorded.establish(self._log, Rules.of(self._settings))
+        fold = Fold(self._log, self._settings, self._progress)
+        fold.load()
+        return fold
+
+    def close(self) -> None:
+        self._upkeep.close()
+        self._fold = None

@@ -1,0 +1,74 @@
+"""An engine's ratings as of one moment, read out while the fold goes on."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from streamrec.engine import Recommender
+from streamrec.events import Batch, Ids
+from streamrec.jit.arrays import chunks
+from streamrec.plugin import Ints
+
+# Few enough that no step of writing them holds the GIL for more than some milliseconds.
+_EVENTS_PER_BATCH = 100_000
+
+
+class Dump:
+    """Each user is copied once: in their turn, or else just before the first event of theirs.
+
+    A user's ratings depend on their own events alone, so every copy is of the same moment. Queries
+    change no rating, and are neither held up nor waited for. Iterate once, on any thread.
+    """
+
+    def __init__(self, engine: Recommender) -> None:
+        with engine.paused() as store:
+            self._ratings = store.ratings
+            self._is_owed = self._ratings.users.pool.held > 0
+        self._plan = list(self._groups(np.flatnonzero(self._is_owed)))
+        self._early: list[Batch] = []
+        self._is_spent = False
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def shielded_from(self, batch: Batch) -> Iterator[None]:
+        """Apply `batch` within this block."""
+        with self._lock:
+            users = np.unique(self._ratings.users.vocabulary.find(batch.users))
+            users = users[(users >= 0) & (users < len(self._is_owed))]
+            self._early += map(self._copy, self._groups(users[self._is_owed[users]]))
+            yield
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self._is_spent:
+            raise RuntimeError("a dump is read once; a second snapshot of it would be empty")
+        self._is_spent = True
+        while parts := self._next_parts():
+            yield _as_one(parts).take(slice(None))
+
+    def _next_parts(self) -> list[Batch]:
+        """Early copies go first, since they take up memory."""
+        parts: list[Batch] = []
+        size = 0
+        with self._lock:
+            while size < _EVENTS_PER_BATCH // 2 and (self._early or self._plan):
+                parts.append(self._early.pop(0) if self._early else self._copy(self._plan.pop(0)))
+                size += len(parts[-1])
+        return parts if size else []
+
+    def _groups(self, users: Ints) -> Iterator[Ints]:
+        sizes = self._ratings.users.pool.held[users]
+        return (users[part] for part in chunks(sizes, _EVENTS_PER_BATCH))
+
+    def _copy(self, users: Ints) -> Batch:
+        users = users[self._is_owed[users]]
+        self._is_owed[users] = False
+        return self._ratings.dump(users)
+
+
+def _as_one(parts: Sequence[Batch]) -> Batch:
+    """`Batch.join` for parts that have the same names: an engine's, which are many."""
+    columns = ((p.kinds, p.users.codes, p.items.codes, p.ratings, p.times, p.dated) for p in parts)
+    kinds, users, items, *rest = map(np.concatenate, zip(*columns, strict=True))
+    return Batch(kinds, Ids(parts[0].users.names, users), Ids(parts[0].items.names, items), *rest)

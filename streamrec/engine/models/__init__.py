@@ -1,0 +1,1 @@
+"""Fitted models: when each is fitted, and in which process."""

@@ -1,0 +1,217 @@
+"""The runtime for models: when each is fitted, and which fit answers."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamrec.engine.models.process import FitProcess, Frozen, checked_fit
+from streamrec.engine.plugin_calls import checked_values, guarded
+from streamrec.engine.ratings.matrix import Ratings
+from streamrec.engine.store import Store
+from streamrec.errors import StreamrecError
+from streamrec.jit.arrays import readonly
+from streamrec.plugin import Fit, Floats, Ints, Model, Profile
+from streamrec.results import FitStatus
+from streamrec.settings import EngineSettings
+
+log = logging.getLogger("streamrec")
+
+Progress = Callable[[str, int, int | None], None]
+MAX_UNCONFIGURED = 8
+RETRY_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Moment:
+    """The state of the ratings when a fit took its view of them."""
+
+    clock: float
+    version: int
+    changes: int
+    forgotten: int
+    size: int
+    users: int
+    items: int
+
+    @classmethod
+    def of(cls, ratings: Ratings) -> "Moment":
+        counters = ratings.version, ratings.changes, ratings.forgotten, ratings.size
+        return cls(time.monotonic(), *counters, len(ratings.users), len(ratings.items))
+
+
+@dataclass
+class Fitted:
+    """A fit, shielded from the users and items that came after it."""
+
+    model: Model
+    fit: Fit
+    moment: Moment
+
+    @property
+    def age(self) -> float | None:
+        return None if self.model.live else round(time.monotonic() - self.moment.clock, 3)
+
+    def shielded(self, profile: Profile) -> Profile:
+        if self.model.live:
+            return profile
+        seen = profile.items < self.moment.items
+        user = profile.user if profile.user < self.moment.users else -1
+        return Profile._make((user, *(readonly(column[seen]) for column in profile[1:])))
+
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        """NaN for the items that the fit cannot score."""
+        profile, size = self.shielded(profile), self.moment.items
+        known = (items >= 0) & (items < size)
+        scores, items = np.full(len(items), np.nan), readonly(items[known])
+        if len(items):
+            result = guarded(self.model, self.fit.score, profile, items)
+            scores[known] = checked_values(self.model, result, len(items))
+        return scores
+
+
+@dataclass
+class _Slot:
+    fitted: Fitted | None = None
+    attempt: Moment | None = None
+    error: StreamrecError | None = None
+    rest_until: float = 0.0
+
+
+class Fits:
+    """Live models follow each version. Others are fitted on first use, and again when due."""
+
+    def __init__(self, store: Store, settings: EngineSettings, progress: Progress | None) -> None:
+        self._store, self._settings = store, settings
+        self._progress = progress or (lambda description, done, total: None)
+        self.in_background = False
+        self._configured: list[Model] = []
+        self._live: dict[Model, Fitted] = {}
+        self._slots: dict[Model, _Slot] = {}
+        self._running: tuple[Model, FitProcess] | None = None
+
+    def configure(self, models: Iterable[Model]) -> None:
+        """Name the models to keep fitted. Of any others, only the latest used are kept."""
+        retired, self._live = self._configured, {}
+        self._configured = [model for model in models if not model.live]
+        for model in set(retired) - set(self._configured):
+            self._drop(model)
+
+    def get(self, model: Model) -> Fitted | None:
+        """The fit that answers now; None while a first one is under way in the background."""
+        if model.live:
+            return self._get_live(model)
+        slot = self._slots[model] = self._slots.pop(model, _Slot())
+        for spare in [m for m in self._slots if m not in self._configured][:-MAX_UNCONFIGURED]:
+            self._drop(spare)
+        if self.in_background:
+            self.tend()
+        elif self._is_due(slot):
+            self._fit_here(model, slot)
+        if slot.error and not slot.fitted:
+            raise type(slot.error)(str(slot.error))
+        return slot.fitted
+
+    def so_far(self, models: Iterable[Model]) -> dict[Model, Fitted | None]:
+        """The fits of those that are fitted or await their first fit. This starts none."""
+        return {model: self._slots[model].fitted for model in models if model in self._slots}
+
+    def start_configured(self) -> None:
+        for model in self._configured:
+            self._slots.setdefault(model, _Slot())
+        self.tend()
+
+    def tend(self) -> None:
+        """Swap in a finished background fit, and start the one that has waited longest."""
+        if not self.in_background or not self._slots:
+            return
+        if self._running and self._running[1].outcome is not None:
+            (model, process), self._running = self._running, None
+            self._settle(model, self._slots[model], process.outcome)
+        due = [model for model, slot in self._slots.items() if self._is_due(slot)]
+        if due and not self._running and self._store.ratings.size:
+            model = min(due, key=lambda each: self._slots[each].rest_until)
+            self._running = model, FitProcess(model, self._freeze(self._slots[model]))
+
+    def status(self) -> list[FitStatus]:
+        self.tend()
+        running = self._running and self._running[0]
+        return [
+            FitStatus(
+                str(model),
+                slot.fitted.age if slot.fitted else None,
+                model == running,
+                str(slot.error) if slot.error else None,
+            )
+            for model, slot in (dict.fromkeys(self._configured, _Slot()) | self._slots).items()
+        ]
+
+    def close(self) -> None:
+        self.in_background = False
+        self._cancel()
+
+    def _cancel(self) -> None:
+        if self._running:
+            (model, process), self._running = self._running, None
+            process.cancel()
+            self._slots[model].attempt = None
+
+    def _drop(self, model: Model) -> None:
+        if self._running and self._running[0] == model:
+            self._cancel()
+        self._slots.pop(model, None)
+
+    def _get_live(self, model: Model) -> Fitted:
+        fitted, ratings = self._live.get(model), self._store.ratings
+        if fitted is None or fitted.moment.version != ratings.version:
+            if len(self._live) > MAX_UNCONFIGURED:
+                self._live.clear()
+            fit = checked_fit(model, self._store.data)
+            fitted = self._live[model] = Fitted(model, fit, Moment.of(ratings))
+        return fitted
+
+    def _is_due(self, slot: _Slot) -> bool:
+        then, ratings, now = slot.attempt, self._store.ratings, time.monotonic()
+        if then is None:
+            return True
+        changes, waited = ratings.changes - then.changes, now - then.clock
+        if ratings.forgotten > then.forgotten:
+            return not self.in_background or now >= slot.rest_until
+        enough = changes > 0 and changes >= self._settings.refit_share * then.size
+        if not self.in_background:
+            return enough or (changes > 0 and not slot.fitted)
+        overdue = changes > 0 and waited >= self._settings.refit_interval
+        retry = slot.error is not None and waited >= RETRY_SECONDS
+        return now >= slot.rest_until and (enough or overdue or retry)
+
+    def _freeze(self, slot: _Slot) -> Frozen:
+        slot.attempt = Moment.of(self._store.ratings)
+        return Frozen.of(self._store.ratings, self._store.data)
+
+    def _fit_here(self, model: Model, slot: _Slot) -> None:
+        report, before = partial(self._progress, f"Fitting {model.name}"), slot.attempt
+        report(0, None)
+        try:
+            self._settle(model, slot, self._freeze(slot).fit(model, report))
+        except StreamrecError as error:
+            self._settle(model, slot, error)
+        except BaseException:
+            slot.attempt = before
+            raise
+        report(1, 1)
+
+    def _settle(self, model: Model, slot: _Slot, outcome: Fit | StreamrecError | None) -> None:
+        assert slot.attempt and outcome is not None
+        took = time.monotonic() - slot.attempt.clock
+        # Resting as long as the fit took leaves at least half of a core to the rest.
+        slot.rest_until = time.monotonic() + took
+        if isinstance(outcome, StreamrecError):
+            slot.error = outcome
+            if slot.fitted or self.in_background:
+                log.warning("%s%s", outcome, "; the last fit stays in use" if slot.fitted else "")
+        else:
+            slot.fitted, slot.error = Fitted(model, outcome, slot.attempt), None
+            log.info("fitted %s on %d ratings in %.1f s", model, slot.attempt.size, took)

@@ -1,0 +1,1 @@
+"""From rows of statistics to neighbour lists: similarity, selection and the cache."""

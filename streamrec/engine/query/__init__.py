@@ -1,0 +1,1 @@
+"""Answers each kind of query, from the ratings and what is derived from them."""

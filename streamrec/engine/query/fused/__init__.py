@@ -1,0 +1,1 @@
+"""The fast source of candidates: one kernel adds up neighbour lists, blends and cuts."""

@@ -1,0 +1,147 @@
+"""What a `WeightedSum` makes of users' latest ratings: the lists to add, and their weights."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrec.engine.plugin_calls import checked_values, guarded
+from streamrec.engine.ratings.history import latest_of_each
+from streamrec.engine.ratings.pool import RATE, Pool
+from streamrec.jit.arrays import lazy, readonly
+from streamrec.jit.compile import bare, inlined
+from streamrec.jit.intrinsics import unsigned
+from streamrec.plugin import Floats, Ints, Scale, WeightedSum
+
+FEWEST_SLOTS, MOST_SLOTS = 1 << 10, 1 << 18
+_RATING, _KIND_AND_AGE, _TIME, _WEIGHT = range(4)
+
+
+class Tastes(NamedTuple):
+    """Viewer k sums the lists `rows[offsets[k]:offsets[k + 1]]`, with as many `weights`, and has
+    seen `rated[starts[k]:stops[k]]`."""
+
+    offsets: Ints
+    rows: Ints
+    weights: Floats
+    starts: Ints
+    stops: Ints
+    rated: Ints
+
+    def part(self, viewers: slice) -> Tastes:
+        starts, stops = self.starts[viewers], self.stops[viewers]
+        return self._replace(offsets=self.offsets[viewers.start :], starts=starts, stops=stops)
+
+
+class Memo(NamedTuple):
+    """A hash table from all that `weigh` can see of a rating to its weight.
+
+    Ratings have few levels and ages, so a kernel can soon weigh anyone's without the component.
+    """
+
+    slots: Floats
+    timed: bool
+    """Whether the component looks at times, which are then part of the key."""
+
+    @classmethod
+    def of_size(cls, size: int, timed: bool) -> Memo:
+        return cls(np.full((size, 4), np.nan), timed)
+
+
+class LatestRatings:
+    """`Given`: the latest ratings of some users."""
+
+    def __init__(self, pool: Pool, positions: Ints, age: Ints, scale: Scale) -> None:
+        self._pool, self._positions, self._scale = pool, positions, scale
+        self.age, self.saw_time = readonly(age), False
+
+    @lazy
+    def rating(self) -> Floats:
+        return readonly(self._pool.values[self._positions])
+
+    @lazy
+    def place(self) -> Floats:
+        return self._scale.place(self.rating, self._pool.kinds[self._positions] == RATE)
+
+    @lazy
+    def time(self) -> Floats:
+        self.saw_time = True
+        return self._pool.times[self._positions]
+
+
+class Weigher:
+    """One combiner's weights on one scale."""
+
+    def __init__(self, combiner: WeightedSum, history: int, scale: Scale) -> None:
+        self._combiner, self._history, self.scale = combiner, history, scale
+        self.memo, self._filled = Memo.of_size(FEWEST_SLOTS, False), 0
+
+    def tastes(self, pool: Pool, starts: Ints, stops: Ints, ranks: Ints) -> Tastes:
+        """Of the viewers whose ratings are these ranges of the pool. It may replace `memo`."""
+        offsets, positions, ages = latest_of_each(pool, starts, stops, self._history, ranks)
+        combiner, given = self._combiner, LatestRatings(pool, positions, ages, self.scale)
+        weights = checked_values(combiner, guarded(combiner, combiner.weigh, given), len(positions))
+        if len(starts) == 1 and 2 * len(positions) <= MOST_SLOTS:
+            self._make_room(len(positions), given.saw_time or self.memo.timed)
+            self._filled += _remember(self.memo, pool, positions, ages, weights)
+        counted = np.flatnonzero(weights > 0)
+        rows = pool.ids[positions[counted]]
+        return Tastes(
+            counted.searchsorted(offsets), rows, weights[counted], starts, stops, pool.ids
+        )
+
+    def _make_room(self, more: int, timed: bool) -> None:
+        """Start afresh where the table would be over half full."""
+        needed = 2 * (self._filled + more)
+        if needed > len(self.memo.slots) or timed != self.memo.timed:
+            size = min(max(2 << needed.bit_length(), FEWEST_SLOTS), MOST_SLOTS)
+            self.memo, self._filled = Memo.of_size(size, timed), 0
+
+
+@bare
+def recall(memo: Memo, pool: Pool, positions: Ints, rows: Ints, weights: Floats) -> int:
+    """Fill in one user's lists and weights. Returns how many, or -1 if the memo lacks a weight."""
+    size, slots = 0, memo.slots
+    for at in positions:
+        key = _key(memo.timed, pool, at, pool.steps[positions[-1]] - pool.steps[at])
+        weight = slots[_find(slots, key), _WEIGHT]
+        if np.isnan(weight):
+            return -1
+        rows[size], weights[size] = pool.ids[at], weight
+        size += weight > 0
+    return size
+
+
+@bare
+def _remember(memo: Memo, pool: Pool, positions: Ints, ages: Ints, weights: Floats) -> int:
+    """Returns how many keys are new."""
+    new, slots = 0, memo.slots
+    for k in range(len(positions)):
+        key = _key(memo.timed, pool, positions[k], ages[k])
+        slot = slots[_find(slots, key)]
+        new += np.isnan(slot[_WEIGHT])
+        slot[_RATING], slot[_KIND_AND_AGE], slot[_TIME] = key
+        slot[_WEIGHT] = weights[k] if weights[k] > 0 else 0.0
+    return new
+
+
+@inlined
+def _key(timed: bool, pool: Pool, at: int, age: int) -> tuple[float, float, float]:
+    return pool.values[at], 2.0 * age + (pool.kinds[at] == RATE), pool.times[at] if timed else 0.0
+
+
+@inlined
+def _find(slots: Floats, key: tuple[float, float, float]) -> int:
+    """The key's slot, or the free one where it belongs."""
+    bits = np.float64(key[0] * math.pi + key[1] * math.e + key[2]).view(np.uint64)
+    mixed = (bits ^ (bits >> unsigned(32))) * unsigned(0x9E3779B97F4A7C15)
+    last = len(slots) - 1
+    at = np.int64(mixed >> unsigned(40)) & last
+    while not (
+        (slots[at, _RATING], slots[at, _KIND_AND_AGE], slots[at, _TIME]) == key
+        or np.isnan(slots[at, _WEIGHT])
+    ):
+        at = (at + 1) & last
+    return int(at)

@@ -1,0 +1,190 @@
+"""Turns what settings and a query name into components that make sense together."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from streamrec.builtin.pipelines import Task, defaults_for
+from streamrec.engine.neighbors.select import Stages
+from streamrec.engine.plugin_calls import describe, guarded
+from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
+from streamrec.plugin import Combiner, Model, Scale, Selector, Similarity, Usage
+from streamrec.plugin.registry import Registry
+from streamrec.settings import Choices, PipelineSpec, explain
+
+MAX_REMEMBERED = 256
+NEIGHBORHOOD_PARTS = ("similarity", "selector", "combiner", "by")
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """What answers one kind of query: neighbours or a model, what is blended in, the fallback."""
+
+    task: Task
+    main: Usage | Model
+    history: int
+    blend: tuple[tuple[Model, float], ...]
+    fallback: Model
+    parts: tuple["Pipeline", ...] = ()
+    """What its model consults."""
+    _stages: tuple[Scale, Stages] | None = field(default=None, init=False)
+
+    @property
+    def models(self) -> list[Model]:
+        blended = [model for model, _ in self.blend]
+        own = [*([self.main] if isinstance(self.main, Model) else []), *blended, self.fallback]
+        return own + [model for part in self.parts for model in part.models]
+
+    def stages(self, scale: Scale) -> Stages:
+        if isinstance(self.main, Model):
+            raise QueryError(f"model {self.main.name!r} has no neighbours; name a similarity")
+        if self._stages is None or self._stages[0] != scale:
+            reverse = self.task == "recommend" and self.main.by == "item"
+            self._stages = scale, Stages(self.main, scale, reverse)
+        return self._stages[1]
+
+
+class Pipelines:
+    """The configured pipelines, all checked, and the variations that queries make of them."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        named: Mapping[str, PipelineSpec],
+        vet: Callable[[Pipeline], None] = lambda pipeline: None,
+    ) -> None:
+        self._registry, self._vet = registry, vet
+        self._named = {"recommend": PipelineSpec(), "predict": PipelineSpec(), **named}
+        self._remembered: dict[Hashable, Pipeline] = {}
+        self._built_in = self._build("recommend", PipelineSpec())
+        self.configured = [self._check(name) for name in self._named]
+
+    def resolve(self, task: Task, choices: Choices) -> Pipeline:
+        key = (task, repr(choices)) if choices else task
+        if key not in self._remembered:
+            pipeline = self._build(task, self._chosen(task, choices))
+            if len(self._remembered) >= MAX_REMEMBERED:
+                self._remembered.clear()
+            self._remembered[key] = pipeline
+        return self._remembered[key]
+
+    def for_similar(self, choices: Choices) -> Pipeline:
+        """The chosen pipeline, unless that is only the default and has no neighbours to show."""
+        pipeline = self.resolve("recommend", choices)
+        is_chosen = choices.get("model") or choices.get("pipeline")
+        return (
+            pipeline if is_chosen or isinstance(pipeline.main, Usage) else self.default_neighbors()
+        )
+
+    def default_neighbors(self) -> Pipeline:
+        """A pipeline that says which items are alike: `recommend`, or else the built-in one."""
+        configured = self.resolve("recommend", {})
+        if isinstance(configured.main, Usage) and configured.main.by == "item":
+            return configured
+        return self._built_in
+
+    def part(self, task: Task, name: str, within: tuple[str, ...] = ()) -> Pipeline:
+        """What a live model consults by this name: a configured pipeline, or else a model."""
+        if name in within:
+            raise QueryError(f"pipeline {name!r} is among its own parts")
+        if (key := (task, name, "part")) not in self._remembered:
+            self._remembered[key] = self._build(task, self._part_spec(name), (*within, name))
+        return self._remembered[key]
+
+    def _part_spec(self, name: str) -> PipelineSpec:
+        if name not in self._named:
+            offers = self._registry.describe().components
+            models = [offer.name for offer in offers if offer.kind == Model.kind]
+            if name not in models:
+                raise QueryError(unknown("pipeline or model", name, [*self._named, *models]))
+            return PipelineSpec(model=name)
+        spec = self._named[name]
+        # A default pipeline that lists itself means the built-in one, which it replaces.
+        if name in get_args(Task) and spec.model and name in _consulted(self.model(name), False):
+            return PipelineSpec()
+        return spec
+
+    def model(self, name: str) -> Model:
+        """A configured pipeline's model, or the model that `name` specifies."""
+        if name in self._named and (spec := self._named[name].model):
+            name = spec
+        return self._registry.create(Model, name)
+
+    def _check(self, name: str) -> Pipeline:
+        task: Task = "predict" if name == "predict" else "recommend"
+        try:
+            return self._build(task, self._named[name])
+        except StreamrecError as error:
+            raise SettingsError(f"in [pipelines.{name}]: {error}") from error
+
+    def _chosen(self, task: Task, choices: Choices) -> PipelineSpec:
+        """The named pipeline, with the query's parts swapped in."""
+        given: dict[str, Any] = {k: v for k, v in choices.items() if v not in (None, [], ())}
+        name = given.pop("pipeline", task)
+        if not isinstance(name, str) or name not in self._named:
+            raise QueryError(unknown("pipeline", str(name), self._named))
+        try:
+            swapped = PipelineSpec(**given)
+        except ValidationError as error:
+            raise QueryError(explain(error, "choice", PipelineSpec)) from None
+        displaced: list[str] = []
+        if swapped.model:
+            displaced += [*NEIGHBORHOOD_PARTS, "blend"]
+        if swapped.combiner:
+            displaced.append("blend")
+        if any(getattr(swapped, part) for part in NEIGHBORHOOD_PARTS):
+            displaced.append("model")
+        update = dict.fromkeys(displaced) | swapped.model_dump(exclude_none=True)
+        return self._named[name].model_copy(update=update)
+
+    def _build(self, task: Task, spec: PipelineSpec, within: tuple[str, ...] = ()) -> Pipeline:
+        create, by = self._registry.create, spec.by or "item"
+        parts = defaults_for(task, spec).model_dump() | spec.model_dump(exclude_none=True)
+        main: Usage | Model
+        if spec.model:
+            if named := [part for part in NEIGHBORHOOD_PARTS if getattr(spec, part)]:
+                raise QueryError(f"a model answers by itself; leave out `model` or `{named[0]}`")
+            main = create(Model, spec.model)
+        else:
+            selectors = tuple(create(Selector, selector) for selector in parts["selector"])
+            combiner = create(Combiner, parts["combiner"])
+            main = Usage(by, create(Similarity, parts["similarity"]), selectors, combiner)
+        # The default blend is weighed for the default combiner.
+        blend = spec.blend if spec.model or spec.combiner else parts["blend"]
+        blended = tuple((create(Model, model), weight) for model, weight in (blend or {}).items())
+        pipeline = Pipeline(task, main, parts["history"], blended, create(Model, parts["fallback"]))
+        _refuse_nonsense(pipeline)
+        self._vet(pipeline)
+        if isinstance(main, Model):
+            names = _consulted(main, task == "predict")
+            pipeline.parts = tuple(self.part(task, name, within) for name in names)
+        return pipeline
+
+
+def _consulted(model: Model, predicting: bool) -> tuple[str, ...]:
+    return guarded(model, lambda: tuple(model.consults(predicting)))
+
+
+def _refuse_nonsense(pipeline: Pipeline) -> None:
+    main = pipeline.main
+    if isinstance(main, Usage):
+        for stage in (main.similarity, *main.selectors, main.combiner):
+            if reason := guarded(stage, stage.objection, main):
+                raise QueryError(f"{describe(stage)} cannot be used here: {reason}")
+    last = main.combiner if isinstance(main, Usage) else main
+    if pipeline.task == "predict":
+        for component in (last, pipeline.fallback):
+            if component.gives == "score":
+                raise QueryError(
+                    f"{describe(component)} gives ranking scores, not ratings, so it cannot "
+                    "predict; use it to recommend"
+                )
+    if pipeline.blend and last.gives == "rating":
+        raise QueryError(f"`blend` mixes ranking scores, but {describe(last)} gives ratings")
+    if not pipeline.fallback.live:
+        raise QueryError(
+            f"{describe(pipeline.fallback)} needs fitting, and a fallback must always be ready; "
+            "choose a live model such as popular, trending or baseline"
+        )

@@ -1,0 +1,1 @@
+"""The current ratings, by user and by item, and the catalog."""

@@ -1,0 +1,160 @@
+"""Each item's raters: the users' lists, transposed."""
+
+from threading import Lock
+
+import numpy as np
+
+from streamrec.engine.ratings.delta import Delta
+from streamrec.engine.ratings.pool import Pool, Profiles
+from streamrec.jit.compile import bare
+from streamrec.jit.intrinsics import prefetch, unsigned
+from streamrec.jit.sort import Groups, group
+from streamrec.plugin import Floats, Ints
+from streamrec.threads import run_all
+
+THREADED_RATINGS = 100_000
+AHEAD = 12
+SCANNED_AT_ONCE = 64
+
+
+class Raters(Profiles):
+    """Follows the users' lists or, after a sweeping change, is made from them when next read.
+
+    So a load in many parts lays each item's list out once. The counts are always current.
+    """
+
+    _columns = Profiles._columns[:-1]
+
+    def __init__(self, users: Profiles) -> None:
+        super().__init__()
+        self._users = users
+        self.is_postponed = False
+        self._transposing = Lock()
+
+    @property
+    def pool(self) -> Pool:
+        if self.is_postponed:
+            with self._transposing:
+                self._transpose()
+        return self._pool
+
+    def count(self, delta: Delta) -> None:
+        _count(self._counts, delta)
+
+    def postpone(self) -> None:
+        if not self.is_postponed:
+            self.is_postponed, self._pool.held[:] = True, 0
+            self._repack(self._pool.held)
+
+    def store(self, delta: Delta) -> None:
+        """Take on a delta of the users' lists that has been counted."""
+        if self.is_postponed:
+            return
+        if not delta.added.all():
+            items, users = delta.ids[~delta.added], delta.owners[~delta.added]
+            _remove(self._pool, group(items, self.scratch), users, self._users.scratch)
+        self.reserve(delta.ids, self._counts.take(delta.ids).astype(np.int64))
+        _append(self._pool, delta)
+        self.changed(delta.ids)
+
+    def transposed(self, delta: Delta) -> Delta:
+        """The delta that was stored last, as the items see it."""
+        rows = np.argsort(delta.added, kind="stable")
+        _, offsets, order = group(delta.ids[rows], self.scratch)
+        own, ends = delta.take(rows[order]), offsets[1:].repeat(np.diff(offsets))
+        # Newcomers are the last of their list.
+        places = (self.pool.length[own.ids] - (ends - np.arange(len(ends)))) * own.added
+        return own._replace(owners=own.ids, ids=own.owners, places=places.astype(np.int32))
+
+    def _transpose(self) -> None:
+        if not self.is_postponed:
+            return
+        sizes, users = self._counts.astype(np.int64), self._users
+        self._pool.held[:] = 0
+        self._repack(sizes)
+        pool, totals = self._pool, users.counts.cumsum()
+        middle = int(totals.searchsorted(totals[-1] / 2))
+        # Two threads fill each list from its two ends, and meet.
+        halves = [
+            (users.numbers[:middle], pool.start.copy(), 1),
+            (users.numbers[middle:][::-1].copy(), pool.start + sizes - 1, -1),
+        ]
+        threaded_from = 2 if totals[-1] >= THREADED_RATINGS else 3
+        run_all(lambda half: _deal_out(users.pool, pool, *half), halves, threaded_from)
+        pool.length[:] = pool.held[:] = sizes
+        self.is_postponed = False
+
+
+@bare
+def _count(counts: Floats, delta: Delta) -> None:
+    for row in range(len(delta.ids)):
+        counts[unsigned(delta.ids[row])] += 2 * delta.added[row] - 1
+
+
+@bare
+def _fetch(pool: Pool, at: int) -> None:
+    prefetch(pool.ids, at)
+    prefetch(pool.values, at)
+    prefetch(pool.times, at)
+    prefetch(pool.kinds, at)
+
+
+@bare
+def _deal_out(source: Pool, pool: Pool, users: Ints, cursors: Ints, direction: int) -> None:
+    for user in users:
+        stop = source.start[user] + source.length[user]
+        for position in range(source.start[user], stop):
+            _fetch(pool, cursors[unsigned(source.ids[unsigned(min(position + AHEAD, stop - 1))])])
+            at = unsigned(position)
+            item = unsigned(source.ids[at])
+            to = unsigned(cursors[item])
+            pool.ids[to], pool.values[to] = user, source.values[at]
+            pool.times[to], pool.kinds[to] = source.times[at], source.kinds[at]
+            cursors[item] += direction
+
+
+@bare
+def _append(pool: Pool, delta: Delta) -> None:
+    for row in range(len(delta.ids)):
+        soon = unsigned(delta.ids[min(row + AHEAD, len(delta.ids) - 1)])
+        _fetch(pool, pool.start[soon] + pool.length[soon])
+        if delta.added[row]:
+            item = unsigned(delta.ids[row])
+            to = unsigned(pool.start[item] + pool.length[item])
+            pool.ids[to], pool.values[to] = delta.owners[row], delta.values[row]
+            pool.times[to], pool.kinds[to] = delta.times[row], delta.kinds[row]
+            pool.length[item] = pool.held[item] = pool.length[item] + 1
+
+
+@bare
+def _skip_to(ids: Ints, at: int, floor: int, user: int) -> int:
+    """Go back from `at` over the blocks that lack the user, which a vectorised scan shows."""
+    while at - SCANNED_AT_ONCE >= floor:
+        found = False
+        for k in range(SCANNED_AT_ONCE):
+            found |= ids[unsigned(at - SCANNED_AT_ONCE + k)] == user
+        if found:
+            break
+        at -= SCANNED_AT_ONCE
+    return at
+
+
+@bare
+def _remove(pool: Pool, by_item: Groups, users: Ints, marks: Ints) -> None:
+    """Take these users out of their items' lists, with one scan of each list."""
+    items, offsets, order = by_item
+    for g in range(len(items)):
+        item, leaving = items[g], order[offsets[g] : offsets[g + 1]]
+        for row in leaving:
+            marks[users[row]] = 0
+        end = at = pool.start[item] + pool.length[item]
+        if len(leaving) == 1:
+            at = _skip_to(pool.ids, at, pool.start[item], users[leaving[0]])
+        pool.length[item] = pool.held[item] = pool.length[item] - len(leaving)
+        while end > pool.start[item] + pool.length[item]:
+            at -= 1
+            user = unsigned(pool.ids[unsigned(at)])
+            if marks[user] == 0:
+                marks[user], end = -1, end - 1
+                pool.ids[at], pool.values[at] = pool.ids[end], pool.values[end]
+                pool.times[at], pool.kinds[at] = pool.times[end], pool.kinds[end]

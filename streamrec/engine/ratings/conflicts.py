@@ -1,0 +1,260 @@
+"""Kernels that decide which of a user's events and stored entries stand.
+
+A user and an item have at most one statement (a rating, a like or an unrate marker), the latest.
+Beside it stand the signals of behaviour that came after it, as far as they could still matter.
+What counts is the statement, unless that is a marker or absent: then the strongest signal, at its
+earliest. Weaker signals wait, since an unrate that arrives late may remove the stronger ones.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrec.engine.ratings.delta import Delta
+from streamrec.engine.ratings.pool import FORGET, RATE, SIGNAL, UNRATE, Pool
+from streamrec.jit.compile import bare
+from streamrec.jit.intrinsics import prefetch, unsigned
+from streamrec.jit.sort import Groups, sort_by
+from streamrec.jit.types import Array
+from streamrec.plugin import Floats, Ints, Mask
+
+UNNAMED, NAMED = -1, -2
+"""An item's head while it has no chain: whether one of the user's events is about it."""
+FEW_EVENTS = 8
+EVENTS_AHEAD, USERS_AHEAD = 24, 2
+
+
+class Events(NamedTuple):
+    items: Ints
+    values: Floats
+    times: Floats
+    kinds: Array
+    dated: Mask
+
+
+class Desk(NamedTuple):
+    """The stored entries that one user's events concern, and then those events.
+
+    `link` chains those of one item, and `places` are the stored ones' in the user's list.
+    """
+
+    items: Ints
+    values: Floats
+    times: Floats
+    kinds: Array
+    alive: Mask
+    counts: Mask
+    link: Ints
+    places: Ints
+
+
+class Verdict(NamedTuple):
+    """What is to be stored. So far, the places in `delta` are the old ones of what goes."""
+
+    users: Ints
+    offsets: Ints
+    held: Ints
+    """How many entries each user will hold."""
+    delta: Delta
+
+
+@bare
+def _strongest(desk: Desk, head: int) -> int:
+    """The chain's strongest signal, at its earliest, or -1."""
+    best, k = -1, head
+    while k >= 0:
+        if desk.alive[k] and desk.kinds[k] >= SIGNAL:
+            equal = best >= 0 and desk.kinds[k] == desk.kinds[best]
+            if (
+                best < 0
+                or desk.kinds[k] > desk.kinds[best]
+                or (equal and desk.times[k] <= desk.times[best])
+            ):
+                best = k
+        k = desk.link[k]
+    return best
+
+
+@bare
+def _retire_if_outdone(desk: Desk, head: int, signal: int) -> None:
+    """A signal can never matter again once another is as strong and as late."""
+    k = head
+    while k >= 0 and desk.alive[signal]:
+        outdoes = desk.kinds[k] >= desk.kinds[signal] and desk.times[k] >= desk.times[signal]
+        desk.alive[signal] = not (k != signal and desk.alive[k] and outdoes)
+        k = desk.link[k]
+
+
+@bare
+def _contest(desk: Desk, head: int, new: int, dated: bool) -> int:
+    """Play the event `new` against its item's chain, and return the chain's new head."""
+    times, kinds, alive, link = desk.times, desk.kinds, desk.alive, desk.link
+    is_signal, statement, k = kinds[new] >= SIGNAL, -1, head
+    while k >= 0:
+        statement = k if kinds[k] < SIGNAL else statement
+        if not dated and not (is_signal and kinds[k] >= SIGNAL):
+            times[new] = max(times[new], times[k])
+        k = link[k]
+    if statement >= 0:
+        same_value = kinds[new] != RATE or desk.values[new] == desk.values[statement]
+        repeats = times[new] == times[statement] and kinds[new] == kinds[statement] and same_value
+        if (repeats and _strongest(desk, head) < 0) or times[new] < times[statement]:
+            return head
+
+    alive[new], link[new], former = True, head, _strongest(desk, head)
+    strongest = _strongest(desk, new)
+    if is_signal and strongest != new:
+        _retire_if_outdone(desk, new, new)
+    k = head
+    while k >= 0 and alive[new]:
+        if not is_signal:
+            alive[k] = k != statement and times[k] > times[new]
+        elif k != statement and k != strongest:
+            alive[k] = kinds[k] > kinds[new] or times[k] > times[new]
+        k = link[k]
+    if is_signal and former >= 0 and former != strongest:
+        _retire_if_outdone(desk, new, former)
+
+    statement = statement if is_signal else new
+    stated = statement >= 0 and kinds[statement] != UNRATE
+    counting, head, k = statement if stated else _strongest(desk, new), -1, new
+    while k >= 0:
+        following = link[k]
+        desk.counts[k] = k == counting
+        if alive[k]:
+            link[k], head = head, k
+        k = following
+    return head
+
+
+@bare
+def _holds_any(ids: Ints, events: Events, rows: Ints) -> bool:
+    """Most events are about an item new to their user, which a vectorised scan shows quickly."""
+    found = False
+    for row in rows:
+        item = events.items[unsigned(row)]
+        for k in range(len(ids)):
+            found |= ids[k] == item
+    return found
+
+
+@bare
+def _lay_out(desk: Desk, pool: Pool, user: int, events: Events, rows: Ints, heads: Ints) -> int:
+    """Chain the stored entries of the items that the events name, and say how many there are."""
+    start, forgets, stored = pool.start[user], False, 0
+    ids = pool.ids[start : start + pool.held[user]]
+    for row in rows[: len(rows) if len(ids) else 0]:
+        forgets |= events.kinds[unsigned(row)] == FORGET
+    if not len(ids) or not (forgets or len(rows) > FEW_EVENTS or _holds_any(ids, events, rows)):
+        return 0
+    for row in rows:
+        heads[unsigned(events.items[unsigned(row)])] = NAMED
+    for place in range(len(ids)):
+        item, at, k = unsigned(ids[place]), start + place, stored
+        if forgets or heads[item] != UNNAMED:
+            desk.items[k], desk.values[k], desk.times[k] = item, pool.values[at], pool.times[at]
+            desk.kinds[k], desk.places[k], desk.link[k] = pool.kinds[at], place, heads[item]
+            desk.alive[k], desk.counts[k] = True, place < pool.length[user]
+            heads[item], stored = k, stored + 1
+    return stored
+
+
+@bare
+def _play(desk: Desk, stored: int, events: Events, rows: Ints, size: int, heads: Ints) -> None:
+    """Play the events at the first `size` of `rows`. The rest are for later users."""
+    items, values, times, kinds, alive, counts, link, _ = desk
+    forgotten = 0
+    for e in range(size):
+        ahead = rows[unsigned(min(e + EVENTS_AHEAD, len(rows) - 1))]
+        prefetch(events.items, ahead)
+        prefetch(events.values, ahead)
+        prefetch(events.times, ahead)
+        k, row = unsigned(stored + e), unsigned(rows[e])
+        items[k], values[k], times[k] = events.items[row], events.values[row], events.times[row]
+        kinds[k] = events.kinds[row]
+        forgotten = stored + e + 1 if kinds[k] == FORGET else forgotten
+    for k in range(forgotten):
+        alive[k], counts[k], heads[items[k]] = False, False, UNNAMED
+    for new in range(max(stored, forgotten), stored + size):
+        k = unsigned(new)
+        item = unsigned(items[k])
+        if heads[item] < 0:
+            alive[k], counts[k], link[k], heads[item] = True, kinds[k] != UNRATE, -1, new
+        else:
+            alive[k] = counts[k] = False
+            heads[item] = _contest(desk, heads[item], new, events.dated[rows[new - stored]])
+    for k in range(stored + size):
+        heads[unsigned(items[k])] = UNNAMED
+
+
+@bare
+def _pick(desk: Desk, stored: int, size: int, length: int, keys: Floats, picks: Ints) -> int:
+    """List the entries that go, as ~k, and those that come, with keys for their order.
+
+    One that starts or ceases to count does both.
+    """
+    found = 0
+    for k in range(stored):
+        counted = desk.places[k] < length
+        if desk.alive[k] and desk.counts[k] == counted:
+            desk.alive[k] = False  # it stays where it is
+        else:
+            keys[found], picks[found] = desk.times[k] if counted else np.inf, ~k
+            found += 1
+    for k in range(size):
+        keys[unsigned(found)] = desk.times[k] if desk.counts[k] else np.inf
+        picks[unsigned(found)] = k
+        found += desk.alive[k]
+    return found
+
+
+def resolve(pool: Pool, by_user: Groups, events: Events, forgetful: Ints, heads: Ints) -> Verdict:
+    """What the events do to the users' lists. Nothing is stored yet.
+
+    `forgetful` are all who have a `forget`. `heads` is scratch, with a -1 for each item.
+    """
+    users, offsets, _ = by_user
+    sizes, held, length = offsets[1:] - offsets[:-1], pool.held[users], pool.length[users]
+    concerned = held - np.maximum(length - sizes, 0)
+    if len(forgetful):
+        concerned = np.where(np.isin(users, forgetful), held, concerned)
+    most = sizes + 2 * concerned
+    longest = int(most.max())
+    desk = Desk(*Delta.blank(longest)[1:], np.empty(longest, np.int32))
+    verdict = Verdict(users, np.zeros(len(offsets), np.int64), held, Delta.blank(int(most.sum())))
+    sorting = np.empty(2 * longest + 1), np.empty(2 * longest + 1, np.int32)
+    _resolve(pool, by_user, events, heads, desk, sorting, verdict)
+    return verdict._replace(delta=verdict.delta.take(slice(verdict.offsets[-1])))
+
+
+@bare
+def _resolve(
+    pool: Pool,
+    by_user: Groups,
+    events: Events,
+    heads: Ints,
+    desk: Desk,
+    sorting: tuple[Floats, Ints],
+    verdict: Verdict,
+) -> None:
+    (users, offsets, order), (keys, picks), delta, at = by_user, sorting, verdict.delta, 0
+    for g in range(len(users)):
+        soon = users[min(g + USERS_AHEAD, len(users) - 1)]
+        for place in range(0, min(pool.held[soon], 512), 16):
+            prefetch(pool.ids, pool.start[soon] + place)
+        user, rows, size = users[g], order[offsets[g] :], offsets[g + 1] - offsets[g]
+        stored, length = _lay_out(desk, pool, user, events, rows[:size], heads), pool.length[user]
+        _play(desk, stored, events, rows, size, heads)
+        found = _pick(desk, stored, stored + size, length, keys, picks)
+        first, gone = sort_by(keys, picks, found), 0
+        for n in range(found):
+            pick, to = picks[unsigned(first + n)], unsigned(at + n)
+            k = unsigned(max(pick, ~pick))
+            delta.owners[to], delta.ids[to], delta.values[to] = user, desk.items[k], desk.values[k]
+            delta.times[to], delta.kinds[to] = desk.times[k], desk.kinds[k]
+            delta.added[to], delta.counts[to] = pick >= 0, keys[unsigned(first + n)] < np.inf
+            delta.places[to] = desk.places[k]
+            gone += pick < 0
+        at += found
+        verdict.offsets[g + 1] = at
+        verdict.held[g] += found - 2 * gone

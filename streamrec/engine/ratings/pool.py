@@ -1,0 +1,239 @@
+"""One direction of the ratings: each user's items, or each item's users, in shared arrays."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrec.engine.ratings.vocabulary import Vocabulary
+from streamrec.events import Kind
+from streamrec.jit.arrays import chunks, exact_sums, grown, offsets_of, ranges
+from streamrec.jit.compile import bare
+from streamrec.jit.intrinsics import move
+from streamrec.jit.types import Array
+from streamrec.plugin import Floats, Ints
+from streamrec.threads import run_all
+
+RATE, UNRATE, FORGET = int(Kind.RATE), int(Kind.UNRATE), int(Kind.FORGET)
+SIGNAL, SIGNAL_STEPS = 1000, 60_000
+"""A stored kind is a `Kind` or, for behaviour, SIGNAL + strength × SIGNAL_STEPS."""
+ROOMS = np.unique(np.floor(1.125 ** np.arange(-1, 183))).astype(np.int64)
+"""The sizes of room that a list may have, by grade. With so few, a vacated room is soon reused."""
+SPARE_POOL = 2
+"""A pool's unused end is address space, not yet memory."""
+COPIED_AT_ONCE = 1 << 20
+_ALL = np.empty(0, np.bool_)
+
+
+class Pool(NamedTuple):
+    """Owner k has the entries from `start[k]`: `length[k]` ratings, then markers and waiting
+    signals up to `held[k]`, then free room. A user's ratings are in time order, and `steps`
+    numbers their distinct times. An item has only ratings, in no order and without steps."""
+
+    start: Ints
+    length: Ints
+    held: Ints
+    ids: Ints
+    values: Floats
+    times: Floats
+    kinds: Array
+    steps: Ints
+
+
+_DTYPES = (np.int64, np.int64, np.int64, np.int32, float, float, np.uint16, np.int32)
+
+
+class Profiles:
+    """Growable lists in one pool. A list that outgrows its room moves to a larger one."""
+
+    _columns: tuple[str, ...] = Pool._fields[3:]
+
+    def __init__(self) -> None:
+        self.vocabulary = Vocabulary()
+        self._pool = Pool._make(np.empty(0, dtype) for dtype in _DTYPES)
+        self.scratch = np.empty(0, np.int32)
+        """-1 for each owner, except while a kernel of the one writer uses it."""
+        self.stamps = np.empty(0, np.int64)
+        """The revision at which each list last changed or moved."""
+        self.revision = 0
+        self.extent = 0
+        """How much of the pool has ever been handed out."""
+        self.onlookers: set[Hashable] = set()
+        """The features that have been seen to look at these owners' means or counts."""
+        self._grades = np.empty(0, np.uint8)
+        self._vacant = np.full(len(ROOMS), -1)
+        self._zeros: dict[type, SimpleQueue[Array]] = {}
+        self._counts = np.empty(0)
+        self._sums = np.empty(0)
+        self._means = np.empty(0)
+        self._summed_at = 0
+        self._summing = Lock()
+
+    def __len__(self) -> int:
+        return len(self.vocabulary)
+
+    @property
+    def pool(self) -> Pool:
+        return self._pool
+
+    def admit_new_owners(self) -> None:
+        """Give an empty list to each id that the vocabulary has gained."""
+        size, pool = len(self), self._pool
+        if size > len(pool.start):
+            self._pool = pool._replace(
+                start=grown(pool.start, size),
+                length=grown(pool.length, size),
+                held=grown(pool.held, size),
+            )
+            self._grades, self.stamps = grown(self._grades, size), grown(self.stamps, size)
+            self._counts, self._sums = grown(self._counts, size), grown(self._sums, size)
+            self._means = grown(self._means, size, np.nan)
+            self.scratch = grown(self.scratch, size, -1)
+
+    def expect(self, entries: int) -> None:
+        """Enlarge the pool once for a load. A batch no larger than the lists may be all edits."""
+        if entries > self.extent and self.extent + entries * 9 // 8 > len(self._pool.ids):
+            self._repack(self._pool.held, entries)
+
+    def reserve(self, owners: Ints, needed: Ints) -> None:
+        """Make room for `needed` entries in each owner's list. Follow it with `changed`."""
+        rooms = self._grades, self._vacant
+        self.extent, fits = _rehouse(self._pool, rooms, self.extent, owners, needed)
+        if not fits:
+            sizes = self._pool.held.copy()
+            sizes[owners] = np.maximum(sizes[owners], needed)
+            self._repack(sizes)
+
+    def changed(self, owners: Ints) -> None:
+        self.revision += 1
+        self.stamps[owners] = self.revision
+        self._counts[owners] = self._pool.length[owners]
+
+    def assume(self, counts: Floats, sums: Floats) -> None:
+        """Take on the totals of lists that are stored elsewhere."""
+        size = len(self)
+        self._counts[:size], self._sums[:size] = counts, sums
+        self._means[:size] = sums / np.where(counts > 0, counts, np.nan)
+
+    def positions(self, owners: Ints) -> tuple[Ints, Ints]:
+        """The offsets and pool positions of these owners' ratings."""
+        return ranges(self.pool.start[owners], self.pool.length[owners])
+
+    @contextmanager
+    def zeros(self, dtype: type) -> Iterator[Array]:
+        """Lend a zero for each owner, to be left zero. Fresh pages cost more than a sparse row."""
+        spare = self._zeros.setdefault(dtype, SimpleQueue())
+        try:
+            array = grown(spare.get_nowait(), len(self))
+        except Empty:
+            array = np.zeros(len(self), dtype)
+        yield array[: len(self)]
+        spare.put(array)
+
+    def span(self, owner: int) -> slice:
+        """The pool positions of one owner's ratings. The owner -1 has none."""
+        start = int(self.pool.start[owner]) if owner >= 0 else 0
+        return slice(start, start + int(self.pool.length[owner]) if owner >= 0 else 0)
+
+    @property
+    def numbers(self) -> Ints:
+        return np.arange(len(self), dtype=np.int32)
+
+    @property
+    def counts(self) -> Floats:
+        return self._counts[: len(self)]
+
+    @property
+    def sums(self) -> Floats:
+        self._sum_changed()
+        return self._sums[: len(self)]
+
+    @property
+    def means(self) -> Floats:
+        self._sum_changed()
+        return self._means[: len(self)]
+
+    def _sum_changed(self) -> None:
+        # Summing a changed list afresh leaves no residue, as adding and retracting would.
+        pool = self.pool
+        with self._summing:
+            if self._summed_at < self.revision:
+                stale = np.flatnonzero(self.stamps > self._summed_at)
+                sums, counts = exact_sums(pool.values, _ALL, pool.start[stale], pool.length[stale])
+                self._sums[stale] = sums
+                self._means[stale] = sums / np.where(counts > 0, counts, np.nan)
+                self._summed_at = self.revision
+
+    def _repack(self, sizes: Ints, expected: int = 0) -> None:
+        """Move every list into a new pool without holes, one column at a time."""
+        self._grades, self._vacant[:] = ROOMS.searchsorted(sizes).astype(np.uint8), -1
+        offsets, starts, held = offsets_of(ROOMS[self._grades]), self._pool.start, self._pool.held
+        self.extent = int(offsets[-1])
+        for name in self._columns:
+            old = getattr(self._pool, name)
+            new = np.empty((self.extent + expected) * SPARE_POOL + 1024, old.dtype)
+            if held.any():
+                _copy_lists(old, new, starts, offsets, held)
+            self._pool = self._pool._replace(**{name: new})
+        starts[:] = offsets[:-1]
+        self.revision += 1
+        self.stamps[: len(self)] = self.revision
+
+
+@bare
+def shift(pool: Pool, start: int, to: int, size: int) -> None:
+    """Move entries within a pool, without their steps."""
+    if size:
+        move(pool.ids, start, pool.ids, to, size)
+        move(pool.values, start, pool.values, to, size)
+        move(pool.times, start, pool.times, to, size)
+        move(pool.kinds, start, pool.kinds, to, size)
+
+
+@bare
+def _rehouse(
+    pool: Pool, rooms: tuple[Array, Ints], extent: int, owners: Ints, needed: Ints
+) -> tuple[int, bool]:
+    """Move the cramped lists. Returns the pool's new extent, and whether all have fitted.
+
+    The vacant rooms of a grade form a chain: the first `times` of each holds the next one's start.
+    """
+    grades, vacant = rooms
+    for k in range(len(owners)):
+        owner = owners[k]
+        old, former, grade = pool.start[owner], grades[owner], np.int64(grades[owner])
+        while ROOMS[grade] < needed[k]:
+            grade += 1
+        if grade == former:
+            continue
+        if vacant[grade] >= 0:
+            new = vacant[grade]
+            vacant[grade] = pool.times[new]
+        elif extent + ROOMS[grade] <= len(pool.ids):
+            new, extent = extent, extent + ROOMS[grade]
+        else:
+            return extent, False
+        shift(pool, old, new, pool.held[owner])
+        if len(pool.steps):
+            move(pool.steps, old, pool.steps, new, pool.length[owner])
+        if former:
+            pool.times[old], vacant[former] = vacant[former], old
+        pool.start[owner], grades[owner] = new, grade
+    return extent, True
+
+
+def _copy_lists(source: Array, target: Array, starts: Ints, to: Ints, sizes: Ints) -> None:
+    def copy(part: slice) -> None:
+        in_bytes = (source.itemsize * each[part] for each in (starts, to, sizes))
+        _copy_bytes(source.view(np.uint8), target.view(np.uint8), *in_bytes)
+
+    run_all(copy, list(chunks(sizes, COPIED_AT_ONCE)))
+
+
+@bare
+def _copy_bytes(source: Array, target: Array, starts: Ints, to: Ints, sizes: Ints) -> None:
+    for k in range(len(sizes)):
+        move(source, starts[k], target, to[k], sizes[k])

@@ -1,0 +1,1 @@
+"""A `Recommender` whose ratings are divided by user among shards."""

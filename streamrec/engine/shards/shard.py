@@ -1,0 +1,176 @@
+"""One partition's engine, as the front that adds up all partitions sees it."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from streamrec.catalog import CatalogEvent
+from streamrec.engine.ratings.matrix import Implied
+from streamrec.engine.ratings.scale import Tally
+from streamrec.engine.recommender import Recommender
+from streamrec.engine.statistics.build import Block
+from streamrec.engine.statistics.cache import KeptSet
+from streamrec.engine.store import Store
+from streamrec.errors import LogError
+from streamrec.events import Batch, Ids
+from streamrec.plugin import Declared, Floats, Ints, Statistic
+
+LEASE_SECONDS = 30.0
+"""A front that falls silent for this long no longer holds up the shard's writer."""
+
+
+class Known(NamedTuple):
+    """How much of a shard the front has seen. Another epoch is another engine."""
+
+    epoch: str = ""
+    version: int = -1
+    items: int = 0
+    records: int = 0
+    hidings: int = -1
+
+
+class Figures(NamedTuple):
+    """A shard's totals. Its items go by its own numbers."""
+
+    new_items: list[str]
+    counts: Floats
+    sums: Floats
+    tally: Tally
+    users: int
+    implied: Implied | None
+    """The values that likes and behaviour have here, if there are any."""
+    records: list[CatalogEvent]
+    hidden: list[str] | None
+
+
+class Report(NamedTuple):
+    known: Known
+    figures: Figures | None
+    """None if nothing has changed."""
+    memory_used: int
+    ratings: Batch
+    user_records: list[CatalogEvent]
+
+
+class ShardLink(Protocol):
+    def submit(self, method: str, *arguments: Any) -> Callable[[], Any]:
+        """Start `Shard.call`. The result waits for it, and raises `LogError` if it is lost."""
+
+
+class Shard:
+    """Between `hold` and `release` the engine takes no writes, so all reads are of one state."""
+
+    def __init__(self, engine: Callable[[], Recommender]) -> None:
+        self._engine = engine
+        self._seen: tuple[Recommender | None, str] = None, ""
+        self._held, self._calling = ExitStack(), threading.RLock()
+        self._store: Store | None = None
+        self._lease: threading.Timer | None = None
+        self._dump: tuple[str, Iterator[Batch]] = "", iter(())
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        with self._calling:
+            if self._lease:
+                self._lease.cancel()
+            try:
+                return getattr(self, method)(*arguments)
+            finally:
+                if self._store:
+                    self._lease = threading.Timer(LEASE_SECONDS, self.call, ["release"])
+                    self._lease.daemon = True
+                    self._lease.start()
+
+    def hold(self, known: Known, users: Sequence[str], with_catalog: bool) -> Report:
+        self.release()
+        if (engine := self._engine()) is not self._seen[0]:
+            self._seen = engine, secrets.token_hex(8)
+        self._store = self._held.enter_context(engine.paused())
+        return self.report(known, users, with_catalog)
+
+    def release(self) -> None:
+        self._store = None
+        self._held.close()
+
+    def report(self, known: Known, users: Sequence[str], with_catalog: bool) -> Report:
+        """What has changed since `known`, and all that these users have."""
+        store, epoch = self._holding(), self._seen[1]
+        ratings, catalogs = store.ratings, store.ratings.catalogs
+        known = known if known.epoch == epoch else Known()
+        now = Known(
+            epoch, ratings.version, len(ratings.items), catalogs["item"].version, store.hidings
+        )
+        numbers = ratings.users.vocabulary.find(Ids.of(users))
+        numbers, names = numbers[numbers >= 0], ratings.users.vocabulary.names
+        records = ((names[n], catalogs["user"].records.get(n)) for n in numbers.tolist())
+        return Report(
+            now,
+            None if now == known else self._figures(known, with_catalog),
+            store.bytes,
+            ratings.dump(numbers).take(slice(None)),
+            [CatalogEvent("upsert", "user", name, record) for name, record in records if record],
+        )
+
+    def impose(self, implied: Implied) -> None:
+        self._holding().impose(implied)
+
+    def total(self, statistic: Statistic) -> Floats:
+        return self._holding().sides["item"].total(statistic)
+
+    def rows(self, kept: KeptSet, wanted: Sequence[Declared], rows: Ints) -> list[Block]:
+        return self._holding().table("item", kept).map(rows, wanted, lambda block: block)
+
+    def dump_catalog(self) -> list[CatalogEvent]:
+        self.release()  # the engine would wait for a hold that can no longer be released
+        return self._engine().dump_catalog()
+
+    def dump(self, name: str, size: int, part: int) -> Batch | None:
+        """The next batch of the dump of this name, which part 0 begins."""
+        self.release()
+        if not part:
+            self._dump = name, self._engine().dump(size)
+        if self._dump[0] != name:
+            raise LogError("a shard was restarted or dumped anew during the dump; ask again")
+        return next(self._dump[1], None)
+
+    def _holding(self) -> Store:
+        if self._store is None:
+            raise LogError("a shard was restarted during the query; ask again")
+        return self._store
+
+    def _figures(self, known: Known, with_catalog: bool) -> Figures:
+        store = self._holding()
+        ratings, catalog = store.ratings, store.ratings.catalogs["item"]
+        names, records, hidden = ratings.items.vocabulary.names, [], None
+        if with_catalog:
+            for number in catalog.changed_since(known.records).tolist():
+                record = catalog.records.get(number)
+                records.append(
+                    CatalogEvent("upsert" if record else "delete", "item", names[number], record)
+                )
+            if store.hidings != known.hidings:
+                hidden = ratings.items.vocabulary.names_of(np.flatnonzero(catalog.hidden))
+        return Figures(
+            names[known.items :],
+            ratings.items.counts.copy(),
+            ratings.items.sums.copy(),
+            ratings.spread.tally(),
+            int(np.count_nonzero(ratings.users.counts)),
+            ratings.implied if ratings.unstated else None,
+            records,
+            hidden,
+        )
+
+
+class LocalLink:
+    """A `ShardLink` to a shard in this process."""
+
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
+
+    def submit(self, method: str, *arguments: Any) -> Callable[[], Any]:
+        return partial(self._shard.call, method, *arguments)

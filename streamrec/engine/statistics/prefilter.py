@@ -1,0 +1,128 @@
+"""Picks a row's few pairs that can be among its most similar, so that only those are scored.
+
+The sieve decides nothing: it lets through whatever comes near the cut, and the pipeline's own
+similarity and selectors then run on that.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrec.jit.compile import bare, inlined
+from streamrec.jit.intrinsics import unsigned
+from streamrec.jit.topk import PRECISION, kth_highest
+from streamrec.plugin import Floats, Ints, Mask, Statistic
+
+COUNT_PLANE = 0
+"""The plane of a dense row that counts co-raters."""
+SIFTED_PER_PAIR = 32
+"""Sifting this many cells takes about as long as scoring one pair."""
+ROOM = 4
+MARGIN = 1e-7
+"""Far more than the relative error of a similarity."""
+
+
+class Mesh(NamedTuple):
+    """A `Quotient` and its shrinking, as a kernel reads them. A `k` of 0 lets all through."""
+
+    k: int
+    squares: Floats
+    damping: float
+    shrink: float
+    min_support: float
+    allowed: Mask
+    """Who may be a neighbour. Empty for all."""
+
+
+class Sieve(NamedTuple):
+    products: Statistic
+    mesh: Mesh
+
+
+EVERYONE = np.empty(0, np.bool_)
+OPEN = Mesh(0, np.empty(0), 0.0, 0.0, 1.0, EVERYONE)
+
+
+@inlined
+def estimate(
+    count: float, total: float, squares: float, damping: float, shrink: float, least: float
+) -> float:
+    below = (math.sqrt(squares) + damping) * (count + shrink)
+    return total * count / below if (count >= least) & (below > 0) else -math.inf
+
+
+@inlined
+def _estimate_all(
+    cells: Floats, planes: int, plane: int, squares: Floats, own: int, mesh: Mesh, to: Floats
+) -> None:
+    mine, damping, shrink, least = mesh.squares[own], mesh.damping, mesh.shrink, mesh.min_support
+    for j in range(len(to)):
+        count, total = (
+            cells[unsigned(planes * j + COUNT_PLANE)],
+            cells[unsigned(planes * j + plane)],
+        )
+        to[j] = estimate(count, total, mine * squares[j], damping, shrink, least)
+
+
+@bare
+def bar_for(estimates: Floats, k: int, room: Floats) -> float:
+    """What a pair's estimate must exceed to have a chance against the k best of these."""
+    cut = kth_highest(estimates, k, room) if len(estimates) > k else -math.inf
+    return cut - (abs(cut) * MARGIN + 2 / PRECISION)
+
+
+@bare
+def _near_the_top(values: Floats, k: int, room: Floats, picked: Ints) -> int:
+    """Pick the places of the k highest values, and of a few more, but never of a -inf.
+
+    The values are dealt into groups. The k-th highest of the groups' maxima is a bound that k
+    values reach, and only the groups that reach it need a second look.
+    """
+    size = len(values)
+    groups = min(size, max(4 * k, int(math.sqrt(k * size))))
+    maxima = room[:groups]
+    for g in range(groups):
+        maxima[g] = values[g]
+    for start in range(groups, size, max(groups, 1)):
+        dealt = values[start : start + groups]
+        for g in range(len(dealt)):
+            maxima[g] = dealt[g] if dealt[g] > maxima[g] else maxima[g]
+    cut, reaching, found = bar_for(maxima, k, room[groups:]), 0, 0
+    for g in range(groups):
+        maxima[unsigned(reaching)], reaching = g, reaching + (maxima[g] > cut)
+    for g in maxima[:reaching]:
+        for p in range(int(g), size, groups):
+            picked[unsigned(found)] = p
+            found += values[unsigned(p)] > cut
+    return found
+
+
+@bare
+def sift(
+    row: Floats, plane: int, own: int, listed: Ints, mesh: Mesh, room: Floats, picked: Ints
+) -> int:
+    """Put into `picked` the promising ids of a dense row of (id, plane), and return how many.
+
+    Only the `listed` ids are looked at or, if there are none, all. The diagonal must count 0.
+    `room` holds `ROOM` values for each that is looked at, and one more.
+    """
+    size, squares, allowed = len(listed) or len(mesh.squares), mesh.squares, mesh.allowed
+    values, cells, planes = room[:size], row.reshape(-1), row.shape[1]
+    if len(listed):  # gathered first, so that the arithmetic runs on vectors
+        squares, cells = room[size : 2 * size], room[2 * size : 4 * size]
+        for p in range(size):
+            j = unsigned(listed[p])
+            cells[2 * p], cells[2 * p + 1] = row[j, COUNT_PLANE], row[j, plane]
+            squares[p] = mesh.squares[j]
+        planes, plane = 2, 1
+    if planes == 2 and plane == 1:  # vectors need these to be constants
+        _estimate_all(cells, 2, 1, squares, own, mesh, values)
+    else:
+        _estimate_all(cells, planes, plane, squares, own, mesh, values)
+    for p in range(size if len(allowed) else 0):
+        values[p] = values[p] if allowed[listed[p] if len(listed) else p] else -math.inf
+    found = _near_the_top(values, mesh.k, room[size:], picked)
+    for p in range(found if len(listed) else 0):
+        picked[p] = listed[unsigned(picked[p])]
+    return found

@@ -1,0 +1,99 @@
+"""A statistic's diagonal: each item's sum over its own raters."""
+
+from threading import Lock
+
+import numpy as np
+
+from streamrec.engine.ratings.pool import Profiles
+from streamrec.engine.statistics.features import REFRESH_SIZE, Stored, Transition, evaluate
+from streamrec.engine.statistics.patch import NEW, OLD
+from streamrec.jit.arrays import EPSILON, chunks, grown
+from streamrec.jit.compile import kernel
+from streamrec.jit.intrinsics import unsigned
+from streamrec.plugin import Floats, Ints, Statistic
+
+MAX_DIAGONALS = 32
+TRUSTED_RATIO = 1e11
+"""A total counts as exact while it is this many times its possible residue."""
+
+
+class Diagonal:
+    """Patched by every batch, and summed afresh wherever retraction has eaten its precision."""
+
+    def __init__(self, statistic: Statistic, subjects: Profiles, raters: Profiles) -> None:
+        self._statistic, self._subjects, self._raters = statistic, subjects, raters
+        self._sums = np.zeros(len(subjects))
+        self._residue = np.full(len(subjects), np.inf)
+        self._settled = False
+        self.unread = 0
+        """The entries patched since the last read."""
+
+    def read(self) -> Floats:
+        self._grow()
+        if not self._settled:
+            doubtful = np.flatnonzero(self._residue * TRUSTED_RATIO > np.abs(self._sums))
+            for part in chunks(self._subjects.pool.length[doubtful], REFRESH_SIZE):
+                self._resum(doubtful[part])
+            self._settled = True
+        self.unread = 0
+        return self._sums[: len(self._subjects)]
+
+    def patch(self, transition: Transition) -> None:
+        self._grow()
+        left = transition.stacked((self._statistic.left,))
+        right = transition.stacked((self._statistic.right,))
+        if _patch(self._sums, self._residue, transition.change.ids, left, right):
+            self._settled = False
+        self.unread += len(transition.change.ids)
+
+    def _grow(self) -> None:
+        size = len(self._subjects)
+        self._sums, self._residue = grown(self._sums, size), grown(self._residue, size)
+
+    def _resum(self, rows: Ints) -> None:
+        subjects, statistic = self._subjects, self._statistic
+        offsets, positions = subjects.positions(rows)
+        observed = Stored(subjects, positions, self._raters, subjects.pool.ids[positions])
+        terms = evaluate(statistic.left, observed) * evaluate(statistic.right, observed)
+        self._sums[rows] = self._residue[rows] = 0
+        if len(terms):
+            rated = offsets[1:] > offsets[:-1]
+            self._sums[rows[rated]] = np.add.reduceat(terms, offsets[:-1][rated])
+
+
+class Diagonals:
+    """The diagonals that were read last."""
+
+    def __init__(self, subjects: Profiles, raters: Profiles) -> None:
+        self._subjects, self._raters = subjects, raters
+        self.kept: dict[Statistic, Diagonal] = {}
+        self._reading = Lock()
+
+    def read(self, statistic: Statistic) -> Floats:
+        with self._reading:
+            diagonal = self.kept.pop(statistic, None)
+            diagonal = diagonal or Diagonal(statistic, self._subjects, self._raters)
+            sums = diagonal.read()
+            self.kept[statistic] = diagonal
+            if len(self.kept) > MAX_DIAGONALS:
+                del self.kept[next(iter(self.kept))]
+            return sums
+
+    def drop_unread(self, ratings: int) -> None:
+        """Let go of those whose patching has cost more than summing `ratings` afresh would."""
+        self.kept = {each: kept for each, kept in self.kept.items() if kept.unread <= ratings}
+
+
+@kernel
+def _patch(sums: Floats, residue: Floats, ids: Ints, left: Floats, right: Floats) -> bool:
+    """Add each entry's change, and say whether any total has become doubtful."""
+    doubt = False
+    for k in range(len(ids)):
+        old, new = left[k, 0, OLD] * right[k, 0, OLD], left[k, 0, NEW] * right[k, 0, NEW]
+        at = unsigned(ids[k])
+        if old != new:
+            if old != 0:
+                residue[at] += EPSILON * (abs(old) + abs(sums[at]))
+            sums[at] += new - old
+            doubt |= residue[at] * TRUSTED_RATIO > abs(sums[at])
+    return doubt

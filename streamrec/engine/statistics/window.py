@@ -1,0 +1,74 @@
+"""Finds the stretch of each rater's list that a rating pairs with."""
+
+import numpy as np
+
+from streamrec.engine.ratings.pool import Pool
+from streamrec.jit.compile import kernel
+from streamrec.jit.intrinsics import prefetch, unsigned
+from streamrec.plugin import Declared, Floats, Ints, Statistic
+
+NO_WINDOW = -1
+SEARCHES = 128
+
+Reach = tuple[Ints, Ints, Ints]
+"""For each rating in some rows: the first and stop positions of the ratings that it pairs with in
+its rater's list, and its own step there."""
+
+
+def reach_of(statistic: Declared) -> int:
+    window = statistic.window if isinstance(statistic, Statistic) else None
+    return NO_WINDOW if window is None else len(window) // 2
+
+
+@kernel
+def plain_costs(subjects: Pool, raters: Pool, rows: Ints) -> Floats:
+    """How many terms each row has without a window."""
+    costs = np.empty(len(rows))
+    for r in range(len(rows)):
+        start, cost = subjects.start[rows[r]], 0
+        for at in range(start, start + subjects.length[rows[r]]):
+            cost += raters.length[unsigned(subjects.ids[unsigned(at)])]
+        costs[r] = cost
+    return costs
+
+
+@kernel
+def _search(times: Floats, at: Ints, sizes: Ints, wanted: Floats) -> None:
+    """Move each of `at` to its range's first time that is not below the wanted one, which exists.
+
+    The searches advance together, a level at a time, so that their cache misses overlap.
+    """
+    while sizes.max() > 1:
+        for e in range(len(at)):
+            half = sizes[e] >> 1
+            at[e] += half * (times[unsigned(at[e] + max(half, 1) - 1)] < wanted[e])
+            sizes[e] -= half
+
+
+@kernel
+def find_reach(pool: Pool, who: Ints, times: Floats, reach: int) -> Reach:
+    starts, lengths, steps = pool.start, pool.length, pool.steps
+    first, stop = np.empty(len(who), np.int64), np.empty(len(who), np.int64)
+    own = np.zeros(len(who), np.int64)
+    for e in range(len(who)):
+        first[e] = starts[unsigned(who[e])]
+        stop[e] = first[e] + lengths[unsigned(who[e])]
+    for begin in range(0, len(who) if reach != NO_WINDOW else 0, SEARCHES):
+        some = slice(begin, begin + SEARCHES)
+        at = first[some].copy()
+        _search(pool.times, at, stop[some] - at, times[some])
+        for position in at:
+            prefetch(steps, position - reach)
+            prefetch(steps, position)
+            prefetch(steps, position + reach)
+        for k in range(len(at)):
+            # Steps rise by at most one an entry, so the window spans at least this much.
+            e = begin + k
+            low, high = max(at[k] - reach, first[e]), min(at[k] + reach + 1, stop[e])
+            own[e] = steps[at[k]]
+            while low > first[e] and steps[unsigned(low - 1)] >= own[e] - reach:
+                low -= 1
+            while high < stop[e] and steps[unsigned(high)] <= own[e] + reach:
+                high += 1
+            first[e], stop[e] = low, high
+    return first, stop, own

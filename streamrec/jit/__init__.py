@@ -1,0 +1,1 @@
+"""Tools for numba kernels. Nothing here knows of ratings."""

@@ -1,0 +1,76 @@
+"""Hands a kernel many arrays for the price of one argument.
+
+numba checks and converts each array of each call, which would take as long as a short query's work.
+"""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.experimental import structref
+from numba.extending import intrinsic
+
+from streamrec.jit.compile import kernel
+from streamrec.jit.types import Array
+
+T = TypeVar("T")
+
+
+class Box(structref.StructRefProxy, Generic[T]):  # type: ignore[misc]
+    """A tuple that is converted once. It keeps its arrays alive."""
+
+    content: T
+    """Only a kernel can read it."""
+
+
+class _BoxType(types.StructRef):  # type: ignore[misc]
+    """A box as the compiler sees it."""
+
+
+# Teach numba to pass boxes in and out of kernels, and to make them inside one.
+structref.register(_BoxType)
+structref.define_proxy(Box, _BoxType, ["content"])
+
+
+@kernel
+def boxed(content: T) -> Box[T]:
+    return Box(content)
+
+
+# An unsigned index spares a hot loop numba's test for negative ones.
+unsigned: Callable[[Any], int] = numba.uint64
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        read, keep, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, read, keep, as_data])
+
+    return numba.void(array, numba.int64), generate
+
+
+prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)
+"""In a kernel: hint that this element is read soon. An index out of bounds does no harm."""
+
+
+def _move(_: Any, source: Any, start: Any, target: Any, to: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def address(at: int) -> Any:
+            array = context.make_array(signature.args[at])(context, builder, arguments[at])
+            return builder.gep(array.data, [arguments[at + 1]])
+
+        width = context.get_abi_sizeof(context.get_data_type(source.dtype))
+        cgutils.raw_memmove(builder, address(2), address(0), arguments[4], width)
+
+    return numba.void(source, numba.int64, target, numba.int64, numba.int64), generate
+
+
+move: Callable[[Array, int, Array, int, int], None] = intrinsic(_move)
+"""In a kernel: `move(source, start, target, to, size)` copies a range, which may overlap."""

@@ -1,0 +1,1 @@
+"""What is stored, and how: the event log, snapshots and small records. It knows no engine."""

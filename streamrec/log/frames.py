@@ -1,0 +1,307 @@
+"""The stored form of packed entries and of snapshots.
+
+    frame   = "SREC", version (u16), CRC-32 of all the rest (u32), zlib(payload)
+    payload = the header's length (u32), the header as JSON, the columns that it lists
+
+Numbers are little-endian. A release that adds a kind of header or of event writes a higher
+version on the frames that hold one, so that older releases stop instead of skipping it.
+Version 2 brought the catalog and recorded types of behaviour.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+import numpy as np
+from isal import isal_zlib as zlib
+from numpy.typing import NDArray
+from pydantic import (
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    TypeAdapter,
+    ValidationError,
+)
+
+from streamrec import fields
+from streamrec.catalog import (
+    CATALOG_TYPES,
+    MAX_RECORD_LENGTH,
+    CatalogEvent,
+    Record,
+    parse_categories,
+)
+from streamrec.errors import EventError
+from streamrec.events import Batch, Ids, Kind
+from streamrec.fields import MAX_ID_LENGTH
+from streamrec.log.position import EntryId, Position
+from streamrec.log.protocol import NewerFormatError
+from streamrec.log.records import EventTypes, Scale, Stored
+
+_Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+
+# The type, id, title, categories, text and attributes.
+Row = tuple[
+    str,
+    Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)],
+    str,
+    tuple[str, ...],
+    str,
+    dict[str, StrictStr | StrictBool | StrictInt | _Number],
+]
+
+_TYPES = {meaning: name for name, meaning in CATALOG_TYPES.items()}
+_BLANK = Record()
+
+
+def as_row(event: CatalogEvent) -> Row:
+    record = _within_limit(event.record or _BLANK)
+    name = _TYPES[event.action, event.subject]
+    return name, event.id, record.title, record.categories, record.text, dict(record.attributes)
+
+
+def as_events(rows: Iterable[Row]) -> list[CatalogEvent]:
+    events, spelled = [], cache(parse_categories)
+    for name, id, title, categories, text, attributes in rows:
+        if name not in CATALOG_TYPES:
+            raise EventError("a row has an unknown type")
+        action, subject = CATALOG_TYPES[name]
+        record = _within_limit(Record(title, spelled(categories), text, attributes))
+        events.append(CatalogEvent(action, subject, id, record if action == "upsert" else None))
+    return events
+
+
+def _within_limit(record: Record) -> Record:
+    """Whatever a fold takes in must fit a frame of its snapshots."""
+    parts = record.title, record.text, *record.categories, *record.attributes
+    if len("".join([*parts, *map(str, record.attributes.values())])) > MAX_RECORD_LENGTH:
+        raise EventError(f"a catalog record holds at most {MAX_RECORD_LENGTH} characters")
+    return record
+
+
+VERSION = 2
+MAX_BYTES = 16 * 2**20
+
+# Few enough that reading or writing them holds the GIL for only a few milliseconds.
+_RECORDS_PER_FRAME = 1000
+_PREFIX = struct.Struct("<4sHI")
+_MAGIC = b"SREC"
+_Type = Literal["<u1", "<u2", "<u4", "<f4", "<f8"]
+_COLUMNS = ("kinds", "users", "items", "ratings", "times", "dated")
+
+
+class Events(Stored):
+    """Heads the columns of a `Batch`."""
+
+    kind: Literal["events"] = "events"
+    size: Annotated[int, Field(ge=1, le=2**20)]
+    users: list[str]
+    items: list[str]
+    columns: dict[str, _Type]
+    restored_at: EntryId | None = None
+    """For ratings that a repair appends again, the entry at which they were held."""
+
+
+class Catalog(Stored):
+    """Changes to the catalog, in order."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    kind: Literal["catalog"] = "catalog"
+    rows: list[Row]
+    restored_at: EntryId | None = None
+
+
+class Configuration(Stored):
+    """The recorded settings from here on."""
+
+    kind: Literal["configuration"] = "configuration"
+    scale: Scale
+    event_types: EventTypes = Field(default_factory=dict)
+
+
+class Marker(Stored):
+    """A place in the log. `repair` asks every worker to append what only it holds."""
+
+    kind: Literal["marker"] = "marker"
+    purpose: Literal["compact", "repair"]
+
+
+class Manifest(Stored):
+    """The first chunk of a snapshot."""
+
+    kind: Literal["manifest"] = "manifest"
+    position: Position
+    scale: Scale
+    event_types: EventTypes = Field(default_factory=dict)
+    checksums: list[int]
+    """The CRC-32 of each later chunk's payload, which fixes their number and order."""
+
+
+Header = Events | Catalog | Configuration | Marker | Manifest
+
+
+class Frame(NamedTuple):
+    header: Header
+    batch: Batch | None = None
+    catalog: Sequence[CatalogEvent] = ()
+
+
+class DamageError(EventError):
+    """Bytes that are not what streamrec wrote."""
+
+
+def serialize(header: Header, *columns: NDArray[Any]) -> bytes:
+    text = header.model_dump_json().encode()
+    return b"".join([len(text).to_bytes(4, "little"), text, *(c.tobytes() for c in columns)])
+
+
+def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterator[bytes]:
+    """Payloads that hold `batch` between them: one, unless its ids are very long."""
+    if not len(batch):
+        return
+    codes = batch.users.codes, batch.items.codes
+    values: list[NDArray[Any]] = [batch.kinds, *codes, batch.ratings, batch.times, batch.dated]
+    columns = {name: _narrow(column) for name, column in zip(_COLUMNS, values, strict=True)}
+    header = Events.model_construct(
+        size=len(batch),
+        users=list(batch.users.names),
+        items=list(batch.items.names),
+        columns={name: kind for name, (kind, _) in columns.items()},
+        restored_at=restored_at,
+    )
+    payload = serialize(header, *(column for _, column in columns.values()))
+    if len(payload) <= MAX_BYTES // 2:
+        yield payload
+        return
+    middle = (len(batch) + 1) // 2
+    for half in slice(middle), slice(middle, None):
+        yield from serialize_batch(batch.take(half), restored_at)
+
+
+def serialize_catalog(
+    events: Sequence[CatalogEvent], restored_at: EntryId | None = None
+) -> Iterator[bytes]:
+    """Payloads that hold `events` between them. They need version 2."""
+    for start in range(0, len(events), _RECORDS_PER_FRAME):
+        some = events[start : start + _RECORDS_PER_FRAME]
+        try:
+            rows = list(map(as_row, some))
+            payload = serialize(Catalog(rows=rows, restored_at=restored_at))
+        except EventError:
+            raise
+        except (KeyError, TypeError, ValueError):
+            raise EventError("a catalog event is not valid; build it with `parse`") from None
+        if len(payload) <= MAX_BYTES // 2:
+            yield payload
+        else:
+            yield from serialize_catalog(some[: len(some) // 2], restored_at)
+            yield from serialize_catalog(some[len(some) // 2 :], restored_at)
+
+
+def _narrow(column: NDArray[Any]) -> tuple[_Type, NDArray[Any]]:
+    """The column in the smallest type that holds it exactly."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        for kind in get_args(_Type)[:-1]:
+            narrow = column.astype(kind)
+            if np.array_equal(narrow, column, equal_nan=kind == "<f4"):
+                return kind, narrow
+    return "<f8", column.astype("<f8")
+
+
+def seal(payload: bytes, version: int = 1) -> bytes:
+    """Compress and checksum. This is the slow half of writing, and runs without the GIL."""
+    body = zlib.compress(payload, 1)
+    return _PREFIX.pack(_MAGIC, version, _checksum(version, body)) + body
+
+
+def _checksum(version: int, body: bytes) -> int:
+    return zlib.crc32(body, zlib.crc32(_MAGIC + version.to_bytes(2, "little")))
+
+
+def unseal(frame: bytes, what: str) -> bytes:
+    """The payload of `frame`, which an error about its version calls `what`."""
+    magic, version, checksum = _PREFIX.unpack_from(frame.ljust(_PREFIX.size))
+    body = frame[_PREFIX.size :]
+    if magic != _MAGIC or checksum != _checksum(version, body):
+        raise DamageError("its checksum does not match")
+    if version > VERSION:
+        raise NewerFormatError(what, version)
+    inflater = zlib.decompressobj()
+    try:
+        payload = inflater.decompress(body, MAX_BYTES + 1)
+    except zlib.error:  # type: ignore[misc]  # its stub declares an instance
+        raise DamageError("it cannot be decompressed") from None
+    if len(payload) > MAX_BYTES:
+        raise DamageError(f"it unpacks to more than the limit of {MAX_BYTES >> 20} MiB")
+    if not inflater.eof:
+        raise DamageError("it is cut short")
+    return payload
+
+
+@cache
+def _headers() -> TypeAdapter[Header]:
+    return TypeAdapter(Annotated[Header, Field(discriminator="kind")])
+
+
+def parse(payload: bytes) -> Frame:
+    """Read a payload, trusting nothing in it."""
+    end = 4 + int.from_bytes(payload[:4], "little")
+    try:
+        header = _headers().validate_json(payload[4:end])
+    except ValidationError:
+        raise DamageError("its header is not valid") from None
+    try:
+        if isinstance(header, Catalog):
+            return Frame(header, catalog=as_events(header.rows))
+        if isinstance(header, Events):
+            with np.errstate(invalid="ignore"):
+                return Frame(header, _as_batch(header, *_columns(header, payload, end)))
+    except EventError as error:
+        raise DamageError(str(error)) from None
+    return Frame(header)
+
+
+def _columns(header: Events, payload: bytes, end: int) -> list[NDArray[Any]]:
+    widths = [np.dtype(kind).itemsize for kind in header.columns.values()]
+    if tuple(header.columns) != _COLUMNS or end + header.size * sum(widths) != len(payload):
+        raise DamageError("its columns do not match its header")
+    columns = []
+    for kind in header.columns.values():
+        columns.append(np.frombuffer(payload, kind, header.size, end))
+        end += columns[-1].nbytes
+    return columns
+
+
+def _as_batch(header: Events, *columns: NDArray[Any]) -> Batch:
+    kinds, users, items, ratings, times, dated = columns
+    for codes, choices in (kinds, Kind), (users, header.users), (items, header.items):
+        if codes.dtype.kind != "u" or codes.max() >= len(choices):
+            raise EventError("a column points outside its table")
+    valued = (kinds == Kind.RATE.value) | (kinds == Kind.BEHAVIOR.value)
+    batch = Batch(
+        kinds.astype(np.uint8),
+        Ids(header.users, users.astype(np.int32)),
+        Ids(header.items, items.astype(np.int32)),
+        np.where(valued, ratings, np.float64("nan")),
+        times.astype(np.float64),
+        dated.astype(np.bool_),
+    )
+    # Each rule is a range, so a column whose extremes keep it keeps it throughout.
+    _check_ids(batch.users, slice(None), "user")
+    _check_ids(batch.items, kinds != Kind.FORGET.value, "item")
+    fields.parse_rating(float(np.abs(ratings).max(initial=0, where=valued)))
+    fields.parse_time(float(batch.times.min()))
+    fields.parse_time(float(batch.times.max()))
+    return batch
+
+
+def _check_ids(ids: Ids, rows: slice | NDArray[np.bool_], role: str) -> None:
+    lengths = set(map(len, ids.names))
+    if 0 in lengths:
+        lengths = set(map(len, ids.take(rows).names))
+    for length in lengths:
+        fields.parse_id("x" * length, role)

@@ -1,0 +1,110 @@
+"""Small JSON documents beside the log, which several processes may change at once."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, FiniteFloat, ValidationError
+
+from streamrec.fields import BEHAVIORS
+from streamrec.log.position import START, EntryId, Position
+from streamrec.log.protocol import Change, Log, NewerFormatError
+from streamrec.settings import EngineSettings
+
+# Version 2 brought types of behaviour. A record that holds none is still written as version 1.
+_VERSION = 2
+
+Scale = Annotated[
+    tuple[FiniteFloat, FiniteFloat] | None,
+    AfterValidator(lambda scale: EngineSettings(scale=scale).scale),
+]
+EventTypes = Annotated[
+    dict[str, float], AfterValidator(lambda types: EngineSettings(event_types=types).event_types)
+]
+
+
+class Rules(NamedTuple):
+    """The settings that decide what is stored."""
+
+    scale: Scale = None
+    event_types: Mapping[str, float] = {}
+    """Those that are added to the built-in ones, or change their strengths."""
+
+    @classmethod
+    def of(cls, holder: Any) -> Self:
+        """From settings, or from anything stored that has both."""
+        return cls(holder.scale, holder.event_types)
+
+    @property
+    def behaviors(self) -> dict[str, float]:
+        return {**BEHAVIORS, **self.event_types}
+
+
+class Stored(BaseModel):
+    """Anything that is stored as JSON."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class _Versioned(Stored):
+    version: int = 1
+
+
+class Record(_Versioned):
+    name: ClassVar[str]
+
+    @classmethod
+    def read(cls, log: Log) -> Self | None:
+        """The stored record, or None if it is absent or damaged."""
+        return cls.parse(log.record(cls.name))
+
+    @classmethod
+    def update(cls, log: Log, decide: Callable[[Self | None], Change | None]) -> bool:
+        """Make the change that `decide` asks for, if any. It is asked again after a conflict."""
+        while True:
+            stored = log.record(cls.name)
+            change = decide(cls.parse(stored))
+            if change is None:
+                return False
+            if log.swap(cls.name, stored, change):
+                return True
+
+    def change(self, **effects: Any) -> Change:
+        """The change that stores this record."""
+        return Change(self.model_dump_json().encode(), **effects)
+
+    @classmethod
+    def parse(cls, stored: bytes | None) -> Self | None:
+        if stored is None:
+            return None
+        try:
+            if (version := _Versioned.model_validate_json(stored).version) > _VERSION:
+                raise NewerFormatError(f"the log's record of {cls.name}", version)
+            return cls.model_validate_json(stored)
+        except ValidationError:
+            return None
+
+
+INTERVAL = 1.0
+LIFETIME = 6.0
+
+
+class Heartbeat(Stored):
+    worker: str
+    host: str
+    port: int
+    position: Position | None
+    """None until the worker has loaded its state."""
+    problems: list[str]
+    repaired: EntryId = START
+    """The latest request for a repair that the worker has dealt with."""
+    restored: int = 0
+    """How many events it appended for that request."""
+
+
+def heartbeats(log: Log) -> list[Heartbeat]:
+    beats = []
+    for beat in log.heartbeats():
+        with suppress(ValidationError):
+            beats.append(Heartbeat.model_validate_json(beat))
+    return beats

@@ -1,0 +1,265 @@
+"""A worker and its HTTP server, as a process of their own or on threads of this one."""
+
+import asyncio
+import gc
+import logging
+import os
+import queue
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any, Self, cast
+
+import uvicorn
+from pydantic_core import to_json
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from streamrec.api import replies, wire
+from streamrec.errors import SettingsError, StreamrecError
+from streamrec.log import partitions
+from streamrec.server.app import App
+from streamrec.server.auth import check_keys
+from streamrec.settings import Settings
+from streamrec.worker import memory
+from streamrec.worker.front import Front
+from streamrec.worker.loop import Follower, SoleWorker
+from streamrec.worker.shard import Place, ThreadHome
+
+# The parser's own limit on a URL. On headers it has none, and they are read before any key.
+_MAX_HEAD_BYTES = 2**16
+_UNREADABLE = to_json(
+    replies.Error(
+        "the request is not valid HTTP, or its URL or headers are over 64 KiB; "
+        "percent-encode the URL, and send long lists by POST",
+        "QueryError",
+    )
+)
+
+
+class _Joining:
+    """A transport that sends an answer's head with its body, as a send costs half a query."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._head and data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""
+
+    def flush(self) -> None:
+        if self._head:  # HEAD gets no body
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
+class Connection(HttpToolsProtocol):
+    _head_bytes: int | None = 0
+    """About how much of the next request's head has arrived. None within a body."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._joining = _Joining(transport)
+        super().connection_made(cast(asyncio.Transport, self._joining))
+
+    def data_received(self, data: bytes) -> None:
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+        super().data_received(data)
+        if (self._head_bytes or 0) > _MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response("")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._joining.flush()
+        super().on_response_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        self.transport.write(
+            b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n"
+            b"content-length: %d\r\n\r\n%s" % (len(_UNREADABLE), _UNREADABLE)
+        )
+        self.transport.close()
+
+
+logger = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 5
+# Within the 30 s that supervisors usually allow. A start, which may be compiling, gets less.
+_STOP_SECONDS = 25
+_ABORT_SECONDS = 3
+
+
+class BackgroundWorker:
+    """Runs within a `with` block, which begins once the worker has caught up with the log.
+
+    `place` starts the log's partitions elsewhere than in this process.
+    """
+
+    worker: Follower
+
+    def __init__(self, settings: Settings, place: Place | None = None) -> None:
+        self._settings, self._place = settings, place
+        self._running = ExitStack()
+        self._failure: BaseException | None = None
+        self.ended = threading.Event()
+        """Set when the loop or the server has ended, which before `stop` means that it failed."""
+
+    def __enter__(self) -> Self:
+        self.start()
+        try:
+            while not self.worker.ready.wait(0.02) and not self.ended.is_set():
+                pass
+        except BaseException:
+            self.stop()
+            raise
+        if self.ended.is_set():
+            self.stop()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        """Begin to follow the log and to answer, without waiting for the catch-up."""
+        settings = self._settings
+        check_keys(settings)
+        with ExitStack() as stack:
+            listener = stack.enter_context(_listen(settings))
+            self.port: int = listener.getsockname()[1]
+            self.url = wire.url(settings.host, self.port)
+            logs, address = partitions.open_logs(settings), (settings.host, self.port)
+            stack.callback(partitions.close, logs)
+            if self._place or len(logs) > 1:
+                self.worker = Front(logs, settings, address, self._place or ThreadHome)
+            else:
+                self.worker = SoleWorker(logs[0], settings, address)
+            app = stack.enter_context(closing(App(self.worker, settings, self.url)))
+            server = uvicorn.Server(
+                uvicorn.Config(
+                    app,
+                    interface="asgi3",
+                    http=Connection,
+                    log_config=None,
+                    access_log=False,
+                    lifespan="off",
+                    ws="none",
+                    proxy_headers=False,
+                    server_header=False,
+                    timeout_graceful_shutdown=_DRAIN_SECONDS,
+                )
+            )
+            # Undone in reverse: the loop ends first, and queries are answered until it has.
+            stack.callback(self._spawn("http", lambda: server.run([listener])).join)
+            stack.callback(setattr, server, "should_exit", True)
+            stack.callback(self._spawn("worker", self.worker.run).join)
+            stack.callback(self.worker.stop)
+            self._running = stack.pop_all()
+        logger.info("listening on %s", self.url)
+
+    def stop(self) -> None:
+        """Write a snapshot and end. If a thread failed, raise its error."""
+        self._running.close()
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure
+
+    def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        def run() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._failure = self._failure or error
+            finally:
+                self.ended.set()
+
+        thread = threading.Thread(target=run, name=f"streamrec-{name}", daemon=True)
+        thread.start()
+        return thread
+
+
+def serve(
+    settings: Settings, reload: Callable[[], Settings] | None = None, place: Place | None = None
+) -> None:
+    """Run a worker until SIGTERM or SIGINT. On SIGHUP, take the pipelines from `reload()`."""
+    received: queue.SimpleQueue[int] = queue.SimpleQueue()  # safe to use in a signal handler
+    stops = signal.SIGTERM, signal.SIGINT
+    with ExitStack() as stack:
+        for number in [*stops, *([signal.SIGHUP] if hasattr(signal, "SIGHUP") else [])]:
+            previous = signal.signal(number, lambda number, _: received.put(number))
+            stack.callback(signal.signal, number, previous)
+        memory.share_one_heap()
+        running = BackgroundWorker(settings, place)
+        running.start()
+        stack.callback(running.stop)
+        # Entries arrive as many small lists, none in a cycle. Spare them the collector's visits.
+        gc.freeze()
+        gc.set_threshold(100_000)
+        while not running.ended.is_set():
+            try:
+                arrived = received.get(timeout=0.2)
+            except queue.Empty:
+                continue
+            if arrived in stops:
+                logger.info("stopping on %s", signal.Signals(arrived).name)
+                _stop_in_time(running)
+                return
+            if reload:
+                _reload(running.worker, reload)
+
+
+def _stop_in_time(running: BackgroundWorker) -> None:
+    """Stop, or else exit regardless. That loses nothing: the log has all that a snapshot would."""
+    ready = running.worker.ready.is_set()
+
+    def abandon() -> None:
+        logger.warning("stopped without waiting for %s", "a snapshot" if ready else "the start")
+        os._exit(int(ready))
+
+    deadline = threading.Timer(_STOP_SECONDS if ready else _ABORT_SECONDS, abandon)
+    deadline.start()
+    try:
+        running.stop()
+    finally:
+        deadline.cancel()
+
+
+def _reload(worker: Follower, reload: Callable[[], Settings]) -> None:
+    try:
+        worker.set_pipelines(reload().pipelines)
+    except StreamrecError as error:
+        logger.error("kept the old pipelines: %s", error)
+    else:
+        logger.info("reloaded the pipelines")
+
+
+def _listen(settings: Settings) -> socket.socket:
+    host, port = settings.host, settings.port
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        cause = str(error).partition(" (while")[0]
+        raise SettingsError(
+            f"cannot listen on {wire.url(host, port)} ({cause}); choose another host or port"
+        ) from None
+    # Accepted sockets inherit this. Without it, a reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

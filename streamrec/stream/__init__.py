@@ -1,1 +1,0 @@
-"""The log, what is stored beside it, and the fold of both into a `Recommender`."""

@@ -1,0 +1,1 @@
+"""Keeps an engine level with a log."""

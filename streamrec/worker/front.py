@@ -1,0 +1,179 @@
+"""The worker of a log with partitions: it holds no ratings, and adds up what its shards say."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from streamrec.engine import compile_kernels
+from streamrec.engine.shards.recommender import ShardedRecommender
+from streamrec.errors import LogError
+from streamrec.log import records
+from streamrec.log import settings as recorded
+from streamrec.log.partitions import describe
+from streamrec.log.position import EntryId
+from streamrec.log.protocol import Log, of_partitions, partition_of
+from streamrec.log.records import Rules
+from streamrec.results import Summary
+from streamrec.settings import PipelineSpec, Settings
+from streamrec.worker.freshness import Staleness
+from streamrec.worker.shard import Keeper, Place
+
+logger = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.05
+# The shards do the repairs, so none need wait for the front.
+_EVERY_REPAIR = EntryId(2**64 - 1, 2**64 - 1)
+
+
+class JointFreshness:
+    """How far all shards have come. Their lags add."""
+
+    def __init__(self, keepers: Sequence[Keeper], stopping: threading.Event) -> None:
+        self._keepers, self._stopping = keepers, stopping
+
+    @property
+    def outage(self) -> str | None:
+        return next(filter(None, (keeper.report.outage for keeper in self._keepers)), None)
+
+    def current(self) -> Staleness:
+        joint = _joined([keeper.report.staleness for keeper in self._keepers])
+        return Staleness(True, joint.lag) if any(k.absence for k in self._keepers) else joint
+
+    def wait(self, seconds: float) -> Staleness:
+        """It also waits for a lost shard to be back."""
+        deadline = time.monotonic() + seconds
+        while True:
+            left = max(deadline - time.monotonic(), 0)
+            if not any(keeper.absence for keeper in self._keepers):
+                with suppress(LogError):
+                    waits = [keeper.start("wait", left) for keeper in self._keepers]
+                    return _joined([outcome() for outcome in waits])
+            if not left or self._stopping.wait(min(left, _LOOK_SECONDS)):
+                return Staleness(True, self.current().lag)
+
+
+class Front:
+    """A `Follower`. `place` starts each partition, and starts it again if it is lost."""
+
+    def __init__(
+        self, logs: Sequence[Log], settings: Settings, address: tuple[str, int], place: Place
+    ) -> None:
+        settings = settings.model_copy(update={"partitions": len(logs)})
+        self._settings, self._address = settings, address
+        self._stopping = threading.Event()
+        self._keepers = [Keeper(n, _for_shards(settings), place) for n in range(len(logs))]
+        self._summary = Summary(0, 0, 0, None, 0, int(settings.memory))
+        self.engine = ShardedRecommender(
+            settings, self._keepers, partial(partition_of, partitions=len(logs))
+        )
+        for log in logs:
+            recorded.establish(log, Rules.of(settings))
+            recorded.agreed(log, Rules.of(settings))
+        self.id, self.logs = secrets.token_hex(8), logs
+        self.freshness = JointFreshness(self._keepers, self._stopping)
+        self.ready = threading.Event()
+
+    @property
+    def events(self) -> int:
+        return sum(keeper.report.events for keeper in self._keepers)
+
+    @property
+    def rejections(self) -> int:
+        return sum(keeper.report.rejections for keeper in self._keepers)
+
+    @property
+    def pipelines(self) -> Mapping[str, PipelineSpec]:
+        return self._settings.pipelines
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def loops(self) -> Collection[str]:
+        return [keeper.report.loop for keeper in self._keepers]
+
+    def has_applied(self, entries: Sequence[EntryId]) -> bool:
+        behind = [
+            keeper
+            for keeper, entry in zip(self._keepers, entries, strict=True)
+            if keeper.absence or (here := keeper.report.entry) is None or here < entry
+        ]
+        for keeper in behind:
+            if not keeper.absence:
+                keeper.look_soon()
+        return not behind
+
+    def summary(self) -> Summary:
+        with suppress(LogError):
+            self._summary = self.engine.summary()
+        return self._summary
+
+    def absences(self) -> list[str]:
+        return list(filter(None, (keeper.absence for keeper in self._keepers)))
+
+    def problems(self) -> list[str]:
+        return of_partitions([keeper.report.problems for keeper in self._keepers])
+
+    def warnings(self) -> list[str]:
+        return of_partitions([keeper.report.warnings for keeper in self._keepers])
+
+    def set_pipelines(self, pipelines: Mapping[str, PipelineSpec]) -> None:
+        self.engine.set_pipelines(pipelines)
+        self._settings = self._settings.model_copy(update={"pipelines": dict(pipelines)})
+        for keeper in self._keepers:
+            keeper.settings = _for_shards(self._settings)
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def run(self) -> None:
+        with ThreadPoolExecutor(len(self._keepers) + 1, "streamrec-keepers") as threads:
+            jobs = [threads.submit(keeper.run) for keeper in self._keepers]
+            jobs.append(threads.submit(self._beat))
+            try:
+                compile_kernels()
+                while not any(job.done() for job in jobs) and not self._stopping.is_set():
+                    if not self.ready.is_set() and not self.absences():
+                        self._get_ready()
+                    self._stopping.wait(_LOOK_SECONDS)
+            finally:
+                self._stopping.set()
+                for keeper in self._keepers:
+                    keeper.stop()
+        self.engine.close()
+        for job in jobs:
+            job.result()
+
+    def _get_ready(self) -> None:
+        with suppress(LogError):  # the keepers report a lost shard
+            held = self._summary = self.engine.summary()
+            logger.info("ready: %d ratings in %s", held.ratings, describe(len(self._keepers)))
+            self.ready.set()
+
+    def _beat(self) -> None:
+        host, port = self._address
+        beat = records.Heartbeat(
+            worker=self.id, host=host, port=port, position=None, problems=[], repaired=_EVERY_REPAIR
+        )
+        while True:
+            stopping = self._stopping.is_set()
+            with suppress(LogError):  # the shards report outages
+                lifetime = 0 if stopping else records.LIFETIME
+                self.logs[0].announce(self.id, beat.model_dump_json().encode(), lifetime)
+            if stopping:
+                return
+            self._stopping.wait(records.INTERVAL)
+
+
+def _for_shards(settings: Settings) -> Settings:
+    """The keys to HTTP need not leave this process."""
+    return settings.model_copy(update={"api_key": None, "read_key": None})
+
+
+def _joined(parts: Sequence[Staleness]) -> Staleness:
+    return Staleness(any(part.stale for part in parts), sum(part.lag for part in parts))

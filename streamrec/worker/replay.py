@@ -1,0 +1,294 @@
+"""The fold of the log into a `Recommender`: the newest good snapshot, then every later entry."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Self, TypeVar
+from weakref import WeakSet
+
+import numpy as np
+
+from streamrec.catalog import CatalogEvent
+from streamrec.engine import Recommender
+from streamrec.engine.dump import Dump
+from streamrec.errors import LogError
+from streamrec.events import Batch
+from streamrec.log import frames, rejected, snapshots
+from streamrec.log.decode import Step, decode
+from streamrec.log.page import Entries
+from streamrec.log.position import START, EntryId, Position
+from streamrec.log.protocol import MAX_REJECTIONS, Log, NewerFormatError
+from streamrec.log.reader import Losses, Reader
+from streamrec.log.records import Rules
+from streamrec.log.rejected import Refusal
+from streamrec.log.settings import Recorded
+from streamrec.settings import Settings
+from streamrec.worker.pacing import Pacer
+
+K = TypeVar("K")
+V = TypeVar("V")
+_Target = tuple[str, str, bool]
+
+_REMEMBERED = 100_000
+
+
+class Recent:
+    """A repair must repeat lost removals, of which a dump has no trace, and undo nothing newer."""
+
+    def __init__(self) -> None:
+        self.forgotten: OrderedDict[str, EntryId] = OrderedDict()
+        self._changed: OrderedDict[_Target, EntryId] = OrderedDict()
+        self._removals: OrderedDict[_Target, tuple[EntryId, CatalogEvent]] = OrderedDict()
+
+    def note_forgets(self, forgotten: Mapping[str, EntryId]) -> None:
+        for user, entry in forgotten.items():
+            _remember(self.forgotten, user, entry)
+
+    def note_changes(self, changes: Iterable[tuple[EntryId, CatalogEvent]]) -> None:
+        for entry, event in changes:
+            _remember(self._changed, target := _target(event), entry)
+            if event.action in ("delete", "unhide"):
+                _remember(self._removals, target, (entry, event))
+            else:
+                self._removals.pop(target, None)
+
+    def forgotten_after(self, entry: EntryId) -> list[str]:
+        return [user for user, at in self.forgotten.items() if at > entry]
+
+    def removals_after(self, entry: EntryId) -> list[CatalogEvent]:
+        """The deletions and unhidings that nothing has reversed since."""
+        return [event for at, event in self._removals.values() if at > entry]
+
+    def is_outdated(self, event: CatalogEvent, held_at: EntryId) -> bool:
+        latest = self._changed.get(_target(event), START)
+        return latest > held_at or is_erased(event, held_at, self.forgotten)
+
+
+def is_erased(event: CatalogEvent, entry: EntryId, forgotten: Mapping[str, EntryId]) -> bool:
+    """Whether `event` is of the record of a user who was forgotten after `entry`."""
+    return event.subject == "user" and forgotten.get(event.id, START) > entry
+
+
+def _target(event: CatalogEvent) -> _Target:
+    """An item's record, and whether it is hidden, change apart from each other."""
+    return event.subject, event.id, event.action in ("hide", "unhide")
+
+
+def _remember(latest: OrderedDict[K, V], key: K, value: V) -> None:
+    latest[key] = value
+    latest.move_to_end(key)
+    if len(latest) > _REMEMBERED:
+        latest.popitem(last=False)
+
+
+logger = logging.getLogger(__name__)
+
+Progress = Callable[[str, int, int | None], None]
+
+# How many events one turn takes on while no query can come. Packed ones take about ten bytes each.
+_BULK_EVENTS = 8_000_000
+_BYTES_PER_EVENT = 10
+
+
+class Fold:
+    """One thread drives it, and any may query its `engine`. Call `load` first."""
+
+    def __init__(self, log: Log, settings: Settings, progress: Progress | None = None) -> None:
+        self._log, self._settings, self._progress = log, settings, progress
+        self._unkept: list[Refusal] = []
+        self._unswept: dict[str, EntryId] = {}
+        self._tried: str | None = None
+        self._dumps = WeakSet[Dump]()
+        self.engine = Recommender.from_settings(settings, progress)
+        self.reader = Reader(log, Position())
+        self.rules = Rules.of(settings)
+        self.origin: snapshots.Snapshot | None = None
+        """The snapshot that was loaded."""
+        self.damaged: dict[str, str] = {}
+        """Why each snapshot that could not be loaded could not."""
+        self.events = 0
+        """How many were applied, the snapshot's too."""
+        self.loaded_events = 0
+        self.recent = Recent()
+        self.repair_request = START
+        self.on_refusals: Callable[[list[Refusal]], None] = lambda refusals: None
+
+    @property
+    def position(self) -> Position:
+        return self.reader.position
+
+    @property
+    def losses(self) -> Losses:
+        return self.reader.losses
+
+    def load(self) -> None:
+        """Start from the newest good snapshot, or else from the log's beginning."""
+        # Listed afresh each time, since another process may replace them meanwhile.
+        while fit := [s for s in snapshots.kept(self._log) if s.name not in self.damaged]:
+            try:
+                self._load(fit[0])
+                return
+            except frames.DamageError as error:
+                if fit[0] in snapshots.kept(self._log):
+                    self.damaged[fit[0].name] = f"snapshot {fit[0].name} is damaged: {error}"
+                    logger.warning("%s; falling back", self.damaged[fit[0].name])
+        recorded = Recorded.read(self._log)
+        self._empty(recorded.initial if recorded else Rules.of(self._settings))
+
+    def _load(self, snapshot: snapshots.Snapshot) -> None:
+        manifest = snapshots.manifest(self._log, snapshot)
+        self._empty(Rules.of(manifest))
+        waiting: list[Batch] = []
+        for done, frame in enumerate(snapshots.chunks(self._log, snapshot, manifest)):
+            self._report("Loading a snapshot", done, len(manifest.checksums))
+            self._apply_catalog(frame.catalog, None)
+            waiting += [frame.batch] if frame.batch else []
+            if sum(map(len, waiting)) >= _BULK_EVENTS:
+                self._apply(waiting, None)
+        self._apply(waiting, None)
+        self.reader, self.origin = Reader(self._log, manifest.position), snapshot
+        self.loaded_events = self.events
+
+    def _empty(self, rules: Rules) -> None:
+        if self.events:
+            self.engine, self.events = Recommender.from_settings(self._settings, self._progress), 0
+        self._follow(rules)
+
+    def _follow(self, rules: Rules) -> None:
+        self.rules = rules
+        self.engine.set_scale(rules.scale)
+        self.engine.set_event_types(rules.event_types)
+
+    def catch_up(self) -> None:
+        """Apply all that was appended before this call, in batches as large as the backlog."""
+        self.reader.inspect_next()
+        drained = self.advance()
+        end = self.reader.state.added
+        while not drained and self.position.count < end:
+            self._report("Reading the log", self.position.count, end)
+            drained = self.advance()
+
+    def advance(self, wait: float = 0, pacer: Pacer | None = None) -> bool:
+        """Apply the next entries, and say whether that was all of them.
+
+        After any error but a `LogError`, the engine and the position may no longer agree.
+        """
+        budget = pacer.events_a_turn() if pacer else _BULK_EVENTS
+        entries, drained = self.reader.peek(budget * _BYTES_PER_EVENT, wait)
+        with self.reader.reading_past(entries, budget * _BYTES_PER_EVENT):
+            return self._fold(entries, budget, pacer) == len(entries) and drained
+
+    def _fold(self, entries: Entries, budget: int, pacer: Pacer | None) -> int:
+        """Apply entries until they have brought `budget` events, and say how many that took."""
+        waiting: list[Batch] = []
+        changes: list[tuple[EntryId, CatalogEvent]] = []
+        forgotten: dict[str, EntryId] = {}
+        last, taken, events = self.position.entry, 0, 0
+        newer = None
+        try:
+            for step in decode(entries, self.rules, self._log.place):
+                self._take(step)
+                waiting += [step.batch] if step.batch else []
+                changes += step.catalog
+                forgotten |= step.forgotten
+                events += len(step.batch or ()) + len(step.catalog)
+                last, taken = step.entry, taken + step.entries
+                if events >= budget:
+                    break
+        except NewerFormatError as error:
+            newer = error
+        self._apply(waiting, pacer)
+        # Only `forget` touches both, so the catalog can come last and leave the batch in one piece.
+        self._apply_catalog([e for at, e in changes if not is_erased(e, at, forgotten)], pacer)
+        self.reader.move(last, taken)
+        try:
+            self.keep_rejections()
+        except LogError as error:
+            # A store that is full or read-only must not stop the fold. The next turn tries again.
+            logger.debug("cannot store rejected events yet: %s", error)
+            del self._unkept[:-MAX_REJECTIONS]
+        if newer:
+            raise newer
+        return taken
+
+    def _take(self, step: Step) -> None:
+        """Note all that `step` brings besides events, and drop those that come too late."""
+        match step.header:
+            case frames.Configuration():
+                self._follow(Rules.of(step.header))
+            case frames.Marker(purpose="repair"):
+                self.repair_request = step.entry
+            case frames.Events(restored_at=EntryId() as held_at) if step.batch:
+                gone = self.recent.forgotten_after(held_at)
+                step.batch = step.batch.take(~rows_of(step.batch, gone))
+            case frames.Catalog(restored_at=EntryId() as held_at):
+                outdated = self.recent.is_outdated
+                step.catalog = [(at, e) for at, e in step.catalog if not outdated(e, held_at)]
+            case _:
+                self.recent.note_changes(step.catalog)
+        if step.refusals:
+            self._unkept += step.refusals
+            self.on_refusals(step.refusals)
+        self._unswept |= step.forgotten
+        self.recent.note_forgets(step.forgotten)
+
+    def _apply_catalog(self, events: Sequence[CatalogEvent], pacer: Pacer | None) -> None:
+        self.events += len(events)
+        if pacer:
+            pacer.apply_catalog(self.engine, events)
+        elif events:
+            self.engine.apply_catalog(events)
+
+    def _apply(self, waiting: list[Batch], pacer: Pacer | None) -> None:
+        if not waiting:
+            return
+        batch = Batch.join(waiting)
+        waiting.clear()
+        self.events += len(batch)
+        with ExitStack() as shields:
+            for dump in self._dumps:
+                shields.enter_context(dump.shielded_from(batch))
+            if pacer:
+                pacer.apply(self.engine, batch)
+            else:
+                self.engine.apply(batch)
+
+    def keep_rejections(self) -> None:
+        if self._unkept or self._unswept:
+            rejected.store(self._log, self.position.identity, self._unkept, self._unswept)
+            self._unkept, self._unswept = [], {}
+
+    def capture(self) -> snapshots.Capture:
+        """The state for one snapshot, which another thread may save while the fold goes on.
+
+        Whoever starts from that will not see earlier rejections.
+        """
+        self.keep_rejections()
+        self._dumps.add(dump := Dump(self.engine))
+        return snapshots.Capture(self.position, self.rules, dump, self.engine.dump_catalog())
+
+    def recovered(self) -> Self | None:
+        """A fold without this one's losses, if a snapshot now makes up for them."""
+        if self.losses.healed_at is None:
+            return None
+        for snapshot in snapshots.kept(self._log)[:1]:
+            covers = snapshot.position.count >= self.losses.healed_at
+            ours = snapshot.position.identity == self.position.identity
+            if covers and ours and snapshot.name not in (self._tried, *self.damaged):
+                fresh = type(self)(self._log, self._settings, self._progress)
+                fresh.load()
+                fresh.catch_up()
+                self._tried = snapshot.name
+                return None if fresh.losses else fresh
+        return None
+
+    def _report(self, description: str, done: int, total: int) -> None:
+        if self._progress:
+            self._progress(description, done, total)
+
+
+def rows_of(batch: Batch, users: Iterable[str]) -> np.ndarray:
+    """A mask of the events of `users`."""
+    wanted = set(users)
+    return np.array([name in wanted for name in batch.users.names], np.bool_)[batch.users.codes]

@@ -1,0 +1,62 @@
+"""Stores with a catalog and recorded types. Every later release must open them: never remake them.
+
+Each has two snapshots of a trimmed log, plain and packed entries after them, and a rejected event.
+The Redis one also has a bridge's position.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from streamrec.catalog import Record
+from streamrec.log import snapshots
+from streamrec.log.bridge import Bridge, Crossing, Translation
+from tests.support.stores import state
+
+STORES = Path(__file__).with_name("version_2")
+ALIEN = Record(
+    "Caf\u00e9 Alien",
+    ("Film > Horror", "Space"),
+    "In space.",
+    {"year": 1979, "price": 2.5, "new": False, "studio": "007"},
+)
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request, start_redis):
+    copy = shutil.copytree(STORES, Path("copy").resolve())
+    if request.param == "sqlite":
+        return {"data_dir": copy}
+    return {"redis_url": start_redis("--dir", copy).url}
+
+
+@pytest.mark.parametrize("newest_snapshot", ["kept", "lost"])
+def test_it_opens_with_all_that_it_held(client, log, newest_snapshot):
+    if newest_snapshot == "lost":
+        log.drop_blob(snapshots.kept(log)[0].name)
+    events, catalog = state(client)
+    assert events == [
+        ("ann", "Alien", "RATE", "4.0", 100),
+        ("ann", "Moon", "BEHAVIOR", "0.5", 200),
+        ("bob", "Alien", "BEHAVIOR", "1.0", 300),
+        ("dee", "Moon", "BEHAVIOR", "1.0", 500),
+    ]
+    assert catalog == [
+        ("hide", "item", "Heat", None),
+        ("upsert", "item", "Alien", ALIEN),
+        ("upsert", "item", "Moon", Record("Moon", attributes={"year": "2009"})),
+        ("upsert", "user", "ann", Record(attributes={"age": 30})),
+    ]
+    types = client.event_types()
+    assert (client.scale(), types["share"], types["view"]) == ((1, 5), 1, 0)
+    assert client.status().problems == []
+    assert [found.fields["type"] for found in client.rejected()] == ["save"]
+
+
+@pytest.mark.parametrize("store", ["redis"], indirect=True)
+def test_a_bridge_goes_on_where_it_was(log, settings):
+    bridge = Bridge([log], settings, "clicks", Translation(skipped={"login"}))
+    bridge.start()
+    bridge.catch_up()
+    assert (bridge.crossing, bridge.source.state().length) == (Crossing(), 1)

@@ -1,1 +1,0 @@
-from tests.stream.stores import client, log, settings, store  # noqa: F401
