@@ -44,7 +44,7 @@ format: $(VENV)/.dev ## Format the code and sort its imports
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-docs: $(VENV)/.dev ## Write the commands' help and output into README.md and docs/cli.md
+docs: $(VENV)/.dev ## Write the commands' help and output into README.md and docs/reference/cli.md
 	$(BIN)/python -m tests.cli.reference
 
 clean: ## Remove the environment and the tools' caches

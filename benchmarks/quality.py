@@ -2,7 +2,8 @@
 
     python benchmarks/quality.py DATA [TABLE ...] [--peer-cache FILE]
 
-DATA holds a folder for each set, with a ratings.csv or ratings.dat. docs/quality.md has the method.
+DATA holds a folder for each set, with a ratings.csv or ratings.dat.
+docs/internals/quality.md has the method.
 """
 
 import argparse

@@ -30,7 +30,7 @@ from streamrec import Client
 from streamrec.engine import compile_kernels
 from streamrec.log.partitions import opened
 from streamrec.settings import load_settings
-from streamrec.worker.replay import Fold
+from streamrec.worker.replay import Replay
 from tests.cluster.answers import answers, assert_same
 from tests.cluster.processes import Dask, Processes, logged, stop
 from tests.support.servers import RedisCluster
@@ -157,7 +157,7 @@ def allocated(site: Site, item: str) -> Iterator[tuple[int, int]]:
     with opened(settings, site.layout.partitions) as logs:
         for log in logs:
             tracemalloc.start()
-            fold = Fold(log, settings)
+            fold = Replay(log, settings)
             fold.load()
             fold.catch_up()
             fold.engine.similar(item)

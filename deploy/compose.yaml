@@ -1,4 +1,4 @@
-# It takes REDIS_PASSWORD and STREAMREC_API_KEY from deploy/.env; see docs/deployment.md.
+# It takes REDIS_PASSWORD and STREAMREC_API_KEY from deploy/.env; see docs/guides/deployment.md.
 name: streamrec
 
 services:

@@ -30,7 +30,7 @@ def found(pattern, *names):
 
 
 def test_every_variable_is_a_setting():
-    files = *CONTAINERS, "kubernetes-sharded/front.yaml", "../docs/deployment.md"
+    files = *CONTAINERS, "kubernetes-sharded/front.yaml", "../docs/guides/deployment.md"
     named = found(rf"{ENV_PREFIX}(\w+)", *files)
     assert {name.lower() for name in named} - Settings.model_fields.keys() == set()
 
@@ -108,7 +108,7 @@ def test_the_probes_and_alerts_suit_a_worker_on_the_compose_files_redis(start_re
 def test_every_alert_has_a_rule_test_and_is_documented():
     alerts = set(found(r"alert: (\w+)", "prometheus/alerts.yml"))
     assert alerts == set(found(r'alertname="(\w+)"', "prometheus/alerts_test.yml"))
-    assert alerts == set(found(r"`(Streamrec\w+)`", "../docs/deployment.md"))
+    assert alerts == set(found(r"`(Streamrec\w+)`", "../docs/guides/deployment.md"))
 
 
 def test_the_start_script_copies_the_kernels_and_becomes_the_command(tmp_path):

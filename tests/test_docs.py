@@ -12,7 +12,7 @@ from tests.cli import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "examples/README.md"] + [
-    f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md"))
+    page.relative_to(ROOT).as_posix() for page in sorted(ROOT.glob("docs/**/*.md"))
 ]
 
 
@@ -40,7 +40,7 @@ def test_commands_print_what_the_page_shows(page):
 
 
 def test_the_sample_settings_load_and_answer():
-    (sample,) = blocks("docs/settings.md", "toml")
+    (sample,) = blocks("docs/reference/settings.md", "toml")
     Path("streamrec.toml").write_text(sample)
     settings = load_settings()
     recommender = Recommender.from_settings(settings)
@@ -51,7 +51,7 @@ def test_the_sample_settings_load_and_answer():
 
 
 def test_the_settings_page_has_a_row_for_every_key():
-    rows = re.findall(r"^\| `(\w+)` \|", read("docs/settings.md"), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \|", read("docs/reference/settings.md"), re.MULTILINE)
     assert sorted(rows) == sorted([*Settings.model_fields, *PipelineSpec.model_fields])
 
 

@@ -49,10 +49,10 @@ def test_a_thread_that_outlives_the_main_one_can_write_and_read(tmp_path):
 import threading
 from streamrec import Client
 from streamrec.log import entries
-from streamrec.worker import snapshotter as upkeep
+from streamrec.worker import snapshotter
 
 entries.EVENTS_PER_ENTRY = 1000
-upkeep.Upkeep._replay_is_long = lambda *_: True
+snapshotter.Snapshotter._replay_is_long = lambda *_: True
 client = Client(data_dir={str(tmp_path)!r})
 
 def serve():

@@ -1,4 +1,4 @@
-# kubectl apply -k deploy/kubernetes-sharded, with an image that has Dask; see docs/deployment.md.
+# kubectl apply -k deploy/kubernetes-sharded, with an image that has Dask; see docs/guides/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

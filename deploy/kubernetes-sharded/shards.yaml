@@ -50,7 +50,7 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
-          # See the sizing table in docs/scaling.md.
+          # See the sizing table in docs/guides/scaling.md.
           resources:
             requests: {cpu: "1", memory: 4Gi}
             limits: {memory: 8Gi}

@@ -1,4 +1,4 @@
-# kubectl apply -k deploy/kubernetes, once the Secret `streamrec` exists; see docs/deployment.md.
+# kubectl apply -k deploy/kubernetes, once the Secret `streamrec` exists; see docs/guides/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,4 +1,4 @@
-"""The flags that say what a list may hold, as docs/queries.md names them."""
+"""The flags that say what a list may hold, as docs/reference/queries.md names them."""
 
 from dataclasses import dataclass
 from pathlib import Path

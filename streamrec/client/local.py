@@ -17,14 +17,14 @@ from streamrec.log.protocol import Log, of_partitions, partition_of
 from streamrec.log.records import Rules
 from streamrec.settings import Settings
 from streamrec.worker import maintenance
-from streamrec.worker.replay import Fold, Progress
-from streamrec.worker.snapshotter import Upkeep
+from streamrec.worker.replay import Progress, Replay
+from streamrec.worker.snapshotter import Snapshotter
 
 
 class Folded(NamedTuple):
     """Each partition's fold, and the engine that answers for all."""
 
-    folds: Sequence[Fold]
+    folds: Sequence[Replay]
     engine: Recommender
 
     @property
@@ -39,12 +39,12 @@ class Folded(NamedTuple):
         return of_partitions([fold.losses.describe() for fold in self.folds])
 
 
-class OwnFolds:
-    """An `OwnFold` of each partition, as the shards of one engine."""
+class LocalReplays:
+    """An `LocalReplay` of each partition, as the shards of one engine."""
 
     def __init__(self, logs: Sequence[Log], settings: Settings, progress: Progress | None) -> None:
         self.logs, self._settings = logs, settings
-        self.each = [OwnFold(log, settings, progress) for log in logs]
+        self.each = [LocalReplay(log, settings, progress) for log in logs]
         self._lock = threading.Lock()
         self._latest: Folded | None = None
 
@@ -68,7 +68,7 @@ class OwnFolds:
             with suppress(LogError):  # a reader may have no right to write
                 partitions.establish(self.logs, self._settings, Rules.of(self._settings))
 
-    def _joined(self, folds: Sequence[Fold]) -> Folded:
+    def _joined(self, folds: Sequence[Replay]) -> Folded:
         if len(folds) == 1:
             return Folded(folds, folds[0].engine)
         links = [LocalLink(Shard(partial(getattr, fold, "engine"))) for fold in folds]
@@ -81,18 +81,18 @@ class OwnFolds:
             own.close()
 
 
-class OwnFold:
+class LocalReplay:
     """Kept between queries, so that each reads only what is new. Threads may share it."""
 
     def __init__(self, log: Log, settings: Settings, progress: Progress | None) -> None:
         self._log, self._settings, self._progress = log, settings, progress
         # A shared Redis is trimmed by its workers alone, whose retention is the operator's.
         keep_all = {"retention": math.inf} if settings.redis_url else {}
-        self._upkeep = Upkeep(log, settings.model_copy(update=keep_all))
+        self._snapshotter = Snapshotter(log, settings.model_copy(update=keep_all))
         self._lock = threading.RLock()
-        self._fold: Fold | None = None
+        self._fold: Replay | None = None
 
-    def current(self) -> Fold:
+    def current(self) -> Replay:
         """The fold of all that has been appended so far."""
         with self._lock:
             fold = self._fold
@@ -106,10 +106,10 @@ class OwnFold:
                     self._fold = None  # it may have stopped in the middle of a batch
                 raise
             self._fold = fold = fold.recovered() or fold
-            self._upkeep.save_if_it_pays(fold)
+            self._snapshotter.save_if_it_pays(fold)
             return fold
 
-    def detached(self) -> Fold:
+    def detached(self) -> Replay:
         """As `current`, but no later query will advance it."""
         with self._lock:
             fold = self.current()
@@ -124,14 +124,14 @@ class OwnFold:
                 return 0
             return maintenance.restore(self._log, fold)
 
-    def _load(self) -> Fold:
+    def _load(self) -> Replay:
         if self._log.state().added:
             with suppress(LogError):  # a reader may have no right to write
                 recorded.establish(self._log, Rules.of(self._settings))
-        fold = Fold(self._log, self._settings, self._progress)
+        fold = Replay(self._log, self._settings, self._progress)
         fold.load()
         return fold
 
     def close(self) -> None:
-        self._upkeep.close()
+        self._snapshotter.close()
         self._fold = None

@@ -31,7 +31,7 @@ from streamrec.settings import Choices, Narrowing, Settings, Shaping, load_setti
 
 # What folds the log needs numba, which a query to a running worker should not wait for.
 if TYPE_CHECKING:
-    from streamrec.client.local import OwnFolds
+    from streamrec.client.local import LocalReplays
     from streamrec.worker.replay import Progress
 # These need numpy or numba, which a query to a running worker should not wait for.
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class ClientBase:
         self._progress = progress
         self._logs = OwnLogs(self._settings)
         self._named = Rules.of(self._settings)
-        self._folds: OwnFolds | None = None
+        self._folds: LocalReplays | None = None
         self._folding = threading.Lock()
         self._worker: WorkerQueries | None = None
 
@@ -126,14 +126,14 @@ class ClientBase:
         self._drop_folds()
         self._logs.close()
 
-    def _own(self) -> OwnFolds:
-        from streamrec.client.local import OwnFolds
+    def _own(self) -> LocalReplays:
+        from streamrec.client.local import LocalReplays
 
         with self._folding:
             logs = self._logs.current()
             if self._folds and self._folds.logs is not logs:
                 self._drop_folds()
-            self._folds = self._folds or OwnFolds(logs, self._settings, self._progress)
+            self._folds = self._folds or LocalReplays(logs, self._settings, self._progress)
             return self._folds
 
     def _drop_folds(self) -> None:

@@ -54,7 +54,7 @@ class DataView:
     ) -> None:
         self._ratings, self._sides, self._report = ratings, sides, report
         self.version, self.size, self.memory = ratings.version, ratings.size, memory
-        self.scale, self.now = ratings.spread.scale, ratings.spread.newest
+        self.scale, self.now = ratings.scale_tracker.scale, ratings.scale_tracker.newest
         self.items, self.item_catalog = TotalsView(sides["item"]), ratings.catalogs["item"]
         self.consultant: Consultant | None = None
         self._biases: dict[float, tuple[Floats, Floats]] = {}

@@ -321,7 +321,7 @@ class Recommender(Writer):
             yield self._current()
 
     def _rules(self) -> tuple[tuple[float, float] | None, Mapping[str, float]]:
-        return self._store.ratings.spread.declared, self._behaviors
+        return self._store.ratings.scale_tracker.declared, self._behaviors
 
     def _write_event(self, event: Event) -> None:
         with self._lock:

@@ -15,7 +15,7 @@ from streamrec.engine.neighbors.views import PairLists
 from streamrec.engine.ratings.matrix import MAX_BATCH, Changes, Implied, Ratings
 from streamrec.engine.statistics.build import Block
 from streamrec.engine.statistics.cache import KeptSet
-from streamrec.engine.statistics.prefilter import Sieve
+from streamrec.engine.statistics.prefilter import Prefilter
 from streamrec.engine.statistics.rows import Rows, follow
 from streamrec.events import Batch
 from streamrec.plugin import Ints, Mask
@@ -99,7 +99,11 @@ class Store:
             self._clear()
 
     def map(
-        self, stages: Stages, rows: Ints, work: Callable[[PairLists], T], sieve: Sieve | None = None
+        self,
+        stages: Stages,
+        rows: Ints,
+        work: Callable[[PairLists], T],
+        prefilter: Prefilter | None = None,
     ) -> list[T]:
         """Run `work` on the scored pairs of these rows, a block at a time."""
         side, data = self.sides[stages.usage.by], self.data
@@ -108,7 +112,7 @@ class Store:
             return work(stages.score(side, data, block))
 
         table = self.table(stages.usage.by, stages.kept)
-        return table.map(rows, stages.wanted, score_and_work, sieve)
+        return table.map(rows, stages.wanted, score_and_work, prefilter)
 
     def select(
         self,
@@ -127,8 +131,8 @@ class Store:
                 candidates = candidates.keep(np.flatnonzero(allowed[candidates.column("ids")]))
             return work(stages.select(candidates))
 
-        sieve = stages.sieve(self.sides[stages.usage.by], allowed)
-        return self.map(stages, rows, select_and_work, sieve)
+        prefilter = stages.prefilter(self.sides[stages.usage.by], allowed)
+        return self.map(stages, rows, select_and_work, prefilter)
 
     def lists(self, stages: Stages, rows: Ints, max_age: float) -> PairLists:
         """The selected neighbours of each row, with the columns of `Stages.evidence`."""

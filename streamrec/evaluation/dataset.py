@@ -46,7 +46,7 @@ class Dataset:
         pairs = users.codes.astype(np.int64) * len(items.names) + items.codes
         # A pair's first entry is the one that counts; behaviour may wait behind it.
         _, order = np.unique(pairs, return_index=True)
-        return cls(replace(held, users=users, items=items).take(order), current.spread.scale)
+        return cls(replace(held, users=users, items=items).take(order), current.scale_tracker.scale)
 
     @classmethod
     def from_columns(

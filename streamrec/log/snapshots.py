@@ -26,7 +26,7 @@ class Snapshot(Stored):
     taken: float
 
 
-class Shelf(Record):
+class SnapshotIndex(Record):
     name = "snapshots"
 
     kept: list[Snapshot]
@@ -44,7 +44,7 @@ class Capture:
 
 def kept(log: Log) -> list[Snapshot]:
     """Newest first."""
-    shelf = Shelf.read(log)
+    shelf = SnapshotIndex.read(log)
     return shelf.kept if shelf else []
 
 
@@ -82,7 +82,7 @@ def save(
     new = Snapshot(name=secrets.token_hex(8), position=capture.position, taken=time.time())
     sealed = _sealed(capture)
 
-    def decide(shelf: Shelf | None) -> Change | None:
+    def decide(shelf: SnapshotIndex | None) -> Change | None:
         others = [
             other
             for other in (shelf.kept if shelf else [])
@@ -98,12 +98,12 @@ def save(
         chosen = sorted([new, *others], key=lambda each: -each.position.count)[:KEPT]
         # This also clears what killed writers left. A live one notices by its blob's length.
         dropped = blobs.keys() - {snapshot.name for snapshot in chosen}
-        return Shelf(kept=chosen).change(dropped_blobs=list(dropped))
+        return SnapshotIndex(kept=chosen).change(dropped_blobs=list(dropped))
 
     try:
         for chunk in sealed:
             log.extend_blob(new.name, chunk)
-        return Shelf.update(log, decide) or new in kept(log)
+        return SnapshotIndex.update(log, decide) or new in kept(log)
     finally:
         # An error does not mean that the switch failed, so ask the store.
         with suppress(LogError):

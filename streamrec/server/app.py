@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from streamrec.api import replies, wire
 from streamrec.errors import QueryError, StreamrecError
 from streamrec.server import dashboard, openapi
-from streamrec.server.auth import Guard, Headers, RefusedError
+from streamrec.server.auth import Auth, Headers, RefusedError
 from streamrec.server.metrics import Metrics
 from streamrec.server.routes import Route, Routes
 from streamrec.settings import Settings
@@ -35,7 +35,7 @@ class App:
         self._worker, self._metrics = worker, Metrics()
         table = Routes(worker, settings, address, self._metrics).table()
         self._routes = {route.path: route for route in table}
-        self._guard, self._has_key = Guard(settings, worker.logs[0].name), bool(settings.api_key)
+        self._guard, self._has_key = Auth(settings, worker.logs[0].name), bool(settings.api_key)
 
     def close(self) -> None:
         self._guard.close()

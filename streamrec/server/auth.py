@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from streamrec.api import requests, wire
 from streamrec.errors import QueryError, SettingsError, StreamrecError
-from streamrec.server.executors import Lanes
+from streamrec.server.executors import Executors
 from streamrec.settings import PipelineSpec, Settings
 
 Headers = Mapping[bytes, bytes]
@@ -39,7 +39,7 @@ class Caller:
     max_body_bytes: int
     max_rows: int
     max_wait: float
-    lanes: Lanes
+    executors: Executors
     under_way: int = 0
 
     def admit(self, writes: bool) -> None:
@@ -68,11 +68,11 @@ class Caller:
             raise _needs_api_key(f"look beyond the best {READER_DEPTH}; lower `n` or `offset`")
 
 
-class Guard:
+class Auth:
     def __init__(self, settings: Settings, store: str) -> None:
         self._store = wire.fingerprint(store).encode()
         self.owner = Caller(
-            False, wire.MAX_BODY_BYTES, wire.MAX_ROWS, wire.MAX_WAIT_SECONDS, Lanes(0.0)
+            False, wire.MAX_BODY_BYTES, wire.MAX_ROWS, wire.MAX_WAIT_SECONDS, Executors(0.0)
         )
         self._keys: list[tuple[bytes, Caller]] = []
         self._callers = [self.owner]
@@ -80,12 +80,12 @@ class Guard:
             self._keys.append((_digest_of(settings.api_key), self.owner))
         if settings.read_key:
             limits = READER_BODY_BYTES, wire.READER_ROWS, min(settings.wait, wire.MAX_WAIT_SECONDS)
-            self._callers.append(reader := Caller(True, *limits, Lanes(_READER_REST)))
+            self._callers.append(reader := Caller(True, *limits, Executors(_READER_REST)))
             self._keys.append((_digest_of(settings.read_key), reader))
 
     def close(self) -> None:
         for caller in self._callers:
-            caller.lanes.close()
+            caller.executors.close()
 
     def check_address(self, headers: Headers) -> None:
         # Without a key, a web page could reach loopback through a name of its own.

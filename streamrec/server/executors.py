@@ -18,7 +18,7 @@ _STORE_THREADS = 32
 _USUAL_SECONDS = 0.005
 
 
-class Lane:
+class Executor:
     """One thread, as the engine answers one query at a time anyway.
 
     Waking a thread costs more than a warm query. So the jobs of one turn of the event loop go
@@ -63,11 +63,14 @@ class Lane:
                 time.sleep(self._rest * overrun)
 
 
-class Lanes:
+class Executors:
     """The threads of one kind of caller, who therefore never queues behind the other kind."""
 
     def __init__(self, rest: float) -> None:
-        self.quick, self.heavy = Lane("quick", rest=rest), Lane("heavy", singly=True, rest=rest)
+        self.quick, self.heavy = (
+            Executor("quick", rest=rest),
+            Executor("heavy", singly=True, rest=rest),
+        )
         self._waiting = ThreadPoolExecutor(_STORE_THREADS, "streamrec-waiting")
         self._appending = ThreadPoolExecutor(_STORE_THREADS, "streamrec-appending")
 

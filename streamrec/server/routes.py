@@ -31,7 +31,7 @@ _RATINGS_TO_FIND_THEM = 2000
 
 
 class Queries:
-    """Each runs on a lane, and picks up the engine only then, as a recovery may replace it."""
+    """Each runs on a executor, and picks up the engine only then, as a recovery may replace it."""
 
     def __init__(self, worker: Follower, settings: Settings) -> None:
         self._worker, self._max_staleness = worker, settings.max_staleness
@@ -171,13 +171,13 @@ class Routes:
 
     async def events(self, asked: requests.Events, caller: Caller) -> replies.Receipt:
         """Append one event or a list; none, if one is bad. It answers once the log has them."""
-        position = await caller.lanes.append(lambda: submit(self._worker.logs, asked.events))
+        position = await caller.executors.append(lambda: submit(self._worker.logs, asked.events))
         return replies.Receipt(len(asked.events), position)
 
     async def status(self, asked: requests.Timing, caller: Caller) -> Status:
         """What the worker holds, how far behind it is, and what needs an operator."""
         staleness = await self._staleness(asked, caller)
-        return await caller.lanes.wait(lambda: self._status(staleness, asked.fresh))
+        return await caller.executors.wait(lambda: self._status(staleness, asked.fresh))
 
     async def access(self, asked: requests.Asked, caller: Caller) -> replies.Access:
         """What the request's key may do."""
@@ -186,7 +186,7 @@ class Routes:
     async def metrics(self, asked: requests.Asked, caller: Caller) -> bytes:
         """Metrics for Prometheus."""
         status = await self.status(requests.Timing(), caller)
-        return await caller.lanes.wait(lambda: self._metrics.render(status, self._worker))
+        return await caller.executors.wait(lambda: self._metrics.render(status, self._worker))
 
     async def healthz(self, asked: requests.Asked, caller: Caller) -> replies.Health:
         """Answers while the process serves."""
@@ -212,9 +212,9 @@ class Routes:
                     found.stale, found.lag = staleness
                 return encode(found)
 
-            lane = caller.lanes.heavy if asked.is_heavy() else caller.lanes.quick
+            executor = caller.executors.heavy if asked.is_heavy() else caller.executors.quick
             try:
-                return await lane.run(work)
+                return await executor.run(work)
             except NoDataError:
                 if self._worker.ready.is_set():
                     raise
@@ -233,7 +233,9 @@ class Routes:
             return Staleness(True, freshness.current().lag)
         if not asked.fresh:
             return freshness.current()
-        return await caller.lanes.wait(lambda: freshness.wait(max(deadline - time.monotonic(), 0)))
+        return await caller.executors.wait(
+            lambda: freshness.wait(max(deadline - time.monotonic(), 0))
+        )
 
     def _entries(self, position: str) -> list[EntryId]:
         entries = position.encode().split(b",")

@@ -21,7 +21,7 @@ from streamrec.log.records import Rules
 from streamrec.results import Summary
 from streamrec.settings import PipelineSpec, Settings
 from streamrec.worker.freshness import Staleness
-from streamrec.worker.shard import Keeper, Place
+from streamrec.worker.shard import Place, Supervisor
 
 logger = logging.getLogger(__name__)
 
@@ -33,25 +33,27 @@ _EVERY_REPAIR = EntryId(2**64 - 1, 2**64 - 1)
 class JointFreshness:
     """How far all shards have come. Their lags add."""
 
-    def __init__(self, keepers: Sequence[Keeper], stopping: threading.Event) -> None:
-        self._keepers, self._stopping = keepers, stopping
+    def __init__(self, supervisors: Sequence[Supervisor], stopping: threading.Event) -> None:
+        self._supervisors, self._stopping = supervisors, stopping
 
     @property
     def outage(self) -> str | None:
-        return next(filter(None, (keeper.report.outage for keeper in self._keepers)), None)
+        return next(
+            filter(None, (supervisor.report.outage for supervisor in self._supervisors)), None
+        )
 
     def current(self) -> Staleness:
-        joint = _joined([keeper.report.staleness for keeper in self._keepers])
-        return Staleness(True, joint.lag) if any(k.absence for k in self._keepers) else joint
+        joint = _joined([supervisor.report.staleness for supervisor in self._supervisors])
+        return Staleness(True, joint.lag) if any(k.absence for k in self._supervisors) else joint
 
     def wait(self, seconds: float) -> Staleness:
         """It also waits for a lost shard to be back."""
         deadline = time.monotonic() + seconds
         while True:
             left = max(deadline - time.monotonic(), 0)
-            if not any(keeper.absence for keeper in self._keepers):
+            if not any(supervisor.absence for supervisor in self._supervisors):
                 with suppress(LogError):
-                    waits = [keeper.start("wait", left) for keeper in self._keepers]
+                    waits = [supervisor.start("wait", left) for supervisor in self._supervisors]
                     return _joined([outcome() for outcome in waits])
             if not left or self._stopping.wait(min(left, _LOOK_SECONDS)):
                 return Staleness(True, self.current().lag)
@@ -66,25 +68,25 @@ class Front:
         settings = settings.model_copy(update={"partitions": len(logs)})
         self._settings, self._address = settings, address
         self._stopping = threading.Event()
-        self._keepers = [Keeper(n, _for_shards(settings), place) for n in range(len(logs))]
+        self._supervisors = [Supervisor(n, _for_shards(settings), place) for n in range(len(logs))]
         self._summary = Summary(0, 0, 0, None, 0, int(settings.memory))
         self.engine = ShardedRecommender(
-            settings, self._keepers, partial(partition_of, partitions=len(logs))
+            settings, self._supervisors, partial(partition_of, partitions=len(logs))
         )
         for log in logs:
             recorded.establish(log, Rules.of(settings))
             recorded.agreed(log, Rules.of(settings))
         self.id, self.logs = secrets.token_hex(8), logs
-        self.freshness = JointFreshness(self._keepers, self._stopping)
+        self.freshness = JointFreshness(self._supervisors, self._stopping)
         self.ready = threading.Event()
 
     @property
     def events(self) -> int:
-        return sum(keeper.report.events for keeper in self._keepers)
+        return sum(supervisor.report.events for supervisor in self._supervisors)
 
     @property
     def rejections(self) -> int:
-        return sum(keeper.report.rejections for keeper in self._keepers)
+        return sum(supervisor.report.rejections for supervisor in self._supervisors)
 
     @property
     def pipelines(self) -> Mapping[str, PipelineSpec]:
@@ -95,17 +97,17 @@ class Front:
         return self._stopping.is_set()
 
     def loops(self) -> Collection[str]:
-        return [keeper.report.loop for keeper in self._keepers]
+        return [supervisor.report.loop for supervisor in self._supervisors]
 
     def has_applied(self, entries: Sequence[EntryId]) -> bool:
         behind = [
-            keeper
-            for keeper, entry in zip(self._keepers, entries, strict=True)
-            if keeper.absence or (here := keeper.report.entry) is None or here < entry
+            supervisor
+            for supervisor, entry in zip(self._supervisors, entries, strict=True)
+            if supervisor.absence or (here := supervisor.report.entry) is None or here < entry
         ]
-        for keeper in behind:
-            if not keeper.absence:
-                keeper.look_soon()
+        for supervisor in behind:
+            if not supervisor.absence:
+                supervisor.look_soon()
         return not behind
 
     def summary(self) -> Summary:
@@ -114,26 +116,26 @@ class Front:
         return self._summary
 
     def absences(self) -> list[str]:
-        return list(filter(None, (keeper.absence for keeper in self._keepers)))
+        return list(filter(None, (supervisor.absence for supervisor in self._supervisors)))
 
     def problems(self) -> list[str]:
-        return of_partitions([keeper.report.problems for keeper in self._keepers])
+        return of_partitions([supervisor.report.problems for supervisor in self._supervisors])
 
     def warnings(self) -> list[str]:
-        return of_partitions([keeper.report.warnings for keeper in self._keepers])
+        return of_partitions([supervisor.report.warnings for supervisor in self._supervisors])
 
     def set_pipelines(self, pipelines: Mapping[str, PipelineSpec]) -> None:
         self.engine.set_pipelines(pipelines)
         self._settings = self._settings.model_copy(update={"pipelines": dict(pipelines)})
-        for keeper in self._keepers:
-            keeper.settings = _for_shards(self._settings)
+        for supervisor in self._supervisors:
+            supervisor.settings = _for_shards(self._settings)
 
     def stop(self) -> None:
         self._stopping.set()
 
     def run(self) -> None:
-        with ThreadPoolExecutor(len(self._keepers) + 1, "streamrec-keepers") as threads:
-            jobs = [threads.submit(keeper.run) for keeper in self._keepers]
+        with ThreadPoolExecutor(len(self._supervisors) + 1, "streamrec-supervisors") as threads:
+            jobs = [threads.submit(supervisor.run) for supervisor in self._supervisors]
             jobs.append(threads.submit(self._beat))
             try:
                 compile_kernels()
@@ -143,16 +145,16 @@ class Front:
                     self._stopping.wait(_LOOK_SECONDS)
             finally:
                 self._stopping.set()
-                for keeper in self._keepers:
-                    keeper.stop()
+                for supervisor in self._supervisors:
+                    supervisor.stop()
         self.engine.close()
         for job in jobs:
             job.result()
 
     def _get_ready(self) -> None:
-        with suppress(LogError):  # the keepers report a lost shard
+        with suppress(LogError):  # the supervisors report a lost shard
             held = self._summary = self.engine.summary()
-            logger.info("ready: %d ratings in %s", held.ratings, describe(len(self._keepers)))
+            logger.info("ready: %d ratings in %s", held.ratings, describe(len(self._supervisors)))
             self.ready.set()
 
     def _beat(self) -> None:

@@ -22,8 +22,8 @@ from streamrec.worker import maintenance
 from streamrec.worker.freshness import Freshness, Staleness
 from streamrec.worker.memory import release_free_memory
 from streamrec.worker.pacing import Pacer
-from streamrec.worker.replay import Fold
-from streamrec.worker.snapshotter import Upkeep
+from streamrec.worker.replay import Replay
+from streamrec.worker.snapshotter import Snapshotter
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +40,11 @@ class Worker:
 
     def __init__(self, log: Log, settings: Settings, address: tuple[str, int]) -> None:
         self._settings, self._address = settings, address
-        self._fold = Fold(log, settings)
+        self._fold = Replay(log, settings)
         self.engine.fit_in_background()  # a query may come while the snapshot still loads
         recorded.establish(log, Rules.of(settings))
         recorded.agreed(log, Rules.of(settings))
-        self._upkeep = Upkeep(log, settings)
+        self._snapshotter = Snapshotter(log, settings)
         self._stopping, self._changed = threading.Event(), threading.Event()
         self._swapping = threading.Lock()
         self._loaded = self._busy = False
@@ -85,7 +85,7 @@ class Worker:
         return self._losses + ([f"the worker is behind: {outage}"] if outage else [])
 
     def warnings(self) -> list[str]:
-        return [self._upkeep.failure] if self._upkeep.failure else []
+        return [self._snapshotter.failure] if self._snapshotter.failure else []
 
     def set_pipelines(self, pipelines: Mapping[str, PipelineSpec]) -> None:
         with self._swapping:
@@ -112,7 +112,7 @@ class Worker:
             self._changed.set()
             self.freshness.close()
             beating.join()
-            self._upkeep.close()
+            self._snapshotter.close()
             self.engine.close()
 
     def _try_turn(self) -> None:
@@ -155,7 +155,7 @@ class Worker:
                 self._reclaim()
         if drained and fold.repair_request > self._repaired:
             self._repair(fold)
-        self._upkeep.tend(fold, drained)
+        self._snapshotter.tend(fold, drained)
         self._log_progress(fold)
         self._busy = fold.position != before or fold.engine.warm()
         if drained and fold.position != before:
@@ -166,7 +166,7 @@ class Worker:
             with suppress(LogError):  # in a cluster the record may be on a node that is down
                 partitions.reclaim(self._settings, self.log.partitions)
 
-    def _adopt(self, fold: Fold) -> None:
+    def _adopt(self, fold: Replay) -> None:
         if fold.origin:
             logger.info("loaded the snapshot at %s", fold.origin.position.entry)
         fold.on_refusals = self._log_refusals
@@ -197,17 +197,17 @@ class Worker:
             release_free_memory()
         self.freshness.publish(fold.position, fold.reader.state, drained, fold.losses.missed)
 
-    def _repair(self, fold: Fold) -> None:
+    def _repair(self, fold: Replay) -> None:
         if fold.losses:
             self._restored = maintenance.restore(self.log, fold)
             logger.warning("appended %d events again for a repair", self._restored)
         else:
             self._restored = 0
-            self._upkeep.save_now(fold)  # it may cover what another worker has missed
+            self._snapshotter.save_now(fold)  # it may cover what another worker has missed
         self._repaired = fold.repair_request
         self._changed.set()
 
-    def _log_progress(self, fold: Fold) -> None:
+    def _log_progress(self, fold: Replay) -> None:
         since, events = self._reported
         if (seconds := time.monotonic() - since) >= _REPORT_SECONDS:
             self._reported = time.monotonic(), fold.events
@@ -228,7 +228,7 @@ class Worker:
         if self._fold.losses.withdrawals and self._fold.losses.healed_at is None:
             logger.error("stopping without a repair: what only this worker held is now lost")
         if self._loaded:
-            self._upkeep.save_now(self._fold)
+            self._snapshotter.save_now(self._fold)
         logger.info("stopped at %s", self._fold.position.entry)
 
     def _beat(self) -> None:

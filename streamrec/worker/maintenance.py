@@ -17,7 +17,7 @@ from streamrec.log.position import START, EntryId
 from streamrec.log.protocol import Entry, Log, of_partitions
 from streamrec.log.records import Rules, heartbeats
 from streamrec.settings import Settings
-from streamrec.worker.replay import Fold, Progress, rows_of
+from streamrec.worker.replay import Progress, Replay, rows_of
 
 # How long a live reader gets to reach an entry that has just been appended.
 _GRACE_SECONDS = 2.0
@@ -111,7 +111,7 @@ def repair(
     return Repair(problems + list(fold.damaged.values()), restored, fold.losses.missed)
 
 
-def restore(log: Log, fold: Fold) -> int:
+def restore(log: Log, fold: Replay) -> int:
     """Append all that `fold` holds, each event with its own time. Say how many there were."""
     held_at, lost_after = fold.position.entry, fold.losses.withdrawn_after
     if lost_after is not None:
@@ -127,7 +127,7 @@ def restore(log: Log, fold: Fold) -> int:
     return restored
 
 
-def _forget_again(log: Log, fold: Fold, users: list[str]) -> None:
+def _forget_again(log: Log, fold: Replay, users: list[str]) -> None:
     """Repeat forgets that the log lost, together with what those users have sent since."""
     if not users:
         return
@@ -170,14 +170,14 @@ def _between(log: Log, after: EntryId, end: EntryId) -> Entries:
     return Entries.of(found)
 
 
-def caught_up(log: Log, settings: Settings, progress: Progress | None) -> Fold:
-    fold = Fold(log, settings, progress)
+def caught_up(log: Log, settings: Settings, progress: Progress | None) -> Replay:
+    fold = Replay(log, settings, progress)
     fold.load()
     fold.catch_up()
     return fold.recovered() or fold
 
 
-def _replace_snapshots(log: Log, fold: Fold, before: EntryId) -> None:
+def _replace_snapshots(log: Log, fold: Replay, before: EntryId) -> None:
     """Store the same state twice, so that a damaged copy still has a fallback."""
     unfit = [*fold.damaged, *([fold.origin.name] if fold.origin else [])]
     for _ in range(_ATTEMPTS):

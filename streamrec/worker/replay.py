@@ -91,7 +91,7 @@ _BULK_EVENTS = 8_000_000
 _BYTES_PER_EVENT = 10
 
 
-class Fold:
+class Replay:
     """One thread drives it, and any may query its `engine`. Call `load` first."""
 
     def __init__(self, log: Log, settings: Settings, progress: Progress | None = None) -> None:

@@ -144,7 +144,7 @@ _RETRY_SECONDS = 0.5
 _SILENCE_SECONDS = 10.0
 
 
-class Keeper:
+class Supervisor:
     """A `ShardLink`. `run` takes a thread until `stop`."""
 
     def __init__(self, number: int, settings: Settings, place: Place) -> None:

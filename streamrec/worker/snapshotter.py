@@ -13,7 +13,7 @@ from streamrec.log.protocol import Log
 from streamrec.log.snapshots import trim
 from streamrec.settings import Settings
 from streamrec.worker.memory import release_free_memory
-from streamrec.worker.replay import Fold
+from streamrec.worker.replay import Replay
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 _LONG_REPLAY = 10_000
 
 
-class Upkeep:
+class Snapshotter:
     def __init__(self, log: Log, settings: Settings) -> None:
         self._log, self._settings = log, settings
         self._thread = ThreadPoolExecutor(1, "streamrec-snapshots")
@@ -32,7 +32,7 @@ class Upkeep:
         self.failure: str | None = None
         """Why the latest snapshot or trim failed, if it did."""
 
-    def tend(self, fold: Fold, drained: bool) -> None:
+    def tend(self, fold: Replay, drained: bool) -> None:
         """Start a snapshot in the background, if one is due and none is being written."""
         if self._job and not self._job.done():
             return
@@ -42,12 +42,12 @@ class Upkeep:
             job = self._prepare(fold, time.time() - self._settings.snapshot_interval / 2)
             self._job = self._thread.submit(job) if job else None
 
-    def save_now(self, fold: Fold) -> None:
+    def save_now(self, fold: Replay) -> None:
         self._finish()
         if job := self._prepare(fold):
             job()
 
-    def save_if_it_pays(self, fold: Fold) -> None:
+    def save_if_it_pays(self, fold: Replay) -> None:
         """For a process that is about to end: save if the next would start much sooner for it."""
         events = fold.events - max(self._attempted_events, fold.loaded_events)
         superseded = min(events, fold.events - 2 * fold.engine.summary().ratings)
@@ -55,15 +55,15 @@ class Upkeep:
         if wasteful or self._replay_is_long(fold) or fold.damaged.keys() - self._replaced:
             self.save_now(fold)
 
-    def _unsaved(self, fold: Fold) -> int:
+    def _unsaved(self, fold: Replay) -> int:
         saved = max(self._attempted, fold.origin.position.count if fold.origin else 0)
         return fold.position.count - saved
 
-    def _replay_is_long(self, fold: Fold) -> bool:
+    def _replay_is_long(self, fold: Replay) -> bool:
         entries = self._unsaved(fold)
         return entries > _LONG_REPLAY and entries > fold.engine.summary().ratings / 10
 
-    def _prepare(self, fold: Fold, unless_since: float = math.inf) -> Callable[[], None] | None:
+    def _prepare(self, fold: Replay, unless_since: float = math.inf) -> Callable[[], None] | None:
         """The job that saves the fold as it is now, unless a snapshot is as new, and trims."""
         self._due = time.monotonic() + self._settings.snapshot_interval
         self._attempted, self._attempted_events = fold.position.count, fold.events

@@ -18,7 +18,7 @@ from typer.main import get_command
 from streamrec.cli.app import build_app, main
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", "docs/cli.md"]
+PAGES = ["README.md", "docs/reference/cli.md"]
 MARK = "<!-- `make docs` writes the rest of this page from --help. -->\n"
 
 

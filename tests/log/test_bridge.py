@@ -231,7 +231,7 @@ def test_once_ends_with_a_status_that_says_whether_all_came_over(shop):
 
 
 def test_the_example_in_the_docs(redis_url):
-    page = (Path(__file__).parents[2] / "docs/bridge.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/bridge.md").read_text("utf-8")
     for command in re.findall(r"^XADD .*", page, re.MULTILINE):
         redis.Redis.from_url(redis_url).execute_command(*command.split())
     (typed,) = re.findall(r"```sh\nstreamrec (.*?)```", page.replace("\\\n", ""), re.DOTALL)

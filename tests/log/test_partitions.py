@@ -40,14 +40,14 @@ def logs(store):
 
 
 def test_the_hash_is_the_documented_one():
-    known = re.findall(r"\| `(.+)` \| (\d+) \| (\d) \|", (DOCS / "events.md").read_text())
+    known = re.findall(r"\| `(.+)` \| (\d+) \| (\d) \|", (DOCS / "reference/events.md").read_text())
     assert ("123456789", str(0xCBF43926), "2") in known  # CRC-32's published check value
     for user, checksum, of_four in known:
         assert (partition_of(user, 2**32), partition_of(user, 4)) == (int(checksum), int(of_four))
 
 
 def test_the_documented_entries_are_where_they_belong(redis_url):
-    section = (DOCS / "events.md").read_text().partition("## Partitions")[2]
+    section = (DOCS / "reference/events.md").read_text().partition("## Partitions")[2]
     with Client(redis_url=redis_url, partitions=4) as client, redis.from_url(redis_url) as producer:
         for line in re.findall(r"^XADD .*", section, re.MULTILINE):
             producer.execute_command(*line.split())

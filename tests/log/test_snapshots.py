@@ -19,7 +19,7 @@ from streamrec.log.records import Rules
 from streamrec.log.snapshots import trim
 from streamrec.server.run import BackgroundWorker
 from streamrec.worker import snapshotter
-from streamrec.worker.replay import Fold
+from streamrec.worker.replay import Replay
 from tests.log.test_decode import mutated
 from tests.support.servers import until
 from tests.support.stores import (
@@ -86,7 +86,7 @@ def test_a_snapshot_is_of_its_position_whatever_is_folded_meanwhile(
     with pytest.raises(RuntimeError, match="read once"):
         snapshots.save(log, capture)
 
-    restored = Fold(log, settings)
+    restored = Replay(log, settings)
     restored.load()
     assert rows(restored.engine.dump()) == then != rows(fold.engine.dump())
     restored.catch_up()

@@ -15,7 +15,9 @@ STEP = re.compile(r"^\$ (.*)\n((?:[^$].*\n)*)", re.MULTILINE)
 
 def test_the_tutorial_can_be_followed(site, cli):
     commands = []
-    for path, language, text in BLOCK.findall((DOCS / "plugin-tutorial.md").read_text("utf-8")):
+    for path, language, text in BLOCK.findall(
+        (DOCS / "guides/plugin-tutorial.md").read_text("utf-8")
+    ):
         if language != "console":
             Path(path).write_text(text)
             continue
@@ -36,6 +38,8 @@ def test_the_tutorial_can_be_followed(site, cli):
 
 
 def test_the_reference_lists_every_check():
-    table = (DOCS / "plugins.md").read_text("utf-8").split("| Check |")[1].split("\n\n")[0]
+    table = (
+        (DOCS / "reference/plugins.md").read_text("utf-8").split("| Check |")[1].split("\n\n")[0]
+    )
     listed = re.findall(r"^\| (.+?) \|", table, re.MULTILINE)
     assert listed == [*shared_checks.CHECKS, *model_checks.CHECKS]

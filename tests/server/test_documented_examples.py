@@ -20,10 +20,12 @@ pytestmark = pytest.mark.parametrize("store", ["redis"], indirect=True)
 
 def test_the_sample_events_and_every_listed_route(store, settings, client, tally):
     producer = redis.Redis.from_url(store["redis_url"])
-    for command in re.findall(r"^XADD .*", (DOCS / "events.md").read_text("utf-8"), re.MULTILINE):
+    for command in re.findall(
+        r"^XADD .*", (DOCS / "reference/events.md").read_text("utf-8"), re.MULTILINE
+    ):
         producer.execute_command(*command.split())
     pattern = r"^\| `(GET|POST) (\S+)`(?: with `(.*?)`)?"
-    page = (DOCS / "http.md").read_text("utf-8")
+    page = (DOCS / "reference/http.md").read_text("utf-8")
     listed = re.findall(pattern, page, re.MULTILINE)
     assert len(listed) >= 20
 

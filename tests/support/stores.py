@@ -14,7 +14,7 @@ from streamrec.log import snapshots
 from streamrec.log.partitions import open_log
 from streamrec.log.records import Rules
 from streamrec.settings import load_settings
-from streamrec.worker.replay import Fold
+from streamrec.worker.replay import Replay
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -54,7 +54,7 @@ def entry(**fields):
 
 
 def folded(log, settings):
-    fold = Fold(log, settings)
+    fold = Replay(log, settings)
     fold.load()
     fold.catch_up()
     return fold

@@ -10,7 +10,7 @@ from streamrec.log.records import heartbeats
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import PipelineSpec, load_settings
 from streamrec.worker import shard
-from streamrec.worker.replay import Fold
+from streamrec.worker.replay import Replay
 from streamrec.worker.shard import Partition
 from tests.cluster.answers import answers, assert_same
 from tests.support.servers import until
@@ -75,7 +75,7 @@ def test_what_needs_all_ratings_is_refused():
 
 def test_a_shard_that_fails_is_rebuilt(monkeypatch):
     with serving(SHOP, **THREE) as http:
-        expected, advance, failed = answers(http, *ASKED), Fold.advance, []
+        expected, advance, failed = answers(http, *ASKED), Replay.advance, []
 
         def fail_once(fold, *arguments):
             if not failed:
@@ -84,7 +84,7 @@ def test_a_shard_that_fails_is_rebuilt(monkeypatch):
             return advance(fold, *arguments)
 
         before = set(http.worker.loops())
-        monkeypatch.setattr(Fold, "advance", fail_once)
+        monkeypatch.setattr(Replay, "advance", fail_once)
         until(lambda: set(http.worker.loops()) != before)
         assert_same(answers(http, *ASKED), expected)
 
@@ -106,7 +106,7 @@ def test_a_silent_shard_fails_queries_until_it_speaks(monkeypatch):
 
 
 def test_a_shard_that_cannot_start_ends_the_worker(monkeypatch):
-    monkeypatch.setattr(Fold, "load", lambda fold: 1 / 0)
+    monkeypatch.setattr(Replay, "load", lambda fold: 1 / 0)
     with (
         pytest.raises(StreamrecError, match=r"partition \d: ZeroDivisionError"),
         BackgroundWorker(load_settings(**THREE)),

@@ -42,7 +42,10 @@ class Frozen:
         users, items = (Ids(list(ids.names), ids.codes) for ids in (events.users, events.items))
         catalog = [event for side in ratings.catalogs.values() for event in side.dump()]
         return cls(
-            replace(events, users=users, items=items), catalog, ratings.spread.declared, data.memory
+            replace(events, users=users, items=items),
+            catalog,
+            ratings.scale_tracker.declared,
+            data.memory,
         )
 
     def fit(self, model: Model, report: Callable[[int, int], None] = lambda *_: None) -> Fit:

@@ -15,7 +15,7 @@ Computed = tuple[Ints, Ints, dict[Hashable, Array]]
 """Some rows, the offsets of their lists, and the lists' columns."""
 
 
-class Shelf(NamedTuple):
+class NeighborLists(NamedTuple):
     """The lists as a kernel reads them: four arrays by row, and two columns."""
 
     start: Ints
@@ -26,10 +26,10 @@ class Shelf(NamedTuple):
     similarity: Floats
 
     @staticmethod
-    def of_one(ids: Ints, values: Floats) -> "Shelf":
+    def of_one(ids: Ints, values: Floats) -> "NeighborLists":
         """A shelf with just the row 0."""
         zero = np.zeros(1, np.int64)
-        return Shelf(zero, np.array([len(ids)]), zero, np.zeros(1), ids, values)
+        return NeighborLists(zero, np.array([len(ids)]), zero, np.zeros(1), ids, values)
 
 
 class Reader(Protocol):
@@ -128,6 +128,8 @@ class Lists:
     def _shelve(self) -> None:
         ids = self.columns.get("ids", np.empty(0, np.int32))
         similarity = self.columns.get("similarity", np.empty(0))
-        self.shelf = Shelf(self._start, self._size, self._version, self._born, ids, similarity)
+        self.shelf = NeighborLists(
+            self._start, self._size, self._version, self._born, ids, similarity
+        )
         for reader in self.readers:
             reader.let_go()

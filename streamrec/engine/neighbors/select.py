@@ -8,7 +8,7 @@ import numpy as np
 from streamrec.engine.neighbors.views import Columns, PairLists
 from streamrec.engine.plugin_calls import checked_mask, checked_values, describe, guarded
 from streamrec.engine.statistics.build import Block, Side
-from streamrec.engine.statistics.prefilter import EVERYONE, Mesh, Sieve
+from streamrec.engine.statistics.prefilter import EVERYONE, Mesh, Prefilter
 from streamrec.engine.statistics.rows import counter, kept_for
 from streamrec.errors import PluginError, QueryError
 from streamrec.jit import topk
@@ -53,7 +53,7 @@ class Stages:
         if self._among is not None and not (isinstance(self._among, int) and self._among > 0):
             raise PluginError(f"{describe(usage.selectors[0])} must select among at least 1")
 
-    def sieve(self, side: Side, allowed: Mask | None) -> Sieve | None:
+    def prefilter(self, side: Side, allowed: Mask | None) -> Prefilter | None:
         """What spares scoring most pairs, where only the selected ones are of use."""
         quotient, similarity = self._quotient, self.usage.similarity
         if not (quotient and self._among) or self._support != self.kept[0]:
@@ -66,7 +66,7 @@ class Stages:
             max(float(similarity.min_support), 1.0),  # a pair without co-raters is no pair
             EVERYONE if allowed is None else as_plain(allowed, np.bool_),
         )
-        return Sieve(quotient.products, mesh)
+        return Prefilter(quotient.products, mesh)
 
     def score(self, side: Side, data: Data, block: Block) -> PairLists:
         """The block's pairs that the first selector may consider, with their similarities."""

@@ -15,8 +15,8 @@ from streamrec.engine.query.predict import Predicted, predict, predict_alone
 from streamrec.engine.query.recommend import Recommending, why_fallback
 from streamrec.engine.query.similar import nearest, nearest_of_many
 from streamrec.engine.query.sources import Scorer
-from streamrec.engine.ratings.history import Viewer
-from streamrec.engine.ratings.pool import RATE, SIGNAL, SIGNAL_STEPS
+from streamrec.engine.ratings.history import UserHistory
+from streamrec.engine.ratings.pool import IMPLICIT, RATE, STRENGTH_STEPS
 from streamrec.engine.store import Store
 from streamrec.errors import NoDataError, QueryError
 from streamrec.events import Ids
@@ -54,7 +54,7 @@ class Answers(Recommending):
         if explain:
             value = float(predicted.unclipped[0])
             if fitted:
-                profile = Viewer.of_user(self._ratings, who).profile
+                profile = UserHistory.of_user(self._ratings, who).profile
                 reasons = model_reasons(fitted, profile, what, value, self._labels, rating=True)
             else:
                 assert not isinstance(main, Model)
@@ -110,7 +110,7 @@ class Answers(Recommending):
                 self._items.names[item],
                 value if kind == RATE else None,
                 time,
-                (kind - SIGNAL) / SIGNAL_STEPS if kind >= SIGNAL else None,
+                (kind - IMPLICIT) / STRENGTH_STEPS if kind >= IMPLICIT else None,
                 self._catalog.titles.get(item),
             )
             for item, value, time, kind in zip(*columns, strict=True)
@@ -139,9 +139,9 @@ class Consulting:
 
     def ranked_by(self, pipeline: str, profile: Profile) -> Floats:
         ratings = self._store.ratings
-        viewer = Viewer.of_user(ratings, profile.user)
+        viewer = UserHistory.of_user(ratings, profile.user)
         if profile.user < 0:
-            viewer = Viewer.of_guest(ratings, np.array(profile.items))
+            viewer = UserHistory.of_guest(ratings, np.array(profile.items))
         with self._consulting("recommend", pipeline) as resolved:
             scorer = Scorer(self._store, self._fits, viewer, keep_seen=True)
             scores = scorer.score(resolved, 0.0)

@@ -11,7 +11,7 @@ from streamrec.engine.models.fits import Fitted
 from streamrec.engine.neighbors.views import NeighborView
 from streamrec.engine.plugin_calls import describe, guarded
 from streamrec.engine.ratings.matrix import Ratings
-from streamrec.engine.ratings.pool import RATE, SIGNAL, SIGNAL_STEPS
+from streamrec.engine.ratings.pool import IMPLICIT, RATE, STRENGTH_STEPS
 from streamrec.errors import QueryError, unknown
 from streamrec.jit.arrays import lazy
 from streamrec.plugin import Cause, Combiner, Floats, Model, Profile
@@ -126,8 +126,8 @@ def _reasons(causes: Iterable[Cause], kind: str, labels: Labeller) -> list[Reaso
 
 
 def _deed(kind: int, rating: float, what: str) -> str:
-    if kind >= SIGNAL:
-        return f"showed interest in {what} (strength {(kind - SIGNAL) / SIGNAL_STEPS:.2g})"
+    if kind >= IMPLICIT:
+        return f"showed interest in {what} (strength {(kind - IMPLICIT) / STRENGTH_STEPS:.2g})"
     return f"gave {what} a {rating:g}" if kind == RATE else f"liked {what}"
 
 

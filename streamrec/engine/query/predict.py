@@ -9,7 +9,7 @@ from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.neighbors.views import Evidence, NeighborView, PairLists
 from streamrec.engine.plugin_calls import checked_values, guarded
 from streamrec.engine.query.pipelines import Pipeline
-from streamrec.engine.ratings.history import Viewer
+from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.ratings.pool import Pool
 from streamrec.engine.statistics.rows import BLOCK_PAIRS
 from streamrec.engine.store import Store
@@ -70,7 +70,9 @@ def _by_model(store: Store, fitted: Fitted, cells: Cells) -> Floats:
     ratings, order = np.empty(len(cells.users)), np.argsort(cells.users, kind="stable")
     users, starts = np.unique(cells.users[order], return_index=True)
     for user, at in zip(users.tolist(), np.split(order, starts[1:]), strict=False):
-        ratings[at] = fitted.score(Viewer.of_user(store.ratings, user).profile, cells.items[at])
+        ratings[at] = fitted.score(
+            UserHistory.of_user(store.ratings, user).profile, cells.items[at]
+        )
     return ratings
 
 

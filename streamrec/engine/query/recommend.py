@@ -10,10 +10,10 @@ from streamrec.engine.neighbors.views import NeighborView
 from streamrec.engine.query import rerank
 from streamrec.engine.query.explain import Labeller, NeighborReasons, completed, model_reasons
 from streamrec.engine.query.filters import NO_FILTERS, Filters
-from streamrec.engine.query.fused.source import Scene, Shortcut, SummingShortcut
+from streamrec.engine.query.fused.source import FusedContext, Shortcut, SummingShortcut
 from streamrec.engine.query.pipelines import Pipeline, Pipelines
 from streamrec.engine.query.sources import Part, Ranked, Scorer
-from streamrec.engine.ratings.history import Viewer
+from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.store import Store
 from streamrec.events import Ids
 from streamrec.jit.types import Array
@@ -30,7 +30,7 @@ class Recommending:
         self._store, self._fits, self._pipelines = store, fits, pipelines
         self._ratings, self._labels = store.ratings, Labeller(store.ratings)
         self._users, self._items = store.ratings.users.vocabulary, store.ratings.items.vocabulary
-        self._catalog, self._scene = store.ratings.catalogs["item"], Scene(store, fits)
+        self._catalog, self._scene = store.ratings.catalogs["item"], FusedContext(store, fits)
         self._shortcuts: dict[Pipeline, Shortcut[Any] | None] = {}
 
     def let_go(self) -> None:
@@ -86,7 +86,7 @@ class Recommending:
         }, sizes
 
     def _rank(
-        self, pipeline: Pipeline, viewer: Viewer, n: int, filters: Filters, max_age: float
+        self, pipeline: Pipeline, viewer: UserHistory, n: int, filters: Filters, max_age: float
     ) -> Ranked:
         if filters.explain:
             max_age = 0.0  # or a list might expire between a score and its reasons
@@ -125,11 +125,11 @@ class Recommending:
         waiting = " and ".join(model.name for model, fit in fits.items() if not fit)
         return age, f"this is without {waiting}, whose first fit is not ready" if waiting else None
 
-    def _viewer(self, who: str | list[str]) -> Viewer:
+    def _viewer(self, who: str | list[str]) -> UserHistory:
         if isinstance(who, str):
-            return Viewer.of_user(self._ratings, self._users.number(who))
+            return UserHistory.of_user(self._ratings, self._users.number(who))
         items = self._ratings.find("item", Ids.of(who))
-        return Viewer.of_guest(self._ratings, items[items >= 0])
+        return UserHistory.of_guest(self._ratings, items[items >= 0])
 
     def _strangers(self, filters: Filters, score: float) -> list[Recommendation]:
         """The candidates of which nothing is known. They come last, so that none goes missing."""
@@ -191,7 +191,7 @@ def as_columns(
     return columns
 
 
-def shortcut_for(scene: Scene, pipeline: Pipeline) -> Shortcut[Any] | None:
+def shortcut_for(scene: FusedContext, pipeline: Pipeline) -> Shortcut[Any] | None:
     usage, blend = pipeline.main, [model for model, _ in pipeline.blend]
     if isinstance(usage, Model) or len(blend) > 1 or not all(model.live for model in blend):
         return None

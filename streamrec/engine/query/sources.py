@@ -10,7 +10,7 @@ from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.neighbors.views import Evidence, NeighborView
 from streamrec.engine.query.filters import Filters
 from streamrec.engine.query.pipelines import Pipeline
-from streamrec.engine.ratings.history import Viewer
+from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.store import Store
 from streamrec.errors import QueryError
 from streamrec.jit import topk
@@ -21,7 +21,7 @@ from streamrec.plugin import Cells, Combiner, Floats, Ints, Mask, Model
 
 
 def walk_items(
-    store: Store, stages: Stages, viewer: Viewer, history: int, is_open: Mask, max_age: float
+    store: Store, stages: Stages, viewer: UserHistory, history: int, is_open: Mask, max_age: float
 ) -> NeighborView:
     """To the selected neighbours of the viewer's latest items."""
     stored = viewer.latest(history, store.ratings.items.vocabulary)
@@ -133,7 +133,9 @@ class Ranked(NamedTuple):
 class Scorer:
     """Scores every item for one viewer."""
 
-    def __init__(self, store: Store, fits: Fits, viewer: Viewer, keep_seen: bool = False) -> None:
+    def __init__(
+        self, store: Store, fits: Fits, viewer: UserHistory, keep_seen: bool = False
+    ) -> None:
         self._store, self._fits, self.viewer = store, fits, viewer
         self._exists, self.is_open = store.data.exists, store.data.shown.copy()
         if not keep_seen:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.engine.ratings.delta import Delta
-from streamrec.engine.ratings.pool import FORGET, RATE, SIGNAL, UNRATE, Pool
+from streamrec.engine.ratings.pool import FORGET, IMPLICIT, RATE, UNRATE, Pool
 from streamrec.jit.compile import bare
 from streamrec.jit.intrinsics import prefetch, unsigned
 from streamrec.jit.sort import Groups, sort_by
@@ -32,7 +32,7 @@ class Events(NamedTuple):
     dated: Mask
 
 
-class Desk(NamedTuple):
+class EventScratch(NamedTuple):
     """The stored entries that one user's events concern, and then those events.
 
     `link` chains those of one item, and `places` are the stored ones' in the user's list.
@@ -59,52 +59,54 @@ class Verdict(NamedTuple):
 
 
 @bare
-def _strongest(desk: Desk, head: int) -> int:
+def _strongest(scratch: EventScratch, head: int) -> int:
     """The chain's strongest signal, at its earliest, or -1."""
     best, k = -1, head
     while k >= 0:
-        if desk.alive[k] and desk.kinds[k] >= SIGNAL:
-            equal = best >= 0 and desk.kinds[k] == desk.kinds[best]
+        if scratch.alive[k] and scratch.kinds[k] >= IMPLICIT:
+            equal = best >= 0 and scratch.kinds[k] == scratch.kinds[best]
             if (
                 best < 0
-                or desk.kinds[k] > desk.kinds[best]
-                or (equal and desk.times[k] <= desk.times[best])
+                or scratch.kinds[k] > scratch.kinds[best]
+                or (equal and scratch.times[k] <= scratch.times[best])
             ):
                 best = k
-        k = desk.link[k]
+        k = scratch.link[k]
     return best
 
 
 @bare
-def _retire_if_outdone(desk: Desk, head: int, signal: int) -> None:
+def _retire_if_outdone(scratch: EventScratch, head: int, signal: int) -> None:
     """A signal can never matter again once another is as strong and as late."""
     k = head
-    while k >= 0 and desk.alive[signal]:
-        outdoes = desk.kinds[k] >= desk.kinds[signal] and desk.times[k] >= desk.times[signal]
-        desk.alive[signal] = not (k != signal and desk.alive[k] and outdoes)
-        k = desk.link[k]
+    while k >= 0 and scratch.alive[signal]:
+        outdoes = (
+            scratch.kinds[k] >= scratch.kinds[signal] and scratch.times[k] >= scratch.times[signal]
+        )
+        scratch.alive[signal] = not (k != signal and scratch.alive[k] and outdoes)
+        k = scratch.link[k]
 
 
 @bare
-def _contest(desk: Desk, head: int, new: int, dated: bool) -> int:
+def _contest(scratch: EventScratch, head: int, new: int, dated: bool) -> int:
     """Play the event `new` against its item's chain, and return the chain's new head."""
-    times, kinds, alive, link = desk.times, desk.kinds, desk.alive, desk.link
-    is_signal, statement, k = kinds[new] >= SIGNAL, -1, head
+    times, kinds, alive, link = scratch.times, scratch.kinds, scratch.alive, scratch.link
+    is_signal, statement, k = kinds[new] >= IMPLICIT, -1, head
     while k >= 0:
-        statement = k if kinds[k] < SIGNAL else statement
-        if not dated and not (is_signal and kinds[k] >= SIGNAL):
+        statement = k if kinds[k] < IMPLICIT else statement
+        if not dated and not (is_signal and kinds[k] >= IMPLICIT):
             times[new] = max(times[new], times[k])
         k = link[k]
     if statement >= 0:
-        same_value = kinds[new] != RATE or desk.values[new] == desk.values[statement]
+        same_value = kinds[new] != RATE or scratch.values[new] == scratch.values[statement]
         repeats = times[new] == times[statement] and kinds[new] == kinds[statement] and same_value
-        if (repeats and _strongest(desk, head) < 0) or times[new] < times[statement]:
+        if (repeats and _strongest(scratch, head) < 0) or times[new] < times[statement]:
             return head
 
-    alive[new], link[new], former = True, head, _strongest(desk, head)
-    strongest = _strongest(desk, new)
+    alive[new], link[new], former = True, head, _strongest(scratch, head)
+    strongest = _strongest(scratch, new)
     if is_signal and strongest != new:
-        _retire_if_outdone(desk, new, new)
+        _retire_if_outdone(scratch, new, new)
     k = head
     while k >= 0 and alive[new]:
         if not is_signal:
@@ -113,14 +115,14 @@ def _contest(desk: Desk, head: int, new: int, dated: bool) -> int:
             alive[k] = kinds[k] > kinds[new] or times[k] > times[new]
         k = link[k]
     if is_signal and former >= 0 and former != strongest:
-        _retire_if_outdone(desk, new, former)
+        _retire_if_outdone(scratch, new, former)
 
     statement = statement if is_signal else new
     stated = statement >= 0 and kinds[statement] != UNRATE
-    counting, head, k = statement if stated else _strongest(desk, new), -1, new
+    counting, head, k = statement if stated else _strongest(scratch, new), -1, new
     while k >= 0:
         following = link[k]
-        desk.counts[k] = k == counting
+        scratch.counts[k] = k == counting
         if alive[k]:
             link[k], head = head, k
         k = following
@@ -139,7 +141,9 @@ def _holds_any(ids: Ints, events: Events, rows: Ints) -> bool:
 
 
 @bare
-def _lay_out(desk: Desk, pool: Pool, user: int, events: Events, rows: Ints, heads: Ints) -> int:
+def _lay_out(
+    scratch: EventScratch, pool: Pool, user: int, events: Events, rows: Ints, heads: Ints
+) -> int:
     """Chain the stored entries of the items that the events name, and say how many there are."""
     start, forgets, stored = pool.start[user], False, 0
     ids = pool.ids[start : start + pool.held[user]]
@@ -152,17 +156,27 @@ def _lay_out(desk: Desk, pool: Pool, user: int, events: Events, rows: Ints, head
     for place in range(len(ids)):
         item, at, k = unsigned(ids[place]), start + place, stored
         if forgets or heads[item] != UNNAMED:
-            desk.items[k], desk.values[k], desk.times[k] = item, pool.values[at], pool.times[at]
-            desk.kinds[k], desk.places[k], desk.link[k] = pool.kinds[at], place, heads[item]
-            desk.alive[k], desk.counts[k] = True, place < pool.length[user]
+            scratch.items[k], scratch.values[k], scratch.times[k] = (
+                item,
+                pool.values[at],
+                pool.times[at],
+            )
+            scratch.kinds[k], scratch.places[k], scratch.link[k] = (
+                pool.kinds[at],
+                place,
+                heads[item],
+            )
+            scratch.alive[k], scratch.counts[k] = True, place < pool.length[user]
             heads[item], stored = k, stored + 1
     return stored
 
 
 @bare
-def _play(desk: Desk, stored: int, events: Events, rows: Ints, size: int, heads: Ints) -> None:
+def _play(
+    scratch: EventScratch, stored: int, events: Events, rows: Ints, size: int, heads: Ints
+) -> None:
     """Play the events at the first `size` of `rows`. The rest are for later users."""
-    items, values, times, kinds, alive, counts, link, _ = desk
+    items, values, times, kinds, alive, counts, link, _ = scratch
     forgotten = 0
     for e in range(size):
         ahead = rows[unsigned(min(e + EVENTS_AHEAD, len(rows) - 1))]
@@ -182,29 +196,31 @@ def _play(desk: Desk, stored: int, events: Events, rows: Ints, size: int, heads:
             alive[k], counts[k], link[k], heads[item] = True, kinds[k] != UNRATE, -1, new
         else:
             alive[k] = counts[k] = False
-            heads[item] = _contest(desk, heads[item], new, events.dated[rows[new - stored]])
+            heads[item] = _contest(scratch, heads[item], new, events.dated[rows[new - stored]])
     for k in range(stored + size):
         heads[unsigned(items[k])] = UNNAMED
 
 
 @bare
-def _pick(desk: Desk, stored: int, size: int, length: int, keys: Floats, picks: Ints) -> int:
+def _pick(
+    scratch: EventScratch, stored: int, size: int, length: int, keys: Floats, picks: Ints
+) -> int:
     """List the entries that go, as ~k, and those that come, with keys for their order.
 
     One that starts or ceases to count does both.
     """
     found = 0
     for k in range(stored):
-        counted = desk.places[k] < length
-        if desk.alive[k] and desk.counts[k] == counted:
-            desk.alive[k] = False  # it stays where it is
+        counted = scratch.places[k] < length
+        if scratch.alive[k] and scratch.counts[k] == counted:
+            scratch.alive[k] = False  # it stays where it is
         else:
-            keys[found], picks[found] = desk.times[k] if counted else np.inf, ~k
+            keys[found], picks[found] = scratch.times[k] if counted else np.inf, ~k
             found += 1
     for k in range(size):
-        keys[unsigned(found)] = desk.times[k] if desk.counts[k] else np.inf
+        keys[unsigned(found)] = scratch.times[k] if scratch.counts[k] else np.inf
         picks[unsigned(found)] = k
-        found += desk.alive[k]
+        found += scratch.alive[k]
     return found
 
 
@@ -220,10 +236,10 @@ def resolve(pool: Pool, by_user: Groups, events: Events, forgetful: Ints, heads:
         concerned = np.where(np.isin(users, forgetful), held, concerned)
     most = sizes + 2 * concerned
     longest = int(most.max())
-    desk = Desk(*Delta.blank(longest)[1:], np.empty(longest, np.int32))
+    scratch = EventScratch(*Delta.blank(longest)[1:], np.empty(longest, np.int32))
     verdict = Verdict(users, np.zeros(len(offsets), np.int64), held, Delta.blank(int(most.sum())))
     sorting = np.empty(2 * longest + 1), np.empty(2 * longest + 1, np.int32)
-    _resolve(pool, by_user, events, heads, desk, sorting, verdict)
+    _resolve(pool, by_user, events, heads, scratch, sorting, verdict)
     return verdict._replace(delta=verdict.delta.take(slice(verdict.offsets[-1])))
 
 
@@ -233,7 +249,7 @@ def _resolve(
     by_user: Groups,
     events: Events,
     heads: Ints,
-    desk: Desk,
+    scratch: EventScratch,
     sorting: tuple[Floats, Ints],
     verdict: Verdict,
 ) -> None:
@@ -243,17 +259,24 @@ def _resolve(
         for place in range(0, min(pool.held[soon], 512), 16):
             prefetch(pool.ids, pool.start[soon] + place)
         user, rows, size = users[g], order[offsets[g] :], offsets[g + 1] - offsets[g]
-        stored, length = _lay_out(desk, pool, user, events, rows[:size], heads), pool.length[user]
-        _play(desk, stored, events, rows, size, heads)
-        found = _pick(desk, stored, stored + size, length, keys, picks)
+        stored, length = (
+            _lay_out(scratch, pool, user, events, rows[:size], heads),
+            pool.length[user],
+        )
+        _play(scratch, stored, events, rows, size, heads)
+        found = _pick(scratch, stored, stored + size, length, keys, picks)
         first, gone = sort_by(keys, picks, found), 0
         for n in range(found):
             pick, to = picks[unsigned(first + n)], unsigned(at + n)
             k = unsigned(max(pick, ~pick))
-            delta.owners[to], delta.ids[to], delta.values[to] = user, desk.items[k], desk.values[k]
-            delta.times[to], delta.kinds[to] = desk.times[k], desk.kinds[k]
+            delta.owners[to], delta.ids[to], delta.values[to] = (
+                user,
+                scratch.items[k],
+                scratch.values[k],
+            )
+            delta.times[to], delta.kinds[to] = scratch.times[k], scratch.kinds[k]
             delta.added[to], delta.counts[to] = pick >= 0, keys[unsigned(first + n)] < np.inf
-            delta.places[to] = desk.places[k]
+            delta.places[to] = scratch.places[k]
             gone += pick < 0
         at += found
         verdict.offsets[g + 1] = at

@@ -16,7 +16,7 @@ from streamrec.jit.compile import kernel
 from streamrec.plugin import Ints, Profile
 
 
-class Viewer(NamedTuple):
+class UserHistory(NamedTuple):
     """A user, or with the number -1 a guest or a stranger, and where their ratings are."""
 
     user: int
@@ -24,20 +24,20 @@ class Viewer(NamedTuple):
     span: slice
 
     @classmethod
-    def of_user(cls, ratings: Ratings, user: int) -> Viewer:
+    def of_user(cls, ratings: Ratings, user: int) -> UserHistory:
         span = ratings.users.span(user)
         # What a fit learned of a forgotten user must not speak for them.
         exists = span.stop > span.start or user in ratings.catalogs["user"].records
         return cls(user if exists else -1, ratings.users.pool, span)
 
     @classmethod
-    def of_guest(cls, ratings: Ratings, items: Ints) -> Viewer:
+    def of_guest(cls, ratings: Ratings, items: Ints) -> UserHistory:
         """Someone who has just now liked these items, all at once."""
-        size, scale = len(items), ratings.spread.scale
+        size, scale = len(items), ratings.scale_tracker.scale
         pool = ratings.users.pool._replace(
             ids=as_numbers(items),
             values=np.full(size, 1.0 if scale.counts else scale.high),
-            times=np.full(size, ratings.spread.newest),
+            times=np.full(size, ratings.scale_tracker.newest),
             kinds=np.full(size, Kind.LIKE, np.uint16),
             steps=np.zeros(size, np.int32),
         )

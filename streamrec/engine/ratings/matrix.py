@@ -11,8 +11,8 @@ from streamrec.engine.ratings.by_user import fold
 from streamrec.engine.ratings.catalog import CatalogStore
 from streamrec.engine.ratings.conflicts import Events
 from streamrec.engine.ratings.delta import Delta, Edits, net
-from streamrec.engine.ratings.pool import FORGET, RATE, SIGNAL, SIGNAL_STEPS, Profiles
-from streamrec.engine.ratings.scale import Spread
+from streamrec.engine.ratings.pool import FORGET, IMPLICIT, RATE, STRENGTH_STEPS, Profiles
+from streamrec.engine.ratings.scale import ScaleTracker
 from streamrec.events import Batch, Ids, Kind
 from streamrec.jit.arrays import chunks, ranges, readonly
 from streamrec.jit.types import Array
@@ -46,13 +46,13 @@ class Implied(NamedTuple):
         return cls(1.0, 5.0, 1.0) if scale.counts else cls(scale.bottom, scale.high, scale.high)
 
     def values(self, kinds: Array) -> Floats:
-        strengths = (kinds - float(SIGNAL)) / SIGNAL_STEPS
+        strengths = (kinds - float(IMPLICIT)) / STRENGTH_STEPS
         signals = self.weakest + (self.strongest - self.weakest) * strengths
-        return np.where(kinds >= SIGNAL, signals, self.like)
+        return np.where(kinds >= IMPLICIT, signals, self.like)
 
 
 class Ratings:
-    """Each user's ratings, each item's raters and the catalog, by the rules of docs/events.md."""
+    """Each user's ratings, each item's raters and the catalog. See docs/reference/events.md."""
 
     def __init__(self, scale: tuple[float, float] | None) -> None:
         self.users = Profiles()
@@ -61,7 +61,7 @@ class Ratings:
             "item": CatalogStore("item", self.items.vocabulary),
             "user": CatalogStore("user", self.users.vocabulary),
         }
-        self.spread = Spread(self.users, scale)
+        self.scale_tracker = ScaleTracker(self.users, scale)
         self.size = 0
         self.version = 0
         """Rises with every change."""
@@ -110,14 +110,14 @@ class Ratings:
         return numbers
 
     def declare(self, scale: tuple[float, float] | None) -> None:
-        self.spread.declare(scale)
+        self.scale_tracker.declare(scale)
         self.version += 1
 
     def revalue_unstated(self) -> bool:
         """Keep likes and behaviour in their places on the scale. True if their values moved."""
         if not self.unstated:
             return False
-        implied = self.imposed or Implied.on(self.spread.scale)
+        implied = self.imposed or Implied.on(self.scale_tracker.scale)
         if implied == self.implied:
             return False
         self.implied = implied
@@ -139,14 +139,14 @@ class Ratings:
         """The events that would restore these users' entries. Their codes are the numbers."""
         pool = self.users.pool
         _, positions = ranges(pool.start[users], pool.held[users])
-        who, is_signal = users.repeat(pool.held[users]), pool.kinds[positions] >= SIGNAL
+        who, is_signal = users.repeat(pool.held[users]), pool.kinds[positions] >= IMPLICIT
         if is_signal.any():
             # A signal that stands beside a statement of the same time came after it.
             order = np.argsort(is_signal, kind="stable")
             positions, who, is_signal = positions[order], who[order], is_signal[order]
         kinds = pool.kinds[positions]
         ratings = np.where(kinds == RATE, pool.values[positions], np.nan)
-        ratings[is_signal] = (kinds[is_signal] - SIGNAL) / SIGNAL_STEPS
+        ratings[is_signal] = (kinds[is_signal] - IMPLICIT) / STRENGTH_STEPS
         return Batch(
             np.where(is_signal, Kind.BEHAVIOR, kinds).astype(np.uint8),
             Ids(self.users.vocabulary.names, who.astype(np.int32)),
@@ -167,7 +167,7 @@ class Ratings:
         kinds, values = np.zeros(len(batch), np.uint16), batch.ratings
         if batch.kinds.any():
             kinds, signals = batch.kinds.astype(np.uint16), batch.kinds == Kind.BEHAVIOR.value
-            kinds[signals] = SIGNAL + np.rint(values[signals] * SIGNAL_STEPS)
+            kinds[signals] = IMPLICIT + np.rint(values[signals] * STRENGTH_STEPS)
             # A marker has no value; it borrows a like's, so that features stay finite.
             values = np.where(kinds == RATE, values, self.implied.values(kinds))
         columns = items, values, batch.times, kinds, batch.dated
@@ -182,7 +182,7 @@ class Ratings:
             self.unstated += net(delta.added[delta.kinds != RATE])
             self.size += net(delta.added)
             self.changes += len(delta.added)
-            self.spread.record(delta)
+            self.scale_tracker.record(delta)
             items.count(delta)
             kept.append(delta)
             if self.changes - before > most:

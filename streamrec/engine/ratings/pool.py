@@ -18,8 +18,8 @@ from streamrec.plugin import Floats, Ints
 from streamrec.threads import run_all
 
 RATE, UNRATE, FORGET = int(Kind.RATE), int(Kind.UNRATE), int(Kind.FORGET)
-SIGNAL, SIGNAL_STEPS = 1000, 60_000
-"""A stored kind is a `Kind` or, for behaviour, SIGNAL + strength × SIGNAL_STEPS."""
+IMPLICIT, STRENGTH_STEPS = 1000, 60_000
+"""A stored kind is a `Kind` or, for behaviour, IMPLICIT + strength × STRENGTH_STEPS."""
 ROOMS = np.unique(np.floor(1.125 ** np.arange(-1, 183))).astype(np.int64)
 """The sizes of room that a list may have, by grade. With so few, a vacated room is soon reused."""
 SPARE_POOL = 2

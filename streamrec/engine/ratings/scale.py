@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.engine.ratings.delta import Delta
-from streamrec.engine.ratings.pool import RATE, SIGNAL, Pool, Profiles
+from streamrec.engine.ratings.pool import IMPLICIT, RATE, Pool, Profiles
 from streamrec.jit.compile import bare
 from streamrec.jit.intrinsics import unsigned
 from streamrec.jit.types import Array
@@ -24,7 +24,7 @@ NEWEST, HIGH, NEGATED_LOW = range(3)
 
 
 class Tally(NamedTuple):
-    """All that a `Spread` knows, in a form that adds up over shards."""
+    """All that a `ScaleTracker` knows, in a form that adds up over shards."""
 
     declared: tuple[float, float] | None
     signals: int
@@ -33,7 +33,7 @@ class Tally(NamedTuple):
     peaks: list[float]
 
 
-class Spread:
+class ScaleTracker:
     """Follows the deltas so that what it infers depends on the current ratings alone."""
 
     def __init__(self, users: Profiles, declared: tuple[float, float] | None) -> None:
@@ -140,7 +140,7 @@ def _tally(
     for k in range(len(rest)):
         sign, value = 2 * delta.added[k] - 1, delta.values[k]
         newest = _follow(newest, delta.times[k], sign)
-        signals += sign * (delta.kinds[k] >= SIGNAL)
+        signals += sign * (delta.kinds[k] >= IMPLICIT)
         if delta.kinds[k] == RATE:
             high, low = _follow(high, value, sign), _follow(low, -value, sign)
             at, size = 0, len(levels)

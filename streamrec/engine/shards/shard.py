@@ -158,7 +158,7 @@ class Shard:
             names[known.items :],
             ratings.items.counts.copy(),
             ratings.items.sums.copy(),
-            ratings.spread.tally(),
+            ratings.scale_tracker.tally(),
             int(np.count_nonzero(ratings.users.counts)),
             ratings.implied if ratings.unstated else None,
             records,

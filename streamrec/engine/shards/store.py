@@ -17,7 +17,7 @@ from streamrec.engine.ratings.matrix import Implied, Ratings
 from streamrec.engine.shards.shard import Figures, Known, Report, ShardLink
 from streamrec.engine.statistics.build import Block, Side
 from streamrec.engine.statistics.cache import KeptSet
-from streamrec.engine.statistics.prefilter import Sieve
+from streamrec.engine.statistics.prefilter import Prefilter
 from streamrec.engine.store import Store
 from streamrec.errors import LogError, QueryError
 from streamrec.events import Batch, Event, Ids, Kind, distinct_integers
@@ -206,7 +206,7 @@ class SummedStore(Store):
         with self.querying:
             try:
                 reports = self._learn("hold", own)
-                implied = self.ratings.implied = Implied.on(self.ratings.spread.scale)
+                implied = self.ratings.implied = Implied.on(self.ratings.scale_tracker.scale)
                 # A shard alone cannot know the scale, which gives likes and behaviour values.
                 if any(
                     p.figures and p.figures.implied not in (None, implied)
@@ -221,7 +221,11 @@ class SummedStore(Store):
                     self.shards.ask_alike("release")
 
     def map(
-        self, stages: Stages, rows: Ints, work: Callable[[PairLists], T], sieve: Sieve | None = None
+        self,
+        stages: Stages,
+        rows: Ints,
+        work: Callable[[PairLists], T],
+        prefilter: Prefilter | None = None,
     ) -> list[T]:
         """No shard can tell from its own sums which pairs are the best, so none sifts."""
         items, rows, results = self.ratings.items, as_numbers(rows), []
@@ -247,7 +251,7 @@ class SummedStore(Store):
             figures, size = [peer.figures for peer in peers if peer.figures], len(ratings.items)
             counts = self.shards.add([each.counts for each in figures], size)
             ratings.items.assume(counts, self.shards.add([each.sums for each in figures], size))
-            ratings.spread.assume([each.tally for each in figures])
+            ratings.scale_tracker.assume([each.tally for each in figures])
             ratings.size, ratings.editions = int(counts.sum()), ratings.editions + 1
             ratings.version += 1
             self._side.totals.clear()

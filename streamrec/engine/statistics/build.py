@@ -16,7 +16,7 @@ from streamrec.engine.statistics.build_sparse import RowBuilder
 from streamrec.engine.statistics.build_symmetric import Triangle, triangle_terms
 from streamrec.engine.statistics.cache import KeptSet
 from streamrec.engine.statistics.features import Column
-from streamrec.engine.statistics.prefilter import SIFTED_PER_PAIR, Sieve
+from streamrec.engine.statistics.prefilter import SIFTED_PER_PAIR, Prefilter
 from streamrec.engine.statistics.totals import Diagonals
 from streamrec.jit.arrays import chunks
 from streamrec.plugin import CO_RATINGS, Declared, Feature, Floats, Ints, Statistic
@@ -38,13 +38,15 @@ class Request(NamedTuple):
     """What blocks must hold, and about how many pairs each."""
 
     wanted: Sequence[Declared]
-    sieve: Sieve | None
+    prefilter: Prefilter | None
     """With one, a block may lack the pairs that do not pass it."""
     block_pairs: int
 
     def dense_parts(self, rows: int, width: int) -> Iterator[slice]:
         pairs = (
-            min(width, 2 * (self.sieve.mesh.k + width // SIFTED_PER_PAIR)) if self.sieve else width
+            min(width, 2 * (self.prefilter.mesh.k + width // SIFTED_PER_PAIR))
+            if self.prefilter
+            else width
         )
         step = max(1, self.block_pairs // max(1, pairs))
         return (slice(start, start + step) for start in range(0, rows, step))
@@ -61,20 +63,20 @@ def building(
     side: Side, statistics: KeptSet, asked: Request, rows: Ints, costs: Floats
 ) -> list[Job]:
     """Jobs for rows of so many terms: all at once, by panels, or term by term, as is quickest."""
-    sieve, raw, jobs = asked.sieve, CO_RATINGS in asked.wanted, list[Job]()
+    prefilter, raw, jobs = asked.prefilter, CO_RATINGS in asked.wanted, list[Job]()
     limit = heavy_from(side.subjects)
     panels = None if raw else side.panels(statistics, costs[costs >= limit])
-    if panels and sieve and triangle_terms(panels, sieve) < np.minimum(costs, limit).sum():
-        triangle = Triangle(panels, sieve)
+    if panels and prefilter and triangle_terms(panels, prefilter) < np.minimum(costs, limit).sum():
+        triangle = Triangle(panels, prefilter)
         held = triangle.holds(rows)
         done, rows, costs = rows[held], rows[~held], costs[~held]
-        for part in asked.parts(np.full(len(done), sieve.mesh.k)):
+        for part in asked.parts(np.full(len(done), prefilter.mesh.k)):
             jobs.append(partial(_from_triangle, triangle, statistics, done[part]))
     if panels:
         heavy, rows, costs = rows[costs >= limit], rows[costs < limit], costs[costs < limit]
         for start in range(0, len(heavy), LINE):
             jobs.append(partial(_from_panel, panels, asked, heavy[start : start + LINE]))
-    for part in asked.parts(side.effort(costs, raw, sieve)):
+    for part in asked.parts(side.effort(costs, raw, prefilter)):
         jobs.append(partial(_term_by_term, side, statistics[0], asked, rows[part]))
     return jobs
 
@@ -89,14 +91,14 @@ def _from_panel(panels: Panels, asked: Request, rows: Ints) -> Iterator[Block]:
     for part in asked.dense_parts(len(rows), width := sums.shape[1]):
         where = places[part], rows[part], width
         yield Block(
-            rows[part], *cache.read(sums, panels.statistics, *where, asked.wanted, asked.sieve)
+            rows[part], *cache.read(sums, panels.statistics, *where, asked.wanted, asked.prefilter)
         )
 
 
 def _term_by_term(side: Side, counted: Statistic, asked: Request, rows: Ints) -> Iterator[Block]:
     size = len(rows)
     while len(rows):
-        built = side.build(rows[:size], counted, asked.wanted, asked.sieve)
+        built = side.build(rows[:size], counted, asked.wanted, asked.prefilter)
         yield Block(built.rows, built.offsets, built.ids, built.columns)
         rows, size = rows[len(built.rows) :], 2 * len(built.rows)
 
@@ -126,20 +128,26 @@ class Side:
         return sum(column.bytes for column in self._columns.values())
 
     def build(
-        self, rows: Ints, counted: Statistic, wanted: Sequence[Declared], sieve: Sieve | None = None
+        self,
+        rows: Ints,
+        counted: Statistic,
+        wanted: Sequence[Declared],
+        prefilter: Prefilter | None = None,
     ) -> RowBuilder:
-        return RowBuilder(self.subjects, self.raters, self._column, rows, counted, wanted, sieve)
+        return RowBuilder(
+            self.subjects, self.raters, self._column, rows, counted, wanted, prefilter
+        )
 
     def panels(self, statistics: Sequence[Declared], costs: Floats) -> Panels | None:
         """A quicker way to build heavy rows of so many terms, where there is one and it pays."""
         pays = costs.sum() > PANEL_TERMS * self.subjects.counts.sum()
         return Panels.of(self.subjects, self.raters, statistics) if pays else None
 
-    def effort(self, costs: Floats, raw: bool, sieve: Sieve | None = None) -> Floats:
+    def effort(self, costs: Floats, raw: bool, prefilter: Prefilter | None = None) -> Floats:
         """The work and memory that rows of so many terms take, in pairs."""
         pairs: Floats = np.minimum(costs, len(self.subjects))
-        if sieve:
-            pairs = np.minimum(pairs, sieve.mesh.k) + pairs / SIFTED_PER_PAIR
+        if prefilter:
+            pairs = np.minimum(pairs, prefilter.mesh.k) + pairs / SIFTED_PER_PAIR
         return pairs + costs / (4 if raw else TERMS_PER_PAIR) + 1
 
     def clear(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamrec.engine.ratings.pool import Pool, Profiles
 from streamrec.engine.statistics.features import Stored, evaluate
-from streamrec.engine.statistics.prefilter import COUNT_PLANE, OPEN, ROOM, Mesh, Sieve, sift
+from streamrec.engine.statistics.prefilter import COUNT_PLANE, OPEN, ROOM, Mesh, Prefilter, sift
 from streamrec.engine.statistics.window import NO_WINDOW, Reach, find_reach, reach_of
 from streamrec.jit.arrays import offsets_of
 from streamrec.jit.compile import bare, inlined
@@ -221,7 +221,7 @@ class RowBuilder:
         rows: Ints,
         counted: Statistic,
         wanted: Sequence[Declared],
-        sieve: Sieve | None = None,
+        prefilter: Prefilter | None = None,
     ) -> None:
         self._subjects, self._raters, self._column = subjects, raters, column
         self._entries, positions = subjects.positions(rows)
@@ -235,7 +235,11 @@ class RowBuilder:
         others = [each for each in dict.fromkeys(wanted) if each != counted]
         alike = (each for each in others if isinstance(each, Statistic) and reach_of(each) == reach)
         lead = next(alike, counted)
-        mesh = sieve.mesh if sieve and sieve.products == lead and {*others} <= {lead} else OPEN
+        mesh = (
+            prefilter.mesh
+            if prefilter and prefilter.products == lead and {*others} <= {lead}
+            else OPEN
+        )
         with subjects.zeros(np.complex128) as cells:
             self.offsets, self.ids, counts, sums = find_pairs(
                 (rows, self._entries, costs),
@@ -246,7 +250,7 @@ class RowBuilder:
                 cells.view(np.float64).reshape(-1, 2),
             )
         self.rows = rows[: len(self.offsets) - 1]
-        """All the rows or, with a sieve, at least the first."""
+        """All the rows or, with a prefilter, at least the first."""
         self.columns: dict[Hashable, Any] = {lead: sums, counted: counts}
         for each in wanted:
             if each not in self.columns:

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamrec.engine.ratings.pool import Pool
 from streamrec.engine.statistics.build_simd import LINE, Packed, Panels, add_up, blank_lines, toggle
-from streamrec.engine.statistics.prefilter import Mesh, Sieve, bar_for, estimate
+from streamrec.engine.statistics.prefilter import Mesh, Prefilter, bar_for, estimate
 from streamrec.jit.arrays import as_numbers
 from streamrec.jit.compile import bare, inlined, kernel
 from streamrec.jit.intrinsics import prefetch, unsigned
@@ -44,10 +44,10 @@ class Shortlists(NamedTuple):
     bars: Floats
 
 
-def triangle_terms(panels: Panels, sieve: Sieve) -> float:
+def triangle_terms(panels: Panels, prefilter: Prefilter) -> float:
     """How many terms take as long as the whole triangle. Infinite where it cannot be used."""
-    subjects, products = panels.subjects, sieve.products
-    size, places = len(subjects), len(subjects) * sieve.mesh.k
+    subjects, products = panels.subjects, prefilter.products
+    size, places = len(subjects), len(subjects) * prefilter.mesh.k
     is_alone = len(panels.statistics) <= 2 and panels.statistics[-1] == products
     if not is_alone or products != products.transposed or places > MAX_PLACES:
         return math.inf
@@ -56,10 +56,10 @@ def triangle_terms(panels: Panels, sieve: Sieve) -> float:
 
 
 class Triangle:
-    def __init__(self, panels: Panels, sieve: Sieve) -> None:
-        self._panels, self._mesh = panels, sieve.mesh
-        self._packed = panels.packed[sieve.products.left]
-        size, room = len(panels.subjects), 2 * sieve.mesh.k + 8
+    def __init__(self, panels: Panels, prefilter: Prefilter) -> None:
+        self._panels, self._mesh = panels, prefilter.mesh
+        self._packed = panels.packed[prefilter.products.left]
+        size, room = len(panels.subjects), 2 * prefilter.mesh.k + 8
         pile = Pile(np.empty((size, room, OWNER), np.uint32), np.empty((size, room)))
         self._lists = Shortlists(pile, np.zeros(size, np.int64), np.full(size, -np.inf))
         self._order = as_numbers(np.argsort(-panels.subjects.counts))
@@ -70,7 +70,7 @@ class Triangle:
         return np.not_equal(self._lists.sizes[rows], OVERFLOWN)
 
     def read(self, rows: Ints) -> tuple[Ints, Ints, Floats, Floats]:
-        """The offsets, and the partners, counts and sums of the pairs that pass the sieve."""
+        """The offsets, and the partners, counts and sums of the pairs that pass the prefilter."""
         return _read(self._lists, rows, self._mesh.k, self._packed.unit**2)
 
     def _work(self, _: int) -> None:

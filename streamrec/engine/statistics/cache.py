@@ -8,7 +8,7 @@ import numpy as np
 from streamrec.engine.ratings.delta import WHOLE
 from streamrec.engine.statistics.features import Transition
 from streamrec.engine.statistics.patch import Plan, patch_histogram, patch_sums, plan_runs
-from streamrec.engine.statistics.prefilter import COUNT_PLANE, OPEN, ROOM, Mesh, Sieve, sift
+from streamrec.engine.statistics.prefilter import COUNT_PLANE, OPEN, ROOM, Mesh, Prefilter, sift
 from streamrec.engine.statistics.window import NO_WINDOW, reach_of
 from streamrec.jit.arrays import grown
 from streamrec.jit.compile import bare, kernel
@@ -31,11 +31,13 @@ def read(
     rows: Ints,
     width: int,
     wanted: Collection[Declared],
-    sieve: Sieve | None,
+    prefilter: Prefilter | None,
 ) -> tuple[Ints, Ints, dict[Hashable, Array]]:
-    """The offsets, ids and `wanted` columns of the pairs with a co-rater that pass `sieve`."""
+    """The offsets, ids and `wanted` columns of the pairs with a co-rater that pass `prefilter`."""
     chosen = [plane for plane, statistic in enumerate(planes) if statistic in wanted]
-    mesh, sifted = (sieve.mesh, planes.index(sieve.products)) if sieve else (OPEN, COUNT_PLANE)
+    mesh, sifted = (
+        (prefilter.mesh, planes.index(prefilter.products)) if prefilter else (OPEN, COUNT_PLANE)
+    )
     offsets, ids, sums = _occupied(slab, slots, rows, width, np.array(chosen, int), mesh, sifted)
     return offsets, ids, {planes[plane]: sums[n, : len(ids)] for n, plane in enumerate(chosen)}
 
@@ -122,7 +124,7 @@ ENTRY_COST = 8
 """Planning for an entry of a change takes about as long as patching this many cells."""
 
 
-class Residents:
+class RowCache:
     """Slots of dense rows: one slab for all the sums, and one for each histogram."""
 
     def __init__(self, statistics: KeptSet, size: int, cell_type: type) -> None:
@@ -210,11 +212,13 @@ class Residents:
         return self.slot_of[rows] >= 0
 
     def read(
-        self, rows: Ints, size: int, wanted: Collection[Declared], sieve: Sieve | None
+        self, rows: Ints, size: int, wanted: Collection[Declared], prefilter: Prefilter | None
     ) -> tuple[Ints, Ints, dict[Hashable, Array]]:
         """Resident rows in sparse form: their offsets, ids and `wanted` columns."""
         slots = self.slot_of[rows]
-        offsets, ids, columns = read(self._slabs[0], self._planes, slots, rows, size, wanted, sieve)
+        offsets, ids, columns = read(
+            self._slabs[0], self._planes, slots, rows, size, wanted, prefilter
+        )
         for histogram, slab in zip(self._histograms, self._slabs[1:], strict=True):
             if histogram in wanted:
                 cells = (slots.astype(np.int64) * self.width).repeat(np.diff(offsets)) + ids

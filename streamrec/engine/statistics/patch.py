@@ -98,7 +98,7 @@ def _add_run(plan: Plan, slot: int, entry: int, first: int, stop: int) -> int:
     """Returns its cost."""
     if first >= stop:
         return 0
-    # Lanes take slots in blocks, which keeps threads off each other's cache lines.
+    # Executors take slots in blocks, which keeps threads off each other's cache lines.
     lane = unsigned((slot >> 3 & 63) * len(plan.sizes) >> 6)
     run = unsigned(plan.sizes[lane])
     plan.runs[lane, run, SLOT], plan.runs[lane, run, ENTRY] = slot, entry

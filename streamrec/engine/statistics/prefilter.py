@@ -1,6 +1,6 @@
 """Picks a row's few pairs that can be among its most similar, so that only those are scored.
 
-The sieve decides nothing: it lets through whatever comes near the cut, and the pipeline's own
+The prefilter decides nothing: it lets through whatever comes near the cut, and the pipeline's own
 similarity and selectors then run on that.
 """
 
@@ -35,7 +35,7 @@ class Mesh(NamedTuple):
     """Who may be a neighbour. Empty for all."""
 
 
-class Sieve(NamedTuple):
+class Prefilter(NamedTuple):
     products: Statistic
     mesh: Mesh
 

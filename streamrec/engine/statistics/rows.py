@@ -13,9 +13,9 @@ import numpy as np
 from streamrec.engine.ratings.delta import ALONE, WHOLE, Edits
 from streamrec.engine.statistics.build import Block, Job, Request, building
 from streamrec.engine.statistics.build_sparse import histogram_dtype
-from streamrec.engine.statistics.cache import KeptSet, Residents
+from streamrec.engine.statistics.cache import KeptSet, RowCache
 from streamrec.engine.statistics.features import Transition
-from streamrec.engine.statistics.prefilter import Sieve
+from streamrec.engine.statistics.prefilter import Prefilter
 from streamrec.engine.statistics.totals import Diagonals
 from streamrec.engine.statistics.window import NO_WINDOW, plain_costs, reach_of
 from streamrec.errors import StreamrecError
@@ -107,16 +107,16 @@ class Rows:
         rows: Ints,
         wanted: Sequence[Declared],
         work: Callable[[Block], T],
-        sieve: Sieve | None = None,
+        prefilter: Prefilter | None = None,
     ) -> list[T]:
         """Run `work`, on threads if there is much, over blocks that hold each row once.
 
-        With a `sieve`, a block may lack the pairs that do not pass it.
+        With a `prefilter`, a block may lack the pairs that do not pass it.
         """
         rows, residents = as_numbers(rows), self._current()
         self._demand = grown(self._demand, len(self._side.subjects))
         are_sums = all(isinstance(each, Statistic) for each in wanted)
-        asked = Request(wanted, sieve if are_sums else None, BLOCK_PAIRS)
+        asked = Request(wanted, prefilter if are_sums else None, BLOCK_PAIRS)
         # Raw co-ratings come from the ratings, so resident sums would save nothing.
         at_hand = np.zeros(len(rows), np.bool_) if CO_RATINGS in wanted else residents.settle(rows)
         ready, absent = rows[at_hand], rows[~at_hand]
@@ -145,9 +145,9 @@ class Rows:
             deque(job(), maxlen=0)
         return bool(kept.any())
 
-    def _empty(self) -> Residents:
+    def _empty(self) -> RowCache:
         side = self._side
-        residents = Residents(self.statistics, len(side.subjects), self._cell_type())
+        residents = RowCache(self.statistics, len(side.subjects), self._cell_type())
         residents.limit(self._budget)
         return residents
 
@@ -155,7 +155,7 @@ class Rows:
         counts_cells = any(isinstance(kept, Histogram) for kept in self.statistics)
         return histogram_dtype(self._side.raters) if counts_cells else np.uint16
 
-    def _current(self) -> Residents:
+    def _current(self) -> RowCache:
         """The residents, started afresh if the ratings have outgrown their layout."""
         residents = self._residents
         if residents.width < len(self._side.subjects) or residents.cell_type != self._cell_type():
@@ -210,7 +210,7 @@ class Rows:
                 own = np.array([slot_of[row] for row in block.rows.tolist()], np.int32)
                 rebuilding = np.diff(terms[block.offsets]) + RATER_COST * raters
                 self._residents.fill(block.rows, own, *block[1:], rebuilding)
-                yield from self._read(block.rows, asked) if asked.sieve else [block]
+                yield from self._read(block.rows, asked) if asked.prefilter else [block]
 
         whole = Request(self.statistics, None, BLOCK_PAIRS)
         return [
@@ -219,7 +219,7 @@ class Rows:
 
     def _read(self, rows: Ints, asked: Request) -> Iterator[Block]:
         width = len(self._side.subjects)
-        yield Block(rows, *self._residents.read(rows, width, asked.wanted, asked.sieve))
+        yield Block(rows, *self._residents.read(rows, width, asked.wanted, asked.prefilter))
 
 
 class Follower(NamedTuple):

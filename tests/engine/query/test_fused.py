@@ -10,7 +10,7 @@ import pytest
 from streamrec import Recommender
 from streamrec.engine.query import recommend
 from streamrec.engine.query.fused import model_top, weights
-from streamrec.engine.query.fused.source import Scene
+from streamrec.engine.query.fused.source import FusedContext
 from streamrec.engine.query.sources import Scorer
 from streamrec.errors import PluginError
 from streamrec.plugin import ItemScores, Model, WeightedSum, hookimpl
@@ -84,7 +84,7 @@ def general_way(monkeypatch):
     def call(function, *arguments):
         with monkeypatch.context() as patch:
             patch.setattr(recommend, "shortcut_for", lambda *_: None)
-            patch.setattr(Scene, "by_model", lambda *_: None)
+            patch.setattr(FusedContext, "by_model", lambda *_: None)
             return function(*arguments)
 
     return call

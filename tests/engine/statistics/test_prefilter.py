@@ -95,7 +95,7 @@ def lists(engine, **choices):
 
 def slowly(monkeypatch, engine, **choices):
     with monkeypatch.context() as patched:
-        patched.setattr(Stages, "sieve", lambda *_: None)
+        patched.setattr(Stages, "prefilter", lambda *_: None)
         patched.setattr(build_simd, "HEAVY_SHARE", np.inf)
         return lists(engine, **choices)
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.neighbors.cache import Shelf
-from streamrec.engine.query.fused.model_top import Backdrop
-from streamrec.engine.query.fused.weights import Memo, Tastes, recall
+from streamrec.engine.neighbors.cache import NeighborLists
+from streamrec.engine.query.fused.model_top import ModelScores
+from streamrec.engine.query.fused.weights import HistoryWeights, Memo, recall
 from streamrec.engine.ratings.history import latest
 from streamrec.engine.ratings.pool import Pool
 from streamrec.jit.compile import bare, kernel
@@ -55,10 +55,10 @@ class Room(NamedTuple):
 class Inputs(NamedTuple):
     """What a query reads besides the viewer's own ratings."""
 
-    shelf: Shelf
+    shelf: NeighborLists
     shown: Mask
     ranks: Ints
-    backdrop: Backdrop
+    backdrop: ModelScores
     screen: Screen
     room: Room
 
@@ -99,13 +99,13 @@ def _set(sums: Floats, items: Ints, value: float) -> None:
 
 
 @bare
-def _span(shelf: Shelf, row: int) -> tuple[int, int]:
+def _span(shelf: NeighborLists, row: int) -> tuple[int, int]:
     start = shelf.start[unsigned(row)]
     return unsigned(start), unsigned(start + shelf.size[unsigned(row)])
 
 
 @bare
-def _lead_anywhere(rows: Ints, shelf: Shelf, shown: Mask, sums: Floats) -> bool:
+def _lead_anywhere(rows: Ints, shelf: NeighborLists, shown: Mask, sums: Floats) -> bool:
     for row in rows:
         start, stop = _span(shelf, row)
         for p in range(start, stop):
@@ -115,7 +115,7 @@ def _lead_anywhere(rows: Ints, shelf: Shelf, shown: Mask, sums: Floats) -> bool:
 
 
 @bare
-def _add_lists(rows: Ints, weights: Floats, shelf: Shelf, sums: Floats) -> int:
+def _add_lists(rows: Ints, weights: Floats, shelf: NeighborLists, sums: Floats) -> int:
     """Returns the number of terms."""
     ids, similarity, terms = shelf.ids, shelf.similarity, 0
     for k in range(-LISTS_AHEAD, len(rows)):
@@ -225,7 +225,7 @@ def _offer(
 NOT_AT_HAND = -2
 
 
-class Desk(NamedTuple):
+class QueryArgs(NamedTuple):
     """All that one pipeline's queries share at one version of the ratings."""
 
     pool: Pool
@@ -238,7 +238,7 @@ class Desk(NamedTuple):
 
 
 @kernel
-def rank_user(desk: Box[Desk], user: int, n: int, oldest: float) -> int:
+def rank_user(desk: Box[QueryArgs], user: int, n: int, oldest: float) -> int:
     """Fill the desk's list, and return what `sum_and_cut` does.
 
     NOT_AT_HAND if a weight is missing, or a list is neither current nor born since `oldest`.
@@ -269,7 +269,7 @@ def rank_user(desk: Box[Desk], user: int, n: int, oldest: float) -> int:
 
 
 @bare
-def rank_tastes(inputs: Inputs, tastes: Tastes, n: int, found: Best, sizes: Ints) -> None:
+def rank_tastes(inputs: Inputs, tastes: HistoryWeights, n: int, found: Best, sizes: Ints) -> None:
     """Fill a row of `found` and `sizes` for each viewer who has lists, which must be shelved."""
     for k in range(len(tastes.starts)):
         first, stop = tastes.offsets[k], tastes.offsets[k + 1]

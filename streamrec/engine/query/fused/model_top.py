@@ -20,7 +20,7 @@ LEADERS = 256
 MAX_SURVEYS = 8
 
 
-class Backdrop(NamedTuple):
+class ModelScores(NamedTuple):
     """Each item gains `factor` times its value, unless that is NaN or lies past the end."""
 
     values: Floats
@@ -29,14 +29,14 @@ class Backdrop(NamedTuple):
     """The items of the highest values, falling. Ties are in any order."""
 
 
-NO_BACKDROP = Backdrop(np.empty(0), 1.0, np.empty(0, np.int32))
+NO_MODEL_SCORES = ModelScores(np.empty(0), 1.0, np.empty(0, np.int32))
 
 
 class Survey(NamedTuple):
     """What one pass over a fit's scores has found."""
 
     fitted: Fitted
-    backdrop: Backdrop
+    backdrop: ModelScores
     magnitude: float
     abstains: bool
     """Whether any item has no score."""
@@ -66,7 +66,7 @@ class Surveys:
             return None
         if len(self._latest) >= MAX_SURVEYS:
             self._latest.clear()
-        self._latest[model] = Survey(fitted, Backdrop(values, 1.0, leaders), magnitude, abstains)
+        self._latest[model] = Survey(fitted, ModelScores(values, 1.0, leaders), magnitude, abstains)
         return self._latest[model]
 
     def is_current(self, survey: Survey) -> bool:

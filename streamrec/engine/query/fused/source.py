@@ -12,26 +12,26 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from streamrec.engine.models.fits import Fits
-from streamrec.engine.neighbors.cache import Lists, Shelf
+from streamrec.engine.neighbors.cache import Lists, NeighborLists
 from streamrec.engine.neighbors.views import NeighborView
 from streamrec.engine.query.filters import NO_FILTERS, Filters
 from streamrec.engine.query.fused.kernel import (
     NOT_AT_HAND,
     NOWHERE,
     Best,
-    Desk,
     Inputs,
+    QueryArgs,
     Room,
     Screen,
     rank_tastes,
     rank_user,
     sum_and_cut,
 )
-from streamrec.engine.query.fused.model_top import NO_BACKDROP, Backdrop, Surveys
-from streamrec.engine.query.fused.weights import Tastes, Weigher
+from streamrec.engine.query.fused.model_top import NO_MODEL_SCORES, ModelScores, Surveys
+from streamrec.engine.query.fused.weights import HistoryWeights, Weigher
 from streamrec.engine.query.pipelines import Pipeline
 from streamrec.engine.query.sources import Part, Ranked, Scorer, share, walk_items
-from streamrec.engine.ratings.history import Viewer
+from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.ratings.pool import Pool
 from streamrec.engine.store import Store
 from streamrec.jit.arrays import as_numbers
@@ -43,10 +43,10 @@ from streamrec.threads import run_all
 MAX_N = 256
 """The kernel sorts by insertion, which does not suit longer lists."""
 _NO_ITEMS, _NO_VALUES, _ALL = np.empty(0, np.int32), np.empty(0), np.empty(0, np.bool_)
-_NO_SCREEN, _NO_SHELF = Screen(False, _NO_ITEMS, _ALL), Shelf.of_one(_NO_ITEMS, _NO_VALUES)
+_NO_SCREEN, _NO_SHELF = Screen(False, _NO_ITEMS, _ALL), NeighborLists.of_one(_NO_ITEMS, _NO_VALUES)
 
 
-class Scene:
+class FusedContext:
     def __init__(self, store: Store, fits: Fits) -> None:
         self.store, self.fits, self.surveys = store, fits, Surveys(store, fits)
         self._items, self._catalog = store.ratings.items, store.ratings.catalogs["item"]
@@ -55,7 +55,7 @@ class Scene:
         """The latest list, which the next overwrites."""
         self._views = tuple(column.data for column in self.best)
 
-    def inputs(self, shelf: Shelf, backdrop: Backdrop, filters: Filters) -> Inputs:
+    def inputs(self, shelf: NeighborLists, backdrop: ModelScores, filters: Filters) -> Inputs:
         shown, ranks = self.store.data.shown, self._items.vocabulary.ranks
         if len(self._room.sums) < len(shown):
             self._room = Room.for_items(len(shown) * 5 // 4)
@@ -82,7 +82,13 @@ class Scene:
         return [*map(Recommendation, names, scores, source, map(self._catalog.titles.get, numbers))]
 
     def by_model(
-        self, model: Model, source: str, viewer: Viewer, n: int, filters: Filters, max_age: float
+        self,
+        model: Model,
+        source: str,
+        viewer: UserHistory,
+        n: int,
+        filters: Filters,
+        max_age: float,
     ) -> Ranked | None:
         """A live `ItemScores` model's own list; None where the general way must answer."""
         if n > MAX_N or not model.live or not (survey := self.surveys.get(model, max_age)):
@@ -102,7 +108,7 @@ _ONLY_ROW, _ONLY_WEIGHT = np.zeros(1, np.int32), np.ones(1)
 class Blend(NamedTuple):
     """A pipeline's blended model, if it has one, at some version of the ratings."""
 
-    backdrop: Backdrop = NO_BACKDROP
+    backdrop: ModelScores = NO_MODEL_SCORES
     parts: tuple[Part, ...] = ()
     born: float = math.inf
     """When the model was fitted, if the ratings have changed since."""
@@ -112,7 +118,7 @@ class Blend(NamedTuple):
 class Shortcut(Generic[C]):
     """For any combiner: its values are the one list that the kernel adds the blend to."""
 
-    def __init__(self, scene: Scene, pipeline: Pipeline, combiner: C) -> None:
+    def __init__(self, scene: FusedContext, pipeline: Pipeline, combiner: C) -> None:
         self._scene, self._pipeline, self._combiner = scene, pipeline, combiner
         self._store, self._ratings = scene.store, scene.store.ratings
         self.sources = (pipeline.blend[0][0].name if pipeline.blend else "", "neighbors")
@@ -129,7 +135,7 @@ class Shortcut(Generic[C]):
         """A row and a size for each of some users. A size of 0 leaves that user to `one`."""
         return None
 
-    def one(self, viewer: Viewer, n: int, filters: Filters, max_age: float) -> Ranked | None:
+    def one(self, viewer: UserHistory, n: int, filters: Filters, max_age: float) -> Ranked | None:
         if n > MAX_N or not (blend := self._blend(max_age)):
             return None
         size, neighbors = self._fill(viewer, blend, n, filters, max_age)
@@ -146,7 +152,7 @@ class Shortcut(Generic[C]):
         return self._scene.ranked(size, self.sources, parts)
 
     def _fill(
-        self, viewer: Viewer, blend: Blend, n: int, filters: Filters, max_age: float
+        self, viewer: UserHistory, blend: Blend, n: int, filters: Filters, max_age: float
     ) -> tuple[int, NeighborView | None]:
         """Fill the scene's list. Returns what the kernel does, and what explains the list."""
         scorer = Scorer(self._store, self._scene.fits, viewer, filters.keep_seen)
@@ -154,7 +160,7 @@ class Shortcut(Generic[C]):
             return NOWHERE, None
         values = neighbors.combined_by(self._combiner)
         scored = ~np.isnan(values)
-        shelf = Shelf.of_one(neighbors.targets.items[scored], values[scored])
+        shelf = NeighborLists.of_one(neighbors.targets.items[scored], values[scored])
         inputs, best = self._scene.inputs(shelf, blend.backdrop, filters), self._scene.best
         return sum_and_cut(inputs, _ONLY_ROW, _ONLY_WEIGHT, viewer.items, n, best), neighbors
 
@@ -167,7 +173,9 @@ class Shortcut(Generic[C]):
         (values, _, leaders), factor = survey.backdrop, share(weight, survey.magnitude)
         part = Part(model.name, values, factor, survey.fitted)
         born = math.inf if surveys.is_current(survey) else survey.fitted.moment.clock
-        return Blend(Backdrop(values, factor, leaders), (part,), born, surveys.scores_all(survey))
+        return Blend(
+            ModelScores(values, factor, leaders), (part,), born, surveys.scores_all(survey)
+        )
 
 
 USERS_PER_JOB = 1024
@@ -181,12 +189,12 @@ def _oldest(max_age: float) -> float:
 
 
 class SummingShortcut(Shortcut[WeightedSum]):
-    def __init__(self, scene: Scene, pipeline: Pipeline, combiner: WeightedSum) -> None:
+    def __init__(self, scene: FusedContext, pipeline: Pipeline, combiner: WeightedSum) -> None:
         super().__init__(scene, pipeline, combiner)
         self._adopt_scale()
 
     def let_go(self) -> None:
-        self._desk: Box[Desk] | None = None
+        self._desk: Box[QueryArgs] | None = None
         self._version, self._born = -1, math.inf
 
     def at_hand(self, user: int, n: int, max_age: float) -> int:
@@ -221,7 +229,7 @@ class SummingShortcut(Shortcut[WeightedSum]):
         return found, sizes
 
     def _fill(
-        self, viewer: Viewer, blend: Blend, n: int, filters: Filters, max_age: float
+        self, viewer: UserHistory, blend: Blend, n: int, filters: Filters, max_age: float
     ) -> tuple[int, NeighborView | None]:
         size, best = NOT_AT_HAND, self._scene.best
         if viewer.user >= 0 and filters is not NO_FILTERS:  # without any, `at_hand` has tried
@@ -240,7 +248,7 @@ class SummingShortcut(Shortcut[WeightedSum]):
         return size, walk_items(self._store, self._stages, viewer, history, is_listed, max_age)
 
     def _within_budget(
-        self, tastes: Tastes, start: int, stop: int
+        self, tastes: HistoryWeights, start: int, stop: int
     ) -> Iterator[tuple[int, int, Ints]]:
         """Ranges of viewers whose lists fit the cache together, and the rows of those."""
         rows = np.flatnonzero(
@@ -252,21 +260,21 @@ class SummingShortcut(Shortcut[WeightedSum]):
             yield from self._within_budget(tastes, start, (start + stop) // 2)
             yield from self._within_budget(tastes, (start + stop) // 2, stop)
 
-    def _laid(self, blend: Blend, filters: Filters) -> Box[Desk]:
+    def _laid(self, blend: Blend, filters: Filters) -> Box[QueryArgs]:
         ratings, history, memo = self._ratings, self._pipeline.history, self._on_scale().memo
         inputs = self._scene.inputs(self._lists.shelf, blend.backdrop, filters)
         return boxed(
-            Desk(ratings.users.pool, history, memo, ratings.edition, inputs, self._scene.best)
+            QueryArgs(ratings.users.pool, history, memo, ratings.edition, inputs, self._scene.best)
         )
 
     @contextmanager
-    def _stocked(self, rows: Ints, max_age: float) -> Iterator[Shelf]:
+    def _stocked(self, rows: Ints, max_age: float) -> Iterator[NeighborLists]:
         with self._store.stocked(self._stages, rows, max_age) as lists:
             if lists is not self._lists:
                 self._adopt_lists(lists)
             yield lists.shelf
 
-    def _weigh(self, pool: Pool, starts: Ints, stops: Ints) -> Tastes:
+    def _weigh(self, pool: Pool, starts: Ints, stops: Ints) -> HistoryWeights:
         weigher = self._on_scale()
         memo = weigher.memo
         tastes = weigher.tastes(pool, starts, stops, self._ratings.items.vocabulary.ranks)
@@ -275,12 +283,12 @@ class SummingShortcut(Shortcut[WeightedSum]):
         return tastes
 
     def _on_scale(self) -> Weigher:
-        if self._ratings.spread.scale != self._weigher.scale:
+        if self._ratings.scale_tracker.scale != self._weigher.scale:
             self._adopt_scale()
         return self._weigher
 
     def _adopt_scale(self) -> None:
-        pipeline, scale = self._pipeline, self._ratings.spread.scale
+        pipeline, scale = self._pipeline, self._ratings.scale_tracker.scale
         self._stages = pipeline.stages(scale)
         self._weigher = Weigher(self._combiner, pipeline.history, scale)
         self._adopt_lists(Lists())

@@ -19,8 +19,8 @@ FEWEST_SLOTS, MOST_SLOTS = 1 << 10, 1 << 18
 _RATING, _KIND_AND_AGE, _TIME, _WEIGHT = range(4)
 
 
-class Tastes(NamedTuple):
-    """Viewer k sums the lists `rows[offsets[k]:offsets[k + 1]]`, with as many `weights`, and has
+class HistoryWeights(NamedTuple):
+    """User k sums the lists `rows[offsets[k]:offsets[k + 1]]`, with as many `weights`, and has
     seen `rated[starts[k]:stops[k]]`."""
 
     offsets: Ints
@@ -30,7 +30,7 @@ class Tastes(NamedTuple):
     stops: Ints
     rated: Ints
 
-    def part(self, viewers: slice) -> Tastes:
+    def part(self, viewers: slice) -> HistoryWeights:
         starts, stops = self.starts[viewers], self.stops[viewers]
         return self._replace(offsets=self.offsets[viewers.start :], starts=starts, stops=stops)
 
@@ -78,7 +78,7 @@ class Weigher:
         self._combiner, self._history, self.scale = combiner, history, scale
         self.memo, self._filled = Memo.of_size(FEWEST_SLOTS, False), 0
 
-    def tastes(self, pool: Pool, starts: Ints, stops: Ints, ranks: Ints) -> Tastes:
+    def tastes(self, pool: Pool, starts: Ints, stops: Ints, ranks: Ints) -> HistoryWeights:
         """Of the viewers whose ratings are these ranges of the pool. It may replace `memo`."""
         offsets, positions, ages = latest_of_each(pool, starts, stops, self._history, ranks)
         combiner, given = self._combiner, LatestRatings(pool, positions, ages, self.scale)
@@ -88,7 +88,7 @@ class Weigher:
             self._filled += _remember(self.memo, pool, positions, ages, weights)
         counted = np.flatnonzero(weights > 0)
         rows = pool.ids[positions[counted]]
-        return Tastes(
+        return HistoryWeights(
             counted.searchsorted(offsets), rows, weights[counted], starts, stops, pool.ids
         )
 
