@@ -98,6 +98,7 @@ class PipelineSpec(BaseModel):
     model: str | None = None
     blend: dict[str, Annotated[FiniteFloat, Field(gt=0)]] | None = None
     fallback: str | None = None
+    reranker: Annotated[tuple[str, ...], BeforeValidator(_listed)] | None = None
 
 
 class Choices(TypedDict, total=False):
@@ -112,6 +113,7 @@ class Choices(TypedDict, total=False):
     model: str | None
     blend: Mapping[str, float] | None
     fallback: str | None
+    reranker: str | list[str] | tuple[str, ...] | None
 
 
 class Narrowing(Choices, total=False):

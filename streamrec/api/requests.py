@@ -114,6 +114,7 @@ class Chosen(Timing):
     blend: Numbers = None
     """Models to mix in, and their weights."""
     fallback: str | None = None
+    reranker: Names | None = None
 
 
 class Narrowed(Chosen):

@@ -33,6 +33,7 @@ class EntryFlags:
     model: Annotated[Many, _entry("SPEC", "A model, in a row of its own; repeats.")] = None
     fallback: Annotated[Many, _entry("SPEC", "What answers without evidence; repeats.")] = None
     selector: Annotated[Many, _entry("SPEC", "As in a query: repeats form a chain.")] = None
+    reranker: Annotated[Many, _entry("SPEC", "As in a query: repeats form a chain.")] = None
     blend: Annotated[Many, _entry("SPEC=WEIGHT", "As in a query: repeats add up.")] = None
     compare: Annotated[
         Many, _entry("FLAGS", "One more row, such as '--selector all --by user'; repeats.")
@@ -49,6 +50,7 @@ class EntryFlags:
 
         stages = self.similarity or self.combiner or self.by or self.history or self.selector
         for shared in crossed("pipeline", "fallback"):
+            shared["reranker"] = self.reranker
             if stages or not self.model:
                 for parts in crossed("similarity", "combiner", "by", "history"):
                     yield PipelineFlags(selector=self.selector, blend=self.blend, **shared, **parts)

@@ -115,6 +115,7 @@ class PipelineFlags:
         list[str] | None, _choice("SPEC=WEIGHT", "Mix in a model; repeats. 'none' mixes in none.")
     ] = None
     fallback: Annotated[str | None, _choice("SPEC", "What answers without evidence.")] = None
+    reranker: Annotated[list[str] | None, _choice("SPEC", "Reorders the list; repeats.")] = None
 
     def choices(self) -> "Choices":
         given = vars(self) | {"blend": _weights(self.blend) if self.blend else None}
