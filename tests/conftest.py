@@ -1,12 +1,16 @@
 """Fixtures for every test."""
 
 import os
+import signal
 from contextlib import closing
 
 import pytest
 
 from tests.support.servers import RedisCluster, RedisServer
 from tests.support.stores import client, log, settings, store  # noqa: F401
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
