@@ -21,11 +21,12 @@ demo: $(VENV)/.runtime ## Watch recommendations follow a user's ratings; FILE=..
 	@echo
 	@echo "To put streamrec on your PATH first: . $(BIN)/activate"
 
-test: $(VENV)/.dev ## Run the tests, the plugins' too; ARGS=... goes to pytest
-	$(BIN)/python -m pytest tests $(wildcard plugins/*/tests) $(ARGS)
+test: $(VENV)/.dev ## Run the tests on all cores, the plugins' too; ARGS=... goes to pytest
+	$(BIN)/python deploy/precompile.py
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal tests $(wildcard plugins/*/tests) $(ARGS)
 
 test-install: $(VENV)/.dev ## Install a wheel and the last commit elsewhere, and run the demo there
-	$(BIN)/python -m pytest -m install tests/test_install.py tests/test_plugin_wheels.py
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m install tests/test_install.py tests/test_plugin_wheels.py
 
 test-faults: $(VENV)/.dev ## Kill the worker 100 times on each log, and soak its memory
 	KILLS=100 SOAK_ROUNDS=200 $(BIN)/python -m pytest -s tests/worker/test_kills.py tests/server/test_run.py
