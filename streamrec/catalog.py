@@ -1,4 +1,4 @@
-"""What is known of items and users besides their ratings."""
+"""Items' and users' records, and the events that change them, as writers and the log parse them."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ _RATE, _BEHAVIOR = Kind.RATE, Kind.BEHAVIOR  # looking a member up is slow
 
 class Event(NamedTuple):
     """One event. `item` is empty for `forget`, and `rating` is NaN for all but `rate`, and for
-    behaviour, where it is the signal's strength.
+    behaviour, where it is its strength as implicit feedback.
 
     An event that is not `dated` carries the time of its arrival, and wins by log order.
     """
@@ -226,8 +226,8 @@ class Batch:
             suspect |= (self.kinds == Kind.RATE.value) & (
                 (ratings < scale[0]) | (ratings > scale[1])
             )
-        if (signals := self.kinds == Kind.BEHAVIOR.value).any():
-            suspect |= signals & ~((ratings >= 0) & (ratings <= 1))
+        if (implicit := self.kinds == Kind.BEHAVIOR.value).any():
+            suspect |= implicit & ~((ratings >= 0) & (ratings <= 1))
         rows = np.flatnonzero(suspect).tolist()
         return {row: fault for row in rows if (fault := self.event(row).fault(scale, now))}
 

@@ -1,4 +1,4 @@
-"""What counts as an id, a rating and a time, wherever one enters."""
+"""Parses ids, ratings and times, alike for the Python API, HTTP, files and the log."""
 
 import math
 import reprlib
@@ -122,7 +122,7 @@ def _as_moment(value: object) -> float:
 
 
 def parse_strength(kind: str, seconds: object, behaviors: Mapping[str, float]) -> float:
-    """How strong a signal one event of this type of behaviour is, from 0 to 1."""
+    """The strength, from 0 to 1, of one event of this type of implicit feedback."""
     if kind != "dwell":
         return behaviors[kind]
     number = _as_number(seconds)

@@ -1,4 +1,4 @@
-"""Columns of ids, with each name spelt out once."""
+"""Dictionary-encoded columns of ids, as a `Batch` holds its users and items."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Spreads jobs that release the GIL over the cores."""
+"""Threading tools for the engine, the worker and the file readers.
+
+`uninterrupted` defers Ctrl-C, `FairLock` guards an engine, `run_all` spreads jobs that release the
+GIL over the cores, and `map_ahead` reads ahead of a consumer.
+"""
 
 import os
 import signal
@@ -11,6 +15,14 @@ from functools import partial
 from itertools import chain, islice
 from threading import Lock
 from typing import TypeVar
+
+J = TypeVar("J")
+T = TypeVar("T")
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+THREADS = min(8, _CORES or 1)
+# Each job also needs the GIL now and then, so more threads would mostly wait for each other.
+READ_AHEAD_THREADS = 2
 
 
 @contextmanager
@@ -31,63 +43,6 @@ def uninterrupted() -> Iterator[None]:
             handler(held[0], None)
 
 
-J = TypeVar("J")
-T = TypeVar("T")
-
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-THREADS = min(8, _CORES or 1)
-
-
-def _hire() -> None:
-    """Starting threads takes longer than many a job, so they are kept. A fork has none of them."""
-    global _helpers
-    _helpers = ThreadPoolExecutor(THREADS, "streamrec-helper")
-
-
-_helpers: ThreadPoolExecutor
-_hire()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_hire)
-
-
-def run_all(work: Callable[[J], T], jobs: Sequence[J], threaded_from: int = 2) -> list[T]:
-    """The results in order. No job still runs when this returns or raises.
-
-    The caller works too, so it never waits for a helper that is busy elsewhere.
-    """
-    if len(jobs) < threaded_from or THREADS == 1:
-        return [work(job) for job in jobs]
-    waiting, results = deque(enumerate(jobs)), dict[int, T]()
-
-    def take_jobs() -> None:
-        try:
-            while (job := _next_of(waiting)) is not None:
-                results[job[0]] = work(job[1])
-        finally:
-            waiting.clear()
-
-    helping: list[Future[None]] = []
-    try:
-        with suppress(RuntimeError):  # once the main thread has ended, no pool takes jobs
-            for _ in range(min(THREADS, len(jobs)) - 1):
-                helping.append(_helpers.submit(take_jobs))
-        take_jobs()
-    finally:
-        with uninterrupted():  # a helper's kernel may be writing to arrays that the next call frees
-            waiting.clear()
-            wait(helping := [helper for helper in helping if not helper.cancel()])
-    for helper in helping:
-        helper.result()
-    return [results[place] for place in range(len(jobs))]
-
-
-def _next_of(waiting: deque[T]) -> T | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
-
-
 class FairLock:
     """A lock whose holder cannot take it again ahead of a waiter, so a busy writer starves none."""
 
@@ -102,8 +57,54 @@ class FairLock:
         self._held.release()
 
 
-# Each job also needs the GIL now and then, so more threads would mostly wait for each other.
-READ_AHEAD_THREADS = 2
+def _start_pool() -> None:
+    """Starting threads takes longer than many a job, so they are kept. A fork has none of them."""
+    global _pool
+    _pool = ThreadPoolExecutor(THREADS, "streamrec-helper")
+
+
+_pool: ThreadPoolExecutor
+_start_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_pool)
+
+
+def run_all(work: Callable[[J], T], jobs: Sequence[J], threaded_from: int = 2) -> list[T]:
+    """The results in order. No job still runs when this returns or raises.
+
+    The caller works too, so it never waits for a thread that is busy elsewhere.
+    """
+    if len(jobs) < threaded_from or THREADS == 1:
+        return [work(job) for job in jobs]
+    waiting, results = deque(enumerate(jobs)), dict[int, T]()
+
+    def take_jobs() -> None:
+        try:
+            while (job := _next_of(waiting)) is not None:
+                results[job[0]] = work(job[1])
+        finally:
+            waiting.clear()
+
+    futures: list[Future[None]] = []
+    try:
+        with suppress(RuntimeError):  # once the main thread has ended, no pool takes jobs
+            for _ in range(min(THREADS, len(jobs)) - 1):
+                futures.append(_pool.submit(take_jobs))
+        take_jobs()
+    finally:
+        with uninterrupted():  # a kernel may be writing to arrays that the next call frees
+            waiting.clear()
+            wait(futures := [future for future in futures if not future.cancel()])
+    for future in futures:
+        future.result()
+    return [results[place] for place in range(len(jobs))]
+
+
+def _next_of(waiting: deque[T]) -> T | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
 
 
 def begin(threads: ThreadPoolExecutor, work: Callable[[], T]) -> Callable[[], T]:

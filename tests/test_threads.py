@@ -12,17 +12,27 @@ from streamrec import Recommender, threads
 from streamrec.engine.ratings.pool import Profiles
 
 
+@pytest.fixture
+def ctrl_c_raises():
+    """A shell starts a background job with SIGINT ignored, and Python then leaves it so."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_ctrl_c_leaves_no_job_running(monkeypatch):
+def test_ctrl_c_leaves_no_job_running(monkeypatch, ctrl_c_raises):
     monkeypatch.setattr(threads, "THREADS", 2)
     main, both, ended = threading.main_thread(), threading.Barrier(2), []
+    caller_waits, wait = threading.Event(), threads.wait
+    monkeypatch.setattr(threads, "wait", lambda futures: caller_waits.set() or wait(futures))
 
     def work(_):
-        both.wait(10)
+        both.wait()
         if threading.current_thread() is not main:
-            time.sleep(0.05)  # until the caller waits for this job
+            caller_waits.wait()
             signal.pthread_kill(main.ident, signal.SIGINT)
-            time.sleep(0.05)
+            time.sleep(0.05)  # lets a caller that wrongly stops waiting get ahead
             ended.append(True)
 
     with pytest.raises(KeyboardInterrupt):
@@ -30,7 +40,7 @@ def test_ctrl_c_leaves_no_job_running(monkeypatch):
     assert ended
 
 
-def test_ctrl_c_leaves_no_id_without_a_list(monkeypatch):
+def test_ctrl_c_leaves_no_id_without_a_list(monkeypatch, ctrl_c_raises):
     recommender, admit = Recommender(), Profiles.admit_new_owners
 
     def interrupted(profiles):

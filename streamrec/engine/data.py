@@ -1,4 +1,4 @@
-"""All the ratings, as models and other components see them."""
+"""The ratings as plugins see them: `plugin.Data`, which `Store` and model fits hand out."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
@@ -8,8 +8,8 @@ import numpy as np
 from streamrec.engine.neighbors.views import PairLists, TotalsView
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.ratings.pool import Pool, Profiles
-from streamrec.engine.statistics.build import Side
 from streamrec.engine.statistics.rows import BLOCK_PAIRS, counter
+from streamrec.engine.statistics.side import Side
 from streamrec.engine.statistics.window import plain_costs
 from streamrec.events import Kind
 from streamrec.jit.arrays import as_numbers, chunks, lazy

@@ -1,4 +1,4 @@
-"""An engine's ratings as of one moment, read out while the fold goes on."""
+"""A consistent copy of an engine's ratings, which a worker snapshots while writes go on."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -25,10 +25,10 @@ class Dump:
     def __init__(self, engine: Recommender) -> None:
         with engine.paused() as store:
             self._ratings = store.ratings
-            self._is_owed = self._ratings.users.pool.held > 0
-        self._plan = list(self._groups(np.flatnonzero(self._is_owed)))
+            self._is_pending = self._ratings.users.pool.held > 0
+        self._plan = list(self._groups(np.flatnonzero(self._is_pending)))
         self._early: list[Batch] = []
-        self._is_spent = False
+        self._was_read = False
         self._lock = threading.Lock()
 
     @contextmanager
@@ -36,14 +36,14 @@ class Dump:
         """Apply `batch` within this block."""
         with self._lock:
             users = np.unique(self._ratings.users.vocabulary.find(batch.users))
-            users = users[(users >= 0) & (users < len(self._is_owed))]
-            self._early += map(self._copy, self._groups(users[self._is_owed[users]]))
+            users = users[(users >= 0) & (users < len(self._is_pending))]
+            self._early += map(self._copy, self._groups(users[self._is_pending[users]]))
             yield
 
     def __iter__(self) -> Iterator[Batch]:
-        if self._is_spent:
+        if self._was_read:
             raise RuntimeError("a dump is read once; a second snapshot of it would be empty")
-        self._is_spent = True
+        self._was_read = True
         while parts := self._next_parts():
             yield _as_one(parts).take(slice(None))
 
@@ -62,8 +62,8 @@ class Dump:
         return (users[part] for part in chunks(sizes, _EVENTS_PER_BATCH))
 
     def _copy(self, users: Ints) -> Batch:
-        users = users[self._is_owed[users]]
-        self._is_owed[users] = False
+        users = users[self._is_pending[users]]
+        self._is_pending[users] = False
         return self._ratings.dump(users)
 
 

@@ -1,4 +1,8 @@
-"""The ratings and all that is derived from them, inside the memory budget."""
+"""The ratings and the two caches derived from them, within the memory budget.
+
+`Recommender` writes through `apply`. Queries read neighbour lists through `lists`, or scored pairs
+through `map` and `select`. A table is the `Rows` of one set of statistics.
+"""
 
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -14,9 +18,10 @@ from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.neighbors.views import PairLists
 from streamrec.engine.ratings.matrix import MAX_BATCH, Changes, Implied, Ratings
 from streamrec.engine.statistics.build import Block
-from streamrec.engine.statistics.cache import KeptSet
+from streamrec.engine.statistics.cache import CachedStatistics
 from streamrec.engine.statistics.prefilter import Prefilter
-from streamrec.engine.statistics.rows import Rows, follow
+from streamrec.engine.statistics.rows import Rows
+from streamrec.engine.statistics.update import patch_caches
 from streamrec.events import Batch
 from streamrec.plugin import Ints, Mask
 from streamrec.settings import By, EngineSettings
@@ -44,7 +49,7 @@ class Store:
         self.lists_budget = int(settings.memory * LISTS_SHARE)
         self._rows_budget = int(settings.memory) - self.lists_budget
         # Both are in order of last use.
-        self._tables: dict[tuple[By, KeptSet], Rows] = {}
+        self._tables: dict[tuple[By, CachedStatistics], Rows] = {}
         self._lists: dict[Hashable, Lists] = {}
         self._last_read: dict[Rows, int] = {}
         self._reads = self._shared = 0
@@ -165,7 +170,7 @@ class Store:
         finally:
             self._trim_lists()
 
-    def table(self, by: By, statistics: KeptSet) -> Rows:
+    def table(self, by: By, statistics: CachedStatistics) -> Rows:
         """Rows of these statistics: a set that is kept already, if one covers them."""
         key = (by, statistics)
         if key not in self._tables:
@@ -189,13 +194,13 @@ class Store:
 
     def _follow(self, changes: Changes) -> None:
         ratings = self.ratings
-        if ratings.revalue_unstated() or changes.is_sweeping:
+        if ratings.revalue_unstated() or changes.is_bulk:
             self._clear()
             return
         for by, side in self.sides.items():
             tables = [table for (of, _), table in self._tables.items() if of == by]
             change = changes.of_users if by == "item" else changes.of_items
-            follow(change, side.diagonals, tables, ratings.size)
+            patch_caches(change, side.diagonals, tables, ratings.size)
 
     def _is_crowded(self) -> bool:
         return sum(self._needs.values()) > self._rows_budget
@@ -227,5 +232,5 @@ class Store:
             side.clear()
 
 
-def _covers(known: tuple[By, KeptSet], wanted: tuple[By, KeptSet]) -> bool:
+def _covers(known: tuple[By, CachedStatistics], wanted: tuple[By, CachedStatistics]) -> bool:
     return known[0] == wanted[0] and known[1][0] == wanted[1][0] and {*known[1]} >= {*wanted[1]}

@@ -1,1 +1,1 @@
-"""Tools for numba kernels. Nothing here knows of ratings."""
+"""Tools for numba kernels, used by the engine and the log's decoder. None knows of ratings."""

@@ -1,4 +1,4 @@
-"""Array tools that the whole engine shares. `compiling` has the decorators of kernels."""
+"""Small array tools that the whole engine shares: growing, CSR offsets and exact sums."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
@@ -55,10 +55,12 @@ def as_plain(values: Array, dtype: type) -> Array:
 
 
 def as_numbers(values: Array) -> Ints:
+    """Users' or items' numbers, as the int32 array that kernels take."""
     return as_plain(values, np.int32)
 
 
 def offsets_of(sizes: Array) -> Ints:
+    """CSR offsets (`indptr`) for rows of these sizes."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets

@@ -1,4 +1,9 @@
-"""How Python functions become machine code, and how a process finds that again."""
+"""The decorators that turn the engine's functions into numba kernels, and their disk cache.
+
+Use `kernel` by default, `bare` for a hot function that allocates no array, and `inlined` for a part
+that should be specialised in each caller. Import other kernels with `from module import name` at
+the top of the file: that is how the cache learns what a kernel depends on.
+"""
 
 import re
 import sys
@@ -21,21 +26,30 @@ QUICK_LOADING = numba.version_info.short == (0, 68) and not numba.config.DISABLE
 
 def kernel(function: F) -> F:
     """Compile on first use, keep the result on disk, and run without the GIL."""
-    return _cached(function)
+    return _quick_loading(compile_cached(function))
 
 
 def bare(function: F) -> F:
     """A kernel that allocates nothing, and so need not count references, which slows each call."""
-    return _cached(function, _nrt=False)
+    return _quick_loading(compile_cached(function, _nrt=False))
 
 
-def _cached(function: F, **options: bool) -> F:
+def inlined(function: F) -> F:
+    """A part of kernels that is compiled into each, and so specialised for its constants."""
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def compile_cached(function: F, **options: Any) -> F:
+    """`numba.njit` with a disk cache that also notices edits to the kernels that it calls."""
     # numba names the cache after the function, and would notice only edits to that one's own file.
     function.__qualname__ += f"_{_fingerprint(function.__module__):08x}"
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+
+
+def _quick_loading(compiled: F) -> F:
     if QUICK_LOADING:
-        _load_without_the_compiler(compiled._cache)
-    return cast(F, compiled)
+        _load_without_the_compiler(cast(Any, compiled)._cache)
+    return compiled
 
 
 @cache
@@ -66,16 +80,11 @@ def _source(module: str) -> str:
     return Path(file).read_text(encoding="utf-8") if file.endswith(".py") else ""
 
 
-def inlined(function: F) -> F:
-    """A part of kernels that is compiled into each, and so specialised for its constants."""
-    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
-
-
 def _load_without_the_compiler(store: Any) -> None:
     """Before reading its cache, numba imports and registers all that it can compile.
 
     That is a third of a second, and machine code needs only the runtime. The exception is code
-    that hashes text, which no kernel does.
+    that hashes text, which none of the core's kernels does. A plugin's may, so those load as usual.
     """
     from numba.core.runtime import rtsys
 

@@ -1,6 +1,6 @@
-"""Hands a kernel many arrays for the price of one argument.
+"""What kernels need and numba lacks: boxed arguments, unsigned indexes, prefetch and memmove.
 
-numba checks and converts each array of each call, which would take as long as a short query's work.
+`Box` serves the fused top-n kernel; the rest is used by kernels throughout the engine.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 
 class Box(structref.StructRefProxy, Generic[T]):  # type: ignore[misc]
-    """A tuple that is converted once. It keeps its arrays alive."""
+    """A tuple of arrays that is converted for numba once, and that keeps its arrays alive.
+
+    numba checks and converts each array of each call, which takes as long as a short query's work.
+    """
 
     content: T
     """Only a kernel can read it."""

@@ -1,4 +1,4 @@
-"""Stable sorts for the write path."""
+"""Stable sorts for `engine.ratings`, which groups events by user and orders them by time."""
 
 import numpy as np
 
@@ -7,24 +7,28 @@ from streamrec.jit.compile import bare
 from streamrec.jit.intrinsics import unsigned
 from streamrec.jit.types import Floats, Ints
 
-RANKED = 128
+RANK_SORTED = 128
 Groups = tuple[Ints, Ints, Ints]
 """The distinct keys in rising order, their offsets, and the rows that have each."""
 
 
 def group(keys: Ints, scratch: Ints) -> Groups:
-    """A counting sort. `scratch` has an element for each possible key, -1 before and after."""
+    """Group row numbers by key, with a counting sort.
+
+    `scratch` has an element for each possible key, which is -1 before and after.
+    """
     order = np.empty(len(keys), np.int32)
     distinct = np.sort(order[: _count(keys, scratch, order)])
     offsets = offsets_of(scratch[distinct] + 1)
     scratch[distinct] = offsets[:-1]
-    _deal(keys, scratch, order)
+    _scatter(keys, scratch, order)
     scratch[distinct] = -1
     return distinct, offsets, order
 
 
 @bare
 def _count(keys: Ints, counts: Ints, distinct: Ints) -> int:
+    """Add each key's count to its -1, list the distinct keys, and return how many they are."""
     found = 0
     for key in keys:
         distinct[unsigned(found)] = key
@@ -34,7 +38,8 @@ def _count(keys: Ints, counts: Ints, distinct: Ints) -> int:
 
 
 @bare
-def _deal(keys: Ints, cursors: Ints, order: Ints) -> None:
+def _scatter(keys: Ints, cursors: Ints, order: Ints) -> None:
+    """Write each row's number at its key's cursor in `order`."""
     for row in range(len(keys)):
         key = unsigned(keys[row])
         order[unsigned(cursors[key])] = row
@@ -43,18 +48,18 @@ def _deal(keys: Ints, cursors: Ints, order: Ints) -> None:
 
 @bare
 def sort_by(keys: Floats, picks: Ints, size: int) -> int:
-    """Sort the first `size` picks by their keys, and return where they then begin.
+    """Merge sort the first `size` keys, and `picks` along with them. Returns where they then begin.
 
-    Both arrays need room for twice as many.
+    Both arrays must hold twice as many, as each pass writes into the other half.
     """
     ordered = True
     for k in range(1, size):
         ordered &= keys[unsigned(k - 1)] <= keys[unsigned(k)]
     if ordered:
         return 0
-    for start in range(0, size, RANKED):
-        _rank(keys, picks, start, min(start + RANKED, size), size + start)
-    source, width = size, RANKED
+    for start in range(0, size, RANK_SORTED):
+        _rank(keys, picks, start, min(start + RANK_SORTED, size), size + start)
+    source, width = size, RANK_SORTED
     while width < size:
         target = size - source
         for start in range(0, size, 2 * width):
@@ -77,7 +82,7 @@ def _rank(keys: Floats, picks: Ints, start: int, stop: int, to: int) -> None:
 
 @bare
 def _merge(keys: Floats, picks: Ints, left: int, middle: int, stop: int, to: int) -> None:
-    """Without branches, which shuffled keys would defeat."""
+    """Merge two neighbouring sorted ranges, without branches: shuffled keys mispredict them."""
     right = middle
     for at in range(to, to + stop - left):
         rival = keys[unsigned(min(right, stop - 1))]

@@ -1,4 +1,9 @@
-"""Kernels that round, cut and sort, so that equal values stay equal and ties go by id."""
+"""Top-k selection and rounding for neighbour lists and answers, with ties broken by id.
+
+Scores are rounded first, so that the order in which sums were added cannot change a ranking. Groups
+are CSR rows: group g is `values[offsets[g]:offsets[g + 1]]`. `ids` lies beside `values`, and
+`ranks[id]` is an id's place in text order.
+"""
 
 import math
 
@@ -56,6 +61,7 @@ def eligible(
 
 @bare
 def _count_from(values: Floats, pivot: float) -> tuple[int, int]:
+    """How many values are above the pivot, and how many are at least as high."""
     above, reaching = 0, 0
     for k in range(len(values)):
         above += values[k] > pivot
@@ -65,6 +71,7 @@ def _count_from(values: Floats, pivot: float) -> tuple[int, int]:
 
 @bare
 def _keep_beyond(values: Floats, pivot: float, sign: float, buffer: Floats) -> int:
+    """Copy the values above the pivot (below it, if `sign` is -1), and return how many."""
     size = 0
     for k in range(len(values)):
         value = buffer[unsigned(size)] = values[k]

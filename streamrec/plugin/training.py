@@ -102,13 +102,13 @@ def kernel(
     """
     if function is None:
         return partial(cast(Any, kernel), fastmath=fastmath, allocates=allocates)
-    from streamrec.jit.compile import _cached
+    from streamrec.jit.compile import compile_cached
 
     _register_popcount()
     options: dict[str, Any] = {"fastmath": fastmath} if fastmath else {}
     if not allocates:
         options["_nrt"] = False
-    return _cached(function, **options)
+    return compile_cached(function, **options)
 
 
 unsigned = cast(Callable[[Any], int], np.uint64)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from streamrec import Recommender
-from streamrec.engine.statistics import build, build_simd, cache, rows
+from streamrec.engine.statistics import build_simd, cache, rows, side
 from streamrec.events import Batch, Event, Kind
 from tests.engine.reference import DAY, Dense, Ledger, best, within_total
 
@@ -118,10 +118,10 @@ def test_streamed_answers_equal_a_dense_calculation(seed, memory, monkeypatch):
         monkeypatch.setattr(rows, "BLOCK_PAIRS", 40)
         monkeypatch.setattr(cache, "THREADED_ENTRIES", 0)
     if seed % 3:  # dense rows for about half of the raters
-        monkeypatch.setattr(build, "PANEL_TERMS", 0)
+        monkeypatch.setattr(side, "SIMD_TERMS", 0)
         monkeypatch.setattr(build_simd, "HEAVY_SHARE", 0.5)
     recommender, ledger = Recommender(memory=memory, scale=SCALE), Ledger()
-    # Few enough to stay resident all along, so that it is their patches that are checked.
+    # Few enough to stay cached all along, so that it is their patches that are checked.
     followed = [SIMILARITIES[seed], rng.choice(SIMILARITIES)]
     most_used = 0
     for clock in range(16):
@@ -146,9 +146,9 @@ def neighbor_table(recommender, similarity):
     return recommender.similar_many(items, similarity=similarity, selector="all:negative=true")
 
 
-@pytest.mark.parametrize("stray", [500.3, 350_000.1, 1e12])
+@pytest.mark.parametrize("outlier", [500.3, 350_000.1, 1e12])
 @pytest.mark.parametrize("similarity", ["cosine", "pearson", "adjusted-cosine", "residual-cosine"])
-def test_a_retracted_outlier_leaves_no_trace(similarity, stray):
+def test_a_retracted_outlier_leaves_no_trace(similarity, outlier):
     rng = random.Random(5)
     ratings = [(f"u{u}", f"i{i}", rng.uniform(1, 5)) for u in range(30) for i in range(7)]
     fresh, streamed = Recommender(), Recommender()
@@ -156,7 +156,7 @@ def test_a_retracted_outlier_leaves_no_trace(similarity, stray):
         recommender.rate_many(*zip(*ratings, strict=True))
         recommender.rate_many(["u1", "u2", "u3"], ["i7"] * 3, [1.1, 4.2, 3.3])
     neighbor_table(streamed, similarity)
-    streamed.rate("u0", "i7", stray)
+    streamed.rate("u0", "i7", outlier)
     neighbor_table(streamed, similarity)
     streamed.unrate("u0", "i7")
 
@@ -167,7 +167,7 @@ def test_a_retracted_outlier_leaves_no_trace(similarity, stray):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_dump_restores_ratings_and_markers(seed):
+def test_a_dump_restores_ratings_and_tombstones(seed):
     rng = random.Random(seed)
     original, restored = Recommender(), Recommender()
     apply_in_pieces(rng, original, random_events(rng, 400, 10))

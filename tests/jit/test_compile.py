@@ -1,6 +1,9 @@
+"""The kernels' disk cache, and the private parts of numba that `jit.compile` relies on."""
+
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from streamrec.engine import compile_kernels
@@ -36,3 +39,44 @@ def test_a_kernel_is_compiled_again_when_what_it_calls_has_changed(tmp_path):
         (tmp_path / "inner.py").write_text(f"{head}@kernel\ndef value(): return {value}")
         command = [sys.executable, "-c", "import outer"]
         assert int(subprocess.check_output(command, cwd=tmp_path)) == 2 * value
+
+
+def test_a_change_in_another_sub_package_reaches_through_two_calls(tmp_path):
+    head = "from streamrec.jit.compile import kernel\n"
+    sources = {
+        "top/outer.py": "from app.middle.deep import via\n@kernel\ndef get(): return via.get()",
+        "middle/deep/via.py": "from app.low.inner import value\n@kernel\ndef get(): return value()",
+        "low/inner.py": "@kernel\ndef value(): return 1",
+    }
+    for name, source in sources.items():
+        (path := tmp_path / "app" / name).parent.mkdir(parents=True)
+        path.write_text(head + source)
+
+    def result_and_cache_hits():
+        script = "from app.top.outer import get; print(get(), len(get.stats.cache_hits))"
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split()
+
+    assert result_and_cache_hits() == [b"1", b"0"]
+    assert result_and_cache_hits() == [b"1", b"1"]
+    path.write_text(path.read_text().replace("return 1", "return 20"))
+    assert result_and_cache_hits() == [b"20", b"0"]
+
+
+def test_a_plugins_kernel_may_hash_text(tmp_path):
+    """Loaded without the compiler, it would lack the hash's secret."""
+    (tmp_path / "hashing.py").write_text(
+        "from streamrec.jit.compile import compile_cached\n"
+        "@compile_cached\ndef hashed(text): return hash(text)\n"
+        "assert hashed('a') == hash('a')"
+    )
+    for _ in "compiled", "loaded":
+        subprocess.run([sys.executable, "-c", "import hashing"], cwd=tmp_path, check=True)
+
+
+def test_a_bare_kernel_is_compiled_without_reference_counting():
+    def allocate(size):
+        return np.empty(size)
+
+    assert len(compile.kernel(allocate)(3)) == 3
+    with pytest.raises(Exception, match="NRT"):
+        compile.bare(lambda size: np.empty(size))(3)

@@ -1,4 +1,4 @@
-"""The runtime for models: when each is fitted, and which fit answers."""
+"""Decides when each model is fitted and which fit answers. `Recommender` has one `Fits`."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from streamrec.engine.models.process import FitProcess, Frozen, checked_fit
+from streamrec.engine.models.process import FitProcess, RatingsCopy, checked_fit
 from streamrec.engine.plugin_calls import checked_values, guarded
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.store import Store
@@ -26,7 +26,7 @@ RETRY_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
-class Moment:
+class RatingsState:
     """The state of the ratings when a fit took its view of them."""
 
     clock: float
@@ -38,24 +38,25 @@ class Moment:
     items: int
 
     @classmethod
-    def of(cls, ratings: Ratings) -> "Moment":
+    def of(cls, ratings: Ratings) -> "RatingsState":
         counters = ratings.version, ratings.changes, ratings.forgotten, ratings.size
         return cls(time.monotonic(), *counters, len(ratings.users), len(ratings.items))
 
 
 @dataclass
 class Fitted:
-    """A fit, shielded from the users and items that came after it."""
+    """A fit, which is never shown the users and items that came after it."""
 
     model: Model
     fit: Fit
-    moment: Moment
+    moment: RatingsState
 
     @property
     def age(self) -> float | None:
         return None if self.model.live else round(time.monotonic() - self.moment.clock, 3)
 
     def shielded(self, profile: Profile) -> Profile:
+        """The profile without what the fit has never seen."""
         if self.model.live:
             return profile
         seen = profile.items < self.moment.items
@@ -76,7 +77,7 @@ class Fitted:
 @dataclass
 class _Slot:
     fitted: Fitted | None = None
-    attempt: Moment | None = None
+    attempt: RatingsState | None = None
     error: StreamrecError | None = None
     rest_until: float = 0.0
 
@@ -130,11 +131,11 @@ class Fits:
             return
         if self._running and self._running[1].outcome is not None:
             (model, process), self._running = self._running, None
-            self._settle(model, self._slots[model], process.outcome)
+            self._record_outcome(model, self._slots[model], process.outcome)
         due = [model for model, slot in self._slots.items() if self._is_due(slot)]
         if due and not self._running and self._store.ratings.size:
             model = min(due, key=lambda each: self._slots[each].rest_until)
-            self._running = model, FitProcess(model, self._freeze(self._slots[model]))
+            self._running = model, FitProcess(model, self._copy_ratings(self._slots[model]))
 
     def status(self) -> list[FitStatus]:
         self.tend()
@@ -170,7 +171,7 @@ class Fits:
             if len(self._live) > MAX_UNCONFIGURED:
                 self._live.clear()
             fit = checked_fit(model, self._store.data)
-            fitted = self._live[model] = Fitted(model, fit, Moment.of(ratings))
+            fitted = self._live[model] = Fitted(model, fit, RatingsState.of(ratings))
         return fitted
 
     def _is_due(self, slot: _Slot) -> bool:
@@ -187,23 +188,25 @@ class Fits:
         retry = slot.error is not None and waited >= RETRY_SECONDS
         return now >= slot.rest_until and (enough or overdue or retry)
 
-    def _freeze(self, slot: _Slot) -> Frozen:
-        slot.attempt = Moment.of(self._store.ratings)
-        return Frozen.of(self._store.ratings, self._store.data)
+    def _copy_ratings(self, slot: _Slot) -> RatingsCopy:
+        slot.attempt = RatingsState.of(self._store.ratings)
+        return RatingsCopy.of(self._store.ratings, self._store.data)
 
     def _fit_here(self, model: Model, slot: _Slot) -> None:
         report, before = partial(self._progress, f"Fitting {model.name}"), slot.attempt
         report(0, None)
         try:
-            self._settle(model, slot, self._freeze(slot).fit(model, report))
+            self._record_outcome(model, slot, self._copy_ratings(slot).fit(model, report))
         except StreamrecError as error:
-            self._settle(model, slot, error)
+            self._record_outcome(model, slot, error)
         except BaseException:
             slot.attempt = before
             raise
         report(1, 1)
 
-    def _settle(self, model: Model, slot: _Slot, outcome: Fit | StreamrecError | None) -> None:
+    def _record_outcome(
+        self, model: Model, slot: _Slot, outcome: Fit | StreamrecError | None
+    ) -> None:
         assert slot.attempt and outcome is not None
         took = time.monotonic() - slot.attempt.clock
         # Resting as long as the fit took leaves at least half of a core to the rest.

@@ -1,7 +1,8 @@
-"""Fits a model in a process of its own, so that a slow or crashing fit harms nothing else.
+"""Fits a model on a copy of the ratings, for `Fits`: here, or in a subprocess.
 
-The job goes to the child's standard input, and the outcome comes back on its standard output. The
-child leads a process group, so that whatever a model starts ends with it.
+A subprocess keeps a slow or crashing fit from harming anything else. The job goes to the child's
+standard input, and the outcome comes back on its standard output. The child leads a process group,
+so that whatever a model starts ends with it.
 """
 
 import io
@@ -26,10 +27,13 @@ from streamrec.events import Batch, Ids
 from streamrec.plugin import Data, Fit, Model
 from streamrec.plugin.registry import one_line
 
+# -P: a file in the working directory must not pass for a module. -u: a crash loses no output.
+_CHILD = [sys.executable, "-P", "-u", "-c", f"from {__name__} import serve; serve()"]
+
 
 @dataclass(frozen=True)
-class Frozen:
-    """Users and items keep their numbers, so a fit can be used on the live ratings."""
+class RatingsCopy:
+    """The ratings as events. Users and items keep their numbers, so a fit suits the live ones."""
 
     events: Batch
     catalog: list[CatalogEvent]
@@ -37,7 +41,7 @@ class Frozen:
     memory: int
 
     @classmethod
-    def of(cls, ratings: Ratings, data: Data) -> "Frozen":
+    def of(cls, ratings: Ratings, data: Data) -> "RatingsCopy":
         events = ratings.dump(ratings.users.numbers)
         users, items = (Ids(list(ids.names), ids.codes) for ids in (events.users, events.items))
         catalog = [event for side in ratings.catalogs.values() for event in side.dump()]
@@ -63,16 +67,12 @@ def checked_fit(model: Model, data: Data) -> Fit:
     return fit
 
 
-# -P: a file in the working directory must not pass for a module. -u: a crash loses no output.
-_CHILD = [sys.executable, "-P", "-u", "-c", f"from {__name__} import serve; serve()"]
-
-
 class FitProcess:
     """One fit under way. When it ends, `outcome` is the fit or the error."""
 
-    def __init__(self, model: Model, frozen: Frozen) -> None:
+    def __init__(self, model: Model, copy: RatingsCopy) -> None:
         self.outcome: Fit | StreamrecError | None = None
-        self._model, self._frozen = model, [frozen]
+        self._model, self._copy = model, [copy]
         self._child: subprocess.Popen[bytes] | None = None
         self._ended = False
         self._lock = Lock()
@@ -112,7 +112,7 @@ class FitProcess:
         with suppress(BrokenPipeError), child:
             try:
                 # Popped, so that this process holds no copy of the ratings during the fit.
-                pickle.dump((model, self._frozen.pop()), child.stdin, pickle.HIGHEST_PROTOCOL)
+                pickle.dump((model, self._copy.pop()), child.stdin, pickle.HIGHEST_PROTOCOL)
                 child.stdin.flush()
                 reply = child.stdout.read()
             finally:
@@ -175,11 +175,11 @@ def serve() -> None:
 
 
 def _outcome() -> bytes:
-    sent, frozen = pickle.load(sys.stdin.buffer)
+    sent, copy = pickle.load(sys.stdin.buffer)
     Thread(target=_exit_with_parent, daemon=True).start()
     model = pickle.loads(sent)
     try:
-        return packed(model, frozen.fit(model))
+        return packed(model, copy.fit(model))
     except StreamrecError as error:
         return pickle.dumps(error)
 

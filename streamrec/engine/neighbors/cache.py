@@ -1,4 +1,4 @@
-"""Selected neighbour lists, cached until the ratings change."""
+"""The cache of selected neighbour lists, which `Store` fills and queries read."""
 
 import time
 from collections.abc import Hashable, Sequence
@@ -16,7 +16,11 @@ Computed = tuple[Ints, Ints, dict[Hashable, Array]]
 
 
 class NeighborLists(NamedTuple):
-    """The lists as a kernel reads them: four arrays by row, and two columns."""
+    """The lists as a kernel reads them: four arrays by row, and two columns.
+
+    Row r has `size[r]` entries from `start[r]`. It was made at the ratings' `version[r]`, and at
+    the monotonic time `born[r]`.
+    """
 
     start: Ints
     size: Ints
@@ -27,7 +31,7 @@ class NeighborLists(NamedTuple):
 
     @staticmethod
     def of_one(ids: Ints, values: Floats) -> "NeighborLists":
-        """A shelf with just the row 0."""
+        """A single list, as the row 0."""
         zero = np.zeros(1, np.int64)
         return NeighborLists(zero, np.array([len(ids)]), zero, np.zeros(1), ids, values)
 
@@ -53,7 +57,7 @@ class Lists:
         self._held: list[Ints] = []
         """The rows that have a list, so that making room costs nothing for those that do not."""
         self._tolerated = 0.0
-        self._shelve()
+        self._publish()
 
     @property
     def bytes(self) -> int:
@@ -65,7 +69,7 @@ class Lists:
             self._start, self._size = grown(self._start, size), grown(self._size, size)
             self._version = grown(self._version, size, -1)
             self._born = grown(self._born, size, -np.inf)
-            self._shelve()
+            self._publish()
         self._tolerated = max(self._tolerated, max_age)
         return rows[~self._usable(rows, version, max_age)]
 
@@ -123,9 +127,9 @@ class Lists:
             if key in self.columns:
                 packed[: self._end] = self.columns[key][positions]
             self.columns[key] = packed
-        self._shelve()
+        self._publish()
 
-    def _shelve(self) -> None:
+    def _publish(self) -> None:
         ids = self.columns.get("ids", np.empty(0, np.int32))
         similarity = self.columns.get("similarity", np.empty(0))
         self.shelf = NeighborLists(

@@ -1,4 +1,4 @@
-"""Runs a similarity and its selectors over rows of statistics."""
+"""Runs a pipeline's similarity and selectors over blocks of statistics, for `Store`."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -7,9 +7,10 @@ import numpy as np
 
 from streamrec.engine.neighbors.views import Columns, PairLists
 from streamrec.engine.plugin_calls import checked_mask, checked_values, describe, guarded
-from streamrec.engine.statistics.build import Block, Side
-from streamrec.engine.statistics.prefilter import EVERYONE, Mesh, Prefilter
-from streamrec.engine.statistics.rows import counter, kept_for
+from streamrec.engine.statistics.build import Block
+from streamrec.engine.statistics.prefilter import EVERYONE, Criteria, Prefilter
+from streamrec.engine.statistics.rows import counter, statistics_to_cache
+from streamrec.engine.statistics.side import Side
 from streamrec.errors import PluginError, QueryError
 from streamrec.jit import topk
 from streamrec.jit.arrays import as_plain
@@ -32,7 +33,7 @@ class Stages:
         combining = [_transposed(each) if reverse else each for each in self.combining]
         self._support = counter(scoring)
         self.wanted = tuple(dict.fromkeys((self._support, *scoring, *selecting, *combining)))
-        self.kept = kept_for(self.wanted)
+        self.kept = statistics_to_cache(self.wanted)
         self.identity = (
             usage.by,
             usage.similarity,
@@ -58,7 +59,7 @@ class Stages:
         quotient, similarity = self._quotient, self.usage.similarity
         if not (quotient and self._among) or self._support != self.kept[0]:
             return None
-        mesh = Mesh(
+        criteria = Criteria(
             min(self._among, len(side.subjects)),
             side.total(quotient.squares),
             float(quotient.damping),
@@ -66,7 +67,7 @@ class Stages:
             max(float(similarity.min_support), 1.0),  # a pair without co-raters is no pair
             EVERYONE if allowed is None else as_plain(allowed, np.bool_),
         )
-        return Prefilter(quotient.products, mesh)
+        return Prefilter(quotient.products, criteria)
 
     def score(self, side: Side, data: Data, block: Block) -> PairLists:
         """The block's pairs that the first selector may consider, with their similarities."""

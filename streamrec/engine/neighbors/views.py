@@ -1,4 +1,7 @@
-"""The arrays that similarities and selectors see, each gathered only when it is asked for."""
+"""The arrays that similarities, selectors and combiners get, each gathered on first use.
+
+These classes implement the protocols of `streamrec.plugin`, which document each attribute.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import numpy as np
 
 from streamrec.engine.plugin_calls import checked_values, guarded
 from streamrec.engine.ratings.pool import Pool
-from streamrec.engine.statistics.build import Side
+from streamrec.engine.statistics.side import Side
 from streamrec.events import Kind
 from streamrec.jit import topk
 from streamrec.jit.arrays import as_numbers, lazy, offsets_of, readonly
@@ -188,7 +191,7 @@ class Evidence(NamedTuple):
 
 
 class NeighborView(PairView):
-    """`Neighbors`."""
+    """`Neighbors`: the pairs and ratings that a combiner turns into scores."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Each item's raters: the users' lists, transposed."""
+"""The transpose of the users' rows: each item's raters. `Ratings` hands it every delta."""
 
 from threading import Lock
 
@@ -18,9 +18,9 @@ SCANNED_AT_ONCE = 64
 
 
 class Raters(Profiles):
-    """Follows the users' lists or, after a sweeping change, is made from them when next read.
+    """Patched with each delta or, after a bulk change, transposed afresh when next read.
 
-    So a load in many parts lays each item's list out once. The counts are always current.
+    So a load in many parts lays each item's row out once. The counts are always current.
     """
 
     _columns = Profiles._columns[:-1]
@@ -80,7 +80,7 @@ class Raters(Profiles):
             (users.numbers[middle:][::-1].copy(), pool.start + sizes - 1, -1),
         ]
         threaded_from = 2 if totals[-1] >= THREADED_RATINGS else 3
-        run_all(lambda half: _deal_out(users.pool, pool, *half), halves, threaded_from)
+        run_all(lambda half: _scatter(users.pool, pool, *half), halves, threaded_from)
         pool.length[:] = pool.held[:] = sizes
         self.is_postponed = False
 
@@ -100,7 +100,8 @@ def _fetch(pool: Pool, at: int) -> None:
 
 
 @bare
-def _deal_out(source: Pool, pool: Pool, users: Ints, cursors: Ints, direction: int) -> None:
+def _scatter(source: Pool, pool: Pool, users: Ints, cursors: Ints, direction: int) -> None:
+    """Copy these users' ratings to their items' `cursors` in `pool`, which move by `direction`."""
     for user in users:
         stop = source.start[user] + source.length[user]
         for position in range(source.start[user], stop):
@@ -115,6 +116,7 @@ def _deal_out(source: Pool, pool: Pool, users: Ints, cursors: Ints, direction: i
 
 @bare
 def _append(pool: Pool, delta: Delta) -> None:
+    """Add the delta's new ratings at the ends of their items' rows, which have the capacity."""
     for row in range(len(delta.ids)):
         soon = unsigned(delta.ids[min(row + AHEAD, len(delta.ids) - 1)])
         _fetch(pool, pool.start[soon] + pool.length[soon])
@@ -141,7 +143,10 @@ def _skip_to(ids: Ints, at: int, floor: int, user: int) -> int:
 
 @bare
 def _remove(pool: Pool, by_item: Groups, users: Ints, marks: Ints) -> None:
-    """Take these users out of their items' lists, with one scan of each list."""
+    """Take these users out of their items' rows, with one scan of each row.
+
+    `by_item` groups the places in `users`. `marks` is scratch, with a -1 for each user.
+    """
     items, offsets, order = by_item
     for g in range(len(items)):
         item, leaving = items[g], order[offsets[g] : offsets[g + 1]]

@@ -1,10 +1,13 @@
-"""Folds events into the users' lists, touching only what they displace."""
+"""Writes a batch into the users' rows, for `Ratings.apply`, moving only what it displaces.
+
+The kernels work on one user's rows `first:stop` of a `Delta`, as `conflicts.resolve` made it.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from streamrec.engine.ratings.conflicts import Events, Verdict, resolve
+from streamrec.engine.ratings.conflicts import Events, Resolution, resolve
 from streamrec.engine.ratings.delta import Delta
 from streamrec.engine.ratings.pool import Pool, Profiles, shift
 from streamrec.jit.arrays import chunks
@@ -19,43 +22,44 @@ SMALLEST_PART, LARGEST_PART = 1 << 12, 1 << 17
 USERS_AHEAD = 4
 
 
-def fold(
-    users: Profiles, who: Ints, events: Events, forgetful: Ints, heads: Ints
+def apply_events(
+    users: Profiles, who: Ints, events: Events, forgotten_users: Ints, heads: Ints
 ) -> Iterator[Delta]:
     """Store the events, some users at a time, and yield the ratings that came or went.
 
-    `forgetful` are all who have a `forget`. `heads` is scratch, with a -1 for each item.
+    `forgotten_users` are all who have a `forget`. `heads` is scratch, with a -1 for each item.
     """
     owners, offsets, order = group(who, users.scratch)
     size = min(max(len(who) // THREADS * 9 // 8, SMALLEST_PART), LARGEST_PART)
     parts = list(chunks(offsets[1:] - offsets[:-1], size))
     users.expect(len(who))
 
-    def judge(part: slice) -> Verdict:
+    def resolve_part(part: slice) -> Resolution:
         by_user = owners[part], offsets[part.start : part.stop + 1], order
         own = heads.copy() if len(parts) > 1 else heads
-        return resolve(users.pool, by_user, events, forgetful, own)
+        return resolve(users.pool, by_user, events, forgotten_users, own)
 
-    def store(verdict: Verdict) -> Delta:
-        _store(users.pool, verdict)
-        delta = verdict.delta
+    def store(resolution: Resolution) -> Delta:
+        _store(users.pool, resolution)
+        delta = resolution.delta
         return delta if delta.counts.all() else delta.take(delta.counts)
 
     for first in range(0, len(parts), THREADS):
-        verdicts = run_all(judge, parts[first : first + THREADS])
-        changed = np.concatenate([v.users[v.offsets[1:] > v.offsets[:-1]] for v in verdicts])
+        resolutions = run_all(resolve_part, parts[first : first + THREADS])
+        changed = np.concatenate([v.users[v.offsets[1:] > v.offsets[:-1]] for v in resolutions])
         users.reserve(
-            np.concatenate([verdict.users for verdict in verdicts]),
-            np.concatenate([verdict.held for verdict in verdicts]),
+            np.concatenate([resolution.users for resolution in resolutions]),
+            np.concatenate([resolution.held for resolution in resolutions]),
         )
-        deltas = run_all(store, verdicts)
+        deltas = run_all(store, resolutions)
         users.changed(changed)
         yield from deltas
 
 
 @bare
-def _store(pool: Pool, verdict: Verdict) -> None:
-    users, offsets, _, delta = verdict
+def _store(pool: Pool, resolution: Resolution) -> None:
+    """Delete and insert each user's entries, and set the delta's `places` to the new rows'."""
+    users, offsets, _, delta = resolution
     for g in range(len(users)):
         soon = users[min(g + USERS_AHEAD, len(users) - 1)]
         end = pool.start[soon] + pool.length[soon] - 1
@@ -67,17 +71,17 @@ def _store(pool: Pool, verdict: Verdict) -> None:
         user, first, stop = users[g], offsets[g], offsets[g + 1]
         if first == stop:
             continue
-        gone = _take_out(pool, user, delta, first, stop)
-        _put_in(pool, user, delta, first, stop, stop - first - gone)
+        gone = _delete(pool, user, delta, first, stop)
+        _insert(pool, user, delta, first, stop, stop - first - gone)
         if delta.counts[first]:
             _number_steps(pool, user, delta.places[first])
             if gone:
-                _place_the_gone(pool, user, delta, first, stop)
+                _locate_deleted(pool, user, delta, first, stop)
 
 
 @bare
-def _take_out(pool: Pool, user: int, delta: Delta, first: int, stop: int) -> int:
-    """Close the gaps that these rows' leavers make, and say how many they are."""
+def _delete(pool: Pool, user: int, delta: Delta, first: int, stop: int) -> int:
+    """Close the gaps that the deleted entries leave, and return how many they are."""
     start, gone, read = pool.start[user], 0, 0
     for row in range(unsigned(first), unsigned(stop)):
         if not delta.added[row]:
@@ -91,8 +95,8 @@ def _take_out(pool: Pool, user: int, delta: Delta, first: int, stop: int) -> int
 
 
 @bare
-def _put_in(pool: Pool, user: int, delta: Delta, first: int, stop: int, coming: int) -> None:
-    """Merge these rows' newcomers in from the back, so that no entry moves twice."""
+def _insert(pool: Pool, user: int, delta: Delta, first: int, stop: int, coming: int) -> None:
+    """Merge the new entries in from the back, so that no entry moves twice."""
     start, length, end, rated = pool.start[user], pool.length[user], pool.held[user], 0
     pool.held[user] += coming
     for back in range(stop - first):
@@ -123,7 +127,7 @@ def _number_steps(pool: Pool, user: int, place: int) -> None:
 
 
 @bare
-def _place_the_gone(pool: Pool, user: int, delta: Delta, first: int, stop: int) -> None:
+def _locate_deleted(pool: Pool, user: int, delta: Delta, first: int, stop: int) -> None:
     """Note where each rating that went would stand in the list as it now is."""
     start, length, place = pool.start[user], pool.length[user], delta.places[first]
     for row in range(first, stop):

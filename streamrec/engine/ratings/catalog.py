@@ -1,4 +1,4 @@
-"""The catalog of one side, by number."""
+"""The items' or the users' records, categories and hidden flags, for filters and plugins."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

@@ -1,9 +1,13 @@
-"""Kernels that decide which of a user's events and stored entries stand.
+"""Conflict resolution: which of a user's late, repeated or contradicting events wins.
 
-A user and an item have at most one statement (a rating, a like or an unrate marker), the latest.
-Beside it stand the signals of behaviour that came after it, as far as they could still matter.
-What counts is the statement, unless that is a marker or absent: then the strongest signal, at its
-earliest. Weaker signals wait, since an unrate that arrives late may remove the stronger ones.
+`by_user` calls `resolve`, and stores the result. A user and an item have at most one statement (a
+rating, a like, or the tombstone of an unrate): the one with the latest timestamp. Beside it is kept
+the implicit feedback that came after it, as far as that could still matter. What counts as the
+rating is the statement, unless that is a tombstone or absent: then the strongest implicit feedback,
+at its earliest. Weaker feedback is kept, since an unrate that arrives late may remove the stronger.
+
+The kernels take one user at a time. A chain is the linked list, in `EventScratch`, of one item's
+entries; `heads[item]` is its first.
 """
 
 from typing import NamedTuple
@@ -25,6 +29,8 @@ EVENTS_AHEAD, USERS_AHEAD = 24, 2
 
 
 class Events(NamedTuple):
+    """A batch's columns, with items as numbers and kinds as `pool` stores them."""
+
     items: Ints
     values: Floats
     times: Floats
@@ -48,7 +54,7 @@ class EventScratch(NamedTuple):
     places: Ints
 
 
-class Verdict(NamedTuple):
+class Resolution(NamedTuple):
     """What is to be stored. So far, the places in `delta` are the old ones of what goes."""
 
     users: Ints
@@ -58,9 +64,32 @@ class Verdict(NamedTuple):
     delta: Delta
 
 
+def resolve(
+    pool: Pool, by_user: Groups, events: Events, forgotten_users: Ints, heads: Ints
+) -> Resolution:
+    """What the events do to the users' lists. Nothing is stored yet.
+
+    `forgotten_users` are all who have a `forget`. `heads` is scratch, with a -1 for each item.
+    """
+    users, offsets, _ = by_user
+    sizes, held, length = offsets[1:] - offsets[:-1], pool.held[users], pool.length[users]
+    concerned = held - np.maximum(length - sizes, 0)
+    if len(forgotten_users):
+        concerned = np.where(np.isin(users, forgotten_users), held, concerned)
+    most = sizes + 2 * concerned
+    longest = int(most.max())
+    scratch = EventScratch(*Delta.blank(longest)[1:], np.empty(longest, np.int32))
+    resolution = Resolution(
+        users, np.zeros(len(offsets), np.int64), held, Delta.blank(int(most.sum()))
+    )
+    sorting = np.empty(2 * longest + 1), np.empty(2 * longest + 1, np.int32)
+    _resolve(pool, by_user, events, heads, scratch, sorting, resolution)
+    return resolution._replace(delta=resolution.delta.take(slice(resolution.offsets[-1])))
+
+
 @bare
 def _strongest(scratch: EventScratch, head: int) -> int:
-    """The chain's strongest signal, at its earliest, or -1."""
+    """The chain's strongest implicit feedback, at its earliest, or -1."""
     best, k = -1, head
     while k >= 0:
         if scratch.alive[k] and scratch.kinds[k] >= IMPLICIT:
@@ -76,25 +105,26 @@ def _strongest(scratch: EventScratch, head: int) -> int:
 
 
 @bare
-def _retire_if_outdone(scratch: EventScratch, head: int, signal: int) -> None:
-    """A signal can never matter again once another is as strong and as late."""
+def _drop_if_dominated(scratch: EventScratch, head: int, feedback: int) -> None:
+    """Implicit feedback can never matter again once another entry is as strong and as late."""
     k = head
-    while k >= 0 and scratch.alive[signal]:
-        outdoes = (
-            scratch.kinds[k] >= scratch.kinds[signal] and scratch.times[k] >= scratch.times[signal]
+    while k >= 0 and scratch.alive[feedback]:
+        dominates = (
+            scratch.kinds[k] >= scratch.kinds[feedback]
+            and scratch.times[k] >= scratch.times[feedback]
         )
-        scratch.alive[signal] = not (k != signal and scratch.alive[k] and outdoes)
+        scratch.alive[feedback] = not (k != feedback and scratch.alive[k] and dominates)
         k = scratch.link[k]
 
 
 @bare
-def _contest(scratch: EventScratch, head: int, new: int, dated: bool) -> int:
-    """Play the event `new` against its item's chain, and return the chain's new head."""
+def _resolve_event(scratch: EventScratch, head: int, new: int, dated: bool) -> int:
+    """Resolve the event `new` against its item's chain, and return the chain's new head."""
     times, kinds, alive, link = scratch.times, scratch.kinds, scratch.alive, scratch.link
-    is_signal, statement, k = kinds[new] >= IMPLICIT, -1, head
+    is_implicit, statement, k = kinds[new] >= IMPLICIT, -1, head
     while k >= 0:
         statement = k if kinds[k] < IMPLICIT else statement
-        if not dated and not (is_signal and kinds[k] >= IMPLICIT):
+        if not dated and not (is_implicit and kinds[k] >= IMPLICIT):
             times[new] = max(times[new], times[k])
         k = link[k]
     if statement >= 0:
@@ -105,19 +135,19 @@ def _contest(scratch: EventScratch, head: int, new: int, dated: bool) -> int:
 
     alive[new], link[new], former = True, head, _strongest(scratch, head)
     strongest = _strongest(scratch, new)
-    if is_signal and strongest != new:
-        _retire_if_outdone(scratch, new, new)
+    if is_implicit and strongest != new:
+        _drop_if_dominated(scratch, new, new)
     k = head
     while k >= 0 and alive[new]:
-        if not is_signal:
+        if not is_implicit:
             alive[k] = k != statement and times[k] > times[new]
         elif k != statement and k != strongest:
             alive[k] = kinds[k] > kinds[new] or times[k] > times[new]
         k = link[k]
-    if is_signal and former >= 0 and former != strongest:
-        _retire_if_outdone(scratch, new, former)
+    if is_implicit and former >= 0 and former != strongest:
+        _drop_if_dominated(scratch, new, former)
 
-    statement = statement if is_signal else new
+    statement = statement if is_implicit else new
     stated = statement >= 0 and kinds[statement] != UNRATE
     counting, head, k = statement if stated else _strongest(scratch, new), -1, new
     while k >= 0:
@@ -141,7 +171,7 @@ def _holds_any(ids: Ints, events: Events, rows: Ints) -> bool:
 
 
 @bare
-def _lay_out(
+def _load_stored(
     scratch: EventScratch, pool: Pool, user: int, events: Events, rows: Ints, heads: Ints
 ) -> int:
     """Chain the stored entries of the items that the events name, and say how many there are."""
@@ -172,10 +202,10 @@ def _lay_out(
 
 
 @bare
-def _play(
+def _resolve_events(
     scratch: EventScratch, stored: int, events: Events, rows: Ints, size: int, heads: Ints
 ) -> None:
-    """Play the events at the first `size` of `rows`. The rest are for later users."""
+    """Resolve the events at the first `size` of `rows`. The rest are later users', to prefetch."""
     items, values, times, kinds, alive, counts, link, _ = scratch
     forgotten = 0
     for e in range(size):
@@ -196,7 +226,9 @@ def _play(
             alive[k], counts[k], link[k], heads[item] = True, kinds[k] != UNRATE, -1, new
         else:
             alive[k] = counts[k] = False
-            heads[item] = _contest(scratch, heads[item], new, events.dated[rows[new - stored]])
+            heads[item] = _resolve_event(
+                scratch, heads[item], new, events.dated[rows[new - stored]]
+            )
     for k in range(stored + size):
         heads[unsigned(items[k])] = UNNAMED
 
@@ -224,25 +256,6 @@ def _pick(
     return found
 
 
-def resolve(pool: Pool, by_user: Groups, events: Events, forgetful: Ints, heads: Ints) -> Verdict:
-    """What the events do to the users' lists. Nothing is stored yet.
-
-    `forgetful` are all who have a `forget`. `heads` is scratch, with a -1 for each item.
-    """
-    users, offsets, _ = by_user
-    sizes, held, length = offsets[1:] - offsets[:-1], pool.held[users], pool.length[users]
-    concerned = held - np.maximum(length - sizes, 0)
-    if len(forgetful):
-        concerned = np.where(np.isin(users, forgetful), held, concerned)
-    most = sizes + 2 * concerned
-    longest = int(most.max())
-    scratch = EventScratch(*Delta.blank(longest)[1:], np.empty(longest, np.int32))
-    verdict = Verdict(users, np.zeros(len(offsets), np.int64), held, Delta.blank(int(most.sum())))
-    sorting = np.empty(2 * longest + 1), np.empty(2 * longest + 1, np.int32)
-    _resolve(pool, by_user, events, heads, scratch, sorting, verdict)
-    return verdict._replace(delta=verdict.delta.take(slice(verdict.offsets[-1])))
-
-
 @bare
 def _resolve(
     pool: Pool,
@@ -251,19 +264,20 @@ def _resolve(
     heads: Ints,
     scratch: EventScratch,
     sorting: tuple[Floats, Ints],
-    verdict: Verdict,
+    resolution: Resolution,
 ) -> None:
-    (users, offsets, order), (keys, picks), delta, at = by_user, sorting, verdict.delta, 0
+    """Fill `resolution`, user by user, with the entries that go and come, in time order."""
+    (users, offsets, order), (keys, picks), delta, at = by_user, sorting, resolution.delta, 0
     for g in range(len(users)):
         soon = users[min(g + USERS_AHEAD, len(users) - 1)]
         for place in range(0, min(pool.held[soon], 512), 16):
             prefetch(pool.ids, pool.start[soon] + place)
         user, rows, size = users[g], order[offsets[g] :], offsets[g + 1] - offsets[g]
         stored, length = (
-            _lay_out(scratch, pool, user, events, rows[:size], heads),
+            _load_stored(scratch, pool, user, events, rows[:size], heads),
             pool.length[user],
         )
-        _play(scratch, stored, events, rows, size, heads)
+        _resolve_events(scratch, stored, events, rows, size, heads)
         found = _pick(scratch, stored, stored + size, length, keys, picks)
         first, gone = sort_by(keys, picks, found), 0
         for n in range(found):
@@ -279,5 +293,5 @@ def _resolve(
             delta.places[to] = scratch.places[k]
             gone += pick < 0
         at += found
-        verdict.offsets[g + 1] = at
-        verdict.held[g] += found - 2 * gone
+        resolution.offsets[g + 1] = at
+        resolution.held[g] += found - 2 * gone

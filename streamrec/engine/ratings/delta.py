@@ -1,4 +1,9 @@
-"""What a batch does to the ratings."""
+"""What a batch changed in the rating matrix, as `statistics.update` needs it to patch sums.
+
+A `Delta` lists the entries that came or went. `Edits.around` widens it to a `Change`, which also
+has the ratings that those pair with. A step is one distinct timestamp in a user's row, and a reach
+is a number of steps.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +19,14 @@ from streamrec.jit.intrinsics import move, prefetch, unsigned
 from streamrec.jit.types import Array
 from streamrec.plugin import Floats, Ints, Mask
 
+ALONE, WHOLE = -1, 2**31 - 1
+"""The reaches that give only the ratings that came or went, and whole lists."""
+PIECE_ENTRIES = 1 << 16
+"""A change is handed on in pieces of about this size, which bounds memory and suits the cache."""
+AHEAD = 6
+FIRST_ROW, STOP_ROW, START, SIZE = range(4)
+"""A segment's rows of the delta, its first position in the pool, and its number of entries."""
+
 
 class Delta(NamedTuple):
     """The entries that came (`added`) or went. An edit is one of each.
@@ -28,7 +41,7 @@ class Delta(NamedTuple):
     kinds: Array
     added: Mask
     counts: Mask
-    """False for a marker or a waiting signal."""
+    """False for a tombstone, and for implicit feedback that another entry outranks."""
     places: Ints
     """Where in its owner's list an entry now stands or, if it went, would stand."""
 
@@ -48,7 +61,7 @@ class Delta(NamedTuple):
 
 
 class Change(NamedTuple):
-    """Stretches of changed lists, before and after the change at once.
+    """Segments of changed rows in CSR form, before and after the change at once.
 
     An entry `was` a rating before, is one `now`, or both. A user's are in time order.
     """
@@ -67,13 +80,6 @@ def net(added: Mask) -> int:
     return 2 * int(np.count_nonzero(added)) - len(added)
 
 
-ALONE, WHOLE = -1, 2**31 - 1
-"""The reaches that give only the ratings that came or went, and whole lists."""
-PIECE_ENTRIES = 1 << 16
-"""A change is handed on in pieces of about this size, which bounds memory and suits the cache."""
-AHEAD = 6
-
-
 class Edits(NamedTuple):
     """A delta, and the lists that it has been stored in."""
 
@@ -83,27 +89,23 @@ class Edits(NamedTuple):
     def around(self, reach: int) -> Iterator[tuple[Change, float]]:
         """All that lies within `reach` steps of an edit, in pieces, each with its share.
 
-        If an edit changes the term of a pair within reach, both are in one stretch.
+        If an edit changes the term of a pair within reach, both are in one segment.
         """
         delta = self.delta
         if reach == ALONE:
             yield Change(np.array([0, len(delta.ids)]), *delta[1:5], ~delta.added, delta.added), 1
             return
-        pool, stretches = self.raters.pool, np.empty((len(delta.ids), 4), np.int64)
-        stretches = stretches[: _find_stretches(pool, delta, reach, stretches)]
-        sizes = stretches[:, SIZE]
+        pool, segments = self.raters.pool, np.empty((len(delta.ids), 4), np.int64)
+        segments = segments[: _find_segments(pool, delta, reach, segments)]
+        sizes = segments[:, SIZE]
         total = int(sizes.sum())
         for part in chunks(sizes, PIECE_ENTRIES) if total > PIECE_ENTRIES else [slice(None)]:
             offsets = offsets_of(sizes[part])
             size = int(offsets[-1])
             flags = np.ones(size, np.bool_), np.ones(size, np.bool_)
             change = Change._make((offsets, *(np.empty(size, c.dtype) for c in delta[1:5]), *flags))
-            _copy_stretches(pool, delta, stretches[part], change)
+            _copy_segments(pool, delta, segments[part], change)
             yield change, size / total
-
-
-FIRST_ROW, STOP_ROW, START, SIZE = range(4)
-"""A stretch's rows of the delta, its first position in the pool, and its number of entries."""
 
 
 @bare
@@ -120,7 +122,8 @@ def _walk(pool: Pool, at: int, limit: int, direction: int, time: float, reach: i
 
 
 @bare
-def _find_stretches(pool: Pool, delta: Delta, reach: int, stretches: Ints) -> int:
+def _find_segments(pool: Pool, delta: Delta, reach: int, segments: Ints) -> int:
+    """Fill `segments` with the ranges within reach of an edit, and return how many they are."""
     owners, places, found, stop = delta.owners, delta.places, 0, 0
     for row in range(len(owners)):
         soon = min(row + AHEAD, len(owners) - 1)
@@ -131,13 +134,13 @@ def _find_stretches(pool: Pool, delta: Delta, reach: int, stretches: Ints) -> in
         at, floor = start + places[row], stop if follows else start
         first = _walk(pool, at - 1, floor - 1, -1, time, reach) + 1
         if not follows or first > floor:
-            stretches[found, FIRST_ROW], stretches[found, START] = row, first
-            stretches[found, SIZE], found = 0, found + 1
+            segments[found, FIRST_ROW], segments[found, START] = row, first
+            segments[found, SIZE], found = 0, found + 1
         is_last = row + 1 == len(owners) or owners[row + 1] != owner
         ceiling = start + (pool.length[owner] if is_last else places[row + 1])
         stop = _walk(pool, at + delta.added[row], ceiling, 1, time, reach)
-        stretches[found - 1, STOP_ROW] = row + 1
-        stretches[found - 1, SIZE] += stop - first + (not delta.added[row])
+        segments[found - 1, STOP_ROW] = row + 1
+        segments[found - 1, SIZE] += stop - first + (not delta.added[row])
     return found
 
 
@@ -150,16 +153,16 @@ def _copy(pool: Pool, start: int, change: Change, to: int, size: int) -> None:
 
 
 @bare
-def _copy_stretches(pool: Pool, delta: Delta, stretches: Ints, change: Change) -> None:
+def _copy_segments(pool: Pool, delta: Delta, segments: Ints, change: Change) -> None:
     """Copy the ratings as they now are, with those that went put back between them."""
-    for s in range(len(stretches)):
-        soon = min(s + AHEAD, len(stretches) - 1)
-        for step in range(0, min(stretches[soon, SIZE], 48) + 8, 8):
-            prefetch(pool.ids, stretches[soon, START] + step)
-            prefetch(pool.values, stretches[soon, START] + step)
-            prefetch(pool.kinds, stretches[soon, START] + step)
-        read, to = stretches[s, START], change.offsets[s]
-        for row in range(stretches[s, FIRST_ROW], stretches[s, STOP_ROW]):
+    for s in range(len(segments)):
+        soon = min(s + AHEAD, len(segments) - 1)
+        for step in range(0, min(segments[soon, SIZE], 48) + 8, 8):
+            prefetch(pool.ids, segments[soon, START] + step)
+            prefetch(pool.values, segments[soon, START] + step)
+            prefetch(pool.kinds, segments[soon, START] + step)
+        read, to = segments[s, START], change.offsets[s]
+        for row in range(segments[s, FIRST_ROW], segments[s, STOP_ROW]):
             before = pool.start[delta.owners[row]] + delta.places[row] - read
             if delta.added[row]:
                 change.was[to + before] = False

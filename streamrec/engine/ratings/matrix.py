@@ -1,4 +1,4 @@
-"""The current ratings, in both directions."""
+"""The rating matrix in both directions. `Store` applies each batch of events through it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from streamrec.catalog import CatalogEvent, Subject
 from streamrec.engine.ratings.by_item import Raters
-from streamrec.engine.ratings.by_user import fold
+from streamrec.engine.ratings.by_user import apply_events
 from streamrec.engine.ratings.catalog import CatalogStore
 from streamrec.engine.ratings.conflicts import Events
 from streamrec.engine.ratings.delta import Delta, Edits, net
@@ -20,22 +20,22 @@ from streamrec.plugin import Floats, Ints, Scale
 from streamrec.threads import uninterrupted
 
 MAX_BATCH = 1 << 25
-"""Larger batches are folded in parts, which bounds the memory that folding takes."""
-SWEEPING_FROM = 1000
-"""A change is sweeping once it exceeds half of the ratings by this many."""
+"""Larger batches are applied in parts, which bounds the memory that this takes."""
+BULK_FROM = 1000
+"""A change is a bulk one once it exceeds half of the ratings by this many."""
 
 
 class Changes(NamedTuple):
-    """What a batch did. The items' view is dear to make, so it is made on request."""
+    """What a batch did. The items' view is expensive to make, so it is made on request."""
 
-    is_sweeping: bool
-    """So much has changed that starting afresh is cheaper than following. No edits are kept."""
+    is_bulk: bool
+    """So much has changed that rebuilding is cheaper than patching. No edits are kept."""
     of_users: Callable[[], Edits]
     of_items: Callable[[], Edits]
 
 
 class Implied(NamedTuple):
-    """The values of what users did not state: the weakest and strongest signal, and a like."""
+    """The rating values that stand for the weakest and strongest implicit feedback, and a like."""
 
     weakest: float = 1.0
     strongest: float = 1.0
@@ -47,8 +47,8 @@ class Implied(NamedTuple):
 
     def values(self, kinds: Array) -> Floats:
         strengths = (kinds - float(IMPLICIT)) / STRENGTH_STEPS
-        signals = self.weakest + (self.strongest - self.weakest) * strengths
-        return np.where(kinds >= IMPLICIT, signals, self.like)
+        implicit = self.weakest + (self.strongest - self.weakest) * strengths
+        return np.where(kinds >= IMPLICIT, implicit, self.like)
 
 
 class Ratings:
@@ -71,7 +71,9 @@ class Ratings:
         """How many batches have held a `forget` and changed something."""
         self.implied = Implied()
         self.imposed: Implied | None = None
+        """Set on a shard, whose own ratings do not show the whole scale."""
         self.unstated = 0
+        """How many ratings are likes or implicit feedback."""
 
     @property
     def edition(self) -> int:
@@ -79,11 +81,12 @@ class Ratings:
         return self.version
 
     def apply(self, batch: Batch) -> Changes | None:
+        """Store a batch. Returns None if no rating changed."""
         users, items, before = self.users, self.items, self.changes
         who, what = self.number(users, batch.users), self.number(items, batch.items)
         events, pool = self._encode(batch, what), users.pool
         forgotten = who[events.kinds == FORGET] if batch.kinds.any() else who[:0]
-        changes = self._absorb(fold(users, who, events, forgotten, items.scratch))
+        changes = self._absorb(apply_events(users, who, events, forgotten, items.scratch))
         self.version += users.pool is not pool  # whoever holds the old arrays must let go
         if len(forgotten):
             names = users.vocabulary.names_of(forgotten)
@@ -139,16 +142,16 @@ class Ratings:
         """The events that would restore these users' entries. Their codes are the numbers."""
         pool = self.users.pool
         _, positions = ranges(pool.start[users], pool.held[users])
-        who, is_signal = users.repeat(pool.held[users]), pool.kinds[positions] >= IMPLICIT
-        if is_signal.any():
-            # A signal that stands beside a statement of the same time came after it.
-            order = np.argsort(is_signal, kind="stable")
-            positions, who, is_signal = positions[order], who[order], is_signal[order]
+        who, is_implicit = users.repeat(pool.held[users]), pool.kinds[positions] >= IMPLICIT
+        if is_implicit.any():
+            # Implicit feedback that stands beside a statement of the same time came after it.
+            order = np.argsort(is_implicit, kind="stable")
+            positions, who, is_implicit = positions[order], who[order], is_implicit[order]
         kinds = pool.kinds[positions]
         ratings = np.where(kinds == RATE, pool.values[positions], np.nan)
-        ratings[is_signal] = (kinds[is_signal] - IMPLICIT) / STRENGTH_STEPS
+        ratings[is_implicit] = (kinds[is_implicit] - IMPLICIT) / STRENGTH_STEPS
         return Batch(
-            np.where(is_signal, Kind.BEHAVIOR, kinds).astype(np.uint8),
+            np.where(is_implicit, Kind.BEHAVIOR, kinds).astype(np.uint8),
             Ids(self.users.vocabulary.names, who.astype(np.int32)),
             Ids(self.items.vocabulary.names, pool.ids[positions].view(np.int32)),
             ratings,
@@ -157,6 +160,7 @@ class Ratings:
         )
 
     def number(self, profiles: Profiles, ids: Ids) -> Ints:
+        """The ids' numbers. A new id gets the next one, and an empty row."""
         known, numbers = len(profiles), profiles.vocabulary.add(ids)
         if len(profiles) > known:
             profiles.admit_new_owners()
@@ -166,18 +170,18 @@ class Ratings:
     def _encode(self, batch: Batch, items: Ints) -> Events:
         kinds, values = np.zeros(len(batch), np.uint16), batch.ratings
         if batch.kinds.any():
-            kinds, signals = batch.kinds.astype(np.uint16), batch.kinds == Kind.BEHAVIOR.value
-            kinds[signals] = IMPLICIT + np.rint(values[signals] * STRENGTH_STEPS)
-            # A marker has no value; it borrows a like's, so that features stay finite.
+            kinds, implicit = batch.kinds.astype(np.uint16), batch.kinds == Kind.BEHAVIOR.value
+            kinds[implicit] = IMPLICIT + np.rint(values[implicit] * STRENGTH_STEPS)
+            # A tombstone has no value; it borrows a like's, so that features stay finite.
             values = np.where(kinds == RATE, values, self.implied.values(kinds))
         columns = items, values, batch.times, kinds, batch.dated
         dtypes = np.int32, np.float64, np.float64, np.uint16, np.bool_
         return Events._make(map(readonly, map(np.ascontiguousarray, columns, dtypes)))
 
     def _absorb(self, deltas: Iterator[Delta]) -> Changes | None:
-        """Bring all else level with the users' lists, as these take on a batch part by part."""
+        """Update the items' rows, the scale and the counters from the users' deltas."""
         users, items, kept, before = self.users, self.items, [], self.changes
-        most = self.size // 2 + SWEEPING_FROM if self.size else 0
+        most = self.size // 2 + BULK_FROM if self.size else 0
         for delta in deltas:
             self.unstated += net(delta.added[delta.kinds != RATE])
             self.size += net(delta.added)

@@ -1,4 +1,8 @@
-"""One direction of the ratings: each user's items, or each item's users, in shared arrays."""
+"""Growable CSR rows: one direction of the rating matrix, which `Ratings` holds twice.
+
+A row's owner is a user, whose entries are items, or the other way round. Unlike plain CSR, each row
+has spare capacity, and moves to a larger block of the shared arrays when it runs out.
+"""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -20,8 +24,8 @@ from streamrec.threads import run_all
 RATE, UNRATE, FORGET = int(Kind.RATE), int(Kind.UNRATE), int(Kind.FORGET)
 IMPLICIT, STRENGTH_STEPS = 1000, 60_000
 """A stored kind is a `Kind` or, for behaviour, IMPLICIT + strength × STRENGTH_STEPS."""
-ROOMS = np.unique(np.floor(1.125 ** np.arange(-1, 183))).astype(np.int64)
-"""The sizes of room that a list may have, by grade. With so few, a vacated room is soon reused."""
+CAPACITIES = np.unique(np.floor(1.125 ** np.arange(-1, 183))).astype(np.int64)
+"""A row's possible capacities, by size class. With so few, a freed block is soon reused."""
 SPARE_POOL = 2
 """A pool's unused end is address space, not yet memory."""
 COPIED_AT_ONCE = 1 << 20
@@ -29,9 +33,12 @@ _ALL = np.empty(0, np.bool_)
 
 
 class Pool(NamedTuple):
-    """Owner k has the entries from `start[k]`: `length[k]` ratings, then markers and waiting
-    signals up to `held[k]`, then free room. A user's ratings are in time order, and `steps`
-    numbers their distinct times. An item has only ratings, in no order and without steps."""
+    """The arrays that kernels read. The first three are by owner, and the rest by entry.
+
+    Owner k has the entries from `start[k]`: `length[k]` ratings, then tombstones and outranked
+    implicit feedback up to `held[k]`, then spare capacity. A user's ratings are in time order, and
+    `steps` numbers their distinct times. An item has only ratings, in no order and without steps.
+    """
 
     start: Ints
     length: Ints
@@ -47,7 +54,7 @@ _DTYPES = (np.int64, np.int64, np.int64, np.int32, float, float, np.uint16, np.i
 
 
 class Profiles:
-    """Growable lists in one pool. A list that outgrows its room moves to a larger one."""
+    """All users' or all items' rows: their `Pool`, its allocator, and each row's count and mean."""
 
     _columns: tuple[str, ...] = Pool._fields[3:]
 
@@ -61,10 +68,10 @@ class Profiles:
         self.revision = 0
         self.extent = 0
         """How much of the pool has ever been handed out."""
-        self.onlookers: set[Hashable] = set()
+        self.rater_features: set[Hashable] = set()
         """The features that have been seen to look at these owners' means or counts."""
-        self._grades = np.empty(0, np.uint8)
-        self._vacant = np.full(len(ROOMS), -1)
+        self._size_classes = np.empty(0, np.uint8)
+        self._free_lists = np.full(len(CAPACITIES), -1)
         self._zeros: dict[type, SimpleQueue[Array]] = {}
         self._counts = np.empty(0)
         self._sums = np.empty(0)
@@ -88,7 +95,10 @@ class Profiles:
                 length=grown(pool.length, size),
                 held=grown(pool.held, size),
             )
-            self._grades, self.stamps = grown(self._grades, size), grown(self.stamps, size)
+            self._size_classes, self.stamps = (
+                grown(self._size_classes, size),
+                grown(self.stamps, size),
+            )
             self._counts, self._sums = grown(self._counts, size), grown(self._sums, size)
             self._means = grown(self._means, size, np.nan)
             self.scratch = grown(self.scratch, size, -1)
@@ -99,9 +109,9 @@ class Profiles:
             self._repack(self._pool.held, entries)
 
     def reserve(self, owners: Ints, needed: Ints) -> None:
-        """Make room for `needed` entries in each owner's list. Follow it with `changed`."""
-        rooms = self._grades, self._vacant
-        self.extent, fits = _rehouse(self._pool, rooms, self.extent, owners, needed)
+        """Make space for `needed` entries in each owner's list. Follow it with `changed`."""
+        allocator = self._size_classes, self._free_lists
+        self.extent, fits = _relocate(self._pool, allocator, self.extent, owners, needed)
         if not fits:
             sizes = self._pool.held.copy()
             sizes[owners] = np.maximum(sizes[owners], needed)
@@ -157,7 +167,7 @@ class Profiles:
         return self._means[: len(self)]
 
     def _sum_changed(self) -> None:
-        # Summing a changed list afresh leaves no residue, as adding and retracting would.
+        # Summing a changed list afresh leaves no rounding error, as adding and retracting would.
         pool = self.pool
         with self._summing:
             if self._summed_at < self.revision:
@@ -169,8 +179,15 @@ class Profiles:
 
     def _repack(self, sizes: Ints, expected: int = 0) -> None:
         """Move every list into a new pool without holes, one column at a time."""
-        self._grades, self._vacant[:] = ROOMS.searchsorted(sizes).astype(np.uint8), -1
-        offsets, starts, held = offsets_of(ROOMS[self._grades]), self._pool.start, self._pool.held
+        self._size_classes, self._free_lists[:] = (
+            CAPACITIES.searchsorted(sizes).astype(np.uint8),
+            -1,
+        )
+        offsets, starts, held = (
+            offsets_of(CAPACITIES[self._size_classes]),
+            self._pool.start,
+            self._pool.held,
+        )
         self.extent = int(offsets[-1])
         for name in self._columns:
             old = getattr(self._pool, name)
@@ -194,34 +211,39 @@ def shift(pool: Pool, start: int, to: int, size: int) -> None:
 
 
 @bare
-def _rehouse(
-    pool: Pool, rooms: tuple[Array, Ints], extent: int, owners: Ints, needed: Ints
+def _relocate(
+    pool: Pool, allocator: tuple[Array, Ints], extent: int, owners: Ints, needed: Ints
 ) -> tuple[int, bool]:
-    """Move the cramped lists. Returns the pool's new extent, and whether all have fitted.
+    """Move the rows that need more capacity. Returns the new extent, and whether all have fitted.
 
-    The vacant rooms of a grade form a chain: the first `times` of each holds the next one's start.
+    `allocator` is each owner's size class and each class's first free block. The free blocks of a
+    class form a linked list: the first `times` of each holds the next one's start.
     """
-    grades, vacant = rooms
+    size_classes, free_lists = allocator
     for k in range(len(owners)):
         owner = owners[k]
-        old, former, grade = pool.start[owner], grades[owner], np.int64(grades[owner])
-        while ROOMS[grade] < needed[k]:
-            grade += 1
-        if grade == former:
+        old, former, size_class = (
+            pool.start[owner],
+            size_classes[owner],
+            np.int64(size_classes[owner]),
+        )
+        while CAPACITIES[size_class] < needed[k]:
+            size_class += 1
+        if size_class == former:
             continue
-        if vacant[grade] >= 0:
-            new = vacant[grade]
-            vacant[grade] = pool.times[new]
-        elif extent + ROOMS[grade] <= len(pool.ids):
-            new, extent = extent, extent + ROOMS[grade]
+        if free_lists[size_class] >= 0:
+            new = free_lists[size_class]
+            free_lists[size_class] = pool.times[new]
+        elif extent + CAPACITIES[size_class] <= len(pool.ids):
+            new, extent = extent, extent + CAPACITIES[size_class]
         else:
             return extent, False
         shift(pool, old, new, pool.held[owner])
         if len(pool.steps):
             move(pool.steps, old, pool.steps, new, pool.length[owner])
         if former:
-            pool.times[old], vacant[former] = vacant[former], old
-        pool.start[owner], grades[owner] = new, grade
+            pool.times[old], free_lists[former] = free_lists[former], old
+        pool.start[owner], size_classes[owner] = new, size_class
     return extent, True
 
 

@@ -1,4 +1,7 @@
-"""What the ratings say as a whole: their scale, and the newest time."""
+"""Infers the rating scale and the newest time from the current ratings, for `Ratings`.
+
+A level is a distinct rating value. The scale is read from the levels' histogram, without outliers.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +22,7 @@ SAMPLE = 1024
 COMPARED = 16
 """Among so few levels, comparing with all beats a search, whose branches no one can predict."""
 FEW, MANY = 10, 200
-"""Below `FEW` ratings none is a stray; from `MANY` on, their shape is trusted."""
+"""Below `FEW` ratings none is an outlier; from `MANY` on, their shape is trusted."""
 NEWEST, HIGH, NEGATED_LOW = range(3)
 
 
@@ -27,7 +30,7 @@ class Tally(NamedTuple):
     """All that a `ScaleTracker` knows, in a form that adds up over shards."""
 
     declared: tuple[float, float] | None
-    signals: int
+    implicit: int
     levels: Floats
     counts: Ints
     peaks: list[float]
@@ -39,7 +42,7 @@ class ScaleTracker:
     def __init__(self, users: Profiles, declared: tuple[float, float] | None) -> None:
         self._users = users
         self.declared = declared
-        self._signals = 0
+        self._implicit = 0
         self._levels, self._counts = np.empty(0), np.empty(0, np.int64)
         # Three maxima, and how many ratings hold each. With no holder left, one is only a bound.
         self._peaks, self._holders = np.full(3, -np.inf), np.zeros(3, np.int64)
@@ -52,24 +55,26 @@ class ScaleTracker:
         if len(delta.values) > SAMPLE and len(self._levels) < 2:
             self._count(delta.values[:SAMPLE], 0)  # so that the kernel knows the usual levels
         rest = np.empty(len(delta.values), np.int32)
-        signals, found = _tally(delta, self._levels, self._counts, self._peaks, self._holders, rest)
+        implicit, found = _tally(
+            delta, self._levels, self._counts, self._peaks, self._holders, rest
+        )
         if len(rest := rest[:found]):
             self._count(delta.values[rest], np.where(delta.added[rest], 1, -1))
-        self._signals += signals
+        self._implicit += implicit
         self._scale = None
 
     def tally(self) -> Tally:
         peaks = [self._peak(which) for which in (NEWEST, HIGH, NEGATED_LOW)]
-        return Tally(self.declared, self._signals, self._levels, self._counts.copy(), peaks)
+        return Tally(self.declared, self._implicit, self._levels, self._counts.copy(), peaks)
 
     def assume(self, tallies: Sequence[Tally]) -> None:
-        """Become the spread of ratings that are stored elsewhere."""
+        """Take on the totals of ratings that are stored in shards."""
         levels = np.concatenate([each.levels for each in tallies])
         self._levels, places = np.unique(levels, return_inverse=True)
         counts = np.concatenate([each.counts for each in tallies])
         self._counts = np.bincount(places, counts).astype(np.int64)
         self._peaks, self._holders[:] = np.max([each.peaks for each in tallies], axis=0), 1
-        self._signals = sum(each.signals for each in tallies)
+        self._implicit = sum(each.implicit for each in tallies)
         self.declare(tallies[0].declared)
 
     @property
@@ -99,7 +104,7 @@ class ScaleTracker:
 
     def _bounds(self, low: float, high: float) -> tuple[float, float]:
         # Behaviour needs a range to spread over, before the stated ratings show one.
-        if self._signals and (low == high or self._counts.sum() < FEW):
+        if self._implicit and (low == high or self._counts.sum() < FEW):
             low, high = min(low, 1.0), max(high, 5.0)
         return self.declared or (low, high)
 
@@ -109,7 +114,7 @@ class ScaleTracker:
         if not len(levels):
             return Scale(*self._bounds(1.0, 1.0), declared=bool(self.declared))
         low, high = -self._peak(NEGATED_LOW), self._peak(HIGH)
-        first, stop = _without_strays(levels, below)
+        first, stop = _without_outliers(levels, below)
         are_stars = self.declared is not None and self.declared[1] <= MOST_STARS
         counts = not are_stars and _look_like_counts(levels[:stop], below[:stop])
         if not counts:
@@ -133,14 +138,14 @@ def _tally(
 ) -> tuple[int, int]:
     """Count a delta in, and list in `rest` the rows on no known level.
 
-    Returns the net number of signals, and the number of those rows.
+    Returns the net number of implicit entries, and the number of those rows.
     """
     newest, high = (peaks[NEWEST], holders[NEWEST]), (peaks[HIGH], holders[HIGH])
-    low, unknown, signals = (peaks[NEGATED_LOW], holders[NEGATED_LOW]), 0, 0
+    low, unknown, implicit = (peaks[NEGATED_LOW], holders[NEGATED_LOW]), 0, 0
     for k in range(len(rest)):
         sign, value = 2 * delta.added[k] - 1, delta.values[k]
         newest = _follow(newest, delta.times[k], sign)
-        signals += sign * (delta.kinds[k] >= IMPLICIT)
+        implicit += sign * (delta.kinds[k] >= IMPLICIT)
         if delta.kinds[k] == RATE:
             high, low = _follow(high, value, sign), _follow(low, -value, sign)
             at, size = 0, len(levels)
@@ -156,7 +161,7 @@ def _tally(
                 unknown += 1
     for which, peak in enumerate((newest, high, low)):
         peaks[which], holders[which] = peak
-    return signals, unknown
+    return implicit, unknown
 
 
 @bare
@@ -181,7 +186,7 @@ def _to_digits(values: Floats) -> Floats:
     return rounded
 
 
-def _without_strays(levels: Floats, below: Ints) -> tuple[int, int]:
+def _without_outliers(levels: Floats, below: Ints) -> tuple[int, int]:
     """The range of levels left once a few far outliers, such as a 500 among stars, are cut."""
     total = int(below[-1])
     if total < FEW:

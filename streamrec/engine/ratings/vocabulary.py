@@ -1,4 +1,4 @@
-"""The translation between people's ids and the dense numbers that kernels use."""
+"""Translates ids to the dense numbers that kernels use, and back. Each `Profiles` has one."""
 
 from bisect import bisect_left
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""One partition's engine, as the front that adds up all partitions sees it."""
+"""One shard's side of a query: the calls that the front's `SummedStore` makes on its engine."""
 
 import secrets
 import threading
@@ -14,7 +14,7 @@ from streamrec.engine.ratings.matrix import Implied
 from streamrec.engine.ratings.scale import Tally
 from streamrec.engine.recommender import Recommender
 from streamrec.engine.statistics.build import Block
-from streamrec.engine.statistics.cache import KeptSet
+from streamrec.engine.statistics.cache import CachedStatistics
 from streamrec.engine.store import Store
 from streamrec.errors import LogError
 from streamrec.events import Batch, Ids
@@ -121,7 +121,7 @@ class Shard:
     def total(self, statistic: Statistic) -> Floats:
         return self._holding().sides["item"].total(statistic)
 
-    def rows(self, kept: KeptSet, wanted: Sequence[Declared], rows: Ints) -> list[Block]:
+    def rows(self, kept: CachedStatistics, wanted: Sequence[Declared], rows: Ints) -> list[Block]:
         return self._holding().table("item", kept).map(rows, wanted, lambda block: block)
 
     def dump_catalog(self) -> list[CatalogEvent]:

@@ -1,4 +1,8 @@
-"""Builds sparse rows of statistics from nothing."""
+"""The general way to build rows of statistics: a sparse matrix product, one row at a time.
+
+For each rater of a row, the rater's ratings are added into a dense accumulator, which is then read
+out as CSR (Gustavson's algorithm). `Side.build` calls it.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -6,8 +10,15 @@ from typing import Any
 import numpy as np
 
 from streamrec.engine.ratings.pool import Pool, Profiles
-from streamrec.engine.statistics.features import Stored, evaluate
-from streamrec.engine.statistics.prefilter import COUNT_PLANE, OPEN, ROOM, Mesh, Prefilter, sift
+from streamrec.engine.statistics.features import StoredRatings, evaluate
+from streamrec.engine.statistics.prefilter import (
+    BUFFER_PER_CELL,
+    COUNT_PLANE,
+    PASS_ALL,
+    Criteria,
+    Prefilter,
+    prefilter_row,
+)
 from streamrec.engine.statistics.window import NO_WINDOW, Reach, find_reach, reach_of
 from streamrec.jit.arrays import offsets_of
 from streamrec.jit.compile import bare, inlined
@@ -26,8 +37,8 @@ from streamrec.plugin import (
 
 AHEAD, HEAD = 4, 96
 """While one rater is summed, this many entries are fetched of the one so far ahead."""
-DENSE_SIFTING = 3
-"""A row with terms for one id in this many is sifted whole, which is quicker than listing."""
+DENSE_SCAN_FROM = 3
+"""A row with terms for one id in this many is scanned whole, which is quicker than listing."""
 SUM = 1
 """The plane beside the count."""
 
@@ -37,180 +48,11 @@ Terms = tuple[Floats, Floats, Floats]
 """Left values by rating, the right column and the window. The last two are empty for all ones."""
 
 
-@inlined
-def _fetch_ahead(column: Array, per_line: int, first: int, stop: int) -> None:
-    """Start loading the head of a list that is summed shortly, as each lies somewhere else."""
-    while first < stop:
-        prefetch(column, first)
-        first += per_line
-    prefetch(column, stop - 1)
-
-
-@inlined
-def _add_raters(
-    row: Floats, planes: int, raters: range, reach: Reach, terms: Terms, pool: Pool, met: Ints
-) -> int:
-    """Add these raters' left · right · window. With two planes, each sum follows its count.
-
-    Unless `met` is empty, it gets the partners that counted 0 before. Returns how many.
-    """
-    (first, stop, own), (left, right, window) = reach, terms
-    partners, steps, listed = pool.ids, pool.steps, 0
-    for e in raters:
-        ahead = unsigned(min(e + AHEAD, len(first) - 1))
-        head = first[ahead], min(stop[ahead], first[ahead] + HEAD)
-        _fetch_ahead(partners, 16, head[0], head[1])
-        if len(right):
-            _fetch_ahead(right, 8, head[0], head[1])
-        if len(window):
-            _fetch_ahead(steps, 16, head[0], head[1])
-        value, shift = left[e], len(window) // 2 - own[e]
-        for k in range(unsigned(first[e]), unsigned(stop[e])):
-            term, cell = value * right[k] if len(right) else value, planes * partners[k]
-            term = term * window[unsigned(steps[k] + shift)] if len(window) else term
-            if len(met):
-                met[unsigned(listed)] = partners[k]
-                listed += row[unsigned(cell + COUNT_PLANE)] == 0
-            row[unsigned(cell + planes - 1)] += term
-            if planes == 2:
-                row[unsigned(cell + COUNT_PLANE)] += 1
-    return listed
-
-
-def find_pairs(
-    block: tuple[Ints, Ints, Ints], reach: Reach, terms: Terms, pool: Pool, mesh: Mesh, row: Floats
-) -> tuple[Ints, Ints, Floats, Floats]:
-    """The rows' offsets, and the partners, counts and sums of the pairs that pass `mesh`.
-
-    `row` has a count and a sum for each id, and is zero before and after. Where so many pairs tie
-    that the mesh holds few back, only the first rows are done.
-    """
-    pairs = np.minimum(block[2], len(row))
-    most, longest = int(pairs.sum()), int(pairs.max(initial=0))
-    most = 1 + (min(most, 2 * (mesh.k * len(pairs) + longest)) if mesh.k else most)
-    offsets = np.zeros(len(pairs) + 1, np.int64)
-    ids, counts, sums = np.empty(most, np.int32), np.empty(most), np.empty(most)
-    scanned = min(DENSE_SIFTING * (longest + 1), len(row))
-    room = np.empty(longest + 2, np.int32), np.empty(ROOM * scanned + 1 if mesh.k else 0)
-    done = _find_pairs(block, reach, terms, pool, mesh, row, room, (offsets, ids, counts, sums))
-    return offsets[: done + 1], ids[: offsets[done]], counts[: offsets[done]], sums[: offsets[done]]
-
-
-@bare
-def _find_pairs(
-    block: tuple[Ints, Ints, Ints],
-    reach: Reach,
-    terms: Terms,
-    pool: Pool,
-    mesh: Mesh,
-    row: Floats,
-    room: tuple[Ints, Floats],
-    found: tuple[Ints, Ints, Floats, Floats],
-) -> int:
-    (rows, entries, costs), (met, estimates), (offsets, ids, counts, sums) = block, room, found
-    cells, width, at = row.reshape(-1), len(row), 0
-    for r in range(len(rows)):
-        if at + min(costs[r], width) >= len(ids):
-            return r
-        own, raters = rows[r], range(entries[r], entries[r + 1])
-        is_dense = costs[r] * (DENSE_SIFTING if mesh.k else 1) > width
-        row[own, COUNT_PLANE] = 1  # as if met before, which keeps the diagonal out
-        listed = _add_raters(cells, 2, raters, reach, terms, pool, met[:0] if is_dense else met)
-        row[own, COUNT_PLANE] = row[own, SUM] = 0
-        if mesh.k and (is_dense or listed > mesh.k):
-            at += sift(row, SUM, own, met[:listed], mesh, estimates, ids[at:])
-        else:
-            for j in range(width if is_dense else 0):
-                ids[unsigned(at)] = j
-                at += cells[2 * j + COUNT_PLANE] > 0
-            for p in range(listed):
-                ids[unsigned(at)], at = met[p], at + 1
-        for p in range(unsigned(offsets[r]), unsigned(at)):
-            j = 2 * ids[p]
-            counts[p], sums[p] = cells[unsigned(j + COUNT_PLANE)], cells[unsigned(j + SUM)]
-        offsets[r + 1] = at
-        for cell in range(len(cells) if is_dense else 0):
-            cells[cell] = 0
-        for p in range(listed):
-            cells[unsigned(2 * met[p] + COUNT_PLANE)] = cells[unsigned(2 * met[p] + SUM)] = 0
-    return len(rows)
-
-
-@bare
-def sum_pairs(
-    layout: Layout, reach: Reach, terms: Terms, pool: Pool, row: Floats, sums: Floats
-) -> None:
-    """One more sum for rows of which all pairs are laid out. `row` is zero before and after."""
-    rows, offsets, ids, entries = layout
-    for r in range(len(rows)):
-        _add_raters(row, 1, range(entries[r], entries[r + 1]), reach, terms, pool, ids[:0])
-        for p in range(unsigned(offsets[r]), unsigned(offsets[r + 1])):
-            sums[p], row[unsigned(ids[p])] = row[unsigned(ids[p])], 0
-        row[rows[r]] = 0
-
-
-@inlined
-def _each_co_rating(
-    layout: Layout,
-    reach: Reach,
-    values: tuple[Floats, Floats],
-    partners: Ints,
-    pair_of: Ints,
-    note: Callable[[Any, int, float, float], None],
-    notes: Any,
-) -> None:
-    (rows, offsets, ids, entries), (first, stop, _), (left, right) = layout, reach, values
-    for r in range(len(rows)):
-        for p in range(offsets[r], offsets[r + 1]):
-            pair_of[ids[p]] = p
-        for e in range(entries[r], entries[r + 1]):
-            for k in range(unsigned(first[e]), unsigned(stop[e])):
-                if partners[k] != rows[r]:
-                    note(notes, unsigned(pair_of[unsigned(partners[k])]), left[e], right[k])
-
-
-@inlined
-def _count(cells: Array, pair: int, x: float, y: float) -> None:
-    cells[pair, unsigned(x), unsigned(y)] += 1
-
-
-@inlined
-def _append(lists: tuple[Ints, Floats, Floats], pair: int, x: float, y: float) -> None:
-    cursors, left, right = lists
-    to = unsigned(cursors[pair])
-    left[to], right[to], cursors[pair] = x, y, cursors[pair] + 1
-
-
-@bare
-def count_cells(
-    layout: Layout,
-    reach: Reach,
-    bins: tuple[Floats, Floats],
-    partners: Ints,
-    pair_of: Ints,
-    cells: Array,
-) -> None:
-    _each_co_rating(layout, reach, bins, partners, pair_of, _count, cells)
-
-
-@bare
-def list_co_ratings(
-    layout: Layout,
-    reach: Reach,
-    values: tuple[Floats, Floats],
-    partners: Ints,
-    pair_of: Ints,
-    lists: tuple[Ints, Floats, Floats],
-) -> None:
-    """Write each pair's co-ratings into the last two `lists`, from its cursor in the first."""
-    _each_co_rating(layout, reach, values, partners, pair_of, _append, lists)
-
-
 def histogram_dtype(raters: Profiles) -> type[np.unsignedinteger[Any]]:
     return np.uint16 if len(raters) <= np.iinfo(np.uint16).max else np.uint32
 
 
-class RowBuilder:
+class SparseBuilder:
     """The pairs of some rows, all with a co-rater whom `counted` counts, and their `columns`."""
 
     def __init__(
@@ -226,7 +68,7 @@ class RowBuilder:
         self._subjects, self._raters, self._column = subjects, raters, column
         self._entries, positions = subjects.positions(rows)
         self._who, self._times = subjects.pool.ids[positions], subjects.pool.times[positions]
-        self._observed = Stored(subjects, positions, raters, self._who)
+        self._observed = StoredRatings(subjects, positions, raters, self._who)
         self._reaches: dict[int, Reach] = {}
         first, stop, _ = self._reach(reach := reach_of(counted))
         costs = np.diff(offsets_of(stop - first)[self._entries])
@@ -235,10 +77,10 @@ class RowBuilder:
         others = [each for each in dict.fromkeys(wanted) if each != counted]
         alike = (each for each in others if isinstance(each, Statistic) and reach_of(each) == reach)
         lead = next(alike, counted)
-        mesh = (
-            prefilter.mesh
+        criteria = (
+            prefilter.criteria
             if prefilter and prefilter.products == lead and {*others} <= {lead}
-            else OPEN
+            else PASS_ALL
         )
         with subjects.zeros(np.complex128) as cells:
             self.offsets, self.ids, counts, sums = find_pairs(
@@ -246,7 +88,7 @@ class RowBuilder:
                 self._reach(reach),
                 self._terms(lead),
                 raters.pool,
-                mesh,
+                criteria,
                 cells.view(np.float64).reshape(-1, 2),
             )
         self.rows = rows[: len(self.offsets) - 1]
@@ -299,3 +141,185 @@ class RowBuilder:
         if reach not in self._reaches:
             self._reaches[reach] = find_reach(self._raters.pool, self._who, self._times, reach)
         return self._reaches[reach]
+
+
+@inlined
+def _fetch_ahead(column: Array, per_line: int, first: int, stop: int) -> None:
+    """Start loading the head of a list that is summed shortly, as each lies somewhere else."""
+    while first < stop:
+        prefetch(column, first)
+        first += per_line
+    prefetch(column, stop - 1)
+
+
+@inlined
+def _add_raters(
+    row: Floats, planes: int, raters: range, reach: Reach, terms: Terms, pool: Pool, met: Ints
+) -> int:
+    """Add these raters' left · right · window. With two planes, each sum follows its count.
+
+    Unless `met` is empty, it gets the partners that counted 0 before. Returns how many.
+    """
+    (first, stop, own), (left, right, window) = reach, terms
+    partners, steps, listed = pool.ids, pool.steps, 0
+    for e in raters:
+        ahead = unsigned(min(e + AHEAD, len(first) - 1))
+        head = first[ahead], min(stop[ahead], first[ahead] + HEAD)
+        _fetch_ahead(partners, 16, head[0], head[1])
+        if len(right):
+            _fetch_ahead(right, 8, head[0], head[1])
+        if len(window):
+            _fetch_ahead(steps, 16, head[0], head[1])
+        value, shift = left[e], len(window) // 2 - own[e]
+        for k in range(unsigned(first[e]), unsigned(stop[e])):
+            term, cell = value * right[k] if len(right) else value, planes * partners[k]
+            term = term * window[unsigned(steps[k] + shift)] if len(window) else term
+            if len(met):
+                met[unsigned(listed)] = partners[k]
+                listed += row[unsigned(cell + COUNT_PLANE)] == 0
+            row[unsigned(cell + planes - 1)] += term
+            if planes == 2:
+                row[unsigned(cell + COUNT_PLANE)] += 1
+    return listed
+
+
+def find_pairs(
+    block: tuple[Ints, Ints, Ints],
+    reach: Reach,
+    terms: Terms,
+    pool: Pool,
+    criteria: Criteria,
+    row: Floats,
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """The rows' offsets, and the partners, counts and sums of the pairs that meet `criteria`.
+
+    `block` is the rows, the offsets of their own ratings, and their numbers of terms. `row` is the
+    accumulator: a count and a sum for each id, zero before and after. Where so many pairs tie that
+    the prefilter drops few, only the first rows are done.
+    """
+    pairs = np.minimum(block[2], len(row))
+    most, longest = int(pairs.sum()), int(pairs.max(initial=0))
+    most = 1 + (min(most, 2 * (criteria.k * len(pairs) + longest)) if criteria.k else most)
+    offsets = np.zeros(len(pairs) + 1, np.int64)
+    ids, counts, sums = np.empty(most, np.int32), np.empty(most), np.empty(most)
+    scanned = min(DENSE_SCAN_FROM * (longest + 1), len(row))
+    scratch = (
+        np.empty(longest + 2, np.int32),
+        np.empty(BUFFER_PER_CELL * scanned + 1 if criteria.k else 0),
+    )
+    done = _find_pairs(
+        block, reach, terms, pool, criteria, row, scratch, (offsets, ids, counts, sums)
+    )
+    return offsets[: done + 1], ids[: offsets[done]], counts[: offsets[done]], sums[: offsets[done]]
+
+
+@bare
+def _find_pairs(
+    block: tuple[Ints, Ints, Ints],
+    reach: Reach,
+    terms: Terms,
+    pool: Pool,
+    criteria: Criteria,
+    row: Floats,
+    scratch: tuple[Ints, Floats],
+    found: tuple[Ints, Ints, Floats, Floats],
+) -> int:
+    (rows, entries, costs), (met, estimates), (offsets, ids, counts, sums) = block, scratch, found
+    cells, width, at = row.reshape(-1), len(row), 0
+    for r in range(len(rows)):
+        if at + min(costs[r], width) >= len(ids):
+            return r
+        own, raters = rows[r], range(entries[r], entries[r + 1])
+        is_dense = costs[r] * (DENSE_SCAN_FROM if criteria.k else 1) > width
+        row[own, COUNT_PLANE] = 1  # as if met before, which keeps the diagonal out
+        listed = _add_raters(cells, 2, raters, reach, terms, pool, met[:0] if is_dense else met)
+        row[own, COUNT_PLANE] = row[own, SUM] = 0
+        if criteria.k and (is_dense or listed > criteria.k):
+            at += prefilter_row(row, SUM, own, met[:listed], criteria, estimates, ids[at:])
+        else:
+            for j in range(width if is_dense else 0):
+                ids[unsigned(at)] = j
+                at += cells[2 * j + COUNT_PLANE] > 0
+            for p in range(listed):
+                ids[unsigned(at)], at = met[p], at + 1
+        for p in range(unsigned(offsets[r]), unsigned(at)):
+            j = 2 * ids[p]
+            counts[p], sums[p] = cells[unsigned(j + COUNT_PLANE)], cells[unsigned(j + SUM)]
+        offsets[r + 1] = at
+        for cell in range(len(cells) if is_dense else 0):
+            cells[cell] = 0
+        for p in range(listed):
+            cells[unsigned(2 * met[p] + COUNT_PLANE)] = cells[unsigned(2 * met[p] + SUM)] = 0
+    return len(rows)
+
+
+@bare
+def sum_pairs(
+    layout: Layout, reach: Reach, terms: Terms, pool: Pool, row: Floats, sums: Floats
+) -> None:
+    """One more sum for rows of which all pairs are laid out. `row` is zero before and after."""
+    rows, offsets, ids, entries = layout
+    for r in range(len(rows)):
+        _add_raters(row, 1, range(entries[r], entries[r + 1]), reach, terms, pool, ids[:0])
+        for p in range(unsigned(offsets[r]), unsigned(offsets[r + 1])):
+            sums[p], row[unsigned(ids[p])] = row[unsigned(ids[p])], 0
+        row[rows[r]] = 0
+
+
+@inlined
+def _each_co_rating(
+    layout: Layout,
+    reach: Reach,
+    values: tuple[Floats, Floats],
+    partners: Ints,
+    pair_of: Ints,
+    note: Callable[[Any, int, float, float], None],
+    notes: Any,
+) -> None:
+    """Call `note(notes, pair, x, y)` for each co-rating. `pair_of` is scratch, by id."""
+    (rows, offsets, ids, entries), (first, stop, _), (left, right) = layout, reach, values
+    for r in range(len(rows)):
+        for p in range(offsets[r], offsets[r + 1]):
+            pair_of[ids[p]] = p
+        for e in range(entries[r], entries[r + 1]):
+            for k in range(unsigned(first[e]), unsigned(stop[e])):
+                if partners[k] != rows[r]:
+                    note(notes, unsigned(pair_of[unsigned(partners[k])]), left[e], right[k])
+
+
+@inlined
+def _count(cells: Array, pair: int, x: float, y: float) -> None:
+    cells[pair, unsigned(x), unsigned(y)] += 1
+
+
+@inlined
+def _append(lists: tuple[Ints, Floats, Floats], pair: int, x: float, y: float) -> None:
+    cursors, left, right = lists
+    to = unsigned(cursors[pair])
+    left[to], right[to], cursors[pair] = x, y, cursors[pair] + 1
+
+
+@bare
+def count_cells(
+    layout: Layout,
+    reach: Reach,
+    bins: tuple[Floats, Floats],
+    partners: Ints,
+    pair_of: Ints,
+    cells: Array,
+) -> None:
+    """Count each co-rating in `cells`, which is by pair, left bin and right bin."""
+    _each_co_rating(layout, reach, bins, partners, pair_of, _count, cells)
+
+
+@bare
+def list_co_ratings(
+    layout: Layout,
+    reach: Reach,
+    values: tuple[Floats, Floats],
+    partners: Ints,
+    pair_of: Ints,
+    lists: tuple[Ints, Floats, Floats],
+) -> None:
+    """Write each pair's co-ratings into the last two `lists`, from its cursor in the first."""
+    _each_co_rating(layout, reach, values, partners, pair_of, _append, lists)

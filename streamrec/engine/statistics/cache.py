@@ -1,4 +1,8 @@
-"""The rows of one set of statistics that stay in memory, dense, and follow every batch."""
+"""The cache of dense rows behind `Rows`, which every batch patches.
+
+Each row has credit: what rebuilding it would cost. Patches use that up and a read renews it, so a
+row that no one reads is dropped once patching has cost as much as a rebuild.
+"""
 
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -6,113 +10,20 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 import numpy as np
 
 from streamrec.engine.ratings.delta import WHOLE
+from streamrec.engine.statistics.dense import check_precision, place, read
 from streamrec.engine.statistics.features import Transition
 from streamrec.engine.statistics.patch import Plan, patch_histogram, patch_sums, plan_runs
-from streamrec.engine.statistics.prefilter import COUNT_PLANE, OPEN, ROOM, Mesh, Prefilter, sift
+from streamrec.engine.statistics.prefilter import (
+    Prefilter,
+)
 from streamrec.engine.statistics.window import NO_WINDOW, reach_of
 from streamrec.jit.arrays import grown
-from streamrec.jit.compile import bare, kernel
-from streamrec.jit.intrinsics import unsigned
 from streamrec.jit.types import Array
 from streamrec.plugin import Declared, Floats, Histogram, Ints, Mask, Statistic
 from streamrec.threads import THREADS, run_all
 
-TRUSTED_RATIO = 1e8
-"""A cell counts as exact while it is this many times its row's possible residue."""
-NEGLIGIBLE = 1e-10
-STRETCH = 128
-"""Cells are first checked this many at a time, on vectors, since few are ever in doubt."""
-
-
-def read(
-    slab: Floats,
-    planes: Sequence[Declared],
-    slots: Ints,
-    rows: Ints,
-    width: int,
-    wanted: Collection[Declared],
-    prefilter: Prefilter | None,
-) -> tuple[Ints, Ints, dict[Hashable, Array]]:
-    """The offsets, ids and `wanted` columns of the pairs with a co-rater that pass `prefilter`."""
-    chosen = [plane for plane, statistic in enumerate(planes) if statistic in wanted]
-    mesh, sifted = (
-        (prefilter.mesh, planes.index(prefilter.products)) if prefilter else (OPEN, COUNT_PLANE)
-    )
-    offsets, ids, sums = _occupied(slab, slots, rows, width, np.array(chosen, int), mesh, sifted)
-    return offsets, ids, {planes[plane]: sums[n, : len(ids)] for n, plane in enumerate(chosen)}
-
-
-@kernel
-def _occupied(
-    slab: Floats, slots: Ints, rows: Ints, width: int, planes: Ints, mesh: Mesh, sifted: int
-) -> tuple[Ints, Ints, Floats]:
-    offsets, at = np.zeros(len(rows) + 1, np.int64), 0
-    ids = np.empty(len(rows) * width + 1, np.int32)
-    room = np.empty(ROOM * width + 1 if mesh.k else 0)
-    values = np.empty((len(planes), len(ids)))
-    for r in range(len(rows)):
-        row = slab[slots[r]]
-        row[rows[r], COUNT_PLANE] = 0
-        if mesh.k:
-            at += sift(row, sifted, rows[r], ids[:0], mesh, room, ids[at:])
-        for j in range(0 if mesh.k else width):
-            ids[unsigned(at)] = j
-            at += row[j, COUNT_PLANE] > 0
-        offsets[r + 1] = at
-        for n in range(len(planes)):
-            plane = unsigned(planes[n])
-            for p in range(unsigned(offsets[r]), unsigned(at)):
-                values[n, p] = row[unsigned(ids[p]), plane]
-    return offsets, ids[:at], values
-
-
-@kernel
-def place(slab: Floats, plane: int, slots: Ints, offsets: Ints, ids: Ints, values: Floats) -> None:
-    """Write one plane of each sparse row into its slot."""
-    for r in range(len(slots)):
-        for p in range(unsigned(offsets[r]), unsigned(offsets[r + 1])):
-            slab[unsigned(slots[r]), unsigned(ids[p]), unsigned(plane)] = values[p]
-
-
-@kernel
-def settle(slab: Floats, residue: Floats, slots: Ints, rows: Ints) -> Mask:
-    """Zero the cells that hold only residue, and flag the rows where residue may pass as signal."""
-    doubtful = np.zeros(len(slots), np.bool_)
-    for r in range(len(slots)):
-        slot = unsigned(slots[r])
-        slab[slot, rows[r], COUNT_PLANE] = 0
-        for plane in range(COUNT_PLANE + 1, slab.shape[2]):
-            if residue[slot, plane]:
-                doubtful[r] |= _settle_plane(slab[slot], plane, residue[slot, plane])
-    return doubtful
-
-
-@bare
-def _any_small(values: Floats, small: float) -> bool:
-    found = 0
-    for k in range(len(values)):
-        found += (values[k] != 0) & (abs(values[k]) < small)
-    return found > 0
-
-
-@bare
-def _settle_plane(row: Floats, plane: int, bound: float) -> bool:
-    cells, (width, planes), small = row.reshape(-1), row.shape, bound * TRUSTED_RATIO
-    # A large residue, as a retracted outlier leaves, may have swallowed a true value.
-    noise, suspects = bound if bound < NEGLIGIBLE else -1.0, 0
-    for start in range(0, width, STRETCH):
-        stop = min(start + STRETCH, width)
-        if noise > 0 and not _any_small(cells[start * planes : stop * planes], small):
-            continue
-        for j in range(start, stop):
-            size = abs(row[j, plane])
-            suspects += (row[j, COUNT_PLANE] > 0) & (size > noise) & (size < small)
-            row[j, plane] = 0.0 if size <= noise else row[j, plane]
-    return suspects > 0
-
-
-Kept = Statistic | Histogram
-KeptSet = tuple[Statistic, *tuple[Kept, ...]]
+Cacheable = Statistic | Histogram
+CachedStatistics = tuple[Statistic, *tuple[Cacheable, ...]]
 """Statistics that are kept together. The first counts each pair's co-raters."""
 SPARE_WIDTH = 1.125
 THREADED_ENTRIES = 10_000
@@ -127,7 +38,7 @@ ENTRY_COST = 8
 class RowCache:
     """Slots of dense rows: one slab for all the sums, and one for each histogram."""
 
-    def __init__(self, statistics: KeptSet, size: int, cell_type: type) -> None:
+    def __init__(self, statistics: CachedStatistics, size: int, cell_type: type) -> None:
         self.cell_type, self.width = cell_type, int(size * SPARE_WIDTH) + 16
         self._planes = [kept for kept in statistics if isinstance(kept, Statistic)]
         self._histograms = [kept for kept in statistics if isinstance(kept, Histogram)]
@@ -140,7 +51,7 @@ class RowCache:
         self.slot_of = np.full(self.width, -1, np.int32)
         self._row_in = np.empty(0, np.int32)
         self._credit, self._cost = np.empty(0), np.empty(0)
-        self._residue = np.empty((0, len(self._planes)))
+        self._error_bounds = np.empty((0, len(self._planes)))
         self._used = 0
         """The slots ever written. The rest of a slab is address space, not yet memory."""
         self._limit = 0
@@ -196,7 +107,7 @@ class RowCache:
         for histogram, slab in zip(self._histograms, self._slabs[1:], strict=True):
             slab[slots.repeat(np.diff(offsets)), ids] = columns[histogram]
         self._cost[slots] = (costs + self.width) / PATCH_COST
-        self._row_in[slots], self.slot_of[rows], self._residue[slots] = rows, slots, 0
+        self._row_in[slots], self.slot_of[rows], self._error_bounds[slots] = rows, slots, 0
         self.renew(rows)
 
     def renew(self, rows: Ints) -> None:
@@ -205,16 +116,20 @@ class RowCache:
         slots = slots[slots >= 0]
         self._credit[slots], self._unread = self._cost[slots] + BUILD_COST, 0
 
-    def settle(self, rows: Ints) -> Mask:
-        """Which of `rows` are resident and exact. Those that residue has spoilt are dropped."""
-        resident = rows[self.slot_of[rows] >= 0]
-        self.drop(resident[settle(self._slabs[0], self._residue, self.slot_of[resident], resident)])
+    def check_precision(self, rows: Ints) -> Mask:
+        """Which of `rows` are cached and exact. Those spoilt by rounding error are dropped."""
+        cached = rows[self.slot_of[rows] >= 0]
+        self.drop(
+            cached[
+                check_precision(self._slabs[0], self._error_bounds, self.slot_of[cached], cached)
+            ]
+        )
         return self.slot_of[rows] >= 0
 
     def read(
         self, rows: Ints, size: int, wanted: Collection[Declared], prefilter: Prefilter | None
     ) -> tuple[Ints, Ints, dict[Hashable, Array]]:
-        """Resident rows in sparse form: their offsets, ids and `wanted` columns."""
+        """Cached rows in CSR form: their offsets, ids and `wanted` columns."""
         slots = self.slot_of[rows]
         offsets, ids, columns = read(
             self._slabs[0], self._planes, slots, rows, size, wanted, prefilter
@@ -226,7 +141,7 @@ class RowCache:
         return offsets, ids, columns
 
     def patch(self, transition: Transition) -> None:
-        """Follow a piece of a change, in the rows for which that still pays."""
+        """Apply a piece of a change to the rows for which that still pays."""
         change, size = transition.change, len(transition.change.ids)
         values = (
             transition.stacked(tuple(statistic.left for statistic in self._planes)),
@@ -240,12 +155,14 @@ class RowCache:
         if not self._keep_paying(cells + ENTRY_COST * size, transition.share):
             return
 
-        def patch_lane(lane: int) -> None:
-            patch_sums(self._slabs[0], self._residue, plan, lane, change.ids, values, self._weights)
+        def patch_share(thread: int) -> None:
+            patch_sums(
+                self._slabs[0], self._error_bounds, plan, thread, change.ids, values, self._weights
+            )
             for slab, own in zip(self._slabs[1:], bins, strict=True):
-                patch_histogram(slab, plan, lane, change, own)
+                patch_histogram(slab, plan, thread, change, own)
 
-        run_all(patch_lane, range(len(plan.sizes)))
+        run_all(patch_share, range(len(plan.sizes)))
 
     def _keep_paying(self, cost: int, share: float) -> bool:
         """Drop the rows that are out of credit, or all if rebuilding all has become cheaper.
@@ -269,7 +186,7 @@ class RowCache:
             self._slabs = [np.empty((slots, *slab.shape[1:]), slab.dtype) for slab in self._slabs]
         self._row_in = grown(self._row_in, slots, -1)[:slots]
         self._credit, self._cost = grown(self._credit, slots), grown(self._cost, slots)
-        self._residue = np.resize(self._residue, (slots, len(self._planes)))
+        self._error_bounds = np.resize(self._error_bounds, (slots, len(self._planes)))
 
 
 def _weights_of(statistics: Sequence[Statistic]) -> tuple[Floats, int]:

@@ -1,4 +1,7 @@
-"""Features evaluated on stored ratings, and on the two states of a change."""
+"""Evaluates plugins' features, the values that statistics multiply, for builders and patches.
+
+`StoredRatings` and `ChangedRatings` are what a feature is called with.
+"""
 
 import numpy as np
 
@@ -18,7 +21,7 @@ REFRESH_SIZE = 1 << 15
 """Features are evaluated on this many ratings at a time, whose arrays then stay in the cache."""
 
 
-class Stored:
+class StoredRatings:
     """The ratings at `positions` of a pool, given by `raters`."""
 
     def __init__(self, source: Profiles, positions: Ints, raters: Profiles, who: Ints) -> None:
@@ -60,7 +63,7 @@ class Stored:
         return readonly(self.raters.counts[self._who])
 
 
-class State:
+class ChangedRatings:
     """A change's entries, with the means and counts that those `present` give."""
 
     def __init__(self, change: Change, present: Mask, raters: Profiles) -> None:
@@ -94,18 +97,18 @@ class State:
         return readonly(np.repeat(sums / counts, sizes)), readonly(np.repeat(counts, sizes))
 
 
-def evaluate(feature: Feature, observed: Stored) -> Floats:
+def evaluate(feature: Feature, observed: StoredRatings) -> Floats:
     if feature is one:
         return np.ones(len(observed))
     return _finite(feature, _call(feature, observed), len(observed))
 
 
-def _call(feature: Feature, observed: Stored | State) -> Floats:
+def _call(feature: Feature, observed: StoredRatings | ChangedRatings) -> Floats:
     """Call a feature, and note if it looks at the rater: any edit then moves all its values."""
     observed.saw_rater = False
     result = guarded(feature, feature, observed)
     if observed.saw_rater:
-        observed.raters.onlookers.add(feature)
+        observed.raters.rater_features.add(feature)
     return result
 
 
@@ -121,8 +124,8 @@ class Transition:
 
     def __init__(self, change: Change, raters: Profiles, share: float, is_whole: bool) -> None:
         self.change, self.share, self._is_whole = change, share, is_whole
-        self._before = State(change, change.was, raters)
-        self._after = State(change, change.now, raters)
+        self._before = ChangedRatings(change, change.was, raters)
+        self._after = ChangedRatings(change, change.now, raters)
         self._values: dict[Feature, tuple[Floats, Floats]] = {one: (ONES, ONES)}
         self._stacks: dict[tuple[Feature, ...], Floats] = {}
 
@@ -181,7 +184,9 @@ class Column:
         stale = _stale_among(who, self._stamps, raters.stamps)
         for part in chunks(raters.pool.length[stale], REFRESH_SIZE):
             offsets, positions = raters.positions(stale[part])
-            observed = Stored(raters, positions, raters, np.repeat(stale[part], np.diff(offsets)))
+            observed = StoredRatings(
+                raters, positions, raters, np.repeat(stale[part], np.diff(offsets))
+            )
             self._values[positions] = evaluate(self._feature, observed)
         self._stamps[stale] = raters.stamps[stale]
         return self._values

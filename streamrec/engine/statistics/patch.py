@@ -1,4 +1,4 @@
-"""Kernels that bring resident rows up to date with a change.
+"""Kernels that add a change to cached rows, for `RowCache.patch`.
 
 For one user, with l and r the features and w the window's weight for the steps between a and b:
 
@@ -31,9 +31,9 @@ class Plan(NamedTuple):
     """Runs of terms. A run pairs one entry, in its row's slot, with some of the `partners`."""
 
     runs: Ints
-    """By lane, run, and SLOT, ENTRY, FIRST or STOP. Each slot belongs to one lane."""
+    """By thread, run, and SLOT, ENTRY, FIRST or STOP. Each slot belongs to one thread."""
     sizes: Ints
-    """How many runs each lane has."""
+    """How many runs each thread has."""
     partners: Ints
     """All the entries, and then those whose right values changed."""
     steps: Ints
@@ -41,14 +41,14 @@ class Plan(NamedTuple):
     bounds: Ints
     """By entry, the first and stop of those within its reach."""
     edges: Ints
-    """By step of one stretch, the first and stop of its entries."""
+    """By step of one segment, the first and stop of its entries."""
     moved_before: Ints
     """By entry, where in `partners` those from it on begin whose right values changed."""
 
     @classmethod
-    def blank(cls, entries: int, lanes: int) -> "Plan":
+    def blank(cls, entries: int, threads: int) -> "Plan":
         shapes = 2 * entries + 1, (entries, 2), (entries, 2), (entries + 2, 2), entries + 1
-        runs, sizes = np.empty((lanes, 3 * entries, 4), np.int32), np.zeros(lanes, np.int64)
+        runs, sizes = np.empty((threads, 3 * entries, 4), np.int32), np.zeros(threads, np.int64)
         return cls._make((runs, sizes, *(np.empty(shape, np.int32) for shape in shapes)))
 
 
@@ -56,7 +56,7 @@ class Plan(NamedTuple):
 def _measure(
     plan: Plan, times: Floats, present: Mask, state: int, start: int, stop: int, reach: int
 ) -> None:
-    """Number one stretch's steps, and widen each present entry's bounds to its window."""
+    """Number one segment's steps, and widen each present entry's bounds to its window."""
     steps, bounds, edges = plan.steps, plan.bounds, plan.edges
     step, previous, end = 0, -1.0, 0
     for entry in range(start, stop):
@@ -81,7 +81,7 @@ def _has_changed(values: Floats, k: int) -> bool:
 
 
 @inlined
-def _calm_until(change: Change, steps: Ints, first: int, stop: int) -> int:
+def _same_shift_until(change: Change, steps: Ints, first: int, stop: int) -> int:
     """The end of the run of entries whose steps moved just as the first one's did."""
     shift, end = steps[first, NEW] - steps[first, OLD], first
     for entry in range(first, stop):
@@ -98,12 +98,12 @@ def _add_run(plan: Plan, slot: int, entry: int, first: int, stop: int) -> int:
     """Returns its cost."""
     if first >= stop:
         return 0
-    # Executors take slots in blocks, which keeps threads off each other's cache lines.
-    lane = unsigned((slot >> 3 & 63) * len(plan.sizes) >> 6)
-    run = unsigned(plan.sizes[lane])
-    plan.runs[lane, run, SLOT], plan.runs[lane, run, ENTRY] = slot, entry
-    plan.runs[lane, run, FIRST], plan.runs[lane, run, STOP] = first, stop
-    plan.sizes[lane] += 1
+    # Threads take slots in blocks, which keeps them off each other's cache lines.
+    thread = unsigned((slot >> 3 & 63) * len(plan.sizes) >> 6)
+    run = unsigned(plan.sizes[thread])
+    plan.runs[thread, run, SLOT], plan.runs[thread, run, ENTRY] = slot, entry
+    plan.runs[thread, run, FIRST], plan.runs[thread, run, STOP] = first, stop
+    plan.sizes[thread] += 1
     return stop - first + RUN_COST
 
 
@@ -132,18 +132,18 @@ def plan_runs(
         moved_before[stop] = moved
         _measure(plan, change.times, change.was, OLD, start, stop, reach)
         _measure(plan, change.times, change.now, NEW, start, stop, reach)
-        calm = stir = start
+        same_from = same_until = start
         for a in range(start, stop):
             k = unsigned(a)
             stays = change.was[k] & change.now[k]
-            if a >= stir and stays:
-                calm, stir = a, _calm_until(change, plan.steps, a, stop)
+            if a >= same_until and stays:
+                same_from, same_until = a, _same_shift_until(change, plan.steps, a, stop)
             slot = slot_of[unsigned(change.ids[k])]
             if slot < 0 or credit[unsigned(slot)] < 0:
                 continue
             low, high = bounds[k, 0], bounds[k, 1]
             if stays and not _has_changed(left, a):
-                begin, end = max(low, calm), min(high, stir)
+                begin, end = max(low, same_from), min(high, same_until)
                 inside = moved_before[unsigned(begin)], moved_before[unsigned(end)]
                 cost = _add_run(plan, slot, a, low, begin) + _add_run(plan, slot, a, end, high)
                 cost += _add_run(plan, slot, a, inside[0], inside[1])
@@ -175,19 +175,19 @@ def _term(
 @inlined
 def _patch_planes(
     slab: Floats,
-    residue: Floats,
+    error_bounds: Floats,
     plan: Plan,
-    lane: int,
+    thread: int,
     ids: Ints,
     values: tuple[Floats, Floats],
     weights: Floats,
     planes: int,
 ) -> None:
-    runs, partners, steps, middle = plan.runs[lane], plan.partners, plan.steps, len(weights) // 2
+    runs, partners, steps, middle = plan.runs[thread], plan.partners, plan.steps, len(weights) // 2
     flat, right, by_steps = slab.reshape(-1), values[1].reshape(-1), weights.reshape(-1)
     left, room = values[0], QUEUED + min(len(ids), 2 * slab.shape[1])
     places, terms, queued = np.empty(room, np.int64), np.empty(room * planes), 0
-    for run in range(plan.sizes[lane]):
+    for run in range(plan.sizes[thread]):
         slot, a = unsigned(runs[run, SLOT]), unsigned(runs[run, ENTRY])
         first, size = runs[run, FIRST], runs[run, STOP] - runs[run, FIRST]
         row = runs[run, SLOT] * slab.shape[1]
@@ -207,9 +207,9 @@ def _patch_planes(
                 terms[unsigned(to * planes + s)], gone_s = _term(left_s, right, by_steps, at, s)
                 terms[unsigned(to * planes + t)], gone_t = _term(left_t, right, by_steps, at, t)
                 most_s, most_t = max(most_s, gone_s), max(most_t, gone_t)
-            if 0 < s < t:  # the counter leaves no residue
-                residue[slot, s] += EPSILON * most_s
-            residue[slot, t] += EPSILON * most_t
+            if 0 < s < t:  # the counter leaves no rounding error
+                error_bounds[slot, s] += EPSILON * most_s
+            error_bounds[slot, t] += EPSILON * most_t
         queued += size
         if queued >= QUEUED:
             _scatter(flat, places, terms, queued, planes)
@@ -220,29 +220,29 @@ def _patch_planes(
 @kernel
 def patch_sums(
     slab: Floats,
-    residue: Floats,
+    error_bounds: Floats,
     plan: Plan,
-    lane: int,
+    thread: int,
     ids: Ints,
     values: tuple[Floats, Floats],
     weights: Floats,
 ) -> None:
-    """Add one lane's terms, and add to `residue` the error that retracting may leave.
+    """Add one thread's terms, and add to `error_bounds` the error that retracting may leave.
 
     `weights` is indexed by steps, counted from its middle, and by statistic; its ends stand for
     all steps beyond. A pair's statistics lie side by side, so that one cache miss serves them all.
     """
     if slab.shape[2] == 2:  # the usual case, compiled for that number
-        _patch_planes(slab, residue, plan, lane, ids, values, weights, 2)
+        _patch_planes(slab, error_bounds, plan, thread, ids, values, weights, 2)
     else:
-        _patch_planes(slab, residue, plan, lane, ids, values, weights, slab.shape[2])
+        _patch_planes(slab, error_bounds, plan, thread, ids, values, weights, slab.shape[2])
 
 
 @bare
-def patch_histogram(slab: Array, plan: Plan, lane: int, change: Change, bins: Floats) -> None:
-    """Count one lane's pairs out and in. Whole numbers leave no residue."""
-    ids, was, now, runs = change.ids, change.was, change.now, plan.runs[lane]
-    for run in range(plan.sizes[lane]):
+def patch_histogram(slab: Array, plan: Plan, thread: int, change: Change, bins: Floats) -> None:
+    """Count one thread's pairs out and in. Whole numbers leave no rounding error."""
+    ids, was, now, runs = change.ids, change.was, change.now, plan.runs[thread]
+    for run in range(plan.sizes[thread]):
         slot, a = runs[run, SLOT], runs[run, ENTRY]
         for b in plan.partners[runs[run, FIRST] : runs[run, STOP]]:
             if was[a] and was[b]:

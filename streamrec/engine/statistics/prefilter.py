@@ -1,7 +1,7 @@
-"""Picks a row's few pairs that can be among its most similar, so that only those are scored.
+"""Picks a row's few pairs that can reach its top k, so that only those are scored.
 
-The prefilter decides nothing: it lets through whatever comes near the cut, and the pipeline's own
-similarity and selectors then run on that.
+The builders and the cache call it as they read a row out. It decides nothing: it lets through
+whatever comes near the cut, and the pipeline's own similarity and selectors then run on that.
 """
 
 import math
@@ -16,14 +16,14 @@ from streamrec.plugin import Floats, Ints, Mask, Statistic
 
 COUNT_PLANE = 0
 """The plane of a dense row that counts co-raters."""
-SIFTED_PER_PAIR = 32
-"""Sifting this many cells takes about as long as scoring one pair."""
-ROOM = 4
+PREFILTERED_PER_PAIR = 32
+"""Prefiltering this many cells takes about as long as scoring one pair."""
+BUFFER_PER_CELL = 4
 MARGIN = 1e-7
 """Far more than the relative error of a similarity."""
 
 
-class Mesh(NamedTuple):
+class Criteria(NamedTuple):
     """A `Quotient` and its shrinking, as a kernel reads them. A `k` of 0 lets all through."""
 
     k: int
@@ -36,27 +36,41 @@ class Mesh(NamedTuple):
 
 
 class Prefilter(NamedTuple):
+    """The statistic that is the similarity's numerator, and how to estimate the rest."""
+
     products: Statistic
-    mesh: Mesh
+    criteria: Criteria
 
 
 EVERYONE = np.empty(0, np.bool_)
-OPEN = Mesh(0, np.empty(0), 0.0, 0.0, 1.0, EVERYONE)
+PASS_ALL = Criteria(0, np.empty(0), 0.0, 0.0, 1.0, EVERYONE)
 
 
 @inlined
 def estimate(
     count: float, total: float, squares: float, damping: float, shrink: float, least: float
 ) -> float:
+    """A pair's shrunk similarity, from its co-raters, its sum, and its two norms' `squares`."""
     below = (math.sqrt(squares) + damping) * (count + shrink)
     return total * count / below if (count >= least) & (below > 0) else -math.inf
 
 
 @inlined
 def _estimate_all(
-    cells: Floats, planes: int, plane: int, squares: Floats, own: int, mesh: Mesh, to: Floats
+    cells: Floats,
+    planes: int,
+    plane: int,
+    squares: Floats,
+    own: int,
+    criteria: Criteria,
+    to: Floats,
 ) -> None:
-    mine, damping, shrink, least = mesh.squares[own], mesh.damping, mesh.shrink, mesh.min_support
+    mine, damping, shrink, least = (
+        criteria.squares[own],
+        criteria.damping,
+        criteria.shrink,
+        criteria.min_support,
+    )
     for j in range(len(to)):
         count, total = (
             cells[unsigned(planes * j + COUNT_PLANE)],
@@ -66,29 +80,29 @@ def _estimate_all(
 
 
 @bare
-def bar_for(estimates: Floats, k: int, room: Floats) -> float:
+def threshold_for(estimates: Floats, k: int, scratch: Floats) -> float:
     """What a pair's estimate must exceed to have a chance against the k best of these."""
-    cut = kth_highest(estimates, k, room) if len(estimates) > k else -math.inf
+    cut = kth_highest(estimates, k, scratch) if len(estimates) > k else -math.inf
     return cut - (abs(cut) * MARGIN + 2 / PRECISION)
 
 
 @bare
-def _near_the_top(values: Floats, k: int, room: Floats, picked: Ints) -> int:
+def _near_the_top(values: Floats, k: int, scratch: Floats, picked: Ints) -> int:
     """Pick the places of the k highest values, and of a few more, but never of a -inf.
 
-    The values are dealt into groups. The k-th highest of the groups' maxima is a bound that k
+    The values are split into groups. The k-th highest of the groups' maxima is a bound that k
     values reach, and only the groups that reach it need a second look.
     """
     size = len(values)
     groups = min(size, max(4 * k, int(math.sqrt(k * size))))
-    maxima = room[:groups]
+    maxima = scratch[:groups]
     for g in range(groups):
         maxima[g] = values[g]
     for start in range(groups, size, max(groups, 1)):
         dealt = values[start : start + groups]
         for g in range(len(dealt)):
             maxima[g] = dealt[g] if dealt[g] > maxima[g] else maxima[g]
-    cut, reaching, found = bar_for(maxima, k, room[groups:]), 0, 0
+    cut, reaching, found = threshold_for(maxima, k, scratch[groups:]), 0, 0
     for g in range(groups):
         maxima[unsigned(reaching)], reaching = g, reaching + (maxima[g] > cut)
     for g in maxima[:reaching]:
@@ -99,30 +113,40 @@ def _near_the_top(values: Floats, k: int, room: Floats, picked: Ints) -> int:
 
 
 @bare
-def sift(
-    row: Floats, plane: int, own: int, listed: Ints, mesh: Mesh, room: Floats, picked: Ints
+def prefilter_row(
+    row: Floats,
+    plane: int,
+    own: int,
+    listed: Ints,
+    criteria: Criteria,
+    scratch: Floats,
+    picked: Ints,
 ) -> int:
     """Put into `picked` the promising ids of a dense row of (id, plane), and return how many.
 
     Only the `listed` ids are looked at or, if there are none, all. The diagonal must count 0.
-    `room` holds `ROOM` values for each that is looked at, and one more.
+    `scratch` holds `BUFFER_PER_CELL` values for each that is looked at, and one more.
     """
-    size, squares, allowed = len(listed) or len(mesh.squares), mesh.squares, mesh.allowed
-    values, cells, planes = room[:size], row.reshape(-1), row.shape[1]
-    if len(listed):  # gathered first, so that the arithmetic runs on vectors
-        squares, cells = room[size : 2 * size], room[2 * size : 4 * size]
+    size, squares, allowed = (
+        len(listed) or len(criteria.squares),
+        criteria.squares,
+        criteria.allowed,
+    )
+    values, cells, planes = scratch[:size], row.reshape(-1), row.shape[1]
+    if len(listed):  # gathered first, so that the arithmetic runs as SIMD
+        squares, cells = scratch[size : 2 * size], scratch[2 * size : 4 * size]
         for p in range(size):
             j = unsigned(listed[p])
             cells[2 * p], cells[2 * p + 1] = row[j, COUNT_PLANE], row[j, plane]
-            squares[p] = mesh.squares[j]
+            squares[p] = criteria.squares[j]
         planes, plane = 2, 1
-    if planes == 2 and plane == 1:  # vectors need these to be constants
-        _estimate_all(cells, 2, 1, squares, own, mesh, values)
+    if planes == 2 and plane == 1:  # SIMD needs these to be constants
+        _estimate_all(cells, 2, 1, squares, own, criteria, values)
     else:
-        _estimate_all(cells, planes, plane, squares, own, mesh, values)
+        _estimate_all(cells, planes, plane, squares, own, criteria, values)
     for p in range(size if len(allowed) else 0):
         values[p] = values[p] if allowed[listed[p] if len(listed) else p] else -math.inf
-    found = _near_the_top(values, mesh.k, room[size:], picked)
+    found = _near_the_top(values, criteria.k, scratch[size:], picked)
     for p in range(found if len(listed) else 0):
         picked[p] = listed[unsigned(picked[p])]
     return found

@@ -1,4 +1,7 @@
-"""Rows of statistics, resident or built on request: all that the rest of the engine sees."""
+"""The one way to rows of statistics: from the cache if they are there, or else built.
+
+`Store` has one `Rows` for each set of statistics in use. It decides which rows are worth caching.
+"""
 
 from __future__ import annotations
 
@@ -6,26 +9,20 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from streamrec.engine.ratings.delta import ALONE, WHOLE, Edits
-from streamrec.engine.statistics.build import Block, Job, Request, building
+from streamrec.engine.statistics.build import Block, Job, Request, build_jobs
 from streamrec.engine.statistics.build_sparse import histogram_dtype
-from streamrec.engine.statistics.cache import KeptSet, RowCache
+from streamrec.engine.statistics.cache import CachedStatistics, RowCache
 from streamrec.engine.statistics.features import Transition
 from streamrec.engine.statistics.prefilter import Prefilter
-from streamrec.engine.statistics.totals import Diagonals
+from streamrec.engine.statistics.side import Side
 from streamrec.engine.statistics.window import NO_WINDOW, plain_costs, reach_of
-from streamrec.errors import StreamrecError
 from streamrec.jit.arrays import as_numbers, chunks, grown, offsets_of
 from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Mask, Statistic, one
 from streamrec.threads import run_all
-
-if TYPE_CHECKING:
-    from streamrec.engine.statistics.build import Side
-
 
 T = TypeVar("T")
 
@@ -49,7 +46,7 @@ def counter(statistics: Iterable[Declared]) -> Statistic:
     return Statistic(one, one, (1.0,) * (2 * max(reaches) + 1))
 
 
-def kept_for(statistics: Sequence[Declared]) -> KeptSet:
+def statistics_to_cache(statistics: Sequence[Declared]) -> CachedStatistics:
     """What must be kept to serve `statistics`: their counter, then each that is a sum."""
     counted = counter(statistics)
     sums = (each for each in statistics if isinstance(each, Statistic | Histogram))
@@ -57,38 +54,38 @@ def kept_for(statistics: Sequence[Declared]) -> KeptSet:
 
 
 class Rows:
-    """One set of statistics. Rows that are dear to build stay, as far as the budget allows."""
+    """One set of statistics. Rows that are expensive to build are cached, within the budget."""
 
-    def __init__(self, side: Side, statistics: KeptSet) -> None:
+    def __init__(self, side: Side, statistics: CachedStatistics) -> None:
         self._side, self.statistics = side, statistics
         self._budget = 0
-        self._residents = self._empty()
+        self._cache = self._empty()
         self._demand = np.empty(0)
         self._requests = 0
 
     @property
     def bytes(self) -> int:
-        return self._residents.bytes
+        return self._cache.bytes
 
     @property
     def reach(self) -> int:
-        return self._residents.reach
+        return self._cache.reach
 
     @property
     def full_bytes(self) -> int:
-        """The size with every row resident."""
-        return self._current().row_bytes * self._residents.width
+        """The size with every row cached."""
+        return self._current().row_bytes * self._cache.width
 
     @property
     def follows_changes(self) -> bool:
-        return len(self._residents.rows) > 0
+        return len(self._cache.rows) > 0
 
     def limit(self, budget: int) -> None:
         self._budget = budget
-        self._residents.limit(budget)
+        self._cache.limit(budget)
 
     def clear(self) -> None:
-        self._residents = self._empty()
+        self._cache = self._empty()
 
     def patch(self, transition: Transition) -> None:
         self._current().patch(transition)
@@ -113,14 +110,16 @@ class Rows:
 
         With a `prefilter`, a block may lack the pairs that do not pass it.
         """
-        rows, residents = as_numbers(rows), self._current()
+        rows, cache = as_numbers(rows), self._current()
         self._demand = grown(self._demand, len(self._side.subjects))
         are_sums = all(isinstance(each, Statistic) for each in wanted)
         asked = Request(wanted, prefilter if are_sums else None, BLOCK_PAIRS)
-        # Raw co-ratings come from the ratings, so resident sums would save nothing.
-        at_hand = np.zeros(len(rows), np.bool_) if CO_RATINGS in wanted else residents.settle(rows)
-        ready, absent = rows[at_hand], rows[~at_hand]
-        jobs = self._building(absent, asked, ready, len(rows) > SCAN_ROWS) if len(absent) else []
+        # Raw co-ratings come from the ratings, so cached sums would save nothing.
+        is_cached = (
+            np.zeros(len(rows), np.bool_) if CO_RATINGS in wanted else cache.check_precision(rows)
+        )
+        ready, absent = rows[is_cached], rows[~is_cached]
+        jobs = self._build_jobs(absent, asked, ready, len(rows) > SCAN_ROWS) if len(absent) else []
         for part in asked.dense_parts(len(ready), len(self._side.subjects)):
             jobs.append(partial(self._read, ready[part], asked))
         self._note_read(rows)
@@ -129,40 +128,40 @@ class Rows:
 
     def warm(self, unasked: bool) -> bool:
         """Build a few of the most useful absent rows, perhaps `unasked` ones. False if none is."""
-        subjects, residents = self._side.subjects, self._current()
+        subjects, cache = self._side.subjects, self._current()
         self._demand = grown(self._demand, len(subjects))
         wanted = subjects.counts > 0 if unasked else self._demand[: len(subjects)] >= WARM_DEMAND
-        absent = np.flatnonzero(wanted & (residents.slot_of[: len(subjects)] < 0))
+        absent = np.flatnonzero(wanted & (cache.slot_of[: len(subjects)] < 0))
         best = as_numbers(absent[np.argsort(-self._worth(absent))[:SCAN_ROWS]])
         costs = plain_costs(subjects.pool, self._side.raters.pool, best)
-        dear = self._dear(best, costs)
-        best, costs = best[dear], costs[dear]
-        step = next(chunks((costs + residents.width) * len(self.statistics), WARM_TERMS), slice(0))
+        expensive = self._is_expensive(best, costs)
+        best, costs = best[expensive], costs[expensive]
+        step = next(chunks((costs + cache.width) * len(self.statistics), WARM_TERMS), slice(0))
         best, costs = best[step], costs[step]
         slots = self._admit(best, np.ones(len(best), np.bool_), protected=best[:0])
         kept, nothing = slots >= 0, Request((), None, BLOCK_PAIRS)
-        for job in self._keeping(best[kept], costs[kept], slots[kept], nothing):
+        for job in self._caching_jobs(best[kept], costs[kept], slots[kept], nothing):
             deque(job(), maxlen=0)
         return bool(kept.any())
 
     def _empty(self) -> RowCache:
         side = self._side
-        residents = RowCache(self.statistics, len(side.subjects), self._cell_type())
-        residents.limit(self._budget)
-        return residents
+        cache = RowCache(self.statistics, len(side.subjects), self._cell_type())
+        cache.limit(self._budget)
+        return cache
 
     def _cell_type(self) -> type:
         counts_cells = any(isinstance(kept, Histogram) for kept in self.statistics)
         return histogram_dtype(self._side.raters) if counts_cells else np.uint16
 
     def _current(self) -> RowCache:
-        """The residents, started afresh if the ratings have outgrown their layout."""
-        residents = self._residents
-        if residents.width < len(self._side.subjects) or residents.cell_type != self._cell_type():
+        """The cache, started afresh if the ratings have outgrown its layout."""
+        cache = self._cache
+        if cache.width < len(self._side.subjects) or cache.cell_type != self._cell_type():
             self.clear()
-        return self._residents
+        return self._cache
 
-    def _dear(self, rows: Ints, costs: Floats) -> Mask:
+    def _is_expensive(self, rows: Ints, costs: Floats) -> Mask:
         """Whether building a row takes longer than scanning a dense one."""
         subjects = self._side.subjects
         return costs + RATER_COST * subjects.counts[rows] > 2 * len(subjects)
@@ -172,34 +171,34 @@ class Rows:
 
     def _admit(self, rows: Ints, eligible: Mask, protected: Ints) -> Ints:
         """A slot or -1 for each row. A row displaces only one that is worth clearly less."""
-        residents, slots = self._residents, np.full(len(rows), -1, np.int32)
-        hopeful = np.flatnonzero(eligible)
-        hopeful = hopeful[np.argsort(-self._worth(rows[hopeful]))]
-        admitted = min(len(hopeful), residents.vacancies())
-        if admitted < len(hopeful):
-            rivals = np.setdiff1d(residents.rows, protected, assume_unique=True)
-            rivals = rivals[np.argsort(self._worth(rivals))][: len(hopeful) - admitted]
-            challengers = rows[hopeful[admitted : admitted + len(rivals)]]
-            beaten = rivals[2 * self._worth(rivals) < self._worth(challengers)]
-            residents.drop(beaten)
-            admitted += len(beaten)
-        slots[hopeful[:admitted]] = residents.take_slots(admitted)
+        cache, slots = self._cache, np.full(len(rows), -1, np.int32)
+        wanted = np.flatnonzero(eligible)
+        wanted = wanted[np.argsort(-self._worth(rows[wanted]))]
+        admitted = min(len(wanted), cache.vacancies())
+        if admitted < len(wanted):
+            victims = np.setdiff1d(cache.rows, protected, assume_unique=True)
+            victims = victims[np.argsort(self._worth(victims))][: len(wanted) - admitted]
+            newcomers = rows[wanted[admitted : admitted + len(victims)]]
+            evicted = victims[2 * self._worth(victims) < self._worth(newcomers)]
+            cache.drop(evicted)
+            admitted += len(evicted)
+        slots[wanted[:admitted]] = cache.take_slots(admitted)
         return slots
 
-    def _building(self, rows: Ints, asked: Request, protected: Ints, is_scan: bool) -> list[Job]:
+    def _build_jobs(self, rows: Ints, asked: Request, protected: Ints, is_scan: bool) -> list[Job]:
         side = self._side
         costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
-        eligible = self._dear(rows, costs) & (CO_RATINGS not in asked.wanted)
+        eligible = self._is_expensive(rows, costs) & (CO_RATINGS not in asked.wanted)
         if is_scan:
             eligible &= self._demand[rows] > 0
         slots = self._admit(rows, eligible, protected)
         kept = slots >= 0
-        jobs = self._keeping(rows[kept], costs[kept], slots[kept], asked) if kept.any() else []
+        jobs = self._caching_jobs(rows[kept], costs[kept], slots[kept], asked) if kept.any() else []
         if not kept.all():
-            jobs += building(side, self.statistics, asked, rows[~kept], costs[~kept])
+            jobs += build_jobs(side, self.statistics, asked, rows[~kept], costs[~kept])
         return jobs
 
-    def _keeping(self, rows: Ints, costs: Floats, slots: Ints, asked: Request) -> list[Job]:
+    def _caching_jobs(self, rows: Ints, costs: Floats, slots: Ints, asked: Request) -> list[Job]:
         """Jobs that build rows whole into their slots, and then yield what is asked of them."""
         slot_of = dict(zip(rows.tolist(), slots.tolist(), strict=True))
 
@@ -209,63 +208,15 @@ class Rows:
                 raters = self._side.subjects.counts[block.rows]
                 own = np.array([slot_of[row] for row in block.rows.tolist()], np.int32)
                 rebuilding = np.diff(terms[block.offsets]) + RATER_COST * raters
-                self._residents.fill(block.rows, own, *block[1:], rebuilding)
+                self._cache.fill(block.rows, own, *block[1:], rebuilding)
                 yield from self._read(block.rows, asked) if asked.prefilter else [block]
 
         whole = Request(self.statistics, None, BLOCK_PAIRS)
         return [
-            partial(keep, job) for job in building(self._side, self.statistics, whole, rows, costs)
+            partial(keep, job)
+            for job in build_jobs(self._side, self.statistics, whole, rows, costs)
         ]
 
     def _read(self, rows: Ints, asked: Request) -> Iterator[Block]:
         width = len(self._side.subjects)
-        yield Block(rows, *self._residents.read(rows, width, asked.wanted, asked.prefilter))
-
-
-class Follower(NamedTuple):
-    statistics: Sequence[Declared]
-    reach: int
-    """How many steps from an edit its terms can change, unless a feature looks at the rater."""
-    patch: Callable[[Transition], None]
-    drop: Callable[[], object]
-    goes_on: Callable[[], bool] = lambda: True
-
-
-def follow(
-    edits: Callable[[], Edits], diagonals: Diagonals, tables: Iterable[Rows], ratings: int
-) -> None:
-    """Patch all that is kept. What a faulty feature spoils is dropped, and fails when read."""
-    diagonals.drop_unread(ratings)
-    followers = [
-        Follower([statistic], ALONE, diagonal.patch, partial(diagonals.kept.pop, statistic))
-        for statistic, diagonal in diagonals.kept.items()
-    ]
-    followers += [_follower(table) for table in tables if table.follows_changes]
-    if not followers:
-        return
-    made, by_reach = edits(), dict[int, list[Follower]]()
-    for follower in followers:
-        sums = [each for each in follower.statistics if isinstance(each, Statistic)]
-        is_local = all(made.raters.onlookers.isdisjoint((each.left, each.right)) for each in sums)
-        by_reach.setdefault(follower.reach if is_local else WHOLE, []).append(follower)
-    for reach, waiting in by_reach.items():
-        for change, share in made.around(reach):
-            transition = Transition(change, made.raters, share, is_whole=reach == WHOLE)
-            waiting[:] = [follower for follower in waiting if _keeps_up(follower, transition)]
-            if not waiting:
-                break
-
-
-def _follower(table: Rows) -> Follower:
-    return Follower(
-        table.statistics, table.reach, table.patch, table.clear, lambda: table.follows_changes
-    )
-
-
-def _keeps_up(follower: Follower, transition: Transition) -> bool:
-    try:
-        follower.patch(transition)
-    except StreamrecError:
-        follower.drop()
-        return False
-    return follower.goes_on()
+        yield Block(rows, *self._cache.read(rows, width, asked.wanted, asked.prefilter))

@@ -1,11 +1,11 @@
-"""A statistic's diagonal: each item's sum over its own raters."""
+"""The diagonals of statistics, such as each item's sum of squares. `Side.total` reads them."""
 
 from threading import Lock
 
 import numpy as np
 
 from streamrec.engine.ratings.pool import Profiles
-from streamrec.engine.statistics.features import REFRESH_SIZE, Stored, Transition, evaluate
+from streamrec.engine.statistics.features import REFRESH_SIZE, StoredRatings, Transition, evaluate
 from streamrec.engine.statistics.patch import NEW, OLD
 from streamrec.jit.arrays import EPSILON, chunks, grown
 from streamrec.jit.compile import kernel
@@ -14,7 +14,7 @@ from streamrec.plugin import Floats, Ints, Statistic
 
 MAX_DIAGONALS = 32
 TRUSTED_RATIO = 1e11
-"""A total counts as exact while it is this many times its possible residue."""
+"""A total counts as exact while it is this many times its possible rounding error."""
 
 
 class Diagonal:
@@ -23,7 +23,7 @@ class Diagonal:
     def __init__(self, statistic: Statistic, subjects: Profiles, raters: Profiles) -> None:
         self._statistic, self._subjects, self._raters = statistic, subjects, raters
         self._sums = np.zeros(len(subjects))
-        self._residue = np.full(len(subjects), np.inf)
+        self._error_bounds = np.full(len(subjects), np.inf)
         self._settled = False
         self.unread = 0
         """The entries patched since the last read."""
@@ -31,9 +31,9 @@ class Diagonal:
     def read(self) -> Floats:
         self._grow()
         if not self._settled:
-            doubtful = np.flatnonzero(self._residue * TRUSTED_RATIO > np.abs(self._sums))
-            for part in chunks(self._subjects.pool.length[doubtful], REFRESH_SIZE):
-                self._resum(doubtful[part])
+            inexact = np.flatnonzero(self._error_bounds * TRUSTED_RATIO > np.abs(self._sums))
+            for part in chunks(self._subjects.pool.length[inexact], REFRESH_SIZE):
+                self._resum(inexact[part])
             self._settled = True
         self.unread = 0
         return self._sums[: len(self._subjects)]
@@ -42,20 +42,20 @@ class Diagonal:
         self._grow()
         left = transition.stacked((self._statistic.left,))
         right = transition.stacked((self._statistic.right,))
-        if _patch(self._sums, self._residue, transition.change.ids, left, right):
+        if _patch(self._sums, self._error_bounds, transition.change.ids, left, right):
             self._settled = False
         self.unread += len(transition.change.ids)
 
     def _grow(self) -> None:
         size = len(self._subjects)
-        self._sums, self._residue = grown(self._sums, size), grown(self._residue, size)
+        self._sums, self._error_bounds = grown(self._sums, size), grown(self._error_bounds, size)
 
     def _resum(self, rows: Ints) -> None:
         subjects, statistic = self._subjects, self._statistic
         offsets, positions = subjects.positions(rows)
-        observed = Stored(subjects, positions, self._raters, subjects.pool.ids[positions])
+        observed = StoredRatings(subjects, positions, self._raters, subjects.pool.ids[positions])
         terms = evaluate(statistic.left, observed) * evaluate(statistic.right, observed)
-        self._sums[rows] = self._residue[rows] = 0
+        self._sums[rows] = self._error_bounds[rows] = 0
         if len(terms):
             rated = offsets[1:] > offsets[:-1]
             self._sums[rows[rated]] = np.add.reduceat(terms, offsets[:-1][rated])
@@ -85,15 +85,18 @@ class Diagonals:
 
 
 @kernel
-def _patch(sums: Floats, residue: Floats, ids: Ints, left: Floats, right: Floats) -> bool:
-    """Add each entry's change, and say whether any total has become doubtful."""
-    doubt = False
+def _patch(sums: Floats, error_bounds: Floats, ids: Ints, left: Floats, right: Floats) -> bool:
+    """Add each entry's change, and say whether any total may have become inexact.
+
+    `sums` and `error_bounds` are by subject; `left` and `right` are `Transition.stacked`.
+    """
+    any_inexact = False
     for k in range(len(ids)):
         old, new = left[k, 0, OLD] * right[k, 0, OLD], left[k, 0, NEW] * right[k, 0, NEW]
         at = unsigned(ids[k])
         if old != new:
             if old != 0:
-                residue[at] += EPSILON * (abs(old) + abs(sums[at]))
+                error_bounds[at] += EPSILON * (abs(old) + abs(sums[at]))
             sums[at] += new - old
-            doubt |= residue[at] * TRUSTED_RATIO > abs(sums[at])
-    return doubt
+            any_inexact |= error_bounds[at] * TRUSTED_RATIO > abs(sums[at])
+    return any_inexact

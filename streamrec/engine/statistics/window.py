@@ -1,4 +1,4 @@
-"""Finds the stretch of each rater's list that a rating pairs with."""
+"""Finds which of a rater's ratings lie within a statistic's window, for `build_sparse`."""
 
 import numpy as np
 
@@ -47,6 +47,7 @@ def _search(times: Floats, at: Ints, sizes: Ints, wanted: Floats) -> None:
 
 @kernel
 def find_reach(pool: Pool, who: Ints, times: Floats, reach: int) -> Reach:
+    """The `Reach` of the ratings that the raters `who` gave at `times`. `pool` is the raters'."""
     starts, lengths, steps = pool.start, pool.length, pool.steps
     first, stop = np.empty(len(who), np.int64), np.empty(len(who), np.int64)
     own = np.zeros(len(who), np.int64)

@@ -1,4 +1,4 @@
-"""Sifting and panels only save time: the lists equal those from scoring every pair."""
+"""The prefilter and SIMD only save time: the lists equal those from scoring every pair."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from streamrec import Recommender
 from streamrec.builtin.selectors import TopK
 from streamrec.builtin.similarities import Cosine
 from streamrec.engine.neighbors.select import Stages
-from streamrec.engine.statistics import build, build_simd, build_symmetric
+from streamrec.engine.statistics import build, build_simd, build_symmetric, side
 from streamrec.errors import PluginError
 from streamrec.plugin import COUNT, SUM_XX, SUM_XY, Quotient, Similarity, hookimpl
 
@@ -102,12 +102,12 @@ def slowly(monkeypatch, engine, **choices):
 
 @pytest.mark.parametrize("levels", LEVELS)
 @pytest.mark.parametrize("memory", [0, 10**8])
-@pytest.mark.parametrize("as_triangle", [False, True])
-def test_lists_equal_those_from_every_pair(levels, memory, as_triangle, monkeypatch):
-    terms, share = build.triangle_terms, 1e-9 if as_triangle else np.inf
-    monkeypatch.setattr(build, "triangle_terms", lambda *given: share * terms(*given))
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_lists_equal_those_from_every_pair(levels, memory, symmetric, monkeypatch):
+    terms, share = build.symmetric_cost, 1e-9 if symmetric else np.inf
+    monkeypatch.setattr(build, "symmetric_cost", lambda *given: share * terms(*given))
     monkeypatch.setattr(build_symmetric, "OFFERED_AT_ONCE", 500)
-    monkeypatch.setattr(build, "PANEL_TERMS", 0)
+    monkeypatch.setattr(side, "SIMD_TERMS", 0)
     for similarity, selector in [
         ("cosine:shrink=0", "top-k:k=7"),
         ("cosine:min_support=3", "top-k:k=30,negative=true"),
@@ -120,7 +120,7 @@ def test_lists_equal_those_from_every_pair(levels, memory, as_triangle, monkeypa
         engine = loaded(LEVELS[levels], memory)
         assert expected["id"] or (similarity, levels) == ("pearson", "ties")
         assert lists(engine, **choices) == expected
-        assert lists(engine, **choices) == expected, "now from resident rows"
+        assert lists(engine, **choices) == expected, "now from cached rows"
 
 
 def test_few_pairs_are_scored(monkeypatch):
@@ -137,7 +137,7 @@ def test_few_pairs_are_scored(monkeypatch):
 
 
 @pytest.mark.parametrize("choices", [{"similarity": "distance"}, {"selector": "farthest:k=5"}])
-def test_a_subclass_that_replaces_the_method_is_not_sifted(choices, monkeypatch):
+def test_a_subclass_that_replaces_the_method_is_not_prefiltered(choices, monkeypatch):
     choices = {"similarity": "cosine", "selector": "top-k:k=5"} | choices
     expected = slowly(monkeypatch, loaded(LEVELS["stars"]), **choices)
     assert lists(loaded(LEVELS["stars"]), **choices) == expected
