@@ -1,4 +1,4 @@
-"""Partitions in Dask actors, each on a Dask worker of its own."""
+"""Runs each shard in a Dask actor on a Dask worker of its own, for `worker --cluster`."""
 
 import asyncio
 import gc
@@ -15,10 +15,10 @@ from streamrec.cluster.connection import connect, one_line
 from streamrec.errors import SettingsError, StreamrecError
 from streamrec.settings import Settings
 from streamrec.worker.memory import share_one_heap
-from streamrec.worker.shard import Home, LostError, ThreadHome
+from streamrec.worker.shard import LostError, ShardHost, ThreadHost
 
 _KEY = "streamrec-partition"
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 # How Dask tells of a worker or scheduler that is gone.
 _GONE = OSError, RuntimeError, CancelledError, KilledWorker
 
@@ -29,8 +29,8 @@ class PartitionActor:
     def __init__(self, settings: Settings, number: int) -> None:
         share_one_heap()  # both as in a worker's own process
         gc.set_threshold(100_000)
-        self._home = ThreadHome(settings, number)
-        weakref.finalize(self, self._home.leave)
+        self._host = ThreadHost(settings, number)
+        weakref.finalize(self, self._host.release)
 
     async def run(self, request: bytes) -> bytes:
         """Async, since Dask gives other methods one thread, and a wait would hold up queries.
@@ -38,16 +38,16 @@ class PartitionActor:
         Pickles keep tuples and arrays as they are, and our errors apart from Dask's.
         """
         try:
-            value = await asyncio.wrap_future(self._home.submit(*pickle.loads(request)))
+            value = await asyncio.wrap_future(self._host.submit(*pickle.loads(request)))
         except Exception as error:
             return pickle.dumps((None, error))
         return pickle.dumps((value, None), pickle.HIGHEST_PROTOCOL)
 
 
-class ActorHome:
+class ActorHost:
     def __init__(self, client: Any, held: Any, worker: str) -> None:
         self._client, self._held, self._actor = client, held, held.result()
-        self.place = f"the Dask worker {worker}"
+        self.location = f"the Dask worker {worker}"
 
     def submit(self, method: str, *args: Any) -> Future[Any]:
         request = pickle.dumps((method, *args), pickle.HIGHEST_PROTOCOL)
@@ -64,7 +64,7 @@ class ActorHome:
     async def _outcome(self, reply: Any) -> Any:
         # Dask would go on trying to connect to a worker that its scheduler has given up.
         waiting = asyncio.ensure_future(reply)
-        while not (await asyncio.wait([waiting], timeout=_LOOK_SECONDS))[0]:
+        while not (await asyncio.wait([waiting], timeout=_POLL_SECONDS))[0]:
             if self._held.status != "finished":
                 waiting.cancel()
                 raise self._lost()
@@ -76,10 +76,10 @@ class ActorHome:
         return value
 
     def _lost(self) -> LostError:
-        return LostError(f"{self.place} was lost")
+        return LostError(f"{self.location} was lost")
 
-    def leave(self) -> None:
-        # The actor's handle has a claim of its own, which a mere release would leave standing.
+    def release(self) -> None:
+        # The actor's handle has a claim of its own, which a mere release would release standing.
         try:
             self._client.cancel(self._held)
         except _GONE:
@@ -87,18 +87,18 @@ class ActorHome:
 
 
 class Actors:
-    """Its `place` is a `Place`."""
+    """A connection to the cluster. Its `place` method is the `StartShard` for `serve`."""
 
     def __init__(self, address: str, settings: Settings) -> None:
         if not settings.redis_url:
             raise SettingsError(
                 "--cluster needs a log that every machine can reach; set redis_url, "
-                "or leave --cluster out to run the partitions in this process"
+                "or release --cluster out to run the partitions in this process"
             )
         self._address, self._client = address, connect(address)
         self._placing = threading.Lock()
 
-    def place(self, settings: Settings, number: int) -> Home:
+    def place(self, settings: Settings, number: int) -> ShardHost:
         with self._placing:
             try:
                 return self._start(self._connected(), settings, number)
@@ -116,7 +116,7 @@ class Actors:
             raise LostError(f"the Dask scheduler at {self._address} is gone")
         return self._client
 
-    def _start(self, client: Any, settings: Settings, number: int) -> Home:
+    def _start(self, client: Any, settings: Settings, number: int) -> ShardHost:
         # Doubling up would let one lost worker run the next out of memory, and so on.
         held = client.has_what()
         free = [w for w, keys in held.items() if not any(str(k).startswith(_KEY) for k in keys)]
@@ -133,7 +133,7 @@ class Actors:
             while not _is_settled(starting):
                 if worker not in client.nthreads():
                     raise LostError(f"the Dask worker {worker} was lost")
-            return ActorHome(client, starting, worker)
+            return ActorHost(client, starting, worker)
         except (StreamrecError, *_GONE):
             starting.release()
             raise
@@ -150,7 +150,7 @@ class Actors:
 
 def _is_settled(task: Any) -> bool:
     try:
-        task.exception(timeout=_LOOK_SECONDS)
+        task.exception(timeout=_POLL_SECONDS)
     except TimeoutError:
         return False
     return True

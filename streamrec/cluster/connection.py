@@ -1,4 +1,4 @@
-"""The connection to a Dask scheduler."""
+"""Connects to a Dask scheduler, for `actors` and `jobs`."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Evaluation jobs on Dask workers."""
+"""Runs the jobs of `evaluate --cluster` and `tune --cluster` on Dask workers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError

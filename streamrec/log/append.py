@@ -1,4 +1,6 @@
-"""Each partition's share of some events, as entries.
+"""Routes events to their partitions and appends them.
+
+`Client`, the server and the bridge write through it.
 
 An event goes to its user's partition, and a change to an item to all of them. So does a `forget`,
 since another partition may have set aside an event of that user.
@@ -13,7 +15,8 @@ from numpy.typing import NDArray
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Ids, Kind
-from streamrec.log import entries, settings
+from streamrec.log import entries
+from streamrec.log import settings as log_settings
 from streamrec.log.entries import AnyEvent
 from streamrec.log.position import START, EntryId
 from streamrec.log.protocol import Fields, Log, partition_of
@@ -60,8 +63,8 @@ def append_batch(logs: Sequence[Log], batch: Batch, restored_at: EntryId | None 
 def _shares(batch: Batch, partitions: int) -> Iterable[Batch]:
     if partitions == 1:
         return [batch]
-    homes, forgets = partitions_of(batch.users, partitions), batch.kinds == Kind.FORGET
-    return (batch.take((homes == partition) | forgets) for partition in range(partitions))
+    owners, forgets = partitions_of(batch.users, partitions), batch.kinds == Kind.FORGET
+    return (batch.take((owners == partition) | forgets) for partition in range(partitions))
 
 
 def append_catalog(
@@ -89,7 +92,7 @@ def submit(logs: Sequence[Log], events: Sequence[Mapping[str, object]]) -> str:
     Return what a query can wait for: the id of the last entry in each partition, joined by commas.
     That of a partition which got none of the events is 0-0.
     """
-    rules, now = settings.agreed(logs[0], Rules()), time.time()
+    rules, now = log_settings.agreed(logs[0], Rules()), time.time()
     accepted = []
     for index, given in enumerate(events):
         try:

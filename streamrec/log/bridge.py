@@ -1,4 +1,8 @@
-"""Follows another program's Redis stream, and appends its events to the log exactly once."""
+"""Copies another program's Redis stream into the log, each event exactly once.
+
+`streamrec bridge` runs it. `Translation` renames fields and types, and `Bridge` stores a
+`Checkpoint` in the same transaction as the entries that it appends.
+"""
 
 import logging
 import time
@@ -9,9 +13,9 @@ from streamrec.catalog import CATALOG_TYPES
 from streamrec.errors import EventError, LogError, SettingsError, unknown
 from streamrec.fields import STATEMENT_TYPES
 from streamrec.log import append, entries, partitions
-from streamrec.log import settings as recorded
+from streamrec.log import settings as log_settings
 from streamrec.log.backends.redis import RedisStream
-from streamrec.log.backends.redis_connection import RedisLink
+from streamrec.log.backends.redis_connection import RedisClient
 from streamrec.log.entries import as_mapping
 from streamrec.log.page import Entries
 from streamrec.log.position import START, EntryId, Position
@@ -19,6 +23,14 @@ from streamrec.log.protocol import Fields, Log, NewerFormatError
 from streamrec.log.reader import Losses, Reader
 from streamrec.log.records import Record, Rules
 from streamrec.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+_BYTES_AT_ONCE = 200_000
+_BLOCK_SECONDS = 0.2
+_RETRY_SECONDS = 0.5
+# The types that may concern other partitions than their user's.
+_FOR_ALL = {"forget", *CATALOG_TYPES}
 
 FIELDS = (
     *("type", "user", "item", "rating", "timestamp", "seconds", "strength"),
@@ -30,6 +42,8 @@ _THEIRS = "source:"
 
 @dataclass(frozen=True)
 class Translation:
+    """Maps the source stream's field and type names ("theirs") to streamrec's ("ours")."""
+
     fields: Mapping[str, str] = field(default_factory=dict)
     """Our name for each of their fields that is named otherwise."""
     types: Mapping[str, str] = field(default_factory=dict)
@@ -65,15 +79,6 @@ class Translation:
         return given
 
 
-logger = logging.getLogger(__name__)
-
-_BYTES_AT_ONCE = 200_000
-_BLOCK_SECONDS = 0.2
-_RETRY_SECONDS = 0.5
-# The types that may concern other partitions than their user's.
-_FOR_ALL = {"forget", *CATALOG_TYPES}
-
-
 class Checkpoint(Record):
     """How far a bridge has come. It changes in one transaction with the entries that it covers."""
 
@@ -88,7 +93,7 @@ class Checkpoint(Record):
 
 
 @dataclass(slots=True)
-class Crossing:
+class BridgeCounts:
     """What became of the entries of one run."""
 
     appended: int = 0
@@ -116,20 +121,20 @@ class Bridge:
         url = source_url or (settings.redis_url and settings.redis_url.get_secret_value())
         if not url:
             raise SettingsError("name the Redis that holds the stream, with --source or redis_url")
-        link = RedisLink(url, key, "--source" if source_url else "redis_url")
-        self.source = RedisStream(link, key)
-        self._address = link.address if source_url else None
+        client = RedisClient(url, key, "--source" if source_url else "redis_url")
+        self.source = RedisStream(client, key)
+        self._address = client.address if source_url else None
         self._logs, self._settings, self._translation = logs, settings, translation
         self._named, self._moves = Rules.of(settings), 0
         self._record = f"bridge:{name or key}"
         self._readers = [Reader(self.source, Position()) for _ in logs]
         self._stopping, self._quiet_until = False, 0.0
         self._missed = [0] * len(logs)
-        self.crossing = Crossing()
+        self.crossing = BridgeCounts()
 
     def start(self, from_start: bool = False) -> None:
         """Refuse what cannot work, before any entry is passed over."""
-        self._translation.check(recorded.agreed(self._logs[0], self._named))
+        self._translation.check(log_settings.agreed(self._logs[0], self._named))
         if (kind := self.source.kind()) not in ("stream", "none"):
             raise SettingsError(f"{self.source.name} is a {kind}; name the key of a stream")
         layout = partitions.layout(self._settings)
@@ -171,7 +176,7 @@ class Bridge:
         page = self.source.read(START, 1000).entries
         found = (self._translation.apply(EntryId.parse(entry), given) for entry, given in page)
         kept = [given for given in found if given]
-        if kept and not self.source.state().identity and not any(map(_says_whose, kept)):
+        if kept and not self.source.state().identity and not any(map(_has_required_ids, kept)):
             names = ", ".join(repr(name[:40]) for name in list(entries.as_mapping(page[0][1]))[:20])
             raise SettingsError(
                 f"the first entries of {self.source.name} lack a user or an item: their fields are "
@@ -232,7 +237,7 @@ class Bridge:
         return all(list(map(self._step, self._logs, waits)))
 
     def _step(self, log: Log, wait: float) -> bool:
-        # The store has the last word: a write may have failed, or a twin may have been quicker.
+        # Trust the store: a write may have failed, or another bridge may have been quicker.
         stored = log.record(self._record)
         at, reader = self._parsed(log, stored), self._readers[log.partition]
         if at.position != reader.position:
@@ -271,11 +276,11 @@ class Bridge:
         self.crossing.missed = max(self._missed)
         return drained
 
-    def _translate(self, page: Entries, log: Log) -> tuple[list[Fields], Crossing]:
-        rules, now = recorded.agreed(log, Rules()), time.time()
+    def _translate(self, page: Entries, log: Log) -> tuple[list[Fields], BridgeCounts]:
+        rules, now = log_settings.agreed(log, Rules()), time.time()
         ours: list[Fields] = []
         good: list[entries.AnyEvent] = []
-        done = Crossing()
+        done = BridgeCounts()
         for name, theirs in map(page.entry, range(len(page))):
             entry = EntryId.parse(name)
             if (given := self._translation.apply(entry, theirs)) is None:
@@ -291,7 +296,7 @@ class Bridge:
             except EventError as error:
                 if not is_own:
                     continue
-                # It goes in whole, so that the fold keeps it with every other rejected event.
+                # It goes in whole, so that the replay keeps it with every other rejected event.
                 ours += [*append.encode(good, log), entries.as_fields(given)]
                 good = []
                 done.set_aside += 1
@@ -317,6 +322,6 @@ class Bridge:
         self.source.close()
 
 
-def _says_whose(given: dict[str, str]) -> bool:
+def _has_required_ids(given: dict[str, str]) -> bool:
     needs_one = given["type"] == "forget" or given["type"] in CATALOG_TYPES
     return ("user" in given) + ("item" in given) >= (1 if needs_one else 2)

@@ -1,4 +1,8 @@
-"""Log entries, whoever wrote them, as batches of checked events and as rejections."""
+"""Turns log entries, whoever wrote them, into batches of checked events and rejections.
+
+`worker.replay` calls it on each page that it reads. A plain entry is one event as text fields, and
+a packed entry is a binary frame of many.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -23,13 +27,13 @@ from streamrec.threads import map_ahead
 T = TypeVar("T")
 
 # A forget is read singly, as is an entry whose type alone does not say what it is worth.
-_UNUSUAL = Kind.FORGET, math.nan
-_ANYWHERE = Place("")
+_NOT_SIMPLE = Kind.FORGET, math.nan
+_UNPARTITIONED = Place("")
 
 
 @dataclass(slots=True)
 class Step:
-    """What one packed entry, or a run of plain ones, asks of the fold."""
+    """What one packed entry, or a run of plain ones, asks of the replay."""
 
     entry: EntryId
     """The last of the entries."""
@@ -41,7 +45,7 @@ class Step:
     catalog: list[tuple[EntryId, CatalogEvent]] = field(default_factory=list)
 
 
-def decode(page: Entries, rules: Rules, place: Place = _ANYWHERE) -> Iterator[Step]:
+def decode(page: Entries, rules: Rules, place: Place = _UNPARTITIONED) -> Iterator[Step]:
     """Decode entries that begin under `rules`, refusing users who do not belong in `place`.
 
     Only a frame of a later release raises.
@@ -66,7 +70,7 @@ def compile_kernels() -> None:
     """Compile or load those that reading the log needs, by using each once."""
     reply = b"*1 *2 $1 k *1 *2 $3 1-0 *2 $4 user $1 u *0 ".replace(b" ", b"\r\n")
     replies = PageReplies()
-    replies.are_whole(bytearray(reply))
+    replies.are_complete(bytearray(reply))
     list(decode(replies.read(reply)[0], Rules()))
 
 
@@ -92,8 +96,8 @@ def _decode_packed(
     # Restored ratings were accepted once, perhaps under another scale.
     faults = {} if header.restored_at else batch.faults(rules.scale, source.time)
     if place.partitions > 1:
-        strangers = _strangers(batch, place) & (batch.kinds != Kind.FORGET)
-        for row in np.flatnonzero(strangers).tolist():
+        misrouted = _misrouted(batch, place) & (batch.kinds != Kind.FORGET)
+        for row in np.flatnonzero(misrouted).tolist():
             faults[row] = str(place.fault(batch.event(row).user))
     refusals = [
         Refusal(source, entries.plain(batch.event(row)), reason) for row, reason in faults.items()
@@ -103,7 +107,7 @@ def _decode_packed(
     return Step(source, header, batch, dict.fromkeys(_forgets(batch).values(), source), refusals)
 
 
-def _strangers(batch: Batch, place: Place) -> np.ndarray:
+def _misrouted(batch: Batch, place: Place) -> np.ndarray:
     return np.not_equal(append.partitions_of(batch.users, place.partitions), place.partition)
 
 
@@ -115,16 +119,16 @@ def _forgets(batch: Batch) -> dict[int, str]:
 def _decode_plain(run: Entries, rules: Rules, place: Place) -> Step:
     """Read well-formed events by the column, and leave every other entry to `entries.checked`."""
     arrivals = run.arrivals()
-    batch, usual = _read_columns(run, arrivals, rules)
+    batch, simple = _read_columns(run, arrivals, rules)
     # Each event is held against its own arrival, so measure times from there.
-    usual[list(replace(batch, times=batch.times - arrivals).faults(rules.scale, 0))] = False
+    simple[list(replace(batch, times=batch.times - arrivals).faults(rules.scale, 0))] = False
     if place.partitions > 1:
-        usual &= ~_strangers(batch, place)
+        simple &= ~_misrouted(batch, place)
     step = Step(run.last, batch=batch, entries=len(run))
-    if usual.all():
+    if simple.all():
         return step
     others: dict[int, Event] = {}
-    for row in np.flatnonzero(~usual).tolist():
+    for row in np.flatnonzero(~simple).tolist():
         entry, given = run.entry(row)
         source = EntryId.parse(entry)
         try:
@@ -140,7 +144,7 @@ def _decode_plain(run: Entries, rules: Rules, place: Place) -> Step:
         others[row] = event
         if event.kind is Kind.FORGET:
             step.forgotten[event.user] = source
-    rows = np.where(usual, np.arange(len(run)), -1)
+    rows = np.where(simple, np.arange(len(run)), -1)
     rows[list(others)] = len(run) + np.arange(len(others))
     step.batch = Batch.join([batch, Batch.of(list(others.values()))]).take(rows[rows >= 0])
     return step
@@ -151,20 +155,20 @@ def _read_columns(run: Entries, arrivals: np.ndarray, rules: Rules) -> tuple[Bat
     users = Ids(*_parse_distinct(run.column(b"user"), fields.parse_id, "", ""))
     items = Ids(*_parse_distinct(run.column(b"item"), fields.parse_id, "", ""))
     meanings, types = _parse_distinct(
-        run.column(b"type"), lambda name: _meaning(name, rules), _UNUSUAL, (Kind.RATE, math.nan)
+        run.column(b"type"), lambda name: _meaning(name, rules), _NOT_SIMPLE, (Kind.RATE, math.nan)
     )
     kinds, values = np.array(meanings, np.float64).T[:, types]
     stated = np.take(
         *_parse_distinct(run.column(b"rating"), fields.parse_rating, math.nan, math.nan)
     )
     stamps, is_rating = _times(run.column(b"timestamp")), kinds == Kind.RATE.value
-    usual = (kinds != _UNUSUAL[0]) & ~np.isnan(stamps) & ~(is_rating & np.isnan(stated))
+    simple = (kinds != _NOT_SIMPLE[0]) & ~np.isnan(stamps) & ~(is_rating & np.isnan(stated))
     for ids in users, items:
         if "" in ids.names:
-            usual &= np.take([bool(name) for name in ids.names], ids.codes)
+            simple &= np.take([bool(name) for name in ids.names], ids.codes)
     dated = np.isfinite(stamps)
     values, times = np.where(is_rating, stated, values), np.where(dated, stamps, arrivals)
-    return Batch(kinds.astype(np.uint8), users, items, values, times, dated), usual
+    return Batch(kinds.astype(np.uint8), users, items, values, times, dated), simple
 
 
 def _meaning(name: str, rules: Rules) -> tuple[Kind, float]:

@@ -1,4 +1,8 @@
-"""Events and markers as log entries. `decoding` reads them back."""
+"""Encodes events as log entries, for `append` and repairs. `decode` reads them back.
+
+A plain entry is one event as text fields, as any producer sends it. A packed entry is a binary
+frame of many events: see `frames`.
+"""
 
 import base64
 import binascii
@@ -89,7 +93,7 @@ def packed(batch: Batch, restored_at: EntryId | None = None) -> Iterator[Fields]
 def _by_user(users: Ids) -> NDArray[np.int64]:
     """The rows, a user at a time. Each entry lists its ids, which is most of its cost.
 
-    No event concerns another user's ratings, so the fold comes out the same.
+    No event concerns another user's ratings, so the replay comes out the same.
     """
     who = Ids.of(users.names).codes.take(users.codes)  # a name may have several codes
     keys = (who.astype(np.int64) << 32) | np.arange(len(who))
@@ -111,7 +115,7 @@ def append(log: Log, entries: Iterable[Fields]) -> None:
         log.append(some)
 
 
-def control(header: frames.Configuration | frames.Marker) -> Fields:
+def control(header: frames.Configuration | frames.ControlEntry) -> Fields:
     has_types = isinstance(header, frames.Configuration) and header.event_types
     return _wrap(frames.serialize(header), 2 if has_types else 1)
 

@@ -1,4 +1,6 @@
-"""The stored form of packed entries and of snapshots.
+"""The stored binary format of packed entries and of snapshots.
+
+`entries` and `snapshots` write and read frames here.
 
     frame   = "SREC", version (u16), CRC-32 of all the rest (u32), zlib(payload)
     payload = the header's length (u32), the header as JSON, the columns that it lists
@@ -9,7 +11,7 @@ Version 2 brought the catalog and recorded types of behaviour.
 """
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
@@ -19,68 +21,20 @@ from numpy.typing import NDArray
 from pydantic import (
     ConfigDict,
     Field,
-    StrictBool,
-    StrictInt,
-    StrictStr,
     TypeAdapter,
     ValidationError,
 )
 
 from streamrec import fields
 from streamrec.catalog import (
-    CATALOG_TYPES,
-    MAX_RECORD_LENGTH,
     CatalogEvent,
-    Record,
-    parse_categories,
 )
 from streamrec.errors import EventError
 from streamrec.events import Batch, Ids, Kind
-from streamrec.fields import MAX_ID_LENGTH
+from streamrec.log.catalog_rows import Row, as_events, as_row
 from streamrec.log.position import EntryId, Position
 from streamrec.log.protocol import NewerFormatError
 from streamrec.log.records import EventTypes, Scale, Stored
-
-_Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-
-# The type, id, title, categories, text and attributes.
-Row = tuple[
-    str,
-    Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)],
-    str,
-    tuple[str, ...],
-    str,
-    dict[str, StrictStr | StrictBool | StrictInt | _Number],
-]
-
-_TYPES = {meaning: name for name, meaning in CATALOG_TYPES.items()}
-_BLANK = Record()
-
-
-def as_row(event: CatalogEvent) -> Row:
-    record = _within_limit(event.record or _BLANK)
-    name = _TYPES[event.action, event.subject]
-    return name, event.id, record.title, record.categories, record.text, dict(record.attributes)
-
-
-def as_events(rows: Iterable[Row]) -> list[CatalogEvent]:
-    events, spelled = [], cache(parse_categories)
-    for name, id, title, categories, text, attributes in rows:
-        if name not in CATALOG_TYPES:
-            raise EventError("a row has an unknown type")
-        action, subject = CATALOG_TYPES[name]
-        record = _within_limit(Record(title, spelled(categories), text, attributes))
-        events.append(CatalogEvent(action, subject, id, record if action == "upsert" else None))
-    return events
-
-
-def _within_limit(record: Record) -> Record:
-    """Whatever a fold takes in must fit a frame of its snapshots."""
-    parts = record.title, record.text, *record.categories, *record.attributes
-    if len("".join([*parts, *map(str, record.attributes.values())])) > MAX_RECORD_LENGTH:
-        raise EventError(f"a catalog record holds at most {MAX_RECORD_LENGTH} characters")
-    return record
-
 
 VERSION = 2
 MAX_BYTES = 16 * 2**20
@@ -123,8 +77,8 @@ class Configuration(Stored):
     event_types: EventTypes = Field(default_factory=dict)
 
 
-class Marker(Stored):
-    """A place in the log. `repair` asks every worker to append what only it holds."""
+class ControlEntry(Stored):
+    """An entry without events. `repair` asks every worker to append what only it holds."""
 
     kind: Literal["marker"] = "marker"
     purpose: Literal["compact", "repair"]
@@ -141,7 +95,7 @@ class Manifest(Stored):
     """The CRC-32 of each later chunk's payload, which fixes their number and order."""
 
 
-Header = Events | Catalog | Configuration | Marker | Manifest
+Header = Events | Catalog | Configuration | ControlEntry | Manifest
 
 
 class Frame(NamedTuple):

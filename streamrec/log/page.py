@@ -1,4 +1,7 @@
-"""Many entries as places in one buffer, so that reading a field makes no Python object."""
+"""Many entries as offsets into one buffer, so that reading a field makes no Python object.
+
+The backends return such pages, and `decode` reads them a column at a time.
+"""
 
 from __future__ import annotations
 

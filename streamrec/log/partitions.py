@@ -1,45 +1,25 @@
-"""A namespace's logs, and the record of how many there are."""
+"""Opens a namespace's logs, one for each partition, and keeps the record of their number.
+
+Clients, workers and commands all get their logs here. The base log is the one that an unpartitioned
+namespace uses. It holds that record, whatever the number is.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field
 
 from streamrec.errors import LogError, SettingsError
-from streamrec.log import settings as recorded
+from streamrec.log import settings as log_settings
 from streamrec.log.position import Position
-from streamrec.log.protocol import (
-    Change,
-    Log,
-    Place,
-    partition_of,
-)
+from streamrec.log.protocol import Change, Log, Place
 from streamrec.log.records import Record, Rules
 from streamrec.settings import Settings
 
-if TYPE_CHECKING:
-    pass
-
-
-def open_log(settings: Settings, partition: int = 0, partitions: int = 1) -> Log:
-    """One log, whatever count is in use: see `open_logs`. Nothing is connected to or created."""
-    place = Place(settings.namespace, partition, partitions)
-    # Imported here, since the embedded log should not pay for importing redis.
-    if settings.redis_url:
-        from streamrec.log.backends.redis import RedisLog
-
-        return RedisLog(settings.redis_url.get_secret_value(), *place)
-    from streamrec.log.backends.sqlite import SqliteLog
-
-    return SqliteLog(settings.data_dir.expanduser() / place.file, place)
-
-
-__all__ = ["open_logs", "open_partition", "partition_of"]
-
 
 class Layout(Record):
-    """Kept beside the stream of one partition, whatever the count. Absent while that is in use."""
+    """The number of partitions. It is kept in the base log, and absent while that is in use."""
 
     name = "partitions"
 
@@ -53,6 +33,19 @@ class Layout(Record):
 
     def but(self, **changes: Any) -> "Layout":
         return self.model_copy(update=changes)
+
+
+def open_log(settings: Settings, partition: int = 0, partitions: int = 1) -> Log:
+    """One log, whatever count is in use: see `open_logs`. Nothing is connected to or created."""
+    place = Place(settings.namespace, partition, partitions)
+    # Imported here, since the embedded log should not pay for importing redis.
+    if settings.redis_url:
+        from streamrec.log.backends.redis import RedisLog
+
+        return RedisLog(settings.redis_url.get_secret_value(), *place)
+    from streamrec.log.backends.sqlite import SqliteLog
+
+    return SqliteLog(settings.data_dir.expanduser() / place.file, place)
 
 
 def open_logs(settings: Settings) -> list[Log]:
@@ -96,32 +89,32 @@ def close(logs: Iterable[Log]) -> None:
 
 def count(settings: Settings) -> int:
     """The recorded count or, in a new namespace, the named one. Naming another is an error."""
-    with closing(open_log(settings)) as home:
-        return _agreed(home, stored_layout(home), settings.partitions)
+    with closing(open_log(settings)) as base_log:
+        return _agreed(base_log, stored_layout(base_log), settings.partitions)
 
 
 def layout(settings: Settings) -> Layout:
-    with closing(open_log(settings)) as home:
-        return stored_layout(home) or Layout()
+    with closing(open_log(settings)) as base_log:
+        return stored_layout(base_log) or Layout()
 
 
-def stored_layout(home: Log) -> Layout | None:
-    stored = home.record(Layout.name)
+def stored_layout(base_log: Log) -> Layout | None:
+    stored = base_log.record(Layout.name)
     if (found := Layout.parse(stored)) or stored is None:
         return found
-    raise LogError(f"the record of partitions in {home.name} is damaged; restore a backup")
+    raise LogError(f"the record of partitions in {base_log.name} is damaged; restore a backup")
 
 
-def _agreed(home: Log, found: Layout | None, named: int | None) -> int:
+def _agreed(base_log: Log, found: Layout | None, named: int | None) -> int:
     if found and found.moving_to:
         raise SettingsError(
             f"the namespace is being moved to {describe(found.moving_to)}; wait for that or, "
             f"if it was interrupted, run `streamrec repartition {found.moving_to}` again"
         )
-    if not found and named and named > 1 and not _is_used(home):
+    if not found and named and named > 1 and not _is_used(base_log):
         return named
-    # Read again, since a process that records a count goes on to mark `home` as out of use.
-    there = (found or (named and stored_layout(home)) or Layout()).partitions
+    # Read again, since a process that records a count goes on to mark `base_log` as out of use.
+    there = (found or (named and stored_layout(base_log)) or Layout()).partitions
     if named and named != there:
         raise SettingsError(
             f"partitions is set to {named} here, but is {there} in the log; "
@@ -139,11 +132,11 @@ def establish(logs: Sequence[Log], settings: Settings, named: Rules) -> None:
     """Record the count in a new namespace, and give each new partition the first one's rules."""
     if len(logs) > 1:
         _claim(settings, len(logs))
-    recorded.establish(logs[0], named)
+    log_settings.establish(logs[0], named)
     if len(logs) > 1:
-        rules = recorded.agreed(logs[0], Rules())
+        rules = log_settings.agreed(logs[0], Rules())
         for log in logs[1:]:
-            recorded.establish(log, rules)
+            log_settings.establish(log, rules)
 
 
 def reclaim(settings: Settings, partitions: int) -> None:
@@ -151,8 +144,8 @@ def reclaim(settings: Settings, partitions: int) -> None:
 
     Other processes would go on with one partition. What they have sent there shows in `strays`.
     """
-    with closing(open_log(settings)) as home:
-        is_lost = home.record(Layout.name) is None
+    with closing(open_log(settings)) as base_log:
+        is_lost = base_log.record(Layout.name) is None
     if is_lost:
         _claim(settings, partitions, check=False)
 
@@ -160,12 +153,14 @@ def reclaim(settings: Settings, partitions: int) -> None:
 def _claim(settings: Settings, partitions: int, check: bool = True) -> None:
     def decide(found: Layout | None) -> Change | None:
         if check:
-            _agreed(home, found, partitions)
+            _agreed(base_log, found, partitions)
         return None if found else Layout(partitions=partitions, retired={1: [Position()]}).change()
 
-    with closing(open_log(settings)) as home:
-        Layout.update(home, decide)
-        recorded.retire(home)  # for a process that found the namespace empty, and assumed one
+    with closing(open_log(settings)) as base_log:
+        Layout.update(base_log, decide)
+        log_settings.retire(
+            base_log
+        )  # for a process that found the namespace empty, and assumed one
 
 
 def strays(settings: Settings) -> list[str]:
@@ -178,12 +173,12 @@ def strays(settings: Settings) -> list[str]:
                 f"{describe(found.partitions)}; point it at those, and bring its entries over "
                 f"with `streamrec repartition {found.partitions}`"
                 for log, mark in zip(logs, marks, strict=True)
-                if has_strays(log, mark)
+                if has_late_entries(log, mark)
             ]
     return problems
 
 
-def has_strays(log: Log, mark: Position) -> bool:
+def has_late_entries(log: Log, mark: Position) -> bool:
     return log.state().last > mark.entry
 
 

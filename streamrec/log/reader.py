@@ -1,4 +1,7 @@
-"""Reads the log in order, and notices when it is no longer the log that was being read."""
+"""Reads a log in order, and notices gaps, a lost tail and a recreated log.
+
+`worker.replay` and `bridge` each read through a `Reader`.
+"""
 
 import time
 from collections.abc import Iterator
@@ -21,7 +24,7 @@ _INSPECTION_SECONDS = 1.0
 
 @dataclass(slots=True)
 class Losses:
-    """How the log has parted from what a reader has read of it."""
+    """Entries that the log has lost: unread (missed), or after they were read (rollbacks)."""
 
     missed: int = 0
     """How many entries were gone before they could be read."""
@@ -29,8 +32,8 @@ class Losses:
     missed_before: EntryId | None = None
     withdrawals: list[str] = field(default_factory=list)
     """Each time that the log lost entries which had been read, in words."""
-    withdrawn_after: EntryId | None = None
-    healed_at: int | None = None
+    rolled_back_after: EntryId | None = None
+    recoverable_at: int | None = None
     """A snapshot of at least this many entries makes up for it all. None if none can."""
 
     def __bool__(self) -> bool:
@@ -38,9 +41,9 @@ class Losses:
 
     def describe(self) -> list[str]:
         problems = [
-            f"{withdrawal}; their ratings are still held, but snapshots have stopped: "
+            f"{rollback}; their ratings are still held, but snapshots have stopped: "
             "run `streamrec repair` to append them again"
-            for withdrawal in self.withdrawals
+            for rollback in self.withdrawals
         ]
         if self.missed:
             problems.append(
@@ -58,6 +61,8 @@ class Losses:
 
 
 class Reader:
+    """`peek` gives the next entries, and `move` advances past those that were applied."""
+
     def __init__(self, log: Readable, position: Position) -> None:
         self._log = log
         self._limit = _FIRST_PAGE_ENTRIES
@@ -80,7 +85,7 @@ class Reader:
         return self._pages_from(self._first_page(wait), max_bytes)
 
     @contextmanager
-    def reading_past(self, entries: Entries, max_bytes: int) -> Iterator[None]:
+    def reading_ahead(self, entries: Entries, max_bytes: int) -> Iterator[None]:
         """After a long run of `entries`, have the store fetch the next while this block runs."""
         if len(entries) < _BACKLOG_ENTRIES:
             yield
@@ -120,11 +125,11 @@ class Reader:
                 return entries
         while True:
             page, self.state = self._log.inspect(self.position.entry, self._limit)
-            if self._carries_on(page, self.state):
+            if self._reconcile(page, self.state):
                 self._inspect_at = time.monotonic() + _INSPECTION_SECONDS
                 return Entries.of(page.entries)
 
-    def _carries_on(self, page: Page, state: LogState) -> bool:
+    def _reconcile(self, page: Page, state: LogState) -> bool:
         """Account for what the log has lost. False if that moved the position back."""
         here = self.position
         if here.identity != state.identity:
@@ -157,12 +162,14 @@ class Reader:
             self._needs_snapshot_at(self.position.count)
 
     def _needs_snapshot_at(self, count: int) -> None:
-        if self.losses.healed_at is not None or not self.losses.withdrawals:
-            self.losses.healed_at = count
+        if self.losses.recoverable_at is not None or not self.losses.withdrawals:
+            self.losses.recoverable_at = count
 
     def _start_over(self, state: LogState) -> None:
         lost = f"{_entries(self.position.count)} up to {self.position.entry}"
-        self._withdraw(f"the log was deleted or recreated, losing {lost}", Position(state.identity))
+        self._roll_back(
+            f"the log was deleted or recreated, losing {lost}", Position(state.identity)
+        )
 
     def _step_back(self) -> None:
         """Go to the last entry that survives, and count back from the end to learn its number."""
@@ -177,13 +184,13 @@ class Reader:
             after = EntryId.parse(page.entries[-1][0])
         back = Position(here.identity, survivor, state.added - later)
         lost = f"{_entries(max(here.count - back.count, 1))} after {survivor}, up to {here.entry}"
-        self._withdraw(f"the log lost its tail: {lost}", back)
+        self._roll_back(f"the log lost its tail: {lost}", back)
 
-    def _withdraw(self, what: str, back: Position) -> None:
+    def _roll_back(self, what: str, back: Position) -> None:
         losses = self.losses
         losses.withdrawals = [*losses.withdrawals[-9:], what]
-        losses.withdrawn_after = min(back.entry, losses.withdrawn_after or back.entry)
-        losses.healed_at = None
+        losses.rolled_back_after = min(back.entry, losses.rolled_back_after or back.entry)
+        losses.recoverable_at = None
         self.position = back
 
 

@@ -1,4 +1,8 @@
-"""Small JSON documents beside the log, which several processes may change at once."""
+"""Small versioned JSON documents beside the log, which several processes may change at once.
+
+`settings`, `partitions`, `snapshots`, `rejected` and `bridge` each define a `Record`. Workers'
+heartbeats are here too.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,6 +17,11 @@ from streamrec.settings import EngineSettings
 
 # Version 2 brought types of behaviour. A record that holds none is still written as version 1.
 _VERSION = 2
+
+
+# In seconds: how often a worker sends a heartbeat, and how long one counts.
+HEARTBEAT_INTERVAL = 1.0
+HEARTBEAT_LIFETIME = 6.0
 
 Scale = Annotated[
     tuple[FiniteFloat, FiniteFloat] | None,
@@ -51,6 +60,8 @@ class _Versioned(Stored):
 
 
 class Record(_Versioned):
+    """A document stored under `name`, and changed by compare-and-swap."""
+
     name: ClassVar[str]
 
     @classmethod
@@ -85,11 +96,9 @@ class Record(_Versioned):
             return None
 
 
-INTERVAL = 1.0
-LIFETIME = 6.0
-
-
 class Heartbeat(Stored):
+    """A live worker's address and position, by which clients find it and trimming spares it."""
+
     worker: str
     host: str
     port: int

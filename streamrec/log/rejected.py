@@ -1,4 +1,7 @@
-"""Events that were set aside: each is kept once, however many processes come across it."""
+"""The dead-letter list: each rejected event is kept once, however many processes read it.
+
+`worker.replay` stores them, and `Client` and the server list, resend and clear them.
+"""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -20,6 +23,8 @@ _LABELS = b"streamrec:entry", b"streamrec:reason", b"streamrec:whole"
 
 
 class Refusal(NamedTuple):
+    """A rejected event as raw bytes. `Rejection` is the form that users see."""
+
     entry: EntryId
     fields: Fields
     reason: str
@@ -35,7 +40,7 @@ class Rejection:
     fields: dict[str, str]
 
 
-class Tally(Record):
+class RejectionCount(Record):
     name = "rejections"
 
     identity: str | None = None
@@ -45,14 +50,14 @@ class Tally(Record):
     """Those rejected and not dismissed since, which may be more than are kept."""
 
 
-class _Kept(NamedTuple):
+class _StoredRejection(NamedTuple):
     key: bytes
     refusal: Refusal
     whole: bool
 
 
 def count(log: Log) -> int:
-    return (Tally.read(log) or Tally()).count
+    return (RejectionCount.read(log) or RejectionCount()).count
 
 
 def listed(log: Log) -> list[Rejection]:
@@ -70,9 +75,9 @@ def store(
 ) -> None:
     """Keep the refusals that no other process has kept, and drop those of forgotten users."""
 
-    def decide(stored: Tally | None) -> Change | None:
-        tally = stored or Tally()
-        through = tally.through if tally.identity == identity else START
+    def decide(stored: RejectionCount | None) -> Change | None:
+        counter = stored or RejectionCount()
+        through = counter.through if counter.identity == identity else START
         fresh = [refusal for refusal in refusals if refusal.entry > through]
         forgets = {user: entry for user, entry in forgotten.items() if entry > through}
         added = [refusal for refusal in fresh if not _is_forgotten(refusal, forgets)]
@@ -80,16 +85,16 @@ def store(
         dismissed = [kept.key for kept in older if _is_forgotten(kept.refusal, forgets)]
         if not fresh and not dismissed:
             return None
-        return Tally(
+        return RejectionCount(
             identity=identity,
             through=fresh[-1].entry if fresh else through,
-            count=max(tally.count - len(dismissed), 0) + len(added),
+            count=max(counter.count - len(dismissed), 0) + len(added),
         ).change(
             rejections=[_encode(refusal) for refusal in added[-MAX_REJECTIONS:]],
             dismissed_rejections=dismissed,
         )
 
-    Tally.update(log, decide)
+    RejectionCount.update(log, decide)
 
 
 def resend(logs: Sequence[Log], rules: Rules) -> int:
@@ -101,7 +106,7 @@ def _resend(log: Log, others: Sequence[Log], rules: Rules) -> int:
     sent: dict[bytes, AnyEvent] = {}
     now = time.time()
 
-    def decide(tally: Tally | None) -> Change | None:
+    def decide(counter: RejectionCount | None) -> Change | None:
         sent.clear()
         for key, (entry, fields, _), whole in _kept(log):
             with suppress(EventError):
@@ -112,36 +117,38 @@ def _resend(log: Log, others: Sequence[Log], rules: Rules) -> int:
         events = list(sent.values())
         # No transaction spans partitions. These go first, since a repeat is better than a loss.
         append.append_events(others, events)
-        tally = tally or Tally()
-        return tally.model_copy(update={"count": max(tally.count - len(sent), 0)}).change(
+        counter = counter or RejectionCount()
+        return counter.model_copy(update={"count": max(counter.count - len(sent), 0)}).change(
             entries=list(append.encode(events, log)), dismissed_rejections=list(sent)
         )
 
-    Tally.update(log, decide)
+    RejectionCount.update(log, decide)
     return len(sent)
 
 
 def clear(log: Log) -> None:
-    def decide(tally: Tally | None) -> Change:
-        emptied = (tally or Tally()).model_copy(update={"count": 0})
+    def decide(counter: RejectionCount | None) -> Change:
+        emptied = (counter or RejectionCount()).model_copy(update={"count": 0})
         return emptied.change(dismissed_rejections=[key for key, _ in log.rejections()])
 
-    Tally.update(log, decide)
+    RejectionCount.update(log, decide)
 
 
-def hand_over(log: Log, heirs: Sequence[Log]) -> None:
+def hand_over(log: Log, successors: Sequence[Log]) -> None:
     """Move the rejections of a log that is going out of use."""
     if kept := _kept(log):
-        _spread(heirs, [(each.refusal, _encode(each.refusal, each.whole)) for each in kept])
+        _distribute(
+            successors, [(each.refusal, _encode(each.refusal, each.whole)) for each in kept]
+        )
         clear(log)
 
 
 def adopt(logs: Sequence[Log], refusals: Sequence[Refusal]) -> None:
     """Keep refusals of another log's entries."""
-    _spread(logs, [(refusal, _encode(refusal)) for refusal in refusals])
+    _distribute(logs, [(refusal, _encode(refusal)) for refusal in refusals])
 
 
-def _spread(logs: Sequence[Log], encoded: Sequence[tuple[Refusal, Fields]]) -> None:
+def _distribute(logs: Sequence[Log], encoded: Sequence[tuple[Refusal, Fields]]) -> None:
     """Each goes to its user's partition, where a forget will find it."""
     shares: dict[int, list[Fields]] = {}
     for refusal, fields in encoded:
@@ -152,14 +159,16 @@ def _spread(logs: Sequence[Log], encoded: Sequence[tuple[Refusal, Fields]]) -> N
 
 
 def _keep_once(log: Log, encoded: Sequence[Fields]) -> None:
-    def decide(stored: Tally | None) -> Change | None:
+    def decide(stored: RejectionCount | None) -> Change | None:
         there = {tuple(fields) for _, fields in log.rejections()}
         if not (added := [fields for fields in encoded if tuple(fields) not in there]):
             return None
-        tally = stored or Tally()
-        return tally.model_copy(update={"count": tally.count + len(added)}).change(rejections=added)
+        counter = stored or RejectionCount()
+        return counter.model_copy(update={"count": counter.count + len(added)}).change(
+            rejections=added
+        )
 
-    Tally.update(log, decide)
+    RejectionCount.update(log, decide)
 
 
 def _is_forgotten(refusal: Refusal, forgets: Mapping[str, EntryId]) -> bool:
@@ -187,10 +196,12 @@ def _encode(refusal: Refusal, is_whole: bool = True) -> Fields:
     return [*(part for pair in zip(_LABELS, notes, strict=True) for part in pair), *fields]
 
 
-def _kept(log: Log) -> list[_Kept]:
+def _kept(log: Log) -> list[_StoredRejection]:
     return [_decode(entry) for entry in log.rejections() if tuple(entry[1][:6:2]) == _LABELS]
 
 
-def _decode(entry: Entry) -> _Kept:
+def _decode(entry: Entry) -> _StoredRejection:
     key, (_, source, _, reason, _, whole, *fields) = entry
-    return _Kept(key, Refusal(EntryId.parse(source), fields, as_text(reason)), whole == b"1")
+    return _StoredRejection(
+        key, Refusal(EntryId.parse(source), fields, as_text(reason)), whole == b"1"
+    )

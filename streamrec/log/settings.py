@@ -1,6 +1,6 @@
 """The settings that decide what is stored, which the log holds so that all processes agree.
 
-Entries carry each change to the fold. A record repeats the outcome, so that a writer can check
+Entries carry each change to the replay. A record repeats the outcome, so that a writer can check
 its events without reading the log.
 """
 
@@ -15,6 +15,8 @@ from streamrec.log.records import EventTypes, Record, Rules, Scale
 
 
 class Recorded(Record):
+    """The rules in force at the start of the log, and at its end."""
+
     name = "settings"
 
     initial_scale: Scale
@@ -106,15 +108,15 @@ def agree(log: Log, recorded: Recorded | None, named: Rules) -> Rules:
         )
     rules = Rules.of(recorded)
     if named.scale and named.scale != rules.scale:
-        raise _at_odds("the scale", describe(named.scale), describe(rules.scale))
+        raise _conflict("the scale", describe(named.scale), describe(rules.scale))
     for name, strength in named.event_types.items():
         if (theirs := rules.behaviors.get(name)) != strength:
             there = "not set" if theirs is None else f"{theirs:g}"
-            raise _at_odds(f"the strength of {name!r}", f"{strength:g}", there)
+            raise _conflict(f"the strength of {name!r}", f"{strength:g}", there)
     return rules
 
 
-def _at_odds(what: str, here: str, there: str) -> SettingsError:
+def _conflict(what: str, here: str, there: str) -> SettingsError:
     return SettingsError(
         f"{what} is set to {here} here, but is {there} in the log; "
         "drop the setting, or record the change with `streamrec configure`"
@@ -126,9 +128,8 @@ def describe(scale: Scale) -> str:
 
 
 def entry(rules: Rules) -> Fields:
-    from streamrec.log import (
-        entries,  # they need numpy, and reading a record does not
-        frames,  # they need numpy, and reading a record does not
-    )
+    """The log entry that puts `rules` in force."""
+    # Imported here, since they need numpy and reading a record does not.
+    from streamrec.log import entries, frames
 
     return entries.control(frames.Configuration(**rules._asdict()))

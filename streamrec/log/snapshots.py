@@ -1,4 +1,8 @@
-"""Snapshots in the log's own store: written in chunks, then switched in by one atomic change."""
+"""Saves and loads snapshots, and trims the entries that they cover.
+
+A snapshot is written to the log's own store in chunks, and then listed by one atomic change.
+`worker.snapshotter` decides when to take one, and `worker.replay` loads it.
+"""
 
 import secrets
 import time
@@ -44,8 +48,8 @@ class Capture:
 
 def kept(log: Log) -> list[Snapshot]:
     """Newest first."""
-    shelf = SnapshotIndex.read(log)
-    return shelf.kept if shelf else []
+    index = SnapshotIndex.read(log)
+    return index.kept if index else []
 
 
 def manifest(log: Log, snapshot: Snapshot) -> Manifest:
@@ -72,9 +76,9 @@ def _payload(log: Log, snapshot: Snapshot, index: int) -> bytes:
 
 
 def save(
-    log: Log, capture: Capture, unfit: Collection[str] = (), replacing: EntryId | None = None
+    log: Log, capture: Capture, unusable: Collection[str] = (), replacing: EntryId | None = None
 ) -> bool:
-    """Store `capture` beside the newest other snapshot that is not `unfit`.
+    """Store `capture` beside the newest other snapshot that is not `unusable`.
 
     With `replacing`, none from before that entry is kept. Return False if another process got
     there first, or the log no longer leads up to the capture.
@@ -82,11 +86,11 @@ def save(
     new = Snapshot(name=secrets.token_hex(8), position=capture.position, taken=time.time())
     sealed = _sealed(capture)
 
-    def decide(shelf: SnapshotIndex | None) -> Change | None:
+    def decide(index: SnapshotIndex | None) -> Change | None:
         others = [
             other
-            for other in (shelf.kept if shelf else [])
-            if other.name not in unfit
+            for other in (index.kept if index else [])
+            if other.name not in unusable
             and other.position.identity == new.position.identity
             and (replacing is None or other.position.entry >= replacing)
         ]

@@ -1,4 +1,7 @@
-"""The threads that do what requests ask, so that the event loop itself never waits."""
+"""The threads that run queries and appends, so that the event loop itself never waits.
+
+`auth` makes one `Executors` for each key, and `routes` submits to them.
+"""
 
 import asyncio
 import threading
@@ -14,7 +17,7 @@ Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 Outcome = tuple[asyncio.Future[Any], Any, Exception | None]
 
 _STORE_THREADS = 32
-# The CPU time that a quick query may take without earning a rest.
+# The CPU time that a quick query may take without being throttled.
 _USUAL_SECONDS = 0.005
 
 
@@ -22,38 +25,38 @@ class Executor:
     """One thread, as the engine answers one query at a time anyway.
 
     Waking a thread costs more than a warm query. So the jobs of one turn of the event loop go
-    over together and come back together, unless they are to go `singly`. After each trip the
-    thread rests `rest` times as long as that took or, for quick jobs, as they overran.
+    to the thread as one batch, unless they are to go `singly`. To throttle a caller, the thread
+    then sleeps `rest` times as long as the batch took or, for quick jobs, as it overran.
     """
 
     def __init__(self, name: str, singly: bool = False, rest: float = 0.0) -> None:
         self._singly, self._rest = singly, rest
-        self._gathered: list[Job] = []
-        self._trips: SimpleQueue[list[Job]] = SimpleQueue()
+        self._batch: list[Job] = []
+        self._queue: SimpleQueue[list[Job]] = SimpleQueue()
         threading.Thread(target=self._serve, name=f"streamrec-{name}", daemon=True).start()
 
     def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
         loop = asyncio.get_running_loop()
         future = loop.create_future()
         if self._singly:
-            self._trips.put([(work, future)])
+            self._queue.put([(work, future)])
             return future
-        if not self._gathered:
-            loop.call_soon(self._depart)
-        self._gathered.append((work, future))
+        if not self._batch:
+            loop.call_soon(self._flush)
+        self._batch.append((work, future))
         return future
 
     def close(self) -> None:
-        self._trips.put([])
+        self._queue.put([])
 
-    def _depart(self) -> None:
-        self._trips.put(self._gathered)
-        self._gathered = []
+    def _flush(self) -> None:
+        self._queue.put(self._batch)
+        self._batch = []
 
     def _serve(self) -> None:
         # A heavy job may work on other threads, and a quick one may merely wait for the engine.
         clock, usual = (time.monotonic, 0.0) if self._singly else (time.thread_time, _USUAL_SECONDS)
-        while jobs := self._trips.get():
+        while jobs := self._queue.get():
             due = clock() + usual * len(jobs)
             outcomes = [_attempt(*job) for job in jobs if not job[1].cancelled()]
             with suppress(RuntimeError):  # the loop has closed meanwhile

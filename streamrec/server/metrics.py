@@ -1,4 +1,4 @@
-"""What Prometheus is told."""
+"""The Prometheus metrics: `app` records each request, and `routes` serves `/metrics`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ class _State(Collector):
                 "Set aside and not dealt with.",
                 status.rejected if reached else None,
             ),
-            ("ratings", "Ratings, likes and signals held.", status.ratings),
+            ("ratings", "Ratings, likes and implicit feedback held.", status.ratings),
             ("users", "Users with ratings.", status.users),
             ("items", "Items with ratings.", status.items),
             ("memory_used_bytes", "Statistics and neighbour lists.", status.memory_used),

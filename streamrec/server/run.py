@@ -1,6 +1,9 @@
-"""A worker and its HTTP server, as a process of their own or on threads of this one."""
+"""Runs a worker with its HTTP server.
 
-import asyncio
+`serve` is the process of `streamrec worker`, with its signals. `BackgroundWorker` does the same
+work on threads of the calling process.
+"""
+
 import gc
 import logging
 import os
@@ -10,94 +13,21 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import Any, Self, cast
+from typing import Self
 
 import uvicorn
-from pydantic_core import to_json
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from streamrec.api import replies, wire
+from streamrec.api import wire
 from streamrec.errors import SettingsError, StreamrecError
 from streamrec.log import partitions
 from streamrec.server.app import App
 from streamrec.server.auth import check_keys
+from streamrec.server.connection import Connection
 from streamrec.settings import Settings
 from streamrec.worker import memory
 from streamrec.worker.front import Front
 from streamrec.worker.loop import Follower, SoleWorker
-from streamrec.worker.shard import Place, ThreadHome
-
-# The parser's own limit on a URL. On headers it has none, and they are read before any key.
-_MAX_HEAD_BYTES = 2**16
-_UNREADABLE = to_json(
-    replies.Error(
-        "the request is not valid HTTP, or its URL or headers are over 64 KiB; "
-        "percent-encode the URL, and send long lists by POST",
-        "QueryError",
-    )
-)
-
-
-class _Joining:
-    """A transport that sends an answer's head with its body, as a send costs half a query."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
-        self.is_closing = transport.is_closing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(b"HTTP/1.1 200 "):
-            self._head = data
-        else:
-            self._transport.write(self._head + data)
-            self._head = b""
-
-    def flush(self) -> None:
-        if self._head:  # HEAD gets no body
-            self.write(b"")
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
-
-
-class Connection(HttpToolsProtocol):
-    _head_bytes: int | None = 0
-    """About how much of the next request's head has arrived. None within a body."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._joining = _Joining(transport)
-        super().connection_made(cast(asyncio.Transport, self._joining))
-
-    def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-        super().data_received(data)
-        if (self._head_bytes or 0) > _MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response("")
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_message_complete()
-
-    def on_response_complete(self) -> None:
-        self._joining.flush()
-        super().on_response_complete()
-
-    def send_400_response(self, msg: str) -> None:
-        self.transport.write(
-            b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n"
-            b"content-length: %d\r\n\r\n%s" % (len(_UNREADABLE), _UNREADABLE)
-        )
-        self.transport.close()
-
+from streamrec.worker.shard import StartShard, ThreadHost
 
 logger = logging.getLogger(__name__)
 
@@ -110,13 +40,13 @@ _ABORT_SECONDS = 3
 class BackgroundWorker:
     """Runs within a `with` block, which begins once the worker has caught up with the log.
 
-    `place` starts the log's partitions elsewhere than in this process.
+    `start_shard` starts the log's partitions elsewhere than in this process.
     """
 
     worker: Follower
 
-    def __init__(self, settings: Settings, place: Place | None = None) -> None:
-        self._settings, self._place = settings, place
+    def __init__(self, settings: Settings, start_shard: StartShard | None = None) -> None:
+        self._settings, self._start_shard = settings, start_shard
         self._running = ExitStack()
         self._failure: BaseException | None = None
         self.ended = threading.Event()
@@ -147,8 +77,8 @@ class BackgroundWorker:
             self.url = wire.url(settings.host, self.port)
             logs, address = partitions.open_logs(settings), (settings.host, self.port)
             stack.callback(partitions.close, logs)
-            if self._place or len(logs) > 1:
-                self.worker = Front(logs, settings, address, self._place or ThreadHome)
+            if self._start_shard or len(logs) > 1:
+                self.worker = Front(logs, settings, address, self._start_shard or ThreadHost)
             else:
                 self.worker = SoleWorker(logs[0], settings, address)
             app = stack.enter_context(closing(App(self.worker, settings, self.url)))
@@ -196,7 +126,9 @@ class BackgroundWorker:
 
 
 def serve(
-    settings: Settings, reload: Callable[[], Settings] | None = None, place: Place | None = None
+    settings: Settings,
+    reload: Callable[[], Settings] | None = None,
+    start_shard: StartShard | None = None,
 ) -> None:
     """Run a worker until SIGTERM or SIGINT. On SIGHUP, take the pipelines from `reload()`."""
     received: queue.SimpleQueue[int] = queue.SimpleQueue()  # safe to use in a signal handler
@@ -206,7 +138,7 @@ def serve(
             previous = signal.signal(number, lambda number, _: received.put(number))
             stack.callback(signal.signal, number, previous)
         memory.share_one_heap()
-        running = BackgroundWorker(settings, place)
+        running = BackgroundWorker(settings, start_shard)
         running.start()
         stack.callback(running.stop)
         # Entries arrive as many small lists, none in a cycle. Spare them the collector's visits.

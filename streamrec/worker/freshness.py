@@ -1,4 +1,7 @@
-"""How far a worker has come, for the threads that answer queries."""
+"""A worker's lag, and waiting until it has caught up.
+
+The loop publishes its position here, and the threads that answer queries read it.
+"""
 
 import threading
 import time
@@ -28,7 +31,7 @@ class Freshness:
         self._drained_at: float | None = None
         self._added = self._missed = self._waiting = 0
         self._quiet_from = 0.0
-        self._doubt = self._closed = False
+        self._mismatch = self._closed = False
         self.position: Position | None = None
         self.outage: str | None = None
         """Why the worker cannot read the log, while it cannot."""
@@ -47,12 +50,12 @@ class Freshness:
             self._closed = True
             self._moved.notify_all()
 
-    def take_doubt(self) -> bool:
+    def take_mismatch(self) -> bool:
         """Whether a query has found the log at odds with the position since the last call."""
-        doubt, self._doubt = self._doubt, False
-        return doubt
+        mismatch, self._mismatch = self._mismatch, False
+        return mismatch
 
-    def is_only_awaited(self) -> bool:
+    def all_queries_wait(self) -> bool:
         """Whether a query waits for the backlog, and none has lately wanted an answer at once."""
         return self._waiting > 0 and time.monotonic() >= self._quiet_from
 
@@ -74,7 +77,7 @@ class Freshness:
             if here and here.identity == end.identity and here.count <= end.added:
                 break
             # The worker has yet to load, or to notice that the log has lost entries.
-            self._doubt = True
+            self._mismatch = True
             if not self._until(partial(self._has_left, here), deadline):
                 return self._staleness(end.added)
         reached = self._until(partial(self._has_reached, end), deadline)

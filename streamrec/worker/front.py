@@ -1,4 +1,7 @@
-"""The worker of a log with partitions: it holds no ratings, and adds up what its shards say."""
+"""The coordinator of a partitioned log: it holds no ratings, and adds up its shards' answers.
+
+`server.run` starts it in place of a `SoleWorker`.
+"""
 
 import logging
 import secrets
@@ -13,7 +16,7 @@ from streamrec.engine import compile_kernels
 from streamrec.engine.shards.recommender import ShardedRecommender
 from streamrec.errors import LogError
 from streamrec.log import records
-from streamrec.log import settings as recorded
+from streamrec.log import settings as log_settings
 from streamrec.log.partitions import describe
 from streamrec.log.position import EntryId
 from streamrec.log.protocol import Log, of_partitions, partition_of
@@ -21,11 +24,12 @@ from streamrec.log.records import Rules
 from streamrec.results import Summary
 from streamrec.settings import PipelineSpec, Settings
 from streamrec.worker.freshness import Staleness
-from streamrec.worker.shard import Place, Supervisor
+from streamrec.worker.shard import StartShard
+from streamrec.worker.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 # The shards do the repairs, so none need wait for the front.
 _EVERY_REPAIR = EntryId(2**64 - 1, 2**64 - 1)
 
@@ -44,7 +48,9 @@ class JointFreshness:
 
     def current(self) -> Staleness:
         joint = _joined([supervisor.report.staleness for supervisor in self._supervisors])
-        return Staleness(True, joint.lag) if any(k.absence for k in self._supervisors) else joint
+        return (
+            Staleness(True, joint.lag) if any(each.absence for each in self._supervisors) else joint
+        )
 
     def wait(self, seconds: float) -> Staleness:
         """It also waits for a lost shard to be back."""
@@ -55,27 +61,33 @@ class JointFreshness:
                 with suppress(LogError):
                     waits = [supervisor.start("wait", left) for supervisor in self._supervisors]
                     return _joined([outcome() for outcome in waits])
-            if not left or self._stopping.wait(min(left, _LOOK_SECONDS)):
+            if not left or self._stopping.wait(min(left, _POLL_SECONDS)):
                 return Staleness(True, self.current().lag)
 
 
 class Front:
-    """A `Follower`. `place` starts each partition, and starts it again if it is lost."""
+    """A `Follower`. `start_shard` starts each partition, and starts it again if it is lost."""
 
     def __init__(
-        self, logs: Sequence[Log], settings: Settings, address: tuple[str, int], place: Place
+        self,
+        logs: Sequence[Log],
+        settings: Settings,
+        address: tuple[str, int],
+        start_shard: StartShard,
     ) -> None:
         settings = settings.model_copy(update={"partitions": len(logs)})
         self._settings, self._address = settings, address
         self._stopping = threading.Event()
-        self._supervisors = [Supervisor(n, _for_shards(settings), place) for n in range(len(logs))]
+        self._supervisors = [
+            Supervisor(n, _for_shards(settings), start_shard) for n in range(len(logs))
+        ]
         self._summary = Summary(0, 0, 0, None, 0, int(settings.memory))
         self.engine = ShardedRecommender(
             settings, self._supervisors, partial(partition_of, partitions=len(logs))
         )
         for log in logs:
-            recorded.establish(log, Rules.of(settings))
-            recorded.agreed(log, Rules.of(settings))
+            log_settings.establish(log, Rules.of(settings))
+            log_settings.agreed(log, Rules.of(settings))
         self.id, self.logs = secrets.token_hex(8), logs
         self.freshness = JointFreshness(self._supervisors, self._stopping)
         self.ready = threading.Event()
@@ -107,7 +119,7 @@ class Front:
         ]
         for supervisor in behind:
             if not supervisor.absence:
-                supervisor.look_soon()
+                supervisor.poll_soon()
         return not behind
 
     def summary(self) -> Summary:
@@ -136,13 +148,13 @@ class Front:
     def run(self) -> None:
         with ThreadPoolExecutor(len(self._supervisors) + 1, "streamrec-supervisors") as threads:
             jobs = [threads.submit(supervisor.run) for supervisor in self._supervisors]
-            jobs.append(threads.submit(self._beat))
+            jobs.append(threads.submit(self._send_heartbeats))
             try:
                 compile_kernels()
                 while not any(job.done() for job in jobs) and not self._stopping.is_set():
                     if not self.ready.is_set() and not self.absences():
                         self._get_ready()
-                    self._stopping.wait(_LOOK_SECONDS)
+                    self._stopping.wait(_POLL_SECONDS)
             finally:
                 self._stopping.set()
                 for supervisor in self._supervisors:
@@ -157,7 +169,7 @@ class Front:
             logger.info("ready: %d ratings in %s", held.ratings, describe(len(self._supervisors)))
             self.ready.set()
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         host, port = self._address
         beat = records.Heartbeat(
             worker=self.id, host=host, port=port, position=None, problems=[], repaired=_EVERY_REPAIR
@@ -165,15 +177,15 @@ class Front:
         while True:
             stopping = self._stopping.is_set()
             with suppress(LogError):  # the shards report outages
-                lifetime = 0 if stopping else records.LIFETIME
+                lifetime = 0 if stopping else records.HEARTBEAT_LIFETIME
                 self.logs[0].announce(self.id, beat.model_dump_json().encode(), lifetime)
             if stopping:
                 return
-            self._stopping.wait(records.INTERVAL)
+            self._stopping.wait(records.HEARTBEAT_INTERVAL)
 
 
 def _for_shards(settings: Settings) -> Settings:
-    """The keys to HTTP need not leave this process."""
+    """The keys to HTTP need not release this process."""
     return settings.model_copy(update={"api_key": None, "read_key": None})
 
 

@@ -1,4 +1,4 @@
-"""What an operator asks for: `compact` and `repair`."""
+"""`compact` and `repair`, which `Client` calls. A worker does its part of one in `restore`."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from streamrec.catalog import CatalogEvent, Record
 from streamrec.errors import LogError
 from streamrec.events import Batch, Event
 from streamrec.log import entries, frames, snapshots
-from streamrec.log import settings as recorded
+from streamrec.log import settings as log_settings
 from streamrec.log.decode import decode
 from streamrec.log.page import Entries
 from streamrec.log.position import START, EntryId
@@ -58,28 +58,28 @@ class Repair:
 
 def compact(log: Log, settings: Settings, progress: Progress | None = None) -> Compaction:
     """Replace every snapshot and trim the whole log, so that only the current state remains."""
-    marker = log.append([entries.control(frames.Marker(purpose="compact"))])
+    cutoff = log.append([entries.control(frames.ControlEntry(purpose="compact"))])
 
     def behind() -> list[str]:
-        return [name for name, needed in log.groups().items() if needed < marker]
+        return [name for name, needed in log.groups().items() if needed < cutoff]
 
-    if not _soon(lambda: not behind(), min(_GRACE_SECONDS, settings.wait)):
+    if not _wait_until(lambda: not behind(), min(_GRACE_SECONDS, settings.wait)):
         raise LogError(
             f"cannot compact: consumer group {', '.join(map(repr, behind()))} has not read and "
             "acknowledged the whole log; let it catch up, or remove it with XGROUP DESTROY"
         )
-    fold = caught_up(log, settings, progress)
-    if fold.losses:
-        raise LogError(f"cannot compact: {fold.losses.describe()[0]}")
-    _replace_snapshots(log, fold, marker)
+    replay = caught_up(log, settings, progress)
+    if replay.losses:
+        raise LogError(f"cannot compact: {replay.losses.describe()[0]}")
+    _replace_snapshots(log, replay, cutoff)
     # A worker that is further behind recovers from the new snapshots.
-    _soon(
-        lambda: all(not b.position or b.position.entry >= marker for b in heartbeats(log)),
+    _wait_until(
+        lambda: all(not b.position or b.position.entry >= cutoff for b in heartbeats(log)),
         min(_GRACE_SECONDS, settings.wait),
     )
-    trimmed = log.trim(min([marker, *log.groups().values()]))
+    trimmed = log.trim(min([cutoff, *log.groups().values()]))
     log.scrub()
-    return Compaction(fold.engine.summary().ratings, trimmed)
+    return Compaction(replay.engine.summary().ratings, trimmed)
 
 
 def repair(
@@ -90,61 +90,61 @@ def repair(
     `restored` is how many events the caller has just appended of its own.
     """
     problems = [problem for beat in heartbeats(log) for problem in beat.problems]
-    request = log.append([entries.control(frames.Marker(purpose="repair"))])
-    if not _soon(lambda: all(b.repaired >= request for b in heartbeats(log)), settings.wait):
+    request = log.append([entries.control(frames.ControlEntry(purpose="repair"))])
+    if not _wait_until(lambda: all(b.repaired >= request for b in heartbeats(log)), settings.wait):
         raise LogError(
             f"a worker has not finished its part of the repair within {settings.wait:g} s; "
             "see its log, and run `streamrec repair` again with a longer --wait"
         )
     restored += sum(beat.restored for beat in heartbeats(log))
-    fold = caught_up(log, settings, progress)
-    problems = list(dict.fromkeys(problems + fold.losses.describe()))
-    if not problems and not restored and not fold.damaged:
+    replay = caught_up(log, settings, progress)
+    problems = list(dict.fromkeys(problems + replay.losses.describe()))
+    if not problems and not restored and not replay.damaged:
         return Repair([])
-    if fold.losses.withdrawals and not restored:
-        restored = restore(log, fold)
+    if replay.losses.withdrawals and not restored:
+        restored = restore(log, replay)
     # The entry that recorded the settings may be among those that are gone.
-    end = log.append([recorded.entry(recorded.agreed(log, Rules()))])
-    _replace_snapshots(log, fold, end)
-    if not _soon(lambda: not any(beat.problems for beat in heartbeats(log)), settings.wait):
+    end = log.append([log_settings.entry(log_settings.agreed(log, Rules()))])
+    _replace_snapshots(log, replay, end)
+    if not _wait_until(lambda: not any(beat.problems for beat in heartbeats(log)), settings.wait):
         raise LogError("a worker still has a problem; see `streamrec status`, and repair again")
-    return Repair(problems + list(fold.damaged.values()), restored, fold.losses.missed)
+    return Repair(problems + list(replay.damaged.values()), restored, replay.losses.missed)
 
 
-def restore(log: Log, fold: Replay) -> int:
-    """Append all that `fold` holds, each event with its own time. Say how many there were."""
-    held_at, lost_after = fold.position.entry, fold.losses.withdrawn_after
+def restore(log: Log, replay: Replay) -> int:
+    """Append all that `replay` holds, each event with its own time. Say how many there were."""
+    held_at, lost_after = replay.position.entry, replay.losses.rolled_back_after
     if lost_after is not None:
-        recorded.configure(log, **fold.rules._asdict())
-        _forget_again(log, fold, fold.recent.forgotten_after(lost_after))
-    catalog = fold.recent.removals_after(lost_after or START) + fold.engine.dump_catalog()
+        log_settings.configure(log, **replay.rules._asdict())
+        _forget_again(log, replay, replay.recent.forgotten_after(lost_after))
+    catalog = replay.recent.removals_after(lost_after or START) + replay.engine.dump_catalog()
     entries.append(log, entries.packed_catalog(catalog, held_at))
     restored = len(catalog)
-    for batch in fold.engine.dump():
+    for batch in replay.engine.dump():
         entries.append(log, entries.packed(batch, held_at))
         restored += len(batch)
-    fold.losses.healed_at = log.state().added
+    replay.losses.recoverable_at = log.state().added
     return restored
 
 
-def _forget_again(log: Log, fold: Replay, users: list[str]) -> None:
+def _forget_again(log: Log, replay: Replay, users: list[str]) -> None:
     """Repeat forgets that the log lost, together with what those users have sent since."""
     if not users:
         return
     forgets = Batch.of([Event.parse({"type": "forget", "user": user}, 0) for user in users])
-    since = [batch.take(rows_of(batch, users)) for batch in fold.engine.dump()]
-    held = {user: fold.engine.record(user, "user") for user in users}
+    since = [batch.take(rows_of(batch, users)) for batch in replay.engine.dump()]
+    held = {user: replay.engine.record(user, "user") for user in users}
     upserts = [_record(user, held) for user in users if held[user]]
     # In one write, so that another worker never holds the forgets without what follows them.
     end = log.append(
         [
-            *entries.packed(Batch.join([forgets, *since]), fold.position.entry),
+            *entries.packed(Batch.join([forgets, *since]), replay.position.entry),
             *entries.packed_catalog(upserts, _LAST_POSSIBLE),
         ]
     )
     # The forgets also hit what these users sent just now, so that goes in once more.
     staying, records = set(users), dict(held)
-    for step in decode(_between(log, fold.position.entry, end), fold.rules, log.place):
+    for step in decode(_between(log, replay.position.entry, end), replay.rules, log.place):
         if getattr(step.header, "restored_at", None):
             continue
         since += [step.batch.take(rows_of(step.batch, users))] if step.batch else []
@@ -171,23 +171,25 @@ def _between(log: Log, after: EntryId, end: EntryId) -> Entries:
 
 
 def caught_up(log: Log, settings: Settings, progress: Progress | None) -> Replay:
-    fold = Replay(log, settings, progress)
-    fold.load()
-    fold.catch_up()
-    return fold.recovered() or fold
+    replay = Replay(log, settings, progress)
+    replay.load()
+    replay.catch_up()
+    return replay.recovered() or replay
 
 
-def _replace_snapshots(log: Log, fold: Replay, before: EntryId) -> None:
+def _replace_snapshots(log: Log, replay: Replay, before: EntryId) -> None:
     """Store the same state twice, so that a damaged copy still has a fallback."""
-    unfit = [*fold.damaged, *([fold.origin.name] if fold.origin else [])]
+    unusable = [*replay.damaged, *([replay.origin.name] if replay.origin else [])]
     for _ in range(_ATTEMPTS):
-        fold.catch_up()
-        if all(snapshots.save(log, fold.capture(), unfit, before) for _ in range(snapshots.KEPT)):
+        replay.catch_up()
+        if all(
+            snapshots.save(log, replay.capture(), unusable, before) for _ in range(snapshots.KEPT)
+        ):
             return
     raise LogError("other processes keep replacing the snapshots or trimming the log; try again")
 
 
-def _soon(condition: Callable[[], bool], seconds: float) -> bool:
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() >= deadline:

@@ -1,4 +1,7 @@
-"""Keeps glibc from holding on to freed memory: hundreds of megabytes after a large load."""
+"""Keeps glibc from holding on to freed memory: hundreds of megabytes after a large load.
+
+A worker process shares one heap from its start, and trims it after loading and after a snapshot.
+"""
 
 import ctypes
 import sys

@@ -1,4 +1,7 @@
-"""Writes to an engine in slices short enough for queries to get their turn."""
+"""Writes to an engine in slices short enough for queries to get their turn.
+
+The loop hands its `Pacer` to `Replay.advance` once it has first caught up.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -19,31 +22,31 @@ _CATALOG_EVENTS = 500
 class Pacer:
     """Learns how many events take about 10 ms. That varies with the statistics in use.
 
-    Events cost less in bulk, so slices are longer while `in_haste()`: when short ones would only
+    Events cost less in bulk, so slices are longer while `in_bulk()`: when short ones would only
     delay the queries that there are. And while slow queries hold it up, the writer keeps the
     engine for as long as it has waited, or it would get one short slice for each of them.
     """
 
-    def __init__(self, in_haste: Callable[[], bool] = lambda: False) -> None:
-        self._in_haste = in_haste
+    def __init__(self, in_bulk: Callable[[], bool] = lambda: False) -> None:
+        self._in_bulk = in_bulk
         self._events = {_SLICE_SECONDS: 256, _LONG_SLICE_SECONDS: 6400}
         self._was_held_up = False
 
     def events_a_turn(self) -> int:
         """How many events to read before applying any."""
-        return _MANY_EVENTS if self._was_held_up or self._in_haste() else _FEW_EVENTS
+        return _MANY_EVENTS if self._was_held_up or self._in_bulk() else _FEW_EVENTS
 
     def apply(self, engine: Recommender, batch: Batch) -> None:
         done, self._was_held_up = 0, False
         while done < len(batch):
             began = time.perf_counter()
-            seconds = _LONG_SLICE_SECONDS if self._in_haste() else _SLICE_SECONDS
+            seconds = _LONG_SLICE_SECONDS if self._in_bulk() else _SLICE_SECONDS
             done = self._apply_slice(engine.apply, batch, done, seconds)
             if time.perf_counter() - began > seconds + _LONG_WAIT_SECONDS:
                 self._was_held_up = True
-                done = self._make_up(engine, batch, done, began) if done < len(batch) else done
+                done = self._catch_up(engine, batch, done, began) if done < len(batch) else done
 
-    def _make_up(self, engine: Recommender, batch: Batch, done: int, since: float) -> int:
+    def _catch_up(self, engine: Recommender, batch: Batch, done: int, since: float) -> int:
         """Keep the engine for as long as it has taken to get one slice in, and the engine again."""
         with engine.paused() as store:
             until = 2 * time.perf_counter() - since

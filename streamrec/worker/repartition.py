@@ -1,4 +1,6 @@
-"""Moving a namespace to another number of partitions.
+"""Moves a namespace to another number of partitions.
+
+`Client.repartition` calls it.
 
 Every step can be done twice. An old log's state is appended to the new logs as restored events,
 which yield to whatever producers have sent there already. Its later entries follow as they are.
@@ -15,7 +17,7 @@ import numpy as np
 from streamrec.errors import LogError, SettingsError
 from streamrec.events import Kind
 from streamrec.log import append, entries, frames, partitions, rejected, snapshots
-from streamrec.log import settings as recorded
+from streamrec.log import settings as log_settings
 from streamrec.log.append import partitions_of
 from streamrec.log.decode import Step, decode
 from streamrec.log.page import Entries
@@ -25,7 +27,8 @@ from streamrec.log.protocol import Change, Log
 from streamrec.log.records import Rules, heartbeats
 from streamrec.settings import Settings
 from streamrec.worker.maintenance import caught_up
-from streamrec.worker.replay import Progress, is_erased
+from streamrec.worker.recent import is_erased
+from streamrec.worker.replay import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -44,15 +47,15 @@ class Move:
 
 def repartition(settings: Settings, count: int, progress: Progress | None = None) -> Move:
     """Move to `count` partitions, or finish doing so, and bring over late events."""
-    with closing(open_log(settings)) as home:
-        return _Mover(home, settings, count, progress).run()
+    with closing(open_log(settings)) as base_log:
+        return _Mover(base_log, settings, count, progress).run()
 
 
 class _Mover:
     def __init__(
-        self, home: Log, settings: Settings, count: int, progress: Progress | None
+        self, base_log: Log, settings: Settings, count: int, progress: Progress | None
     ) -> None:
-        self._home, self._settings, self._progress = home, settings, progress
+        self._base_log, self._settings, self._progress = base_log, settings, progress
         self._done = Move(self._layout().partitions, count)
 
     def run(self) -> Move:
@@ -73,7 +76,7 @@ class _Mover:
     def _prepare(self, old: Sequence[Log]) -> None:
         """Refuse what cannot be moved, while that still leaves the namespace in use."""
         count, named = self._done.partitions, Rules.of(self._settings)
-        recorded.agreed(old[0], named)
+        log_settings.agreed(old[0], named)
         partitions.establish(old, self._settings.model_copy(update={"partitions": None}), named)
         for retired in self._layout().retired:
             with partitions.opened(self._settings, retired) as logs:
@@ -95,47 +98,47 @@ class _Mover:
             others = {each: marks for each, marks in found.retired.items() if each != count}
             return found.but(moving_to=count, retired=others | {len(old): ends}).change()
 
-        Layout.update(self._home, begin)
+        Layout.update(self._base_log, begin)
 
     def _move(self, old: Sequence[Log], new: Sequence[Log]) -> None:
         for log in old:
-            recorded.retire(log)
+            log_settings.retire(log)
         rules = _rules(old[0])
         for log in new:
-            recorded.configure(log, **rules._asdict())
+            log_settings.configure(log, **rules._asdict())
         # The first comes last, since its item catalog is the one that counts.
         for log in reversed(old):
             self._copy(log, new)
             self._drain(log, new)
         for log in new:
-            recorded.retire(log, False)
+            log_settings.retire(log, False)
 
         def finish(found: Layout | None) -> Change | None:
             if not found or found.moving_to != len(new):
                 return None
             return found.but(partitions=len(new), moving_to=None, moves=found.moves + 1).change()
 
-        Layout.update(self._home, finish)
+        Layout.update(self._base_log, finish)
 
     def _copy(self, log: Log, new: Sequence[Log]) -> None:
-        fold = caught_up(log, self._settings, self._progress)
-        if fold.losses.missed:
-            logger.warning("%s: %s", log.name, fold.losses.gap())
-        fold.keep_rejections()
-        catalog = fold.engine.dump_catalog()
+        replay = caught_up(log, self._settings, self._progress)
+        if replay.losses.missed:
+            logger.warning("%s: %s", log.name, replay.losses.gap())
+        replay.keep_rejections()
+        catalog = replay.engine.dump_catalog()
         own = [event for event in catalog if event.subject == "user" or not log.partition]
         append.append_catalog(new, own, START)
-        for batch in fold.engine.dump():
+        for batch in replay.engine.dump():
             append.append_batch(new, batch, START)
-        self._done.ratings += fold.engine.summary().ratings
+        self._done.ratings += replay.engine.summary().ratings
 
     def _drain(self, log: Log, new: Sequence[Log]) -> None:
         """Bring over the entries that are past the log's mark, move the mark, and empty the log."""
-        recorded.retire(log)
+        log_settings.retire(log)
         rules, after = _rules(new[0]), self._layout().retired[log.partitions][log.partition].entry
         rejected.hand_over(log, new)
         # The last entry has to stay, so let it be one that says nothing of anyone.
-        log.append([entries.control(frames.Marker(purpose="compact"))])
+        log.append([entries.control(frames.ControlEntry(purpose="compact"))])
         while True:
             page, state = log.inspect(after, _PAGE_ENTRIES)
             for step in decode(Entries.of(page.entries), rules, log.place):
@@ -174,15 +177,15 @@ class _Mover:
             marks[log.partition] = end
             return found.but(retired=found.retired | {log.partitions: marks}).change()
 
-        Layout.update(self._home, decide)
+        Layout.update(self._base_log, decide)
 
     def _layout(self) -> Layout:
-        return partitions.stored_layout(self._home) or Layout()
+        return partitions.stored_layout(self._base_log) or Layout()
 
 
 def _rules(log: Log) -> Rules:
     """Also of a log that is out of use."""
-    found = recorded.Recorded.read(log)
+    found = log_settings.Recorded.read(log)
     return Rules.of(found) if found else Rules()
 
 

@@ -1,10 +1,12 @@
-"""The fold of the log into a `Recommender`: the newest good snapshot, then every later entry."""
+"""Replays a log into a `Recommender`: the newest good snapshot, then every later entry.
+
+The worker loop drives it, as do maintenance and a `Client` that finds no worker.
+"""
 
 import logging
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from typing import Self, TypeVar
+from typing import Self
 from weakref import WeakSet
 
 import numpy as np
@@ -25,62 +27,7 @@ from streamrec.log.rejected import Refusal
 from streamrec.log.settings import Recorded
 from streamrec.settings import Settings
 from streamrec.worker.pacing import Pacer
-
-K = TypeVar("K")
-V = TypeVar("V")
-_Target = tuple[str, str, bool]
-
-_REMEMBERED = 100_000
-
-
-class Recent:
-    """A repair must repeat lost removals, of which a dump has no trace, and undo nothing newer."""
-
-    def __init__(self) -> None:
-        self.forgotten: OrderedDict[str, EntryId] = OrderedDict()
-        self._changed: OrderedDict[_Target, EntryId] = OrderedDict()
-        self._removals: OrderedDict[_Target, tuple[EntryId, CatalogEvent]] = OrderedDict()
-
-    def note_forgets(self, forgotten: Mapping[str, EntryId]) -> None:
-        for user, entry in forgotten.items():
-            _remember(self.forgotten, user, entry)
-
-    def note_changes(self, changes: Iterable[tuple[EntryId, CatalogEvent]]) -> None:
-        for entry, event in changes:
-            _remember(self._changed, target := _target(event), entry)
-            if event.action in ("delete", "unhide"):
-                _remember(self._removals, target, (entry, event))
-            else:
-                self._removals.pop(target, None)
-
-    def forgotten_after(self, entry: EntryId) -> list[str]:
-        return [user for user, at in self.forgotten.items() if at > entry]
-
-    def removals_after(self, entry: EntryId) -> list[CatalogEvent]:
-        """The deletions and unhidings that nothing has reversed since."""
-        return [event for at, event in self._removals.values() if at > entry]
-
-    def is_outdated(self, event: CatalogEvent, held_at: EntryId) -> bool:
-        latest = self._changed.get(_target(event), START)
-        return latest > held_at or is_erased(event, held_at, self.forgotten)
-
-
-def is_erased(event: CatalogEvent, entry: EntryId, forgotten: Mapping[str, EntryId]) -> bool:
-    """Whether `event` is of the record of a user who was forgotten after `entry`."""
-    return event.subject == "user" and forgotten.get(event.id, START) > entry
-
-
-def _target(event: CatalogEvent) -> _Target:
-    """An item's record, and whether it is hidden, change apart from each other."""
-    return event.subject, event.id, event.action in ("hide", "unhide")
-
-
-def _remember(latest: OrderedDict[K, V], key: K, value: V) -> None:
-    latest[key] = value
-    latest.move_to_end(key)
-    if len(latest) > _REMEMBERED:
-        latest.popitem(last=False)
-
+from streamrec.worker.recent import RecentChanges, is_erased
 
 logger = logging.getLogger(__name__)
 
@@ -96,8 +43,8 @@ class Replay:
 
     def __init__(self, log: Log, settings: Settings, progress: Progress | None = None) -> None:
         self._log, self._settings, self._progress = log, settings, progress
-        self._unkept: list[Refusal] = []
-        self._unswept: dict[str, EntryId] = {}
+        self._unstored_refusals: list[Refusal] = []
+        self._unstored_forgets: dict[str, EntryId] = {}
         self._tried: str | None = None
         self._dumps = WeakSet[Dump]()
         self.engine = Recommender.from_settings(settings, progress)
@@ -110,7 +57,7 @@ class Replay:
         self.events = 0
         """How many were applied, the snapshot's too."""
         self.loaded_events = 0
-        self.recent = Recent()
+        self.recent = RecentChanges()
         self.repair_request = START
         self.on_refusals: Callable[[list[Refusal]], None] = lambda refusals: None
 
@@ -125,20 +72,20 @@ class Replay:
     def load(self) -> None:
         """Start from the newest good snapshot, or else from the log's beginning."""
         # Listed afresh each time, since another process may replace them meanwhile.
-        while fit := [s for s in snapshots.kept(self._log) if s.name not in self.damaged]:
+        while usable := [s for s in snapshots.kept(self._log) if s.name not in self.damaged]:
             try:
-                self._load(fit[0])
+                self._load(usable[0])
                 return
             except frames.DamageError as error:
-                if fit[0] in snapshots.kept(self._log):
-                    self.damaged[fit[0].name] = f"snapshot {fit[0].name} is damaged: {error}"
-                    logger.warning("%s; falling back", self.damaged[fit[0].name])
+                if usable[0] in snapshots.kept(self._log):
+                    self.damaged[usable[0].name] = f"snapshot {usable[0].name} is damaged: {error}"
+                    logger.warning("%s; falling back", self.damaged[usable[0].name])
         recorded = Recorded.read(self._log)
-        self._empty(recorded.initial if recorded else Rules.of(self._settings))
+        self._reset(recorded.initial if recorded else Rules.of(self._settings))
 
     def _load(self, snapshot: snapshots.Snapshot) -> None:
         manifest = snapshots.manifest(self._log, snapshot)
-        self._empty(Rules.of(manifest))
+        self._reset(Rules.of(manifest))
         waiting: list[Batch] = []
         for done, frame in enumerate(snapshots.chunks(self._log, snapshot, manifest)):
             self._report("Loading a snapshot", done, len(manifest.checksums))
@@ -150,12 +97,12 @@ class Replay:
         self.reader, self.origin = Reader(self._log, manifest.position), snapshot
         self.loaded_events = self.events
 
-    def _empty(self, rules: Rules) -> None:
+    def _reset(self, rules: Rules) -> None:
         if self.events:
             self.engine, self.events = Recommender.from_settings(self._settings, self._progress), 0
-        self._follow(rules)
+        self._set_rules(rules)
 
-    def _follow(self, rules: Rules) -> None:
+    def _set_rules(self, rules: Rules) -> None:
         self.rules = rules
         self.engine.set_scale(rules.scale)
         self.engine.set_event_types(rules.event_types)
@@ -176,10 +123,10 @@ class Replay:
         """
         budget = pacer.events_a_turn() if pacer else _BULK_EVENTS
         entries, drained = self.reader.peek(budget * _BYTES_PER_EVENT, wait)
-        with self.reader.reading_past(entries, budget * _BYTES_PER_EVENT):
-            return self._fold(entries, budget, pacer) == len(entries) and drained
+        with self.reader.reading_ahead(entries, budget * _BYTES_PER_EVENT):
+            return self._apply_entries(entries, budget, pacer) == len(entries) and drained
 
-    def _fold(self, entries: Entries, budget: int, pacer: Pacer | None) -> int:
+    def _apply_entries(self, entries: Entries, budget: int, pacer: Pacer | None) -> int:
         """Apply entries until they have brought `budget` events, and say how many that took."""
         waiting: list[Batch] = []
         changes: list[tuple[EntryId, CatalogEvent]] = []
@@ -188,7 +135,7 @@ class Replay:
         newer = None
         try:
             for step in decode(entries, self.rules, self._log.place):
-                self._take(step)
+                self._note(step)
                 waiting += [step.batch] if step.batch else []
                 changes += step.catalog
                 forgotten |= step.forgotten
@@ -205,19 +152,19 @@ class Replay:
         try:
             self.keep_rejections()
         except LogError as error:
-            # A store that is full or read-only must not stop the fold. The next turn tries again.
+            # A store that is full or read-only must not stop the replay. The next turn tries again.
             logger.debug("cannot store rejected events yet: %s", error)
-            del self._unkept[:-MAX_REJECTIONS]
+            del self._unstored_refusals[:-MAX_REJECTIONS]
         if newer:
             raise newer
         return taken
 
-    def _take(self, step: Step) -> None:
+    def _note(self, step: Step) -> None:
         """Note all that `step` brings besides events, and drop those that come too late."""
         match step.header:
             case frames.Configuration():
-                self._follow(Rules.of(step.header))
-            case frames.Marker(purpose="repair"):
+                self._set_rules(Rules.of(step.header))
+            case frames.ControlEntry(purpose="repair"):
                 self.repair_request = step.entry
             case frames.Events(restored_at=EntryId() as held_at) if step.batch:
                 gone = self.recent.forgotten_after(held_at)
@@ -228,9 +175,9 @@ class Replay:
             case _:
                 self.recent.note_changes(step.catalog)
         if step.refusals:
-            self._unkept += step.refusals
+            self._unstored_refusals += step.refusals
             self.on_refusals(step.refusals)
-        self._unswept |= step.forgotten
+        self._unstored_forgets |= step.forgotten
         self.recent.note_forgets(step.forgotten)
 
     def _apply_catalog(self, events: Sequence[CatalogEvent], pacer: Pacer | None) -> None:
@@ -255,12 +202,14 @@ class Replay:
                 self.engine.apply(batch)
 
     def keep_rejections(self) -> None:
-        if self._unkept or self._unswept:
-            rejected.store(self._log, self.position.identity, self._unkept, self._unswept)
-            self._unkept, self._unswept = [], {}
+        if self._unstored_refusals or self._unstored_forgets:
+            rejected.store(
+                self._log, self.position.identity, self._unstored_refusals, self._unstored_forgets
+            )
+            self._unstored_refusals, self._unstored_forgets = [], {}
 
     def capture(self) -> snapshots.Capture:
-        """The state for one snapshot, which another thread may save while the fold goes on.
+        """The state for one snapshot, which another thread may save while the replay goes on.
 
         Whoever starts from that will not see earlier rejections.
         """
@@ -269,11 +218,11 @@ class Replay:
         return snapshots.Capture(self.position, self.rules, dump, self.engine.dump_catalog())
 
     def recovered(self) -> Self | None:
-        """A fold without this one's losses, if a snapshot now makes up for them."""
-        if self.losses.healed_at is None:
+        """A replay without this one's losses, if a snapshot now makes up for them."""
+        if self.losses.recoverable_at is None:
             return None
         for snapshot in snapshots.kept(self._log)[:1]:
-            covers = snapshot.position.count >= self.losses.healed_at
+            covers = snapshot.position.count >= self.losses.recoverable_at
             ours = snapshot.position.identity == self.position.identity
             if covers and ours and snapshot.name not in (self._tried, *self.damaged):
                 fresh = type(self)(self._log, self._settings, self._progress)

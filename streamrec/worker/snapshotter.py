@@ -1,4 +1,7 @@
-"""When to take a snapshot and trim, and doing so without holding up the fold."""
+"""Decides when to take a snapshot and trim the log, and does both on a background thread.
+
+The worker loop calls it on each turn, and a `Client` without a worker when it closes.
+"""
 
 import logging
 import math
@@ -32,58 +35,58 @@ class Snapshotter:
         self.failure: str | None = None
         """Why the latest snapshot or trim failed, if it did."""
 
-    def tend(self, fold: Replay, drained: bool) -> None:
+    def save_if_due(self, replay: Replay, drained: bool) -> None:
         """Start a snapshot in the background, if one is due and none is being written."""
         if self._job and not self._job.done():
             return
         self._finish()
-        if time.monotonic() >= self._due or (drained and self._replay_is_long(fold)):
+        if time.monotonic() >= self._due or (drained and self._replay_is_long(replay)):
             # Replicas need not all write one: whichever comes first does it for the others.
-            job = self._prepare(fold, time.time() - self._settings.snapshot_interval / 2)
+            job = self._prepare(replay, time.time() - self._settings.snapshot_interval / 2)
             self._job = self._thread.submit(job) if job else None
 
-    def save_now(self, fold: Replay) -> None:
+    def save_now(self, replay: Replay) -> None:
         self._finish()
-        if job := self._prepare(fold):
+        if job := self._prepare(replay):
             job()
 
-    def save_if_it_pays(self, fold: Replay) -> None:
+    def save_if_it_pays(self, replay: Replay) -> None:
         """For a process that is about to end: save if the next would start much sooner for it."""
-        events = fold.events - max(self._attempted_events, fold.loaded_events)
-        superseded = min(events, fold.events - 2 * fold.engine.summary().ratings)
-        wasteful = superseded > _LONG_REPLAY and self._unsaved(fold) > 10
-        if wasteful or self._replay_is_long(fold) or fold.damaged.keys() - self._replaced:
-            self.save_now(fold)
+        events = replay.events - max(self._attempted_events, replay.loaded_events)
+        superseded = min(events, replay.events - 2 * replay.engine.summary().ratings)
+        wasteful = superseded > _LONG_REPLAY and self._unsaved(replay) > 10
+        if wasteful or self._replay_is_long(replay) or replay.damaged.keys() - self._replaced:
+            self.save_now(replay)
 
-    def _unsaved(self, fold: Replay) -> int:
-        saved = max(self._attempted, fold.origin.position.count if fold.origin else 0)
-        return fold.position.count - saved
+    def _unsaved(self, replay: Replay) -> int:
+        saved = max(self._attempted, replay.origin.position.count if replay.origin else 0)
+        return replay.position.count - saved
 
-    def _replay_is_long(self, fold: Replay) -> bool:
-        entries = self._unsaved(fold)
-        return entries > _LONG_REPLAY and entries > fold.engine.summary().ratings / 10
+    def _replay_is_long(self, replay: Replay) -> bool:
+        entries = self._unsaved(replay)
+        return entries > _LONG_REPLAY and entries > replay.engine.summary().ratings / 10
 
-    def _prepare(self, fold: Replay, unless_since: float = math.inf) -> Callable[[], None] | None:
-        """The job that saves the fold as it is now, unless a snapshot is as new, and trims."""
+    def _prepare(self, replay: Replay, unless_since: float = math.inf) -> Callable[[], None] | None:
+        """The job that saves the replay as it is now, unless a snapshot is as new, and trims."""
         self._due = time.monotonic() + self._settings.snapshot_interval
-        self._attempted, self._attempted_events = fold.position.count, fold.events
-        self._replaced = set(fold.damaged)
-        if fold.losses or not fold.position.identity:
+        self._attempted, self._attempted_events = replay.position.count, replay.events
+        self._replaced = set(replay.damaged)
+        if replay.losses or not replay.position.identity:
             return None
         try:
-            fit = [each for each in snapshots.kept(self._log) if each.name not in fold.damaged]
-            saved, taken = (fit[0].position.count, fit[0].taken) if fit else (0, 0)
-            wanted = fold.position.count > saved and taken < unless_since
-            capture = fold.capture() if wanted else None
+            usable = [each for each in snapshots.kept(self._log) if each.name not in replay.damaged]
+            saved, taken = (usable[0].position.count, usable[0].taken) if usable else (0, 0)
+            wanted = replay.position.count > saved and taken < unless_since
+            capture = replay.capture() if wanted else None
         except LogError as error:
             self._fail(error)
             return None
-        return partial(self._store, capture, list(fold.damaged))
+        return partial(self._store, capture, list(replay.damaged))
 
-    def _store(self, capture: snapshots.Capture | None, unfit: list[str]) -> None:
+    def _store(self, capture: snapshots.Capture | None, unusable: list[str]) -> None:
         began = time.perf_counter()
         try:
-            if capture and snapshots.save(self._log, capture, unfit):
+            if capture and snapshots.save(self._log, capture, unusable):
                 seconds = time.perf_counter() - began
                 logger.info("wrote a snapshot at %s in %.2f s", capture.position.entry, seconds)
             if trimmed := trim(self._log, self._settings.retention):

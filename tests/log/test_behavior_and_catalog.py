@@ -15,7 +15,7 @@ from streamrec.log.position import START
 from streamrec.log.protocol import NewerFormatError
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
-from tests.support.stores import built_from, entry, folded, random_shop_event, snapshot, state
+from tests.support.stores import built_from, entry, random_shop_event, replayed, snapshot, state
 
 
 def strengths(client):
@@ -36,7 +36,7 @@ def test_any_mix_of_entries_and_snapshots_equals_a_fresh_build(client, log, sett
         expected = state(built_from(events))
         assert state(running.worker.engine) == state(client) == expected
     client.compact()
-    assert state(folded(log, settings).engine) == expected
+    assert state(replayed(log, settings).engine) == expected
     assert client.rejected() == []
 
 
@@ -67,7 +67,7 @@ def test_a_type_counts_from_its_recording_and_earlier_events_can_be_resent(clien
     assert client.resend_rejected() == 1
     assert strengths(client) == pytest.approx({"A": 0.1, "B": 0.5, "C": 0.75}, abs=0.01)
     assert {rated.item: rated.timestamp for rated in client.history("u")}["B"] == arrival.time
-    assert folded(log, settings).rules.event_types == {"share": 0.5, "view": 0.75}
+    assert replayed(log, settings).rules.event_types == {"share": 0.5, "view": 0.75}
 
 
 def test_configure_leaves_what_it_is_not_given(client):
@@ -126,8 +126,8 @@ def test_whatever_record_a_fold_accepts_survives_a_snapshot(client, log, setting
     client.apply_catalog([CatalogEvent("upsert", "item", str(k), long) for k in range(30)])
     expected = client.dump_catalog()
     snapshot(log, settings)
-    fold = folded(log, settings)
-    assert (fold.engine.dump_catalog(), fold.damaged, len(expected)) == (expected, {}, 31)
+    replay = replayed(log, settings)
+    assert (replay.engine.dump_catalog(), replay.damaged, len(expected)) == (expected, {}, 31)
 
 
 @pytest.mark.parametrize("news", [None, "catalog", "types"])

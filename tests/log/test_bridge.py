@@ -13,7 +13,7 @@ import redis
 
 from streamrec import Client
 from streamrec.errors import SettingsError
-from streamrec.log.bridge import Bridge, Checkpoint, Crossing, Translation
+from streamrec.log.bridge import Bridge, BridgeCounts, Checkpoint, Translation
 from streamrec.log.decode import decode
 from streamrec.log.partitions import open_log
 from streamrec.log.position import START, EntryId
@@ -70,7 +70,7 @@ def test_it_maps_skips_and_dates_each_entry_by_its_own_arrival(cross, shop, clie
     shop.send(sku="B", action="dwell", seconds=30, timestamp=1000)
     shop.redis.xadd(KEY, {"customer": "u", "sku": "C", "rating": 4, "timestamp": 2000})
     shop.redis.xadd(KEY, {"action": "product", "sku": "A", "title": "Lamp", "watts": 40})
-    assert (cross(), cross()) == (Crossing(appended=4, skipped=1), Crossing())
+    assert (cross(), cross()) == (BridgeCounts(appended=4, skipped=1), BridgeCounts())
     expected = [
         {"type": "purchase", "user": "u", "item": "A", "timestamp": sent.time},
         {"type": "dwell", "user": "u", "item": "B", "seconds": 30, "timestamp": 1000},
@@ -86,7 +86,7 @@ def test_bad_entries_are_set_aside_whole_and_can_be_resent(cross, shop, client):
     shop.send(customer=b"\xff")
     shop.send(sku="B", action="hide")
     shop.send(sku="B")
-    assert cross() == Crossing(appended=1, set_aside=3)
+    assert cross() == BridgeCounts(appended=1, set_aside=3)
     share, _, hide = client.rejected()
     assert (share.fields["via"], hide.fields["type"]) == ("mail", "source:hide")
     client.configure(event_types={"share": 0.5})
@@ -101,26 +101,26 @@ def test_it_notices_entries_trimmed_ahead_of_it_and_no_others(cross, shop, clien
     for sku in "AB":
         shop.send(sku=sku)
     trim(1)
-    assert cross() == Crossing(appended=1)
+    assert cross() == BridgeCounts(appended=1)
     shop.send(sku="C")
     trim(1)
-    assert (cross(), caplog.text) == (Crossing(appended=1), "")
+    assert (cross(), caplog.text) == (BridgeCounts(appended=1), "")
     ids = [shop.send(sku=sku) for sku in "DEF"]
     trim(1)
-    assert (cross(), cross()) == (Crossing(appended=1, missed=2), Crossing())
+    assert (cross(), cross()) == (BridgeCounts(appended=1, missed=2), BridgeCounts())
     assert "2 entries after" in caplog.text and f"before {ids[2]}" in caplog.text
     assert items(client) == ["B", "C", "F"]
 
 
 def test_it_follows_a_stream_that_comes_late_or_is_recreated(cross, shop, client, caplog):
-    assert cross() == Crossing()
+    assert cross() == BridgeCounts()
     assert "does not exist yet" in caplog.text
     for sku in "AB":
         shop.send(sku=sku)
     cross()
     shop.redis.delete(KEY)
     shop.redis.xadd(KEY, {"customer": "u", "sku": "C", "action": "view"}, id="1-1")
-    assert (cross(), items(client)) == (Crossing(appended=1), ["A", "B", "C"])
+    assert (cross(), items(client)) == (BridgeCounts(appended=1), ["A", "B", "C"])
     assert "was recreated" in caplog.text
 
 
@@ -137,14 +137,14 @@ def test_a_wrong_setup_is_refused_before_anything_is_passed_over(cross, shop, cl
     ):
         with pytest.raises(SettingsError, match=said):
             cross(translation)
-    assert cross() == Crossing(appended=1)
+    assert cross() == BridgeCounts(appended=1)
 
     other = Shop(start_redis())
     other.send(sku="B")
     with pytest.raises(SettingsError, match="its own --name"):
         cross(source=other.server.url)
-    assert cross(source=other.server.url, name="other") == Crossing(appended=1)
-    assert (cross(from_start=True), items(client)) == (Crossing(appended=1), ["A", "B"])
+    assert cross(source=other.server.url, name="other") == BridgeCounts(appended=1)
+    assert (cross(from_start=True), items(client)) == (BridgeCounts(appended=1), ["A", "B"])
 
 
 def test_in_the_log_s_own_redis_it_leaves_their_stream_alone_and_refuses_ours(redis_url):
@@ -157,7 +157,7 @@ def test_in_the_log_s_own_redis_it_leaves_their_stream_alone_and_refuses_ours(re
         bridge = Bridge([log], settings, KEY, Translation(default_type="view"))
         bridge.start()
         bridge.catch_up()
-    assert (bridge.crossing, theirs.dump(KEY)) == (Crossing(appended=1), before)
+    assert (bridge.crossing, theirs.dump(KEY)) == (BridgeCounts(appended=1), before)
 
 
 def test_it_goes_on_after_an_outage_of_either_side(shop, start_redis, caplog):

@@ -11,7 +11,7 @@ import pytest
 
 from streamrec.catalog import Record
 from streamrec.log import snapshots
-from streamrec.log.bridge import Bridge, Crossing, Translation
+from streamrec.log.bridge import Bridge, BridgeCounts, Translation
 from tests.support.stores import state
 
 STORES = Path(__file__).with_name("version_2")
@@ -59,4 +59,4 @@ def test_a_bridge_goes_on_where_it_was(log, settings):
     bridge = Bridge([log], settings, "clicks", Translation(skipped={"login"}))
     bridge.start()
     bridge.catch_up()
-    assert (bridge.crossing, bridge.source.state().length) == (Crossing(), 1)
+    assert (bridge.crossing, bridge.source.state().length) == (BridgeCounts(), 1)

@@ -14,10 +14,10 @@ from streamrec.errors import LogError, QueryError, SettingsError
 from streamrec.events import Batch, Event
 from streamrec.log import entries, partitions, snapshots
 from streamrec.log.append import submit
-from streamrec.log.bridge import Crossing
-from streamrec.log.partitions import open_logs, partition_of
+from streamrec.log.bridge import BridgeCounts
+from streamrec.log.partitions import open_logs
 from streamrec.log.position import START, EntryId
-from streamrec.log.protocol import Change
+from streamrec.log.protocol import Change, partition_of
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 from streamrec.worker import loop
@@ -191,9 +191,12 @@ def test_a_bridge_routes_each_entry_once(store, logs, client, redis_url):
     with redis.from_url(redis_url) as theirs:
         for event in [*events, {"type": "login"}, {"user": "u1", "item": "A", "rating": "?"}]:
             theirs.xadd("theirs", event)
-    assert cross(store, redis_url) == Crossing(appended=200, skipped=1, set_aside=1)
+    assert cross(store, redis_url) == BridgeCounts(appended=200, skipped=1, set_aside=1)
     lengths = [log.state().length for log in logs]
-    assert (cross(store, redis_url), [log.state().length for log in logs]) == (Crossing(), lengths)
+    assert (cross(store, redis_url), [log.state().length for log in logs]) == (
+        BridgeCounts(),
+        lengths,
+    )
     assert (state(client), len(client.rejected())) == (state(built_from(events)), 1)
 
 
@@ -232,8 +235,8 @@ def test_a_running_worker_records_a_lost_count_again(redis_url, monkeypatch):
         with Client(**store) as client:
             client.rate_many(users, ["A", "B"], [1, 2])
             assert client.status().ratings == 2
-        stray = {"user": users[0], "item": "C", "rating": 3}
-        other.pipeline().flushall().xadd("streamrec:events", stray).execute()
+        late = {"user": users[0], "item": "C", "rating": 3}
+        other.pipeline().flushall().xadd("streamrec:events", late).execute()
         until(lambda: partitions.count(load_settings(**store)) == 2, 10)
         until(lambda: other.exists("{streamrec:events:1-of-2}:workers"))
         until(lambda: other.exists("{streamrec:events:0-of-2}:workers"))

@@ -5,7 +5,7 @@ import pytest
 from streamrec import Client
 from streamrec.events import Batch
 from streamrec.log import entries
-from tests.support.stores import entry, folded, held
+from tests.support.stores import entry, held, replayed
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def client(store):
 def test_each_is_kept_once_with_its_fields_and_reason(client, log, settings):
     source = log.append([entry(user="u", item=b"\xff", rating=4, shop="north")])
     for _ in range(3):
-        folded(log, settings)
+        replayed(log, settings)
     (found,) = client.rejected()
     assert (found.entry, found.time) == (str(source), source.time)
     assert found.fields == {"user": "u", "item": "\\xff", "rating": "4", "shop": "north"}
@@ -64,5 +64,5 @@ def test_a_huge_event_is_kept_short_and_never_resent_in_part(client, log):
 def test_cleared_events_stay_cleared(client, log, settings):
     log.append([entry(nonsense="")])
     client.clear_rejected()
-    folded(log, settings)
+    replayed(log, settings)
     assert (client.rejected(), client.status().rejected) == ([], 0)

@@ -12,7 +12,7 @@ from streamrec import Client
 from streamrec.engine import dump
 from streamrec.errors import LogError
 from streamrec.log import entries, frames, snapshots
-from streamrec.log import settings as recorded
+from streamrec.log import settings as log_settings
 from streamrec.log.position import START
 from streamrec.log.protocol import Change, NewerFormatError
 from streamrec.log.records import Rules
@@ -26,10 +26,10 @@ from tests.support.stores import (
     built_from,
     eager,
     entry,
-    folded,
     held,
     random_event,
     random_shop_event,
+    replayed,
     rewrite,
     rows,
     snapshot,
@@ -51,9 +51,9 @@ def history(log, settings):
 
 def test_a_start_loads_the_newest_snapshot_and_replays_the_rest(log, settings, history):
     log.trim(snapshots.kept(log)[0].position.entry)
-    fold = folded(log, settings)
-    assert (fold.origin.position.count, fold.position.count) == (200, 300)
-    assert (rows(fold.engine.dump()), bool(fold.losses)) == (history, False)
+    replay = replayed(log, settings)
+    assert (replay.origin.position.count, replay.position.count) == (200, 300)
+    assert (rows(replay.engine.dump()), bool(replay.losses)) == (history, False)
 
 
 @pytest.mark.parametrize("store", ["sqlite"], indirect=True)
@@ -74,23 +74,23 @@ def test_a_snapshot_is_of_its_position_whatever_is_folded_meanwhile(
             yield batch
             send(2)
             log.append([entry(user=f"new{rng.random()}", item="new", rating=1)])
-            fold.catch_up()
+            replay.catch_up()
 
-    recorded.establish(log, Rules())
+    log_settings.establish(log, Rules())
     send(150)
-    fold = folded(log, settings)
-    then, capture = rows(fold.engine.dump()), fold.capture()
+    replay = replayed(log, settings)
+    then, capture = rows(replay.engine.dump()), replay.capture()
     log.append([entry(type="forget", user=then[0][0])])
-    fold.catch_up()
+    replay.catch_up()
     assert snapshots.save(log, replace(capture, ratings=amid_events(capture.ratings)))
     with pytest.raises(RuntimeError, match="read once"):
         snapshots.save(log, capture)
 
     restored = Replay(log, settings)
     restored.load()
-    assert rows(restored.engine.dump()) == then != rows(fold.engine.dump())
+    assert rows(restored.engine.dump()) == then != rows(replay.engine.dump())
     restored.catch_up()
-    assert state(restored.engine) == state(fold.engine)
+    assert state(restored.engine) == state(replay.engine)
 
 
 def test_a_snapshot_keeps_the_scale_and_ratings_from_before_it(client, log, settings):
@@ -137,8 +137,8 @@ def test_random_damage_to_a_snapshot_never_changes_the_outcome(log, settings, hi
         bad = list(good)
         bad[turn % 2] = mutated(rng, good[turn % 2])
         rewrite(log, name, lambda _, bad=bad: bad)
-        fold = folded(log, settings)
-        assert (rows(fold.engine.dump()), list(fold.damaged)) == (history, [name])
+        replay = replayed(log, settings)
+        assert (rows(replay.engine.dump()), list(replay.damaged)) == (history, [name])
 
 
 def test_with_every_snapshot_damaged_the_trimmed_entries_are_reported(client, log, history):
@@ -168,7 +168,7 @@ def test_a_snapshot_of_a_later_release_is_refused(client, log, settings, history
 
 def test_a_slower_writer_cannot_replace_a_newer_snapshot(client, log, settings):
     client.rate("u", "A", 1)
-    early = folded(log, settings).capture()
+    early = replayed(log, settings).capture()
     client.rate("u", "B", 1)
     log.extend_blob("left by a killed writer", b"...")
     newest = snapshot(log, settings)
@@ -185,7 +185,7 @@ def test_a_writer_whose_chunks_were_cleared_switches_nothing_in(client, log, set
         extend(blob, chunk)
 
     monkeypatch.setattr(log, "extend_blob", extend_after_a_rival_clears)
-    assert not snapshots.save(log, folded(log, settings).capture())
+    assert not snapshots.save(log, replayed(log, settings).capture())
     assert (snapshots.kept(log), log.blobs()) == ([], {})
 
 
@@ -262,8 +262,8 @@ def test_after_forget_and_compact_the_id_is_nowhere(client, log, settings):
 def test_after_compact_either_snapshot_is_enough(client, log, settings, history):
     client.compact()
     rewrite(log, snapshots.kept(log)[0].name, lambda chunks: chunks[:1])
-    fold = folded(log, settings)
-    assert (rows(fold.engine.dump()), bool(fold.losses)) == (history, False)
+    replay = replayed(log, settings)
+    assert (rows(replay.engine.dump()), bool(replay.losses)) == (history, False)
 
 
 def test_a_client_alone_saves_a_long_replay_for_the_next(client, log, settings, monkeypatch):
@@ -272,7 +272,7 @@ def test_a_client_alone_saves_a_long_replay_for_the_next(client, log, settings, 
     assert client.status().snapshot_age is None
     client.rate("u", "A", 1)
     assert client.status().snapshot_age is not None
-    assert folded(log, settings).origin.position.count == 21
+    assert replayed(log, settings).origin.position.count == 21
 
 
 @pytest.mark.parametrize("cause", ["many edits", "damage"])
@@ -305,6 +305,10 @@ def test_workers_that_snapshot_and_trim_side_by_side_agree(store, log, settings)
         for running in first, second:
             assert not running.worker.freshness.wait(30).stale
             assert rows(running.worker.engine.dump()) == expected
-    fold = folded(log, settings)
-    assert (rows(fold.engine.dump()), fold.damaged, bool(fold.losses)) == (expected, {}, False)
+    replay = replayed(log, settings)
+    assert (rows(replay.engine.dump()), replay.damaged, bool(replay.losses)) == (
+        expected,
+        {},
+        False,
+    )
     assert (len(log.blobs()), len(log.rejections())) == (2, len(events) // 10)

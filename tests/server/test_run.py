@@ -14,6 +14,8 @@ from streamrec.errors import QueryError
 from streamrec.log import snapshots
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
+from streamrec.threads import FairLock
+from streamrec.worker.loop import Worker
 from tests.support.processes import finish, start_command
 from tests.support.servers import until
 from tests.support.stores import entry
@@ -83,8 +85,16 @@ def fill(client):
     client.rate_many(users + 1, items + 1, 1 + items % 5)
 
 
-def test_allocations_are_flat_under_edits_and_unknown_ids(store, client, log):
+def test_allocations_are_flat_under_edits_and_unknown_ids(store, client, log, monkeypatch):
     """Keeping the events or the ids of these rounds would take 800 KB or more."""
+    turn, between_turns = Worker._turn, FairLock()
+
+    def locked_turn(worker):
+        with between_turns:
+            turn(worker)
+
+    # Within a turn the loop holds a receive buffer of 256 KB, or a batch, so sample outside one.
+    monkeypatch.setattr(Worker, "_turn", locked_turn)
     rng, sizes = np.random.default_rng(0), []
     fill(client)
     with BackgroundWorker(load_settings(**store, snapshot_interval=3600, retention=0)) as running:
@@ -96,8 +106,10 @@ def test_allocations_are_flat_under_edits_and_unknown_ids(store, client, log):
         try:
             for _ in range(7):
                 soak_round(client, log, rng, 20_000)
-                gc.collect()
-                sizes.append(tracemalloc.get_traced_memory()[0])
+                with between_turns:
+                    until(lambda: not running.worker.engine.warm())
+                    gc.collect()
+                    sizes.append(tracemalloc.get_traced_memory()[0])
         finally:
             tracemalloc.stop()
     assert min(sizes[-2:]) - min(sizes[1:3]) < 300_000, sizes

@@ -9,6 +9,7 @@ from streamrec.catalog import CATALOG_TYPES
 from streamrec.cli import main
 from streamrec.log import partitions
 from streamrec.log.bridge import Bridge, Translation
+from streamrec.log.protocol import partition_of
 from streamrec.settings import load_settings
 
 
@@ -29,7 +30,7 @@ def logs_in_use(store, **more):
 
 
 def user_in(partition, of):
-    return next(f"u{n}" for n in count() if partitions.partition_of(f"u{n}", of) == partition)
+    return next(f"u{n}" for n in count() if partition_of(f"u{n}", of) == partition)
 
 
 def flags(store):

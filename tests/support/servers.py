@@ -4,16 +4,30 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
+from collections import deque
 
 import pytest
 import redis
 
+_RESERVED = deque()
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A loopback port that no parallel test is given, even while its server is down.
+
+    Linux hands out no port that a socket is bound to, yet lets a server listen on it if both set
+    SO_REUSEADDR. Other systems refuse that, so there the port is merely free just now.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    _RESERVED.append(holder)
+    if len(_RESERVED) > (64 if sys.platform == "linux" else 0):
+        _RESERVED.popleft().close()
+    return port
 
 
 def until(condition, seconds=60):

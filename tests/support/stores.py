@@ -9,7 +9,7 @@ import pytest
 from streamrec import Client, Recommender
 from streamrec.catalog import CATALOG_TYPES, CatalogEvent
 from streamrec.events import Batch, Event
-from streamrec.log import settings as recorded
+from streamrec.log import settings as log_settings
 from streamrec.log import snapshots
 from streamrec.log.partitions import open_log
 from streamrec.log.records import Rules
@@ -53,17 +53,17 @@ def entry(**fields):
     return [text if isinstance(text, bytes) else str(text).encode() for text in texts]
 
 
-def folded(log, settings):
-    fold = Replay(log, settings)
-    fold.load()
-    fold.catch_up()
-    return fold
+def replayed(log, settings):
+    replay = Replay(log, settings)
+    replay.load()
+    replay.catch_up()
+    return replay
 
 
 def snapshot(log, settings):
     """Take a snapshot of the whole log, and return it."""
-    recorded.establish(log, Rules())
-    assert snapshots.save(log, folded(log, settings).capture())
+    log_settings.establish(log, Rules())
+    assert snapshots.save(log, replayed(log, settings).capture())
     return snapshots.kept(log)[0]
 
 

@@ -9,7 +9,7 @@ from streamrec.log import partitions, snapshots
 from streamrec.log.records import heartbeats
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import PipelineSpec, load_settings
-from streamrec.worker import shard
+from streamrec.worker import supervisor
 from streamrec.worker.replay import Replay
 from streamrec.worker.shard import Partition
 from tests.cluster.answers import answers, assert_same
@@ -77,11 +77,11 @@ def test_a_shard_that_fails_is_rebuilt(monkeypatch):
     with serving(SHOP, **THREE) as http:
         expected, advance, failed = answers(http, *ASKED), Replay.advance, []
 
-        def fail_once(fold, *arguments):
+        def fail_once(replay, *arguments):
             if not failed:
-                failed.append(fold)
+                failed.append(replay)
                 raise MemoryError
-            return advance(fold, *arguments)
+            return advance(replay, *arguments)
 
         before = set(http.worker.loops())
         monkeypatch.setattr(Replay, "advance", fail_once)
@@ -92,7 +92,7 @@ def test_a_shard_that_fails_is_rebuilt(monkeypatch):
 def test_a_silent_shard_fails_queries_until_it_speaks(monkeypatch):
     with serving(SHOP, **THREE) as http:
         report, speaks = Partition.report, threading.Event()
-        monkeypatch.setattr(shard, "_SILENCE_SECONDS", 0.1)
+        monkeypatch.setattr(supervisor, "_SILENCE_SECONDS", 0.1)
         monkeypatch.setattr(Partition, "report", lambda self: speaks.wait() and report(self))
         try:
             until(http.worker.absences)
@@ -101,12 +101,14 @@ def test_a_silent_shard_fails_queries_until_it_speaks(monkeypatch):
             post_while_down = http.post("/v1/events", json=SHOP[-2] | {"user": "dee"})
             assert post_while_down.is_success
         finally:
+            # Or a slow machine would count as silence again.
+            monkeypatch.setattr(supervisor, "_SILENCE_SECONDS", 60)
             speaks.set()
         assert "teapot" in listed(http.get("/v1/recommend", params={"user": "dee", "fresh": True}))
 
 
 def test_a_shard_that_cannot_start_ends_the_worker(monkeypatch):
-    monkeypatch.setattr(Replay, "load", lambda fold: 1 / 0)
+    monkeypatch.setattr(Replay, "load", lambda replay: 1 / 0)
     with (
         pytest.raises(StreamrecError, match=r"partition \d: ZeroDivisionError"),
         BackgroundWorker(load_settings(**THREE)),

@@ -149,13 +149,13 @@ def test_with_several_commands_on_the_embedded_log():
     store = {"data_dir": "data", "port": 0}
     counts = Counter()
 
-    def commands(lane):
-        """Each lane has users of its own, so the order between lanes does not matter."""
+    def commands(writer):
+        """Each writer has users of its own, so the order between writers does not matter."""
 
         def produce(stop):
-            rng, events = random.Random(lane), []
+            rng, events = random.Random(writer), []
             while not stop.is_set():
-                words, some = command(rng, lane, len(events))
+                words, some = command(rng, writer, len(events))
                 status = run(*words, *flags(store), kill_after=rng.choice([120, rng.random() / 4]))
                 if status == -signal.SIGKILL:
                     counts["command kills"] += 1
@@ -175,11 +175,11 @@ def test_with_several_commands_on_the_embedded_log():
     print(dict(counts), "events:", len(events))
 
 
-def command(rng, lane, serial):
+def command(rng, writer, serial):
     """The words of a command, and the events that it sends."""
 
     def rating():
-        user, item = f"lane{lane}-{rng.randrange(30)}", f"i{rng.randrange(20)}"
+        user, item = f"writer{writer}-{rng.randrange(30)}", f"i{rng.randrange(20)}"
         when = 1_000_000_000 + rng.randrange(10_000)
         return {"user": user, "item": item, "rating": rng.randint(1, 5), "timestamp": when}
 
@@ -195,7 +195,7 @@ def command(rng, lane, serial):
         return ["recommend", event["user"]], []
     if roll < 0.85:
         return ["compact"], []
-    events, file = [rating() for _ in range(20)], Path(f"{lane}-{serial}.csv")
+    events, file = [rating() for _ in range(20)], Path(f"{writer}-{serial}.csv")
     file.write_text(
         "\n".join(",".join(map(str, row)) for row in [event, *map(dict.values, events)])
     )

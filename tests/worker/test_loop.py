@@ -18,7 +18,7 @@ from streamrec.settings import load_settings
 from streamrec.worker import pacing, replay
 from streamrec.worker.freshness import Freshness
 from tests.support.servers import until
-from tests.support.stores import built_from, entry, folded, random_event, rows
+from tests.support.stores import built_from, entry, random_event, replayed, rows
 
 embedded_only = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 
@@ -42,14 +42,14 @@ def test_reading_ahead_skips_and_repeats_nothing(log, settings, monkeypatch, eve
     rng = random.Random(0)
     events = [random_event(rng) for _ in range(300)]
     log.append([entry(**event) for event in events])
-    done = folded(log, settings)
+    done = replayed(log, settings)
     assert threads - {threading.get_ident()}
     assert (done.events, done.position.count) == (300, 300)
     assert rows(done.engine.dump()) == rows(built_from(events).dump())
 
 
-@pytest.mark.parametrize(("in_haste", "size"), [(False, 1000), (True, 25_000)])
-def test_slices_settle_at_their_time_and_keep_the_order(monkeypatch, in_haste, size):
+@pytest.mark.parametrize(("in_bulk", "size"), [(False, 1000), (True, 25_000)])
+def test_slices_settle_at_their_time_and_keep_the_order(monkeypatch, in_bulk, size):
     class Engine:
         """Takes 10 microseconds an event, by a clock of its own."""
 
@@ -62,7 +62,7 @@ def test_slices_settle_at_their_time_and_keep_the_order(monkeypatch, in_haste, s
     engine = Engine()
     monkeypatch.setattr(pacing.time, "perf_counter", lambda: engine.now)
     items = np.arange(10 * size)
-    pacing.Pacer(lambda: in_haste).apply(engine, Batch.parse(items * 0, items, None, None, 0))
+    pacing.Pacer(lambda: in_bulk).apply(engine, Batch.parse(items * 0, items, None, None, 0))
     assert max(map(len, engine.slices)) == pytest.approx(size, abs=1) == len(engine.slices[-2])
     assert Batch.join(engine.slices).items.tolist() == [str(item) for item in items]
 
@@ -74,18 +74,18 @@ def test_slow_queries_leave_the_writer_half_of_the_time(monkeypatch, waits):
 
         now, applied, queries = 0.0, 0, cycle(waits)
 
-        def fold(self, batch):
+        def write(self, batch):
             self.now += len(batch) * 1e-5
             self.applied += len(batch)
 
         @contextmanager
         def paused(self):
             self.now += next(self.queries)
-            yield SimpleNamespace(apply=self.fold)
+            yield SimpleNamespace(apply=self.write)
 
         def apply(self, batch):
             with self.paused():
-                self.fold(batch)
+                self.write(batch)
 
     engine, items = Engine(), np.arange(500_000) % 50
     monkeypatch.setattr(pacing.time, "perf_counter", lambda: engine.now)
@@ -95,14 +95,14 @@ def test_slow_queries_leave_the_writer_half_of_the_time(monkeypatch, waits):
 
 
 @embedded_only
-def test_there_is_haste_only_while_every_query_waits_for_the_backlog(log):
+def test_slices_are_long_only_while_every_query_waits_for_the_backlog(log):
     freshness = Freshness(log)
-    assert not freshness.is_only_awaited()
+    assert not freshness.all_queries_wait()
     with ThreadPoolExecutor(1) as pool, closing(freshness):
         pool.submit(freshness.wait, 60)
-        until(freshness.is_only_awaited)
+        until(freshness.all_queries_wait)
         freshness.current()
-        assert not freshness.is_only_awaited()
+        assert not freshness.all_queries_wait()
 
 
 @embedded_only

@@ -13,8 +13,8 @@ from streamrec import Client
 from streamrec.errors import LogError, SettingsError
 from streamrec.log import partitions
 from streamrec.log.append import submit
-from streamrec.log.backends.sqlite import SqliteLink
-from streamrec.log.bridge import Crossing
+from streamrec.log.backends.sqlite import SqlitePool
+from streamrec.log.bridge import BridgeCounts
 from streamrec.log.records import Heartbeat
 from streamrec.worker import loop
 from tests.support.partitioned import any_store, cross, logs_in_use, run, user_in  # noqa: F401
@@ -122,9 +122,9 @@ def test_a_bridge_goes_on_where_it_was(store, client, redis_url):
     with redis.from_url(redis_url) as theirs:
         for turn, number in enumerate([3, 1, 2, 3]):
             theirs.xadd("theirs", {"user": f"u{turn}", "item": "A", "rating": 1})
-            assert cross(store, redis_url) == Crossing(appended=1)
+            assert cross(store, redis_url) == BridgeCounts(appended=1)
             client.repartition(number)
-    assert (cross(store, redis_url), client.status().ratings) == (Crossing(), 4)
+    assert (cross(store, redis_url), client.status().ratings) == (BridgeCounts(), 4)
 
 
 @embedded
@@ -167,7 +167,7 @@ def test_it_can_be_cut_off_before_any_write_and_run_again(store, monkeypatch):
     expected = state(built_from(fill(store, 7, 60, partitions=2)))
     with logs_in_use(store) as logs:
         logs[0].append([entry(user="bad", item="A", rating="?")])
-    writing, refusals = SqliteLink.writing, 0
+    writing, refusals = SqlitePool.writing, 0
     for allowed in count():
         copy = {"data_dir": shutil.copytree("data", f"copy-{allowed}")}
         writes = count()
@@ -178,7 +178,7 @@ def test_it_can_be_cut_off_before_any_write_and_run_again(store, monkeypatch):
             return writing(link)
 
         with monkeypatch.context() as patch, Client(**copy) as client:
-            patch.setattr(SqliteLink, "writing", limited)
+            patch.setattr(SqlitePool, "writing", limited)
             try:
                 client.repartition(1)
                 break

@@ -18,7 +18,7 @@ from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 from streamrec.worker import maintenance
 from tests.support.servers import until
-from tests.support.stores import entry, folded, held, rows, snapshot, state
+from tests.support.stores import entry, held, replayed, rows, snapshot, state
 
 STREAM = "streamrec:events"
 DURABLE = "--appendonly", "yes", "--appendfsync", "always"
@@ -40,9 +40,9 @@ class Site:
 
     def afresh(self):
         """What a process that starts now holds. It must find nothing wrong."""
-        fold = folded(self.log, self.settings)
-        assert not fold.losses
-        return rows(fold.engine.dump())
+        replay = replayed(self.log, self.settings)
+        assert not replay.losses
+        return rows(replay.engine.dump())
 
     def close(self):
         for opened in self.client, self.log, self.redis:
@@ -93,7 +93,7 @@ def test_a_worker_that_was_trimmed_past_recovers_once_a_snapshot_covers_it(site)
     with BackgroundWorker(site.settings):
         site.rate("A")
         held(site.client)
-        elsewhere = folded(site.log, site.settings)
+        elsewhere = replayed(site.log, site.settings)
         # One transaction, so that the worker cannot read B. `elsewhere` stands for one that did.
         both = site.redis.pipeline().xadd(STREAM, {"user": "u", "item": "B", "rating": 3})
         added, _ = both.xtrim(STREAM, 0, approximate=False).execute()
@@ -124,7 +124,7 @@ def test_entries_trimmed_unread_are_counted_until_a_repair_accepts_it(
     with BackgroundWorker(settings):
         assert client.repair().missing == 3
         assert (sorted(held(client)), client.status().problems) == (["A", "B", "F"], [])
-    assert not folded(log, settings).losses
+    assert not replayed(log, settings).losses
 
 
 def test_trimming_or_deleting_what_was_read_is_no_problem(site):
@@ -216,7 +216,7 @@ def test_a_repair_does_not_undo_a_forget_that_overtakes_it(site):
     site.rate("A", user="u")
     site.rate("A", user="v")
     snapshot(site.log, site.settings)
-    holder = folded(site.log, site.settings)
+    holder = replayed(site.log, site.settings)
     site.redis.flushall()
     holder.catch_up()
     site.client.forget("v")
@@ -231,7 +231,7 @@ def test_a_repeated_forget_spares_what_the_user_has_sent_since(site):
     for user in "u", "v":
         site.client.forget(user)
         site.rate("B", user)
-    holder = folded(site.log, site.settings)
+    holder = replayed(site.log, site.settings)
     site.redis.delete(STREAM)
     holder.catch_up()
     site.rate("C", "u")
@@ -267,7 +267,7 @@ def test_a_repair_restores_the_catalog_and_repeats_its_lost_removals(site, harm)
         until(lambda: len(site.log.heartbeats()) == 2 and first.worker.problems())
         client.repair()
         assert state(first.worker.engine) == state(second.worker.engine) == expected
-    assert state(folded(site.log, site.settings).engine) == expected
+    assert state(replayed(site.log, site.settings).engine) == expected
     assert [event[:3] for event in expected[1]] == [
         ("hide", "item", "B"),
         ("upsert", "item", "A"),
@@ -286,7 +286,7 @@ def test_a_repair_undoes_no_change_to_the_catalog_that_overtakes_it(site):
     for item in "ABC":
         client.upsert_item(item, title="old")
     client.hide("C")
-    holder = folded(site.log, site.settings)
+    holder = replayed(site.log, site.settings)
     site.redis.flushall()
     holder.catch_up()
     client.upsert_item("A", title="new")
@@ -296,7 +296,7 @@ def test_a_repair_undoes_no_change_to_the_catalog_that_overtakes_it(site):
     client.forget("gone")
     client.forget("gone again")
     maintenance.restore(site.log, holder)
-    _, catalog = state(folded(site.log, site.settings).engine)
+    _, catalog = state(replayed(site.log, site.settings).engine)
     assert [(e.id, e.record.title) for e in catalog] == [
         ("A", "new"),
         ("C", "old"),

@@ -1,4 +1,7 @@
-"""Redis's replies to XREAD and XRANGE, read as they came off the socket, in protocol 2."""
+"""Indexes raw RESP2 replies to XREAD and XRANGE, making no Python object for each field.
+
+`RedisStream.scan` uses it in place of the parser of redis-py.
+"""
 
 import numpy as np
 
@@ -13,15 +16,17 @@ class PageReplies:
     """The reply to an XREAD of one stream, and then that to an XRANGE."""
 
     def __init__(self) -> None:
-        self._at, self._owed, self._texts = 0, 2, 0
+        self._at, self._pending, self._texts = 0, 2, 0
 
-    def are_whole(self, received: bytearray) -> bool:
+    def are_complete(self, received: bytearray) -> bool:
         """Go on from where the last call stopped. Raise `ValueError` at an error reply."""
         view = np.frombuffer(received, np.uint8)
-        self._at, self._owed, self._texts = _skim(view, self._at, self._owed, self._texts)
+        self._at, self._pending, self._texts = _skip_values(
+            view, self._at, self._pending, self._texts
+        )
         if self._at < 0:
             raise ValueError
-        return not self._owed
+        return not self._pending
 
     def read(self, received: bytes) -> tuple[Entries, bool]:
         """The entries, and whether the XRANGE found any."""
@@ -43,19 +48,19 @@ def _header(data: Array, at: int) -> tuple[int, int]:
 
 
 @kernel
-def _skim(data: Array, at: int, owed: int, texts: int) -> tuple[int, int, int]:
-    """Pass over whole values while any are `owed`, counting the texts. -1 for other types."""
-    while owed and at < len(data):
+def _skip_values(data: Array, at: int, pending: int, texts: int) -> tuple[int, int, int]:
+    """Pass over whole values while any are `pending`, counting the texts. -1 for other types."""
+    while pending and at < len(data):
         is_text = data[at] == _TEXT
         if not is_text and data[at] != _ARRAY:
-            return -1, owed, texts
+            return -1, pending, texts
         length, end = _header(data, at)
         if is_text and length >= 0:
             end += length + 2
         if end > len(data):
             break
-        at, owed, texts = end, owed - 1 + (0 if is_text else max(length, 0)), texts + is_text
-    return at, owed, texts
+        at, pending, texts = end, pending - 1 + (0 if is_text else max(length, 0)), texts + is_text
+    return at, pending, texts
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Connections to the embedded log's file, which other threads and processes use too."""
+"""The embedded log, in one SQLite file. `partitions.open_log` picks it without `redis_url`."""
 
 import sqlite3
 import struct
@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 
 _VERSION = 1
 _BUSY_SECONDS = 60
+
+_POLL_SECONDS = 0.005
+_IDS = "SELECT milliseconds, sequence FROM entries"
+
 _SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     BEGIN IMMEDIATE;
@@ -49,7 +53,129 @@ _SCHEMA = f"""
 """
 
 
-class SqliteLink:
+class SqliteLog(Placed):
+    """See `Log`. An id's sequence counts all entries, and its milliseconds never fall."""
+
+    def __init__(self, path: Path, place: Place | None = None) -> None:
+        self._path, self.place = path.resolve(), place or Place(path.stem)
+        self._pool = SqlitePool(self._path)
+        self.name = str(self._path)
+
+    def exists(self) -> bool:
+        return self._path.exists()
+
+    def state(self) -> LogState:
+        with self._pool.reading() as db:
+            return _state(db)
+
+    def append(self, entries: Sequence[Fields]) -> EntryId:
+        with self._pool.writing() as db:
+            _append(db, entries)
+            return _last(db)
+
+    def read(self, after: EntryId, limit: int, wait: float = 0) -> Page:
+        deadline = time.monotonic() + wait
+        while True:
+            with self._pool.reading() as db:
+                page = _page(db, after, limit)
+            if page.entries or time.monotonic() >= deadline:
+                return page
+            time.sleep(_POLL_SECONDS)
+
+    def scan(self, after: EntryId, limit: int, wait: float = 0) -> tuple["Entries", bool]:
+        from streamrec.log.page import Entries
+
+        entries, anchored = self.read(after, limit, wait)
+        return Entries.of(entries), anchored
+
+    def inspect(self, after: EntryId, limit: int) -> tuple[Page, LogState]:
+        with self._pool.reading() as db:
+            return _page(db, after, limit), _state(db)
+
+    def latest(self, through: EntryId) -> EntryId:
+        with self._pool.reading() as db:
+            return _latest(db, through)
+
+    def trim(self, before: EntryId) -> int:
+        with self._pool.writing() as db:
+            kept = _id(
+                db, "WHERE (milliseconds, sequence) >= (?, ?) ORDER BY sequence LIMIT 1", *before
+            )
+            end = kept.sequence or _state(db).added + 1
+            return db.execute("DELETE FROM entries WHERE sequence < ?", [end]).rowcount
+
+    def scrub(self) -> None:
+        with self._pool.connection(create=True) as db:
+            db.execute("VACUUM")
+            if _value(db, "PRAGMA wal_checkpoint(TRUNCATE)"):
+                raise LogError(f"another program keeps {self.name} busy; close it and try again")
+
+    def groups(self) -> dict[str, EntryId]:
+        return {}
+
+    def record(self, name: str) -> bytes | None:
+        with self._pool.reading() as db:
+            return _record(db, name)
+
+    def swap(self, name: str, expected: bytes | None, change: Change) -> bool:
+        with self._pool.writing() as db:
+            if _record(db, name) != expected:
+                return False
+            db.execute("REPLACE INTO records VALUES (?, ?)", [name, change.value])
+            if change.identity:
+                db.execute("REPLACE INTO records VALUES ('identity', ?)", [change.identity])
+            _append(db, change.entries)
+            _change_rejections(db, change)
+            for blob in change.dropped_blobs:
+                _drop_blob(db, blob)
+            return True
+
+    def extend_blob(self, blob: str, chunk: bytes) -> None:
+        with self._pool.writing() as db:
+            place = _value(db, "SELECT count(*) FROM chunks WHERE blob = ?", blob)
+            db.execute("INSERT INTO chunks VALUES (?, ?, ?)", [blob, place, chunk])
+
+    def blobs(self) -> dict[str, int]:
+        with self._pool.reading() as db:
+            return dict(db.execute("SELECT blob, count(*) FROM chunks GROUP BY blob"))
+
+    def chunk(self, blob: str, index: int) -> bytes | None:
+        query = "SELECT CAST(data AS BLOB) FROM chunks WHERE blob = ? AND place = ?"
+        with self._pool.reading() as db:
+            chunk: bytes | None = _value(db, query, blob, index)
+            return chunk
+
+    def drop_blob(self, blob: str) -> None:
+        with self._pool.writing() as db:
+            _drop_blob(db, blob)
+
+    def rejections(self) -> list[Entry]:
+        with self._pool.reading() as db:
+            rows = db.execute("SELECT sequence, fields FROM rejections ORDER BY sequence")
+            return [(b"%d" % sequence, _split(fields)) for sequence, fields in rows]
+
+    def announce(self, worker: str, heartbeat: bytes, seconds: float) -> None:
+        with self._pool.writing() as db:
+            row = [worker, bytes(self._path), time.time() + seconds, heartbeat]
+            db.execute("REPLACE INTO workers VALUES (?, ?, ?, ?)", row)
+            db.execute("DELETE FROM workers WHERE expires <= ?", [time.time()])
+
+    def heartbeats(self) -> list[bytes]:
+        # A copy of the file holds the heartbeats of the original's workers, hence the path.
+        query = "SELECT heartbeat FROM workers WHERE path = ? AND expires > ?"
+        with self._pool.reading() as db:
+            return [beat for (beat,) in db.execute(query, [bytes(self._path), time.time()])]
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+class SqlitePool:
+    """Connections to one file, which other threads and processes use too."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
@@ -133,130 +259,6 @@ def _create_tables(connection: sqlite3.Connection) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
-
-
-_POLL_SECONDS = 0.005
-_IDS = "SELECT milliseconds, sequence FROM entries"
-
-
-class SqliteLog(Placed):
-    """See `Log`. An id's sequence counts all entries, and its milliseconds never fall."""
-
-    def __init__(self, path: Path, place: Place | None = None) -> None:
-        self._path, self.place = path.resolve(), place or Place(path.stem)
-        self._link = SqliteLink(self._path)
-        self.name = str(self._path)
-
-    def exists(self) -> bool:
-        return self._path.exists()
-
-    def state(self) -> LogState:
-        with self._link.reading() as db:
-            return _state(db)
-
-    def append(self, entries: Sequence[Fields]) -> EntryId:
-        with self._link.writing() as db:
-            _append(db, entries)
-            return _last(db)
-
-    def read(self, after: EntryId, limit: int, wait: float = 0) -> Page:
-        deadline = time.monotonic() + wait
-        while True:
-            with self._link.reading() as db:
-                page = _page(db, after, limit)
-            if page.entries or time.monotonic() >= deadline:
-                return page
-            time.sleep(_POLL_SECONDS)
-
-    def scan(self, after: EntryId, limit: int, wait: float = 0) -> tuple["Entries", bool]:
-        from streamrec.log.page import Entries
-
-        entries, anchored = self.read(after, limit, wait)
-        return Entries.of(entries), anchored
-
-    def inspect(self, after: EntryId, limit: int) -> tuple[Page, LogState]:
-        with self._link.reading() as db:
-            return _page(db, after, limit), _state(db)
-
-    def latest(self, through: EntryId) -> EntryId:
-        with self._link.reading() as db:
-            return _latest(db, through)
-
-    def trim(self, before: EntryId) -> int:
-        with self._link.writing() as db:
-            kept = _id(
-                db, "WHERE (milliseconds, sequence) >= (?, ?) ORDER BY sequence LIMIT 1", *before
-            )
-            end = kept.sequence or _state(db).added + 1
-            return db.execute("DELETE FROM entries WHERE sequence < ?", [end]).rowcount
-
-    def scrub(self) -> None:
-        with self._link.connection(create=True) as db:
-            db.execute("VACUUM")
-            if _value(db, "PRAGMA wal_checkpoint(TRUNCATE)"):
-                raise LogError(f"another program keeps {self.name} busy; close it and try again")
-
-    def groups(self) -> dict[str, EntryId]:
-        return {}
-
-    def record(self, name: str) -> bytes | None:
-        with self._link.reading() as db:
-            return _record(db, name)
-
-    def swap(self, name: str, expected: bytes | None, change: Change) -> bool:
-        with self._link.writing() as db:
-            if _record(db, name) != expected:
-                return False
-            db.execute("REPLACE INTO records VALUES (?, ?)", [name, change.value])
-            if change.identity:
-                db.execute("REPLACE INTO records VALUES ('identity', ?)", [change.identity])
-            _append(db, change.entries)
-            _change_rejections(db, change)
-            for blob in change.dropped_blobs:
-                _drop_blob(db, blob)
-            return True
-
-    def extend_blob(self, blob: str, chunk: bytes) -> None:
-        with self._link.writing() as db:
-            place = _value(db, "SELECT count(*) FROM chunks WHERE blob = ?", blob)
-            db.execute("INSERT INTO chunks VALUES (?, ?, ?)", [blob, place, chunk])
-
-    def blobs(self) -> dict[str, int]:
-        with self._link.reading() as db:
-            return dict(db.execute("SELECT blob, count(*) FROM chunks GROUP BY blob"))
-
-    def chunk(self, blob: str, index: int) -> bytes | None:
-        query = "SELECT CAST(data AS BLOB) FROM chunks WHERE blob = ? AND place = ?"
-        with self._link.reading() as db:
-            chunk: bytes | None = _value(db, query, blob, index)
-            return chunk
-
-    def drop_blob(self, blob: str) -> None:
-        with self._link.writing() as db:
-            _drop_blob(db, blob)
-
-    def rejections(self) -> list[Entry]:
-        with self._link.reading() as db:
-            rows = db.execute("SELECT sequence, fields FROM rejections ORDER BY sequence")
-            return [(b"%d" % sequence, _split(fields)) for sequence, fields in rows]
-
-    def announce(self, worker: str, heartbeat: bytes, seconds: float) -> None:
-        with self._link.writing() as db:
-            row = [worker, bytes(self._path), time.time() + seconds, heartbeat]
-            db.execute("REPLACE INTO workers VALUES (?, ?, ?, ?)", row)
-            db.execute("DELETE FROM workers WHERE expires <= ?", [time.time()])
-
-    def heartbeats(self) -> list[bytes]:
-        # A copy of the file holds the heartbeats of the original's workers, hence the path.
-        query = "SELECT heartbeat FROM workers WHERE path = ? AND expires > ?"
-        with self._link.reading() as db:
-            return [beat for (beat,) in db.execute(query, [bytes(self._path), time.time()])]
-
-    def warnings(self) -> list[str]:
-        return []
-
-    def close(self) -> None:
-        self._link.close()
 
 
 def _value(db: sqlite3.Connection, query: str, *parameters: object) -> Any:

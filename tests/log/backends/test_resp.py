@@ -35,10 +35,18 @@ def test_replies_are_whole_only_at_their_last_byte():
     found = b"*2 $3 1-0 *2 $1 a $0  "
     reply = (b"*1 *2 $1 k *1 " + found + b"*1 " + found).replace(b" ", b"\r\n")
     replies = PageReplies()
-    whole = [replies.are_whole(bytearray(reply[: end + 1])) for end in range(len(reply))]
+    whole = [replies.are_complete(bytearray(reply[: end + 1])) for end in range(len(reply))]
     assert whole == [False] * (len(reply) - 1) + [True]
     entries, anchored = replies.read(reply)
     assert (listed(entries), anchored) == ([[b"1-0", [b"a", b""]]], True)
+
+
+def test_a_scan_reads_the_socket_of_redis_py_and_leaves_it_usable(redis_url, monkeypatch):
+    """`Connection._sock` is private, and the fallback to `read` would hide a change to it."""
+    with closing(RedisLog(redis_url, "n")) as log:
+        last = log.append([[b"a", b"b"]])
+        monkeypatch.setattr(log, "read", lambda *_: pytest.fail("it fell back to the parser"))
+        assert log.scan(START, 5)[0].last == last == log.state().last
 
 
 def test_an_error_reply_is_explained_and_leaves_nothing_for_the_next_read(redis_url):
