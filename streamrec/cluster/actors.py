@@ -1,7 +1,6 @@
 """Runs each shard in a Dask actor on a Dask worker of its own, for `worker --cluster`."""
 
 import asyncio
-import gc
 import pickle
 import secrets
 import threading
@@ -27,8 +26,7 @@ class PartitionActor:
     """What runs on the Dask worker. Dask drops it when its front leaves or dies."""
 
     def __init__(self, settings: Settings, number: int) -> None:
-        share_one_heap()  # both as in a worker's own process
-        gc.set_threshold(100_000)
+        share_one_heap()  # as in a worker's own process
         self._host = ThreadHost(settings, number)
         weakref.finalize(self, self._host.release)
 

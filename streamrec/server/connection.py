@@ -4,9 +4,6 @@
 each one.
 """
 
-import asyncio
-from typing import Any, cast
-
 from pydantic_core import to_json
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -23,39 +20,9 @@ _UNREADABLE = to_json(
 )
 
 
-class _Joining:
-    """A transport that sends an answer's head with its body, as a send costs half a query."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
-        self.is_closing = transport.is_closing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(b"HTTP/1.1 200 "):
-            self._head = data
-        else:
-            self._transport.write(self._head + data)
-            self._head = b""
-
-    def flush(self) -> None:
-        if self._head:  # HEAD gets no body
-            self.write(b"")
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
-
-
 class Connection(HttpToolsProtocol):
     _head_bytes: int | None = 0
     """About how much of the next request's head has arrived. None within a body."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._joining = _Joining(transport)
-        super().connection_made(cast(asyncio.Transport, self._joining))
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None:
@@ -71,10 +38,6 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._head_bytes = 0
         super().on_message_complete()
-
-    def on_response_complete(self) -> None:
-        self._joining.flush()
-        super().on_response_complete()
 
     def send_400_response(self, msg: str) -> None:
         self.transport.write(

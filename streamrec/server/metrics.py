@@ -24,12 +24,9 @@ class Metrics:
             registry=self._registry,
             buckets=_BUCKETS,
         )
-        self._series: dict[tuple[str, int], Histogram] = {}
 
     def observe(self, route: str, status: int, seconds: float) -> None:
-        if (series := self._series.get((route, status))) is None:
-            series = self._series[route, status] = self._durations.labels(route, status)
-        series.observe(seconds)
+        self._durations.labels(route, status).observe(seconds)
 
     def render(self, status: Status, worker: Follower) -> bytes:
         return generate_latest(_State(status, worker)) + generate_latest(self._registry)

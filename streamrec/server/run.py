@@ -4,7 +4,6 @@
 work on threads of the calling process.
 """
 
-import gc
 import logging
 import os
 import queue
@@ -141,9 +140,6 @@ def serve(
         running = BackgroundWorker(settings, start_shard)
         running.start()
         stack.callback(running.stop)
-        # Entries arrive as many small lists, none in a cycle. Spare them the collector's visits.
-        gc.freeze()
-        gc.set_threshold(100_000)
         while not running.ended.is_set():
             try:
                 arrived = received.get(timeout=0.2)
