@@ -16,7 +16,8 @@ def refuse_other_hosts(event, arguments):
             raise PermissionError(f"{event} to {address[0]} is not on loopback")
 
 
-if __name__ == "__main__":
+def run(module, *arguments):
+    assert "distributed" not in sys.modules
     sys.addaudithook(refuse_other_hosts)
 
     import distributed.utils
@@ -24,5 +25,9 @@ if __name__ == "__main__":
     # `get_ip` and `get_ipv6` are imported by name all over Dask. Both go through this.
     assert callable(distributed.utils._get_ip)
     distributed.utils._get_ip = lambda *_, **__: LOOPBACK
-    del sys.argv[0]
-    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    sys.argv = [module, *arguments]
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    run(*sys.argv[1:])

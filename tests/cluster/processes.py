@@ -13,23 +13,55 @@ from pathlib import Path
 import httpx
 
 from tests.cluster import loopback
+from tests.support.processes import fork
 from tests.support.servers import free_port, until
 
 # Dask's HTTP servers stay on without the dashboard, and would listen on every interface.
 PRIVATE = "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"
 
 
+class Forked:
+    """The part of `Popen` that these tests use, for a fork that has the kernels loaded."""
+
+    def __init__(self, words, out, log, environment):
+        self._process = fork(_run, words, out, log, environment)
+        self.kill, self.terminate = self._process.kill, self._process.terminate
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, seconds=60):
+        self._process.join(seconds)
+        assert self.poll() is not None, "the process has not ended"
+        return self.poll()
+
+    def send_signal(self, number):
+        os.kill(self._process.pid, number)
+
+
+def _run(words, out, log, environment):
+    os.environ.clear()
+    os.environ.update(environment)
+    for descriptor, file in (1, out), (2, log):
+        os.dup2(os.open(file, os.O_WRONLY), descriptor)
+    loopback.run(*words)
+
+
 class Processes:
     def __init__(self, directory):
         self._directory, self._started = Path(directory), []
 
-    def start(self, module, *arguments):
+    def start(self, module, *arguments, forked=False):
         """The process has the attributes `out` and `log`, the files of its two streams."""
         out, log = (self._directory / f"{len(self._started)}.{kind}" for kind in ("out", "log"))
         own = {k: v for k, v in os.environ.items() if not k.startswith(("STREAMREC_", "DASK_"))}
-        command = [sys.executable, "-P", loopback.__file__, module, *map(str, arguments)]
+        words = [module, *map(str, arguments)]
         with out.open("w") as stdout, log.open("w") as stderr:
-            process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=own)
+            if forked:
+                process = Forked(words, out, log, own)
+            else:
+                command = [sys.executable, "-P", loopback.__file__, *words]
+                process = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=own)
         process.out, process.log = out, log
         self._started.append(process)
         return process
@@ -42,7 +74,7 @@ class Processes:
 
     def worker(self, *arguments):
         """`streamrec worker`, with a client as its attribute `http`. It may not be ready yet."""
-        process = self.start("streamrec", "worker", "--port=0", *arguments)
+        process = self.start("streamrec", "worker", "--port=0", *arguments, forked=True)
         url = logged(process, r"listening on (\S+)")[0]
         process.http = httpx.Client(base_url=url, trust_env=False, timeout=600)
         return process
@@ -71,7 +103,7 @@ class Dask:
         options = "--no-nanny", "--nthreads=1", "--memory-limit=0", *PRIVATE
         self.workers = {at: each for at, each in self.workers.items() if each.poll() is None}
         new = [
-            self._processes.start("dask", "worker", self.address, *options)
+            self._processes.start("dask", "worker", self.address, *options, forked=True)
             for _ in range(count - len(self.workers))
         ]
         for process in new:

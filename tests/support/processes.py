@@ -21,11 +21,11 @@ _POLLING = threading.Lock()
 
 def start_worker(store):
     """One that takes snapshots and trims all the time."""
-    return _start(_work, store)
+    return fork(_work, store)
 
 
 def start_command(*words, output=os.devnull):
-    return _start(_command, [str(word) for word in words], output)
+    return fork(_command, [str(word) for word in words], output)
 
 
 def finish(process, kill_after=120):
@@ -37,7 +37,8 @@ def finish(process, kill_after=120):
     return process.exitcode
 
 
-def _start(target, *arguments):
+def fork(target, *arguments):
+    """Run `target` in a fork of a process that has imported streamrec and loaded its kernels."""
     process = _CONTEXT.Process(target=target, args=arguments, daemon=True)
     with _POLLING, pytest.MonkeyPatch.context() as patch:
         # The fork server imports by its own path, which need not hold the tests.
