@@ -100,7 +100,7 @@ def test_allocations_are_flat_under_edits_and_unknown_ids(store, client, log, mo
     monkeypatch.setattr(Recommender, "warm", lambda engine: False)
     rng, sizes = np.random.default_rng(0), []
     fill(client)
-    with BackgroundWorker(load_settings(**store, snapshot_interval=3600, retention=0)) as running:
+    with BackgroundWorker(load_settings(**store, snapshot_interval=3600, retention=0)):
         soak_round(client, log, rng, 20_000)
         tracemalloc.start()
         try:
