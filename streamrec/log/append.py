@@ -19,8 +19,9 @@ from streamrec.log import entries
 from streamrec.log import settings as log_settings
 from streamrec.log.entries import AnyEvent
 from streamrec.log.position import START, EntryId
-from streamrec.log.protocol import Fields, Log, partition_of
+from streamrec.log.protocol import Log, partition_of
 from streamrec.log.records import Rules
+from streamrec.log.types import Fields
 
 
 def partitions_of(users: Ids, partitions: int) -> NDArray[np.int32]:

@@ -19,9 +19,10 @@ from streamrec.log.backends.redis_connection import RedisClient
 from streamrec.log.entries import as_mapping
 from streamrec.log.page import Entries
 from streamrec.log.position import START, EntryId, Position
-from streamrec.log.protocol import Fields, Log, NewerFormatError
+from streamrec.log.protocol import Log, NewerFormatError
 from streamrec.log.reader import Losses, Reader
 from streamrec.log.records import Record, Rules
+from streamrec.log.types import Fields
 from streamrec.settings import Settings
 
 logger = logging.getLogger(__name__)

@@ -19,9 +19,10 @@ from streamrec.log import append, entries, frames
 from streamrec.log.backends.resp import PageReplies
 from streamrec.log.page import Column, Entries
 from streamrec.log.position import EntryId
-from streamrec.log.protocol import Entry, Place
+from streamrec.log.protocol import Place
 from streamrec.log.records import Rules
 from streamrec.log.rejected import Refusal
+from streamrec.log.types import Entry
 from streamrec.threads import map_ahead
 
 T = TypeVar("T")

@@ -18,8 +18,9 @@ from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Ids, Kind
 from streamrec.log import frames
 from streamrec.log.position import EntryId
-from streamrec.log.protocol import Fields, Log
+from streamrec.log.protocol import Log
 from streamrec.log.records import Rules
+from streamrec.log.types import Fields
 from streamrec.threads import map_ahead
 
 AnyEvent = Event | CatalogEvent

@@ -14,7 +14,7 @@ import numpy as np
 from streamrec.jit.compile import kernel
 from streamrec.jit.types import Array, Floats, Ints
 from streamrec.log.position import EntryId
-from streamrec.log.protocol import Entry
+from streamrec.log.types import Entry
 
 _ZERO, _NINE = b"09"
 # Whole numbers of this many digits are exact as floats.

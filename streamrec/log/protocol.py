@@ -11,17 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from streamrec.errors import LogError
 from streamrec.log.position import START, EntryId
+from streamrec.log.types import Entry, Fields
 
 if TYPE_CHECKING:
     from streamrec.log.page import Entries
 
 
 MAX_REJECTIONS = 10_000
-
-# Names and values in turn, as Redis sends them.
-Fields = Sequence[bytes]
-# An entry's id as text, and its fields. There are too many entries to parse each id.
-Entry = tuple[bytes, Fields]
 
 
 class NewerFormatError(LogError):

@@ -13,8 +13,9 @@ from streamrec.errors import EventError
 from streamrec.log import append, entries
 from streamrec.log.entries import AnyEvent, as_text
 from streamrec.log.position import START, EntryId
-from streamrec.log.protocol import MAX_REJECTIONS, Change, Entry, Fields, Log, partition_of
+from streamrec.log.protocol import MAX_REJECTIONS, Change, Log, partition_of
 from streamrec.log.records import Record, Rules
+from streamrec.log.types import Entry, Fields
 
 _MAX_BYTES = 16_384
 _MAX_FIELDS = 128

@@ -10,8 +10,9 @@ from typing import Any
 from pydantic import Field
 
 from streamrec.errors import SettingsError
-from streamrec.log.protocol import Change, Fields, Log
+from streamrec.log.protocol import Change, Log
 from streamrec.log.records import EventTypes, Record, Rules, Scale
+from streamrec.log.types import Fields
 
 
 class Recorded(Record):

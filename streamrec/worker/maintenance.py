@@ -14,8 +14,9 @@ from streamrec.log import settings as log_settings
 from streamrec.log.decode import decode
 from streamrec.log.page import Entries
 from streamrec.log.position import START, EntryId
-from streamrec.log.protocol import Entry, Log, of_partitions
+from streamrec.log.protocol import Log, of_partitions
 from streamrec.log.records import Rules, heartbeats
+from streamrec.log.types import Entry
 from streamrec.settings import Settings
 from streamrec.worker.replay import Progress, Replay, rows_of
 

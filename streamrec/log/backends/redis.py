@@ -10,16 +10,8 @@ from typing import TYPE_CHECKING, Any
 from streamrec.errors import LogError
 from streamrec.log.backends.redis_connection import Command, RedisClient
 from streamrec.log.position import START, EntryId
-from streamrec.log.protocol import (
-    MAX_REJECTIONS,
-    Change,
-    Entry,
-    Fields,
-    LogState,
-    Page,
-    Place,
-    Placed,
-)
+from streamrec.log.protocol import MAX_REJECTIONS, Change, LogState, Page, Place, Placed
+from streamrec.log.types import Entry, Fields
 
 if TYPE_CHECKING:
     from streamrec.log.page import Entries

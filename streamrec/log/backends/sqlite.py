@@ -15,14 +15,13 @@ from streamrec.log.position import START, EntryId
 from streamrec.log.protocol import (
     MAX_REJECTIONS,
     Change,
-    Entry,
-    Fields,
     LogState,
     NewerFormatError,
     Page,
     Place,
     Placed,
 )
+from streamrec.log.types import Entry, Fields
 
 if TYPE_CHECKING:
     from streamrec.log.page import Entries
