@@ -24,8 +24,8 @@ class Reason:
 
     weight: float
     kind: str
-    """`rating` (one of the user's), `neighbor` (another user's), `baseline`, `diversity`, `scale`
-    (clipping), or the name of a model."""
+    """`rating` (one of the user's), `neighbor` (another user's), `baseline`, `scale`
+    (clipping), or the name of a model or a reranker."""
     text: str
     id: str | None = None
     """The rated item, or the neighbouring user."""
@@ -36,7 +36,7 @@ class Recommendation:
     item: str
     score: float
     source: str
-    """`neighbors`, `model`, or the name of the blended or fallback model that found the item."""
+    """`neighbors`, `model`, or the name of the other model or reranker that found the item."""
     title: str | None = None
     because: list[Reason] | None = None
 

@@ -1,7 +1,7 @@
 """The default components: an ordinary plugin that ships with the core."""
 
-from streamrec.builtin import combiners, models, selectors, similarities
-from streamrec.plugin import Combiner, Model, Selector, Similarity, hookimpl
+from streamrec.builtin import combiners, models, rerankers, selectors, similarities
+from streamrec.plugin import Combiner, Model, Reranker, Selector, Similarity, hookimpl
 
 
 @hookimpl
@@ -29,3 +29,8 @@ def streamrec_combiners() -> list[type[Combiner]]:
 @hookimpl
 def streamrec_models() -> list[type[Model]]:
     return [models.Popular, models.Trending, models.Baseline]
+
+
+@hookimpl
+def streamrec_rerankers() -> list[type[Reranker]]:
+    return [rerankers.Diversity]

@@ -1,8 +1,9 @@
-"""The four kinds of component. A component's fields are its options."""
+"""The five kinds of component. A component's fields are its options."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, Protocol, TypeVar
 
@@ -15,7 +16,7 @@ from streamrec.plugin.arrays import ratio
 from streamrec.plugin.quotient import Quotient
 from streamrec.plugin.scale import Scale
 from streamrec.plugin.statistics import Declared
-from streamrec.plugin.views import Candidates, Data, Given, Neighbors, Pairs, Profile
+from streamrec.plugin.views import Candidates, Data, Given, Neighbors, Pairs, Profile, Ranking
 from streamrec.settings import By
 
 Gives = Literal["rating", "score", "both"]
@@ -186,6 +187,37 @@ class ItemScores:
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         return self.scores[items]
+
+
+class Reranker(Component):
+    """Reorders, rescores or drops the best items of a list, a window at a time.
+
+    It never learns which page was asked for, so pages agree whatever it does.
+    """
+
+    kind = "reranker"
+    reason: ClassVar[str] = ""
+    """What an explanation says of the difference that it made to a score."""
+
+    window: int = Field(
+        default=200, ge=1, le=1000, description="How many of the best items compete at a time."
+    )
+
+    @abstractmethod
+    def rerank(self, ranking: Ranking) -> Iterable[tuple[int, float]]:
+        """The items to list, in order, each as its index in `ranking` and its finite new score.
+
+        The core reads only as many as it needs, so yield them. If it needs more, it calls this
+        again with the next window.
+        """
+
+    def consults(self) -> tuple[str, ...]:
+        """Pipelines or models to use as further sources. Their best items join the first window."""
+        return ()
+
+    def extra_items(self, ranking: Ranking) -> Ints:
+        """Items to add to this window. The core skips those that are filtered out or listed."""
+        return np.empty(0, np.int32)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import pluggy
 
-from streamrec.plugin.components import Combiner, Component, Model, Selector, Similarity
+from streamrec.plugin.components import Combiner, Component, Model, Reranker, Selector, Similarity
 
 PROJECT = "streamrec"
 API_VERSION = 1
@@ -30,10 +30,14 @@ class Hooks(Protocol):
     @hookspec
     def streamrec_models(self) -> Iterable[type[Model]]: ...
 
+    @hookspec
+    def streamrec_rerankers(self) -> Iterable[type[Reranker]]: ...
+
 
 KINDS: dict[str, type[Component]] = {
     "streamrec_similarities": Similarity,
     "streamrec_selectors": Selector,
     "streamrec_combiners": Combiner,
     "streamrec_models": Model,
+    "streamrec_rerankers": Reranker,
 }

@@ -1,10 +1,10 @@
-"""How a fit or a combiner may say more than its scores. Each of these methods is optional."""
+"""Optional methods by which a fit, a combiner or a reranker says more than its scores."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from streamrec.jit.types import Floats
-from streamrec.plugin.views import Cells, Neighbors, Profile
+from streamrec.plugin.views import Cells, Neighbors, Profile, Ranking
 
 Row = Mapping[str, str | int | float]
 
@@ -42,6 +42,12 @@ class ExplainsRatings(Protocol):
 class GivesCauses(Protocol):
     def causes(self, neighbors: Neighbors, target: int, labels: Labels) -> Iterable[Cause]:
         """Why a combiner gave one of `neighbors.targets` its value, in place of `explain`."""
+
+
+@runtime_checkable
+class ExplainsRanking(Protocol):
+    def explain(self, ranking: Ranking, index: int, labels: Labels) -> Iterable[Cause]:
+        """The parts of a reranker's whole new score for one item, in place of those so far."""
 
 
 @runtime_checkable

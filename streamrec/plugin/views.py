@@ -107,7 +107,7 @@ class Candidates(Grouped, Protocol):
 
 
 class Given(Protocol):
-    """Ratings that stand behind recommendations."""
+    """A user's history: the ratings that stand behind recommendations."""
 
     @property
     def rating(self) -> Floats: ...
@@ -153,7 +153,7 @@ class Neighbors(Grouped, Given, Protocol):
 
 
 class Circle(NamedTuple):
-    """Some targets, as places in `Neighbors.targets`, and the neighbours selected for them."""
+    """A neighbourhood: selected neighbours, and their targets as places in `Neighbors.targets`."""
 
     targets: Ints
     numbers: Ints
@@ -187,6 +187,51 @@ class Profile(NamedTuple):
     ratings: Floats
     times: Floats
     stated: Mask
+
+
+class Ranking(Protocol):
+    """One window of a user's list, best first, for a reranker. One array element an item.
+
+    Every item has passed the query's filters. Those that the reranker added come last.
+    """
+
+    def __len__(self) -> int: ...
+
+    @property
+    def items(self) -> Ints: ...
+
+    @property
+    def scores(self) -> Floats:
+        """The scores so far. NaN only for an added item that the pipeline does not score."""
+
+    @property
+    def above(self) -> Ints:
+        """The items that this reranker has listed from earlier windows, in order."""
+
+    @property
+    def sources(self) -> Mapping[str, Floats]:
+        """A column for each source, NaN where it has no score. Reading it scores all items.
+
+        The pipeline's own sources give their part of its score. Each name from
+        `Reranker.consults` gives that pipeline's or model's whole score.
+        """
+
+    @property
+    def similarity(self) -> Floats:
+        """A square matrix: `[a, b]` is b's similarity to a, as a share of a's nearest neighbour's.
+
+        It is 0 where b is not in a's neighbour list.
+        """
+
+    @property
+    def user(self) -> str | None:
+        """The id that the query named; None for a guest."""
+
+    @property
+    def profile(self) -> Profile: ...
+
+    @property
+    def data(self) -> Data: ...
 
 
 class Categories(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from streamrec.errors import StreamrecError
 from streamrec.plugin.components import Component
-from streamrec.testing import model_checks, shared_checks
+from streamrec.testing import model_checks, reranker_checks, shared_checks
 from streamrec.testing.bench import Bench, NonconformingError
 
 __all__ = ["check_component"]
@@ -24,6 +24,7 @@ def check_component(
     except StreamrecError as error:
         raise AssertionError(f"{component!r} fails the check 'loads': {error}") from error
     checks = shared_checks.CHECKS | (model_checks.CHECKS if bench.is_fitted else {})
+    checks |= reranker_checks.CHECKS if bench.reranks else {}
     failed: dict[str, list[str]] = defaultdict(list)
     first: Exception | None = None
     for name, check in checks.items():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from streamrec.engine import Recommender
 from streamrec.errors import PluginError, QueryError, StreamrecError
-from streamrec.plugin import FitRefused, Model, hookimpl
+from streamrec.plugin import FitRefused, Model, Reranker, hookimpl
 from streamrec.plugin.components import Component
 from streamrec.plugin.hooks import KINDS, PROJECT
 from streamrec.plugin.registry import Registry
@@ -59,7 +59,8 @@ class Bench:
         owners = {each.distribution for each in offers if (each.kind, each.name) == (kind, name)}
         self._blocked = sorted(owners - {PROJECT}) if len(owners) > 1 else []
         self.component = Registry([self._plugin], self._blocked).create(component, self.spec)
-        self.predicts = getattr(component, "gives", "rating") != "score"
+        self.reranks = issubclass(component, Reranker)
+        self.predicts = not self.reranks and getattr(component, "gives", "rating") != "score"
         self.is_fitted = issubclass(component, Model) and not component.live
         self.pipelines = self._accepted()
         self.refusal: FitRefused | None = None
@@ -67,6 +68,9 @@ class Bench:
     def variant(self, component: type[Component], *, same_options: bool) -> "Bench":
         """A bench for a component that stands in for this one."""
         return Bench(component, self._options if same_options else {}, self._beside)
+
+    def with_options(self, **options: object) -> "Bench":
+        return Bench(type(self.component), {**self._options, **options}, self._beside)
 
     def engine(self, rows: Sequence[Row] = (), **settings: Any) -> Recommender:
         engine = Recommender(plugins=[self._plugin], blocked_plugins=self._blocked, **settings)
@@ -92,12 +96,13 @@ class Bench:
         for choices in self.pipelines:
             others = [pair for pair in choices.items() if pair[0] != self.component.kind]
             label = ", ".join(f"{part} {choice}" for part, choice in others)
-            found = list(_recommendations(engine, users, choices))
+            lists = _reranked_lists if self.reranks else _recommendations
+            found = list(lists(engine, users, choices))
             if self.predicts and engine.summary().ratings:
                 cells = list(product(users, items))
                 for batch in _batches(cells, singly):
                     found += _predictions(engine, batch, choices)
-            if "by" in choices:
+            if "by" in choices and not self.reranks:
                 for ids in _batches(items if choices["by"] == "item" else users, singly):
                     found += _neighbors(engine, ids, choices)
             answers |= {Question(query, a, b, label): value for query, a, b, value in found}
@@ -105,7 +110,7 @@ class Bench:
 
     def _accepted(self) -> list[Choices]:
         own = {**self._beside, self.component.kind: self.spec}
-        if isinstance(self.component, Model):
+        if isinstance(self.component, Model | Reranker):
             return [cast(Choices, own)]
         engine, accepted, refusal = self.engine(), [], None
         for by, companions in product(("item", "user"), COMPANIONS):
@@ -159,7 +164,7 @@ def _plugin_of(component: type[Component]) -> ModuleType:
             plugin = ModuleType("under test")
             setattr(plugin, hook, hookimpl(lambda: [component]))
             return plugin
-    raise PluginError("pass a subclass of Similarity, Selector, Combiner or Model")
+    raise PluginError("pass a subclass of Similarity, Selector, Combiner, Model or Reranker")
 
 
 _Found = Iterator[tuple[str, str, str, float]]
@@ -174,6 +179,14 @@ def _recommendations(engine: Recommender, users: list[str], choices: Choices) ->
         for found in engine.recommend(user, EVERYTHING, **choices).items:
             if found.source in ("neighbors", "model"):
                 yield "recommend", user, found.item, found.score
+
+
+def _reranked_lists(engine: Recommender, users: list[str], choices: Choices) -> _Found:
+    """A reranker has a say in the order too, and in the fallback's items."""
+    for user in users:
+        for position, found in enumerate(engine.recommend(user, EVERYTHING, **choices).items, 1):
+            yield "recommend", user, found.item, found.score
+            yield "the position in recommend", user, found.item, position
 
 
 def _predictions(engine: Recommender, cells: list[tuple[str, str]], choices: Choices) -> _Found:

@@ -65,7 +65,7 @@ def unknown_ids(bench: Bench) -> None:
     rows = samples.tastes()
     engine = bench.engine([Row("gone", "withdrawn", 3), *rows])
     engine.unrate("gone", "withdrawn")
-    bench.ask(engine, [Row("stranger", "unheard-of", 3), Row("gone", "withdrawn", 3), rows[0]])
+    bench.ask(engine, [Row("unknown", "unheard-of", 3), Row("gone", "withdrawn", 3), rows[0]])
 
 
 def inputs_unchanged(bench: Bench) -> None:

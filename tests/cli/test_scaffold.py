@@ -8,7 +8,13 @@ from streamrec import Recommender
 from tests.plugin.installing import Site
 
 # Names of each shape, and one that is also a name in the generated code.
-NAMES = {"similarity": "my-overlap", "selector": "Top_5", "combiner": "field", "model": "x"}
+NAMES = {
+    "similarity": "my-overlap",
+    "selector": "Top_5",
+    "combiner": "field",
+    "model": "x",
+    "reranker": "long-tail",
+}
 
 
 def test_each_kind_installs_answers_and_passes_its_tests(cli, tmp_path, monkeypatch):
@@ -20,7 +26,7 @@ def test_each_kind_installs_answers_and_passes_its_tests(cli, tmp_path, monkeypa
     site.install(*(f"./{name}" for name in NAMES.values()))
 
     tested = site.run("pytest", "-q", *(f"{name}/tests" for name in NAMES.values()))
-    assert "8 passed" in tested.stdout, tested.stdout
+    assert "10 passed" in tested.stdout, tested.stdout
     for check in (["check"], ["format", "--check"]):
         linted = site.run("ruff", *check, *NAMES.values())
         assert linted.returncode == 0, linted.stdout
@@ -56,7 +62,7 @@ def test_a_built_in_name_is_refused(cli):
 
 
 @pytest.mark.parametrize("kind", [[], ["--kind", "metric"]])
-def test_the_kind_must_be_one_of_the_four(cli, kind):
+def test_the_kind_must_be_one_of_the_five(cli, kind):
     assert "selector" in cli("plugins", "new", "mine", *kind).error()
 
 

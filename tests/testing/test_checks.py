@@ -13,9 +13,9 @@ from streamrec.builtin.selectors import TopK
 from streamrec.builtin.similarities import Cosine, Jaccard, Nearby, Pearson
 from streamrec.plugin import COUNT, SUM_X, SUM_XX, SUM_XY, ItemScores
 from streamrec.plugin.hooks import KINDS
-from streamrec.testing import check_component, model_checks, shared_checks
+from streamrec.testing import check_component, model_checks, reranker_checks, shared_checks
 from tests.testing import wrong
-from tests.testing.wrong import combiner, model, selector, similarity
+from tests.testing.wrong import combiner, model, reranker, selector, similarity
 
 BUILT_IN = [component for hook in KINDS for component in getattr(builtin, hook)()]
 
@@ -52,6 +52,14 @@ FAULTS = [
     ("fit pickles", model(wrong.Keeps), "keeps the `Data`"),
     ("fit pickles", model(wrong.local_fit), "local"),
     ("fit pickles", model(lambda d: wrong.ForgetsWhenPickled(means(d))), "once pickled"),
+    ("ordinary ratings", reranker(lambda r: []), "no evidence at all"),
+    ("ordinary ratings", reranker(lambda r: [(0, 1.0), (0, 1.0)]), "an item twice"),
+    ("ordinary ratings", reranker(lambda r: [(0, np.nan)]), "not a finite number"),
+    ("ordinary ratings", reranker(wrong.unchanged, extra_items=lambda *_: [-1]), "item numbers"),
+    ("streamed equals fresh", reranker(wrong.by_number), "afresh"),
+    ("later windows", reranker(wrong.counting_from_the_top), "indexes from 0 to"),
+    ("pages agree", reranker(wrong.rotating), "page by page"),
+    ("explanations", reranker(wrong.unchanged, explain=lambda *_: [1 / 0]), "ZeroDivisionError"),
 ]
 
 
@@ -84,7 +92,11 @@ def test_a_fault_fails_its_check(check, component, reason):
 
 
 def test_every_check_has_a_fault_that_proves_it():
-    assert {check for check, *_ in FAULTS} == {*shared_checks.CHECKS, *model_checks.CHECKS}
+    assert {check for check, *_ in FAULTS} == {
+        *shared_checks.CHECKS,
+        *model_checks.CHECKS,
+        *reranker_checks.CHECKS,
+    }
 
 
 def test_only_the_failed_checks_are_named():

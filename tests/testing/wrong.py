@@ -13,6 +13,7 @@ from streamrec.plugin import (
     FitRefused,
     ItemScores,
     Model,
+    Reranker,
     Selector,
     Similarity,
     Statistic,
@@ -49,6 +50,32 @@ def combiner(combine, kind="rating"):
             return combine(neighbors)
 
     return Wrong
+
+
+def reranker(rerank, **methods):
+    class Wrong(Reranker):
+        name = "wrong"
+
+        def rerank(self, ranking):
+            return rerank(ranking)
+
+    return type("Wrong", (Wrong,), methods)
+
+
+def unchanged(ranking):
+    return enumerate(ranking.scores)
+
+
+def by_number(ranking):
+    return ((k, 1.0) for k in np.argsort(ranking.items))
+
+
+def counting_from_the_top(ranking):
+    return enumerate(ranking.scores, len(ranking.above))
+
+
+def rotating(ranking):
+    return ((k, 1.0) for k in np.roll(np.arange(len(ranking)), next(CALLS)))
 
 
 def by_inverse_variance(pairs):

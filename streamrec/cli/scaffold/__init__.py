@@ -12,7 +12,7 @@ from streamrec.cli import output
 from streamrec.cli.flags import Json
 from streamrec.errors import FileError, PluginError
 
-Kind = Literal["similarity", "selector", "combiner", "model"]
+Kind = Literal["similarity", "selector", "combiner", "model", "reranker"]
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*")
 _MAX_NAME = 40
@@ -24,7 +24,8 @@ def new(
         str, typer.Argument(metavar="NAME", help="The component's name, and the new folder's.")
     ],
     kind: Annotated[
-        Kind, typer.Option(metavar="KIND", help="similarity, selector, combiner or model.")
+        Kind,
+        typer.Option(metavar="KIND", help="similarity, selector, combiner, model or reranker."),
     ],
     as_json: Json = False,
 ) -> None:

@@ -145,7 +145,7 @@ class Consulting:
         with self._consulting("recommend", pipeline) as resolved:
             scorer = Scorer(self._store, self._fits, viewer, keep_seen=True)
             scores = scorer.score(resolved, 0.0)
-        return scores.total(scorer.is_open & scores.answered)
+        return scores.total(scorer.eligible & scores.answered)
 
     def predicted_by(self, pipeline: str, cells: Cells) -> Floats:
         with self._consulting("predict", pipeline) as resolved:

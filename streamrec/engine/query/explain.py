@@ -10,12 +10,19 @@ import numpy as np
 from streamrec.engine.models.fits import Fitted
 from streamrec.engine.neighbors.views import NeighborView
 from streamrec.engine.plugin_calls import describe, guarded
+from streamrec.engine.query.sources import ListRequest, Ranked, Rescored
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.ratings.pool import IMPLICIT, RATE, STRENGTH_STEPS
 from streamrec.errors import QueryError, unknown
 from streamrec.jit.arrays import lazy
 from streamrec.plugin import Cause, Combiner, Floats, Model, Profile
-from streamrec.plugin.insight import Describes, Explains, ExplainsRatings, GivesCauses
+from streamrec.plugin.insight import (
+    Describes,
+    Explains,
+    ExplainsRanking,
+    ExplainsRatings,
+    GivesCauses,
+)
 from streamrec.results import Description, Reason
 
 NEGLIGIBLE = 2e-9
@@ -23,7 +30,7 @@ NEGLIGIBLE = 2e-9
 
 
 class Labeller:
-    """`Labels`."""
+    """`Labels`: the ids and titles that people know items and users by."""
 
     def __init__(self, ratings: Ratings) -> None:
         self.ratings = ratings
@@ -40,6 +47,48 @@ class Labeller:
         # A fit may be older than a `forget`.
         is_known = users.counts[number] > 0 or number in self.ratings.catalogs["user"].records
         return users.vocabulary.names[number] if is_known else "(gone)"
+
+
+def list_reasons(
+    request: ListRequest, ranked: Ranked, page: slice, labels: Labeller
+) -> Iterator[list[Reason]]:
+    """For each item of the page: what its sources gave, and then what each reranker changed."""
+    main, profile = request.pipeline.main, request.history.profile
+
+    @cache
+    def neighbor_reasons(neighbors: NeighborView) -> NeighborReasons:
+        assert not isinstance(main, Model)
+        return NeighborReasons(neighbors, main.combiner, labels)
+
+    for item in ranked.items[page].tolist():
+        reasons = []
+        for source, values, factor, origin in ranked.columns:
+            if np.isnan(value := float(values[item])):
+                continue
+            if isinstance(origin, NeighborView):
+                own = neighbor_reasons(origin).of(item, value)
+            elif origin:
+                own = model_reasons(origin, profile, item, value, labels)
+            else:
+                own = [Reason(value, source, f"filled in by {source}, below all others")]
+            for reason in own:
+                reason.weight *= factor
+            reasons += own
+        reasons = _by_weight(reasons)
+        for step in ranked.rescored:
+            if item in step:
+                reasons = _reranker_reasons(step[item], reasons, labels)
+        yield reasons
+
+
+def _reranker_reasons(rescored: Rescored, so_far: list[Reason], labels: Labeller) -> list[Reason]:
+    reranker, window, index, score = rescored
+    name = reranker.name
+    if isinstance(reranker, ExplainsRanking):
+        explain = reranker.explain
+        own = guarded(reranker, lambda: _reasons(explain(window, index, labels), name, labels))
+        return completed(own, score, name, f"the rest of the score from {name}")
+    return completed(so_far, score, name, reranker.reason or f"changed by {name}")
 
 
 class NeighborReasons:
@@ -79,9 +128,9 @@ def _worded(
 ) -> tuple[str, str, str]:
     """The kind, text and id of a neighbour's reason."""
     if by_item:
-        return "rating", _deed(kind, rating, labels.item(other)), labels.item_id(other)
+        return "rating", _what_was_done(kind, rating, labels.item(other)), labels.item_id(other)
     user = labels.user(other)
-    return "neighbor", f"the similar user {user} {_deed(kind, rating, 'it')}", user
+    return "neighbor", f"the similar user {user} {_what_was_done(kind, rating, 'it')}", user
 
 
 def model_reasons(
@@ -108,11 +157,15 @@ def model_reasons(
 
 def completed(reasons: list[Reason], total: float, kind: str, text: str) -> list[Reason]:
     """The reasons, the weightiest first, with one more for any remainder of `total`."""
-    reasons = sorted(reasons, key=lambda reason: (-round(abs(reason.weight), 9), reason.text))
+    reasons = _by_weight(reasons)
     rest = total - sum(reason.weight for reason in reasons)
     return (
         [*reasons, Reason(rest, kind, text)] if abs(rest) > NEGLIGIBLE or not reasons else reasons
     )
+
+
+def _by_weight(reasons: list[Reason]) -> list[Reason]:
+    return sorted(reasons, key=lambda reason: (-round(abs(reason.weight), 9), reason.text))
 
 
 def _reasons(causes: Iterable[Cause], kind: str, labels: Labeller) -> list[Reason]:
@@ -125,7 +178,7 @@ def _reasons(causes: Iterable[Cause], kind: str, labels: Labeller) -> list[Reaso
     ]
 
 
-def _deed(kind: int, rating: float, what: str) -> str:
+def _what_was_done(kind: int, rating: float, what: str) -> str:
     if kind >= IMPLICIT:
         return f"showed interest in {what} (strength {(kind - IMPLICIT) / STRENGTH_STEPS:.2g})"
     return f"gave {what} a {rating:g}" if kind == RATE else f"liked {what}"

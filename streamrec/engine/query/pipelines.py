@@ -10,7 +10,7 @@ from streamrec.builtin.pipelines import Task, defaults_for
 from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.plugin_calls import describe, guarded
 from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
-from streamrec.plugin import Combiner, Model, Scale, Selector, Similarity, Usage
+from streamrec.plugin import Combiner, Model, Reranker, Scale, Selector, Similarity, Usage
 from streamrec.plugin.registry import Registry
 from streamrec.settings import Choices, PipelineSpec, explain
 
@@ -20,15 +20,16 @@ NEIGHBORHOOD_PARTS = ("similarity", "selector", "combiner", "by")
 
 @dataclass(eq=False)
 class Pipeline:
-    """What answers one kind of query: neighbours or a model, what is blended in, the fallback."""
+    """What answers one kind of query: neighbours or a model, a blend, a fallback, rerankers."""
 
     task: Task
     main: Usage | Model
     history: int
     blend: tuple[tuple[Model, float], ...]
     fallback: Model
+    rerankers: tuple[Reranker, ...] = ()
     parts: tuple["Pipeline", ...] = ()
-    """What its model consults."""
+    """What its model and its rerankers consult."""
     _stages: tuple[Scale, Stages] | None = field(default=None, init=False)
 
     @property
@@ -155,16 +156,23 @@ class Pipelines:
         blend = spec.blend if spec.model or spec.combiner else parts["blend"]
         blended = tuple((create(Model, model), weight) for model, weight in (blend or {}).items())
         pipeline = Pipeline(task, main, parts["history"], blended, create(Model, parts["fallback"]))
+        if task == "recommend" and not within:  # a consulted pipeline gives scores, not a list
+            pipeline.rerankers = tuple(create(Reranker, each) for each in spec.reranker or ())
         _refuse_nonsense(pipeline)
         self._vet(pipeline)
-        if isinstance(main, Model):
-            names = _consulted(main, task == "predict")
-            pipeline.parts = tuple(self.part(task, name, within) for name in names)
+        names = _consulted(main, task == "predict") if isinstance(main, Model) else ()
+        for reranker in pipeline.rerankers:
+            names += consulted_by(reranker)
+        pipeline.parts = tuple(self.part(task, name, within) for name in names)
         return pipeline
 
 
 def _consulted(model: Model, predicting: bool) -> tuple[str, ...]:
     return guarded(model, lambda: tuple(model.consults(predicting)))
+
+
+def consulted_by(reranker: Reranker) -> tuple[str, ...]:
+    return guarded(reranker, lambda: tuple(reranker.consults()))
 
 
 def _refuse_nonsense(pipeline: Pipeline) -> None:

@@ -1,26 +1,21 @@
-"""Answers queries for recommendations, by a shortcut where there is one."""
-
-from functools import cache
-from typing import Any
+"""The steps of a recommendation, in order: mask, sources, merge, rerank, fill, page, explain."""
 
 import numpy as np
 
+from streamrec.builtin.rerankers import Diversity
 from streamrec.engine.models.fits import Fits, Fitted
-from streamrec.engine.neighbors.views import NeighborView
-from streamrec.engine.query import rerank
-from streamrec.engine.query.explain import Labeller, NeighborReasons, completed, model_reasons
+from streamrec.engine.query.explain import Labeller, list_reasons
 from streamrec.engine.query.filters import NO_FILTERS, Filters
-from streamrec.engine.query.fused.source import FusedContext, Shortcut, SummingShortcut
+from streamrec.engine.query.fused.source import FusedSource
 from streamrec.engine.query.pipelines import Pipeline, Pipelines
-from streamrec.engine.query.sources import Part, Ranked, Scorer
+from streamrec.engine.query.rerank import Reranking, Top
+from streamrec.engine.query.sources import ListRequest, Ranked, ScoredItems
 from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.store import Store
 from streamrec.events import Ids
 from streamrec.jit.types import Array
-from streamrec.plugin import Ints, Model, Profile, WeightedSum
+from streamrec.plugin import Ints, Model, Reranker
 from streamrec.results import Reason, Recommendation, Recommendations
-
-MAX_SHORTCUTS = 8
 
 
 class Recommending:
@@ -30,13 +25,7 @@ class Recommending:
         self._store, self._fits, self._pipelines = store, fits, pipelines
         self._ratings, self._labels = store.ratings, Labeller(store.ratings)
         self._users, self._items = store.ratings.users.vocabulary, store.ratings.items.vocabulary
-        self._catalog, self._scene = store.ratings.catalogs["item"], FusedContext(store, fits)
-        self._shortcuts: dict[Pipeline, Shortcut[Any] | None] = {}
-
-    def let_go(self) -> None:
-        """Before a write, so that no array which it replaces is kept alive."""
-        for shortcut in filter(None, self._shortcuts.values()):
-            shortcut.let_go()
+        self._catalog, self._fused = store.ratings.catalogs["item"], FusedSource(store, fits)
 
     def recommend(
         self, pipeline: Pipeline, who: str | list[str], n: int, filters: Filters, max_age: float
@@ -45,74 +34,91 @@ class Recommending:
         user = who if isinstance(who, str) else None
         if not self._ratings.size:
             return Recommendations(user, [], note="there are no ratings yet")
-        if user and filters is NO_FILTERS and (shortcut := self._shortcut(pipeline)):
-            size = shortcut.at_hand(self._users.number(user), n, max_age)
-            if size > 0:
-                return Recommendations(user, self._scene.listed(size, shortcut.sources))
 
-        viewer, page = self._viewer(who), slice(filters.offset, filters.offset + n)
-        ranked = self._rank(pipeline, viewer, page.stop, filters, max_age)
-        items, titles = ranked.items, map(self._catalog.titles.get, ranked.items.tolist())
-        names, scores = self._items.names_of(items), ranked.scores.tolist()
-        found = list(map(Recommendation, names, scores, ranked.sources, titles))
+        # With no step after the merge, and warm caches, one kernel call is the whole query.
+        is_plain = filters is NO_FILTERS and not pipeline.rerankers
+        if user and is_plain and (found := self._fused.from_cache(pipeline, user, n, max_age)):
+            return Recommendations(user, found)
+
         if filters.explain:
-            self._explain(found[page], items[page], ranked.parts, viewer.profile, pipeline)
-        if len(found) < page.stop:
-            found += self._strangers(filters, min([0.0, *scores]) - 1)
-        notes = [filters.note(self._catalog)]
-        if not ranked.answered:
-            lacks = "this user has no ratings" if user else "none of these items has ratings"
-            is_blank = not self._ratings.items.counts[viewer.items].any()
-            notes.append(why_fallback(pipeline, ranked.fitted, lacks if is_blank else None))
+            max_age = 0.0  # or a neighbour list might expire between a score and its reasons
+        request = ListRequest(pipeline, user, self._viewer(who), filters, max_age)
+        scored = ScoredItems(self._store, self._fits, request)
+
+        # Mask, sources and merge: in the fused kernel if that applies, or else over all items.
+        def candidates(depth: int) -> Ranked:
+            return self._fused.top(request, depth) or scored.top(depth)
+
+        # Rerank: each reranker draws as many items as it needs from the step before it.
+        top: Top = candidates
+        for reranker in _rerankers(pipeline, filters):
+            top = Reranking(self._store, self._pipelines, reranker, top, scored).top
+        page = slice(filters.offset, filters.offset + n)
+        ranked = top(page.stop)
+
+        # Fill a short list with the query's unknown candidates, and cut the page.
+        found = self._results(ranked, page)
+        if (size := len(ranked.items)) < page.stop:
+            found += self._unknown(filters, ranked)[max(page.start - size, 0) : page.stop - size]
+
+        # Explain.
+        if filters.explain:
+            reasons = list_reasons(request, ranked, page, self._labels)
+            for result, because in zip(found, reasons, strict=False):
+                result.because = because
         age, missing = self._freshness(pipeline, ranked.fitted)
-        note = "; ".join(filter(None, [*notes, missing])) or None
-        return Recommendations(user, found[page], note=note, fit_age=age)
+        notes = filters.note(self._catalog), self._fallback_note(request, ranked), missing
+        return Recommendations(
+            user, found, note="; ".join(filter(None, notes)) or None, fit_age=age
+        )
 
     def recommend_many(
         self, pipeline: Pipeline, users: Ids, n: int, filters: Filters
     ) -> tuple[dict[str, Array], Ints]:
-        """The columns for those whom the shortcut serves, and how many rows each user has there."""
-        numbers, sizes = self._ratings.find("user", users), np.zeros(len(users.codes), np.int64)
-        is_plain = self._ratings.size and not (filters.offset or filters.diversity)
-        shortcut = self._shortcut(pipeline) if is_plain else None
-        if not shortcut or not (served := shortcut.many(numbers[numbers >= 0], n, filters)):
-            return {}, sizes
-        found, sizes[numbers >= 0] = served
-        filled = np.arange(n + 1) < sizes[numbers >= 0, None]
-        return {
-            "item": self._items.objects[found.items[filled]],
-            "score": found.scores[filled],
-            "source": np.array(shortcut.sources, object)[found.reached[filled].astype(np.intp)],
-        }, sizes
+        """The columns for the users whom the fused source serves at once, and each user's rows.
 
-    def _rank(
-        self, pipeline: Pipeline, viewer: UserHistory, n: int, filters: Filters, max_age: float
-    ) -> Ranked:
-        if filters.explain:
-            max_age = 0.0  # or a list might expire between a score and its reasons
-        wanted, ranked = max(n, rerank.POOL) if filters.diversity else n, None
-        if shortcut := self._shortcut(pipeline):
-            ranked = shortcut.one(viewer, wanted, filters, max_age)
-        elif isinstance(pipeline.main, Model) and not pipeline.blend:
-            ranked = self._scene.by_model(pipeline.main, "model", viewer, wanted, filters, 0.0)
-        if not ranked:
-            scorer = Scorer(self._store, self._fits, viewer, filters.keep_seen)
-            ranked = scorer.rank(pipeline, wanted, filters, max_age)
-        if not filters.diversity or not len(items := ranked.items):
-            return ranked
-        stages = self._pipelines.default_neighbors().stages(self._store.data.scale)
-        order, scores = rerank.diversify(
-            self._store, stages, items, ranked.scores, filters.diversity, n, max_age
+        A user with 0 rows is left to `recommend`, as all are if a step follows the merge.
+        """
+        if not self._ratings.size or filters.offset or _rerankers(pipeline, filters):
+            return {}, np.zeros(len(users.codes), np.int64)
+        return self._fused.top_of_many(pipeline, self._ratings.find("user", users), n, filters)
+
+    def let_go(self) -> None:
+        """Call this before a write, so that no array which it replaces is kept alive."""
+        self._fused.let_go()
+
+    def _viewer(self, who: str | list[str]) -> UserHistory:
+        if isinstance(who, str):
+            return UserHistory.of_user(self._ratings, self._users.number(who))
+        items = self._ratings.find("item", Ids.of(who))
+        return UserHistory.of_guest(self._ratings, items[items >= 0])
+
+    def _results(self, ranked: Ranked, page: slice) -> list[Recommendation]:
+        items, scores = ranked.items[page], ranked.scores[page].tolist()
+        names, titles = self._items.names_of(items), map(self._catalog.titles.get, items.tolist())
+        return list(map(Recommendation, names, scores, ranked.sources[page], titles))
+
+    def _unknown(self, filters: Filters, ranked: Ranked) -> list[Recommendation]:
+        """The candidates of which nothing is known. They come last, so that none goes missing."""
+        if not (names := filters.unknown_candidates()):
+            return []
+        catalog, score = self._catalog, float(ranked.scores.min(initial=0.0)) - 1
+        is_known = np.append(
+            (self._ratings.items.counts > 0) | catalog.listed | catalog.hidden, False
         )
-        sources = [ranked.sources[place] for place in order.tolist()]
-        return ranked._replace(items=items[order], scores=scores, sources=sources)
+        reasons = [Reason(score, "unknown", "nothing is known of it")] if filters.explain else None
+        return [
+            Recommendation(name, score, "unknown", None, reasons)
+            for name in names
+            if not is_known[self._items.number(name)]
+        ]
 
-    def _shortcut(self, pipeline: Pipeline) -> Shortcut[Any] | None:
-        if pipeline not in self._shortcuts:
-            if len(self._shortcuts) >= MAX_SHORTCUTS:
-                del self._shortcuts[next(iter(self._shortcuts))]
-            self._shortcuts[pipeline] = shortcut_for(self._scene, pipeline)
-        return self._shortcuts[pipeline]
+    def _fallback_note(self, request: ListRequest, ranked: Ranked) -> str | None:
+        if ranked.answered:
+            return None
+        lack = "this user has no ratings" if request.user else "none of these items has ratings"
+        has_ratings = self._ratings.items.counts[request.history.items].any()
+        return why_fallback(request.pipeline, ranked.fitted, None if has_ratings else lack)
 
     def _freshness(
         self, pipeline: Pipeline, fitted: Fitted | None
@@ -125,56 +131,12 @@ class Recommending:
         waiting = " and ".join(model.name for model, fit in fits.items() if not fit)
         return age, f"this is without {waiting}, whose first fit is not ready" if waiting else None
 
-    def _viewer(self, who: str | list[str]) -> UserHistory:
-        if isinstance(who, str):
-            return UserHistory.of_user(self._ratings, self._users.number(who))
-        items = self._ratings.find("item", Ids.of(who))
-        return UserHistory.of_guest(self._ratings, items[items >= 0])
 
-    def _strangers(self, filters: Filters, score: float) -> list[Recommendation]:
-        """The candidates of which nothing is known. They come last, so that none goes missing."""
-        if not filters.candidates or filters.categories:
-            return []
-        names, catalog = sorted({*filters.candidates} - {*filters.exclude}), self._catalog
-        is_known = np.append(
-            (self._ratings.items.counts > 0) | catalog.listed | catalog.hidden, False
-        )
-        reasons = [Reason(score, "unknown", "nothing is known of it")] if filters.explain else None
-        return [
-            Recommendation(name, score, "unknown", None, reasons)
-            for name in names
-            if not is_known[self._items.number(name)]
-        ]
-
-    def _explain(
-        self,
-        found: list[Recommendation],
-        items: Ints,
-        parts: tuple[Part, ...],
-        profile: Profile,
-        pipeline: Pipeline,
-    ) -> None:
-        @cache
-        def neighbor_reasons(neighbors: NeighborView) -> NeighborReasons:
-            assert not isinstance(pipeline.main, Model)
-            return NeighborReasons(neighbors, pipeline.main.combiner, self._labels)
-
-        for result, item in zip(found, items.tolist(), strict=True):
-            reasons = []
-            for source, values, factor, origin in parts:
-                if np.isnan(value := float(values[item])):
-                    continue
-                if isinstance(origin, NeighborView):
-                    own = neighbor_reasons(origin).of(item, value)
-                elif origin:
-                    own = model_reasons(origin, profile, item, value, self._labels)
-                else:
-                    own = [Reason(value, source, f"filled in by {source}, below all others")]
-                for reason in own:
-                    reason.weight *= factor
-                reasons += own
-            text = "lowered for being like an item above it"
-            result.because = completed(reasons, result.score, "diversity", text)
+def _rerankers(pipeline: Pipeline, filters: Filters) -> tuple[Reranker, ...]:
+    """The option `diversity` is short for one more reranker, after the pipeline's own."""
+    if not filters.diversity:
+        return pipeline.rerankers
+    return *pipeline.rerankers, Diversity(strength=filters.diversity)
 
 
 def as_columns(
@@ -189,17 +151,6 @@ def as_columns(
         column[quick_rows] = quick.get(name, [])
         column[~quick_rows] = [getattr(each, name) for found in rest for each in found]
     return columns
-
-
-def shortcut_for(scene: FusedContext, pipeline: Pipeline) -> Shortcut[Any] | None:
-    usage, blend = pipeline.main, [model for model, _ in pipeline.blend]
-    if isinstance(usage, Model) or len(blend) > 1 or not all(model.live for model in blend):
-        return None
-    combiner = usage.combiner
-    is_plain = usage.by == "item" and type(combiner).combine is WeightedSum.combine
-    if is_plain and isinstance(combiner, WeightedSum):
-        return SummingShortcut(scene, pipeline, combiner)
-    return Shortcut(scene, pipeline, combiner)
 
 
 def why_fallback(pipeline: Pipeline, fitted: Fitted | None, lack: str | None) -> str:

@@ -1,107 +1,204 @@
-"""Reorders the best items, so that near twins do not crowd a list."""
+"""The rerank step: hands a reranker its windows of a list, and checks what it gives back."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
-from streamrec.engine.neighbors.select import Stages
+from streamrec.engine.plugin_calls import describe, guarded
+from streamrec.engine.query.pipelines import Pipelines, consulted_by
+from streamrec.engine.query.sources import Ranked, Rescored, ScoredItems
 from streamrec.engine.store import Store
-from streamrec.jit.arrays import as_numbers, offsets_of
+from streamrec.errors import PluginError
+from streamrec.jit.arrays import as_numbers, lazy, readonly
 from streamrec.jit.compile import kernel
 from streamrec.jit.intrinsics import unsigned
-from streamrec.jit.topk import round_one, rounded
-from streamrec.plugin import Floats, Ints
+from streamrec.jit.topk import rounded
+from streamrec.plugin import Data, Floats, Ints, Profile, Reranker
 
-POOL = 200
-"""How many of the best items compete. It is fixed, so that pages agree with each other."""
-
-
-class Filed(NamedTuple):
-    """The k-th item is in the categories `codes[offsets[k]:offsets[k + 1]]`."""
-
-    offsets: Ints
-    codes: Ints
+Top = Callable[[int], Ranked]
+"""Gives the first n items of a list, or fewer if it has no more."""
+DEEPER = 4
+"""When a reranker has dropped too many candidates, this many times as many are fetched."""
 
 
-def diversify(
-    store: Store,
-    stages: Stages,
-    items: Ints,
-    scores: Floats,
-    diversity: float,
-    n: int,
-    max_age: float,
-) -> tuple[Ints, Floats]:
-    """Greedily take the best, each losing that share of its score × its likeness to any taken.
+class Reranking:
+    """One reranker's part in one query. `top` is its list, made from the list `candidates`."""
 
-    Likeness runs from 0 to 1, and is the greater of two items' similarity as a share of the
-    nearest neighbour's, and the Jaccard index of their categories. Items beyond the pool count as
-    twins. Returns the first n places, and their lowered scores.
-    """
-    pool, ratings = as_numbers(items[:POOL]), store.ratings
-    lists, places = store.lists(stages, pool, max_age), np.zeros(len(ratings.items), np.int16)
-    places[pool] = np.arange(1, len(pool) + 1)
-    assert lists.index is not None
-    columns = lists.shared["ids"], lists.shared["similarity"]
-    alike = _by_ratings(lists.offsets, lists.index, *columns, places)
+    def __init__(
+        self,
+        store: Store,
+        pipelines: Pipelines,
+        reranker: Reranker,
+        candidates: Top,
+        scored: ScoredItems,
+    ) -> None:
+        self.store, self.pipelines, self.scored = store, pipelines, scored
+        self._reranker, self._candidates = reranker, candidates
 
-    records, codes = ratings.catalogs["item"].records, dict[str, int]()
-    named = [record.categories if record else () for record in map(records.get, pool.tolist())]
-    coded = [codes.setdefault(name, len(codes)) for names in named for name in names]
-    filed = Filed(offsets_of(np.fromiter(map(len, named), np.int64)), np.array(coded, np.int64))
+    def top(self, n: int) -> Ranked:
+        """Windows are cut at fixed places, so a longer list begins with any shorter one."""
+        size, explain = self._reranker.window, self.scored.request.filters.explain
+        depth = -(-n // size) * size
+        ranked, start, has_added = self._candidates(depth), 0, False
+        items, scores, sources = np.empty(0, np.int32), np.empty(0), list[str]()
+        rescored: dict[int, Rescored] = {}
+        while len(items) < n:
+            if start == depth == len(ranked.items):
+                depth *= DEEPER
+                ranked = self._candidates(depth)
+            if start and start >= len(ranked.items):
+                break
+            own = self._window(ranked, slice(start, start + size), items, has_added)
+            window = self._extended(own, is_first=not start)
+            has_added |= window is not own
+            order, new_scores = self._rerank(window, n - len(items))
+            items = np.concatenate([items, window.items[order]])
+            scores = np.concatenate([scores, new_scores])
+            sources += map(window.found_by.__getitem__, order.tolist())
+            if explain:
+                for index, score in zip(order.tolist(), new_scores.tolist(), strict=True):
+                    item = int(window.items[index])
+                    rescored[item] = Rescored(self._reranker, window, index, score)
+            start += size
+        # A source's columns need cover only the items that it listed.
+        columns = tuple(self.scored.sources.columns) if has_added else ranked.columns
+        steps = (*ranked.rescored, rescored)
+        return Ranked(items, scores, sources, ranked.answered, ranked.fitted, columns, steps)
 
-    ranks, losses = ratings.items.vocabulary.ranks[items], diversity * np.abs(scores)
-    lowered = rounded(scores - losses)
-    _take_greedily(scores, losses, ranks, alike, filed, min(n, len(pool)), lowered)
-    order = np.lexsort((ranks, -lowered))[:n]
-    return order, lowered[order]
+    @lazy
+    def consulted(self) -> dict[str, Floats]:
+        """Every item's score from each pipeline that the reranker consults."""
+        return {
+            name: self.scored.by_pipeline(self.pipelines.part("recommend", name))
+            for name in consulted_by(self._reranker)
+        }
+
+    def _window(self, ranked: Ranked, span: slice, above: Ints, has_added: bool) -> Window:
+        items, scores, found_by = ranked.items[span], ranked.scores[span], ranked.sources[span]
+        if has_added:  # an added item may have been listed before its own window came
+            kept = np.flatnonzero(~np.isin(items, above))
+            items, scores, found_by = items[kept], scores[kept], [found_by[k] for k in kept]
+        return Window(self, readonly(items), readonly(scores), readonly(above), found_by)
+
+    def _extended(self, window: Window, is_first: bool) -> Window:
+        """With the consulted pipelines' best items, and those that the reranker asks for."""
+        reranker = self._reranker
+        for name, scores in self.consulted.items() if is_first else ():
+            window = self._with(window, self.scored.best(scores, reranker.window), name)
+        extra = guarded(reranker, lambda: np.asarray(reranker.extra_items(window)))
+        if not extra.size:
+            return window
+        size = len(self.store.ratings.items)
+        if extra.ndim != 1 or extra.dtype.kind not in "iu" or not _are_within(extra, size):
+            raise PluginError(
+                f"{describe(reranker)} must add an array of item numbers from 0 to {size - 1}"
+            )
+        return self._with(window, extra, reranker.name)
+
+    def _with(self, window: Window, items: Ints, source: str) -> Window:
+        is_new = self.scored.mask[items] & ~np.isin(items, np.append(window.items, window.above))
+        new = np.array(list(dict.fromkeys(items[is_new].tolist())), np.int32)
+        if not len(new):
+            return window
+        return replace(
+            window,
+            items=readonly(np.append(window.items, new)),
+            scores=readonly(np.append(window.scores, self.scored.merged[new])),
+            found_by=window.found_by + [source] * len(new),
+        )
+
+    def _rerank(self, window: Window, wanted: int) -> tuple[Ints, Floats]:
+        """The indexes and scores of the first `wanted` items that the reranker gives."""
+        reranker, size = self._reranker, len(window)
+
+        def first() -> tuple[Ints, Floats]:
+            pairs = list(islice(reranker.rerank(window), wanted))
+            return np.array([k for k, _ in pairs]), np.array([s for _, s in pairs], np.float64)
+
+        order, scores = guarded(reranker, first) if size else (window.items, window.scores)
+        if not len(order):
+            return np.empty(0, np.intp), np.empty(0)
+        if order.ndim != 1 or order.dtype.kind not in "iu" or not _are_within(order, size):
+            raise PluginError(f"{describe(reranker)} must give indexes from 0 to {size - 1}")
+        if len(set(order.tolist())) < len(order):
+            raise PluginError(f"{describe(reranker)} gave an item twice")
+        if scores.ndim != 1 or not np.isfinite(scores := rounded(scores)).all():
+            raise PluginError(f"{describe(reranker)} gave a score that is not a finite number")
+        return order, scores
+
+
+def _are_within(numbers: Ints, size: int) -> bool:
+    listed = numbers.tolist()
+    return bool(min(listed) >= 0 and max(listed) < size)
+
+
+@dataclass(eq=False)
+class Window:
+    """`Ranking`, with what is expensive worked out only if it is read."""
+
+    _reranking: Reranking
+    items: Ints
+    scores: Floats
+    above: Ints
+    found_by: list[str]
+    """Each item's source."""
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def user(self) -> str | None:
+        return self._reranking.scored.request.user
+
+    @property
+    def profile(self) -> Profile:
+        return self._reranking.scored.request.history.profile
+
+    @property
+    def data(self) -> Data:
+        return self._reranking.store.data
+
+    @lazy
+    def sources(self) -> Mapping[str, Floats]:
+        columns = self._reranking.scored.sources.by_name(self.items)
+        columns |= {name: each[self.items] for name, each in self._reranking.consulted.items()}
+        return {name: readonly(column) for name, column in columns.items()}
+
+    @lazy
+    def similarity(self) -> Floats:
+        reranking, items = self._reranking, as_numbers(self.items.copy())
+        store, max_age = reranking.store, reranking.scored.request.max_age
+        stages = reranking.pipelines.default_neighbors().stages(store.data.scale)
+        lists, slots = (
+            store.lists(stages, items, max_age),
+            np.zeros(len(store.data.shown), np.int32),
+        )
+        slots[items] = np.arange(1, len(items) + 1)
+        assert lists.index is not None
+        columns = lists.shared["ids"], lists.shared["similarity"]
+        return readonly(_similarity_matrix(lists.offsets, lists.index, *columns, slots)[:, 1:])
 
 
 @kernel
-def _by_ratings(
-    offsets: Ints, positions: Ints, ids: Ints, similarity: Floats, places: Ints
+def _similarity_matrix(
+    offsets: Ints, positions: Ints, ids: Ints, similarity: Floats, slots: Ints
 ) -> Floats:
-    """Each item's likeness to each, as its own list says. Places count from 1; 0 is any other."""
-    alike = np.zeros((len(offsets), len(offsets)))
-    for row in range(1, len(offsets)):
-        nearest = 0.0
-        for at in positions[offsets[row - 1] : offsets[row]]:
+    """Spread neighbour lists into dense rows, each divided by its highest similarity.
+
+    List k is `ids` and `similarity` at `positions[offsets[k]:offsets[k + 1]]`. `slots` holds each
+    item's column. Column 0 takes all items outside the window, which spares the loop a branch.
+    """
+    matrix = np.zeros((len(offsets) - 1, len(offsets)))
+    for k in range(len(matrix)):
+        row, nearest = matrix[k], 0.0
+        for at in positions[offsets[k] : offsets[k + 1]]:
             value = similarity[unsigned(at)]
-            alike[row, unsigned(places[unsigned(ids[unsigned(at)])])] = value
+            row[unsigned(slots[unsigned(ids[unsigned(at)])])] = value
             nearest = max(nearest, value)
-        for other in range(len(offsets)):
-            alike[row, other] = alike[row, other] / nearest if alike[row, other] > 0 else 0.0
-    return alike
-
-
-@kernel
-def _take_greedily(
-    scores: Floats,
-    losses: Floats,
-    ranks: Ints,
-    alike: Floats,
-    filed: Filed,
-    n: int,
-    lowered: Floats,
-) -> None:
-    """Write the scores at which n items are taken into `lowered`."""
-    size, (offsets, codes) = len(alike) - 1, filed
-    closest, is_taken, filer = np.zeros(size), np.zeros(size, np.bool_), np.full(len(codes), -1)
-    for _ in range(n):
-        best, highest = 0, -np.inf
-        for k in range(size):
-            value = round_one(scores[k] - losses[k] * closest[k])
-            if not is_taken[k] and (
-                value > highest or (value == highest and ranks[k] < ranks[best])
-            ):
-                best, highest = k, value
-        lowered[best], is_taken[best] = highest, True
-        for at in range(offsets[best], offsets[best + 1]):
-            filer[codes[at]] = best
-        for k in range(size):
-            shared = 0
-            for at in range(offsets[k], offsets[k + 1]):
-                shared += filer[codes[at]] == best
-            either = offsets[k + 1] - offsets[k] + offsets[best + 1] - offsets[best] - shared
-            by_ratings = max(alike[k + 1, best + 1], alike[best + 1, k + 1])
-            closest[k] = max(closest[k], by_ratings, shared / max(either, 1))
+        for column in range(len(row)):
+            row[column] = row[column] / nearest if row[column] > 0 else 0.0
+    return matrix

@@ -1,229 +1,215 @@
-"""Top-n lists: score with a pipeline, blend in its models, filter, and cut."""
+"""The general source of candidates: a column of scores over all items for each part of a pipeline.
 
+It serves any query. `fused/` gives the same lists faster, for the usual ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from streamrec.engine.models.fits import Fits, Fitted
-from streamrec.engine.neighbors.select import Stages
-from streamrec.engine.neighbors.views import Evidence, NeighborView
+from streamrec.engine.neighbors.views import NeighborView
 from streamrec.engine.query.filters import Filters
 from streamrec.engine.query.pipelines import Pipeline
+from streamrec.engine.query.walk import walk
 from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.store import Store
-from streamrec.errors import QueryError
 from streamrec.jit import topk
-from streamrec.jit.arrays import as_numbers
+from streamrec.jit.arrays import as_numbers, lazy
 from streamrec.jit.compile import kernel
-from streamrec.jit.intrinsics import unsigned
-from streamrec.plugin import Cells, Combiner, Floats, Ints, Mask, Model
+from streamrec.plugin import Combiner, Floats, Ints, Mask, Model, Ranking, Reranker
 
 
-def walk_items(
-    store: Store, stages: Stages, viewer: UserHistory, history: int, is_open: Mask, max_age: float
-) -> NeighborView:
-    """To the selected neighbours of the viewer's latest items."""
-    stored = viewer.latest(history, store.ratings.items.vocabulary)
-    lists = store.lists(stages, viewer.pool.ids[stored], max_age)
-    assert lists.index is not None
-    targets, group, pairs, runs = _reach(lists.offsets, lists.index, lists.shared["ids"], is_open)
-    return NeighborView(
-        lists.side,
-        lists.data,
-        "item",
-        (lists.shared, pairs, {"ids": lists.rows.take(runs)}),
-        Cells(np.full(len(targets), viewer.user), targets),
-        Evidence(group, viewer.pool, stored, runs),
-    )
+class ListRequest(NamedTuple):
+    """What a source must know of a query for one list."""
+
+    pipeline: Pipeline
+    user: str | None
+    history: UserHistory
+    filters: Filters
+    max_age: float
+    """How many seconds old a cached neighbour list may be."""
 
 
-def walk_users(store: Store, stages: Stages, user: int, is_open: Mask) -> NeighborView:
-    """To all that the user's selected neighbours have rated."""
-    # This list rests on the user's own ratings, which are always current, so it is never stale.
-    users, lists = store.ratings.users, store.lists(stages, np.array([user], np.int32), 0.0)
-    assert lists.index is not None
-    offsets, positions = users.positions(lists.column("ids"))
-    targets, group, stored, runs = _reach(offsets, positions, users.pool.ids, is_open)
-    return NeighborView(
-        lists.side,
-        lists.data,
-        "user",
-        (lists.shared, lists.index.take(runs), {}),
-        Cells(np.full(len(targets), user), targets),
-        Evidence(group, users.pool, stored),
-        lists,
-    )
-
-
-@kernel
-def _reach(
-    offsets: Ints, positions: Ints, items: Ints, is_open: Mask
-) -> tuple[Ints, Ints, Ints, Ints]:
-    """Follow runs of positions to open items.
-
-    Returns the distinct items, and for each position that leads to one: the item's place among
-    them, the position, and its run.
-    """
-    size = len(positions) + 1
-    targets, places = np.empty(size, np.int32), np.zeros(len(is_open), np.int32)
-    group, kept, runs = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
-    at = 0
-    for run in range(len(offsets) - 1):
-        for p in range(unsigned(offsets[run]), unsigned(offsets[run + 1])):
-            kept[unsigned(at)], runs[unsigned(at)] = positions[p], run
-            at += is_open[unsigned(items[unsigned(positions[p])])]
-    found = 0
-    for k in range(at):
-        item = targets[unsigned(found)] = items[unsigned(kept[k])]
-        place = places[unsigned(item)]
-        found += place == 0
-        place = places[unsigned(item)] = place if place else found
-        group[k] = place - 1
-    return targets[:found], group[:at], kept[:at], runs[:at]
-
-
-class Part(NamedTuple):
-    """One source's share of every item's score: `factor` times what it gave, or NaN."""
+class SourceColumn(NamedTuple):
+    """One source's part of every item's score: `factor` times its value, or NaN for none."""
 
     source: str
     values: Floats
     factor: float = 1.0
     origin: NeighborView | Fitted | None = None
+    """What can explain the values."""
 
     @staticmethod
-    def of_neighbors(neighbors: NeighborView, combiner: Combiner, size: int) -> "Part":
+    def of_neighbors(neighbors: NeighborView, combiner: Combiner, size: int) -> SourceColumn:
         values = np.full(size, np.nan)
         values[neighbors.targets.items] = neighbors.combined_by(combiner)
-        return Part("neighbors", values, origin=neighbors)
+        return SourceColumn("neighbors", values, origin=neighbors)
+
+
+class Rescored(NamedTuple):
+    """The score that a reranker gave to the item at an index of its window."""
+
+    reranker: Reranker
+    window: Ranking
+    at: int
+    score: float
+
+
+class Ranked(NamedTuple):
+    """The top of a list, as a source or a reranker hands it on."""
+
+    items: Ints
+    scores: Floats
+    sources: list[str]
+    answered: bool = True
+    """False if the items are the fallback's."""
+    fitted: Fitted | None = None
+    columns: tuple[SourceColumn, ...] = ()
+    """What the sources gave. This and `rescored` may be empty unless the query is explained."""
+    rescored: tuple[Mapping[int, Rescored], ...] = ()
+    """By item, for each reranker in turn."""
+
+
+class ScoredItems:
+    """All items for one query. Each step runs when it is first needed."""
+
+    def __init__(self, store: Store, fits: Fits, request: ListRequest) -> None:
+        self._store, self._fits, self.request = store, fits, request
+
+    @lazy
+    def mask(self) -> Mask:
+        """The items that the list may hold."""
+        ratings, eligible = self._store.ratings, self._scorer.eligible
+        allowed = self.request.filters.allowed(ratings.catalogs["item"], ratings.items.vocabulary)
+        return eligible if allowed is None else eligible & allowed
+
+    @lazy
+    def sources(self) -> Scores:
+        pipeline, _, _, filters, max_age = self.request
+        scores = self._scorer.score(pipeline, max_age)
+        if filters.narrow and scores.answered:
+            scores.columns.append(self._scorer.below_the_rest(scores, pipeline.fallback))
+        return scores
+
+    @lazy
+    def merged(self) -> Floats:
+        """Each item's score; NaN if it has none or is masked."""
+        return self.sources.total(self.mask)
+
+    def top(self, n: int) -> Ranked:
+        sources, items = self.sources, self.best(self.merged, n)
+        found = items, self.merged[items], sources.first_source(items)
+        return Ranked(*found, sources.answered, sources.fitted, tuple(sources.columns))
+
+    def best(self, scores: Floats, n: int) -> Ints:
+        """The n items of the highest scores, in order, with ties by id."""
+        items, offsets = self._store.ratings.items, np.array([0, len(scores)])
+        return topk.best(scores, offsets, n, items.numbers, items.vocabulary.ranks)[1]
+
+    def by_pipeline(self, pipeline: Pipeline) -> Floats:
+        """As `merged`, but by another pipeline, and NaN where that would fall back."""
+        scores = self._scorer.score(pipeline, self.request.max_age)
+        return scores.total(self.mask & scores.answered)
+
+    @lazy
+    def _scorer(self) -> Scorer:
+        return Scorer(self._store, self._fits, self.request.history, self.request.filters.keep_seen)
 
 
 @dataclass
 class Scores:
-    parts: list[Part]
+    columns: list[SourceColumn]
     answered: bool
     """False if the pipeline's own neighbours or model found nothing."""
     fitted: Fitted | None
 
     def total(self, allowed: Mask) -> Floats:
         total = np.full(len(allowed), np.nan)
-        for part in self.parts:
-            _add(total, part.values, part.factor, allowed)
+        for column in self.columns:
+            _add(total, column.values, column.factor, allowed)
         return topk.rounded(total)
 
-    def sources(self, items: Ints) -> list[str]:
-        """For each item, the first part that scores it."""
-        first = np.isnan([part.values[items] for part in self.parts]).argmin(axis=0)
-        return [self.parts[k].source for k in first.tolist()]
+    def first_source(self, items: Ints) -> list[str]:
+        """For each item, the first source that scores it."""
+        first = np.isnan([column.values[items] for column in self.columns]).argmin(axis=0)
+        return [self.columns[k].source for k in first.tolist()]
 
-
-class Ranked(NamedTuple):
-    """A viewer's best items, before diversity and paging."""
-
-    items: Ints
-    scores: Floats
-    sources: list[str]
-    answered: bool = True
-    """False if they are the fallback's."""
-    fitted: Fitted | None = None
-    parts: tuple[Part, ...] = ()
-    """What explains the scores. A shortcut gives them only when asked to."""
+    def by_name(self, items: Ints) -> dict[str, Floats]:
+        """These items' rows of each column. Sources of one name are added up."""
+        named: dict[str, Floats] = {}
+        for source, values, factor, _ in self.columns:
+            total = named.setdefault(source, np.full(len(items), np.nan))
+            _add(total, values[items], factor, np.ones(len(items), np.bool_))
+        return {source: topk.rounded(total) for source, total in named.items()}
 
 
 class Scorer:
-    """Scores every item for one viewer."""
+    """Computes pipelines' columns for one user."""
 
     def __init__(
-        self, store: Store, fits: Fits, viewer: UserHistory, keep_seen: bool = False
+        self, store: Store, fits: Fits, history: UserHistory, keep_seen: bool = False
     ) -> None:
-        self._store, self._fits, self.viewer = store, fits, viewer
-        self._exists, self.is_open = store.data.exists, store.data.shown.copy()
+        self._store, self._fits, self._history = store, fits, history
+        self.eligible = store.data.shown.copy()
+        """The items that are neither hidden nor, unless `keep_seen`, in the user's history."""
         if not keep_seen:
-            self.is_open[viewer.items] = False
-
-    def rank(self, pipeline: Pipeline, n: int, filters: Filters, max_age: float) -> Ranked:
-        ratings, scores = self._store.ratings, self.score(pipeline, max_age)
-        if filters.narrow and scores.answered:
-            self.fill(scores, pipeline)
-        allowed = filters.allowed(ratings.catalogs["item"], ratings.items.vocabulary)
-        total = scores.total(self.is_open if allowed is None else self.is_open & allowed)
-        items = best_of(self._store, total, n)
-        found = items, total[items], scores.sources(items)
-        return Ranked(*found, scores.answered, scores.fitted, tuple(scores.parts))
+            self.eligible[history.items] = False
 
     def score(self, pipeline: Pipeline, max_age: float) -> Scores:
         """The pipeline's own scores with its blend or, if it has none, its fallback's."""
         main = self._main(pipeline, max_age)
         fitted = main.origin if main and isinstance(main.origin, Fitted) else None
         if main is None or np.isnan(main.values).all():
-            return Scores([self.fallback(pipeline)], False, fitted)
-        if not pipeline.blend:
-            return Scores([main], True, fitted)
+            return Scores([self._fallback(pipeline.fallback)], False, fitted)
         # Neighbours count as they are, so that the more they know, the less the models matter.
-        return Scores(
-            [_as_share(main, 1.0) if fitted else main, *self.blend(pipeline)], True, fitted
-        )
+        columns = [_normalized(main, 1.0) if fitted and pipeline.blend else main]
+        for model, weight in pipeline.blend:
+            if column := self._model(model):
+                columns.append(_normalized(column, weight))
+        return Scores(columns, True, fitted)
 
-    def blend(self, pipeline: Pipeline) -> list[Part]:
-        blended = [(self._model(model), weight) for model, weight in pipeline.blend]
-        return [_as_share(part, weight) for part, weight in blended if part]
+    def below_the_rest(self, scores: Scores, fallback: Model) -> SourceColumn:
+        """The fallback's ranking of the items that have no score yet, below all that have one."""
+        total, column = scores.total(self.eligible), _normalized(self._fallback(fallback), 0.5)
+        below = float(np.nanmin(total, initial=0.0)) - 1 + column.values * column.factor
+        return SourceColumn(column.source, np.where(np.isnan(total), below, np.nan))
 
-    def fallback(self, pipeline: Pipeline) -> Part:
-        part = self._model(pipeline.fallback)
-        assert part, "a fallback is live, and so always ready"
-        return part
-
-    def fill(self, scores: Scores, pipeline: Pipeline) -> None:
-        """Let the fallback rank, below all others, the items that have no score yet."""
-        total = scores.total(self.is_open)
-        part = _as_share(self.fallback(pipeline), 0.5)
-        below = float(np.nanmin(total, initial=0.0)) - 1 + part.values * part.factor
-        scores.parts.append(Part(part.source, np.where(np.isnan(total), below, np.nan)))
-
-    def walk(self, pipeline: Pipeline, max_age: float) -> NeighborView | None:
-        """The neighbours that speak for open items; None for a viewer without ratings."""
-        store, viewer = self._store, self.viewer
-        if not len(viewer.items):
-            return None
-        stages = pipeline.stages(store.data.scale)
-        if stages.usage.by == "item":
-            return walk_items(store, stages, viewer, pipeline.history, self.is_open, max_age)
-        if viewer.user < 0:
-            raise QueryError(
-                "a guest has no neighbouring users; use a pipeline by item, or a model"
-            )
-        return walk_users(store, stages, viewer.user, self.is_open)
-
-    def _main(self, pipeline: Pipeline, max_age: float) -> Part | None:
+    def _main(self, pipeline: Pipeline, max_age: float) -> SourceColumn | None:
         if isinstance(pipeline.main, Model):
-            part = self._model(pipeline.main, self.is_open)
-            return part and part._replace(source="model")
-        if (neighbors := self.walk(pipeline, max_age)) is None:
+            column = self._model(pipeline.main, self.eligible)
+            return column and column._replace(source="model")
+        neighbors = walk(self._store, pipeline, self._history, self.eligible, max_age)
+        if neighbors is None:
             return None
-        return Part.of_neighbors(neighbors, pipeline.main.combiner, len(self.is_open))
+        return SourceColumn.of_neighbors(neighbors, pipeline.main.combiner, len(self.eligible))
 
-    def _model(self, model: Model, among: Mask | None = None) -> Part | None:
+    def _fallback(self, model: Model) -> SourceColumn:
+        column = self._model(model)
+        assert column, "a fallback is live, and so always ready"
+        return column
+
+    def _model(self, model: Model, among: Mask | None = None) -> SourceColumn | None:
         if not (fitted := self._fits.get(model)):
             return None
-        items = as_numbers(np.flatnonzero(self._exists if among is None else among))
-        values = np.full(len(self._exists), np.nan)
-        values[items] = fitted.score(self.viewer.profile, items)
-        return Part(model.name, values, origin=fitted)
+        exists = self._store.data.exists
+        items = as_numbers(np.flatnonzero(exists if among is None else among))
+        values = np.full(len(exists), np.nan)
+        values[items] = fitted.score(self._history.profile, items)
+        return SourceColumn(model.name, values, origin=fitted)
 
 
-def best_of(store: Store, total: Floats, n: int) -> Ints:
-    items = store.ratings.items
-    offsets = np.array([0, len(total)])
-    return topk.best(total, offsets, n, items.numbers, items.vocabulary.ranks)[1]
-
-
-def share(weight: float, magnitude: float) -> float:
+def blend_factor(weight: float, magnitude: float) -> float:
     """The factor that scales scores down to a sum of at most `weight`, so that unlike ones add."""
     return weight / max(magnitude, 1.0)
 
 
-def _as_share(part: Part, weight: float) -> Part:
-    return part._replace(factor=share(weight, _magnitude(part.values)))
+def _normalized(column: SourceColumn, weight: float) -> SourceColumn:
+    return column._replace(factor=blend_factor(weight, _magnitude(column.values)))
 
 
 @kernel
@@ -236,7 +222,7 @@ def _magnitude(scores: Floats) -> float:
 
 @kernel
 def _add(total: Floats, values: Floats, factor: float, allowed: Mask) -> None:
-    """Add where allowed. NaN is no score, not a poison."""
+    """Add a column to `total` where allowed. All arrays are by item, and NaN is no score."""
     for item in range(len(total)):
         value, so_far = values[item] * factor, total[item]
         summed = value if np.isnan(so_far) else so_far + value

@@ -1,4 +1,4 @@
-"""The one for whom a list is made."""
+"""One user's or guest's ratings, as a query reads them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from streamrec.plugin import Ints, Profile
 
 
 class UserHistory(NamedTuple):
-    """A user, or with the number -1 a guest or a stranger, and where their ratings are."""
+    """A user, or with the number -1 a guest or an unknown user, and where their ratings are."""
 
     user: int
     pool: Pool
@@ -59,7 +59,11 @@ class UserHistory(NamedTuple):
 
 @kernel
 def latest(pool: Pool, start: int, stop: int, history: int, ranks: Ints) -> Ints:
-    """Where the latest ratings are in the pool. Among equal times: the highest, then by id."""
+    """The positions of the last `history` ratings in the pool's row `start:stop`.
+
+    Among equal times, the highest ratings count as the latest, and then the lowest of `ranks`,
+    which holds each item's place in the order of ids.
+    """
     cut, steps = max(start, stop - history), pool.steps
     positions = np.arange(cut, stop)
     if cut > start and steps[cut - 1] == steps[cut]:
@@ -81,7 +85,10 @@ def latest(pool: Pool, start: int, stop: int, history: int, ranks: Ints) -> Ints
 def latest_of_each(
     pool: Pool, starts: Ints, stops: Ints, history: int, ranks: Ints
 ) -> tuple[Ints, Ints, Ints]:
-    """The offsets, positions and ages of several viewers' latest ratings."""
+    """The latest ratings of the users whose rows of the pool are `starts[k]:stops[k]`, as CSR.
+
+    Returns the offsets, and for each rating its position in the pool and its age in steps.
+    """
     offsets = np.zeros(len(starts) + 1, np.int64)
     for k in range(len(starts)):
         offsets[k + 1] = offsets[k] + min(stops[k] - starts[k], history)

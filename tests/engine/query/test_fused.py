@@ -1,4 +1,4 @@
-"""The shortcut gives exactly the general way's answers, and is really taken."""
+"""The fused source gives exactly the general source's answers, and is really used."""
 
 import sys
 import time
@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 from streamrec import Recommender
-from streamrec.engine.query import recommend
-from streamrec.engine.query.fused import model_top, weights
-from streamrec.engine.query.fused.source import FusedContext
+from streamrec.engine.query.fused import model_top, source, weights
+from streamrec.engine.query.fused.context import FusedContext
 from streamrec.engine.query.sources import Scorer
 from streamrec.errors import PluginError
 from streamrec.plugin import ItemScores, Model, WeightedSum, hookimpl
@@ -62,7 +61,7 @@ def streamrec_models():
     return [Patchy, Boundless]
 
 
-def stocked():
+def loaded():
     """Skewed items and few distinct times, so that scores and ages tie."""
     rng, engine = np.random.default_rng(0), Recommender(plugins=[sys.modules[__name__]])
     users, items = rng.integers(0, USERS, 3000), (ITEMS * rng.random(3000) ** 2).astype(int)
@@ -71,19 +70,19 @@ def stocked():
     engine.rate("alone", "own", 5, 0)
     engine.track_many([1, 2, 3], [5, 6, 7], "click", timestamps=[600_000] * 3)
     for item in range(0, ITEMS + 20, 2):
-        engine.upsert_item(item, title=f"Thing {item}", categories=f"Shelf {item % 14}")
+        engine.upsert_item(item, title=f"Thing {item}", categories=f"Aisle {item % 14}")
     engine.hide(1)
     engine.forget(7)
     return engine
 
 
 @pytest.fixture
-def general_way(monkeypatch):
-    """Calls a function with no shortcut, on an engine that has never taken one."""
+def general_source(monkeypatch):
+    """Calls a function without the fused source, on an engine that has never used it."""
 
     def call(function, *arguments):
         with monkeypatch.context() as patch:
-            patch.setattr(recommend, "shortcut_for", lambda *_: None)
+            patch.setattr(source, "_plan_for", lambda *_: None)
             patch.setattr(FusedContext, "by_model", lambda *_: None)
             return function(*arguments)
 
@@ -98,19 +97,19 @@ FILTERS = [
     {"offset": 7},
     {"keep_seen": True, "exclude": [0, 2, 3, "nothing"]},
     {"exclude": range(ITEMS)},
-    {"categories": "Shelf 2", "exclude": [2]},
-    {"categories": "Shelf 4", "n": 50},
-    {"exclude_categories": ["Shelf 0", "Shelf 6"]},
+    {"categories": "Aisle 2", "exclude": [2]},
+    {"categories": "Aisle 4", "n": 50},
+    {"exclude_categories": ["Aisle 0", "Aisle 6"]},
     {"candidates": [0, 1, 5, 399, 410, "nothing"]},
     {"candidates": range(0, ITEMS, 9), "n": 3},
     {"diversity": 0.4, "n": 4, "offset": 2},
     {"explain": True, "n": 3, "offset": 1},
-    {"explain": True, "n": 3, "diversity": 0.5, "categories": "Shelf 2"},
+    {"explain": True, "n": 3, "diversity": 0.5, "categories": "Aisle 2"},
 ]
 
 
 @pytest.mark.parametrize(
-    ("leaders", "choices"),
+    ("top_k", "choices"),
     [
         (256, {}),
         (16, {"history": 3, "selector": "top-k:k=5"}),
@@ -123,9 +122,9 @@ FILTERS = [
         (256, {"combiner": "mean-centered", "selector": "top-k:k=3"}),
     ],
 )
-def test_it_equals_the_general_way(leaders, choices, general_way, monkeypatch):
+def test_it_equals_the_general_source(top_k, choices, general_source, monkeypatch):
     def answers(engine):
-        found, users = [], [0, 1, 2, 7, "sour", "alone", "stranger"]
+        found, users = [], [0, 1, 2, 7, "sour", "alone", "unknown"]
         guests = [] if "by" in choices else [[4, 9], ["own"]]
         for round_ in range(2):
             for filters in FILTERS:
@@ -137,25 +136,24 @@ def test_it_equals_the_general_way(leaders, choices, general_way, monkeypatch):
             engine.rate_many([0, 1], ["new", "new"], [6 + round_, 5], [700_000] * 2)
         return found
 
-    monkeypatch.setattr(model_top, "LEADERS", leaders)
-    for quick, general in zip(answers(stocked()), general_way(answers, stocked()), strict=True):
+    monkeypatch.setattr(model_top, "TOP_K", top_k)
+    for quick, general in zip(answers(loaded()), general_source(answers, loaded()), strict=True):
         assert quick == general
 
 
 @pytest.mark.parametrize("filters", [each for each in FILTERS if each not in UNUSUAL])
 def test_no_usual_query_scores_all_items(filters, monkeypatch):
-    engine = stocked()
-    monkeypatch.setattr(Scorer, "rank", None)
-    for user in (0, "sour", "alone", "stranger"):
+    engine = loaded()
+    monkeypatch.setattr(Scorer, "score", None)
+    for user in (0, "sour", "alone", "unknown"):
         engine.recommend(user, **filters)
-        engine.recommend(user, by="user", **filters)
     assert engine.recommend_for([4, 9], **filters).items
     assert engine.trending(**filters).items
 
 
-def test_it_equals_it_where_lists_reach_little_of_the_catalog(general_way):
+def test_it_equals_it_where_lists_reach_little_of_the_catalog(general_source):
     def answers():
-        engine = stocked()
+        engine = loaded()
         for item in range(ITEMS, 6000):
             engine.upsert_item(item, title="Not rated yet")
         return [
@@ -165,41 +163,41 @@ def test_it_equals_it_where_lists_reach_little_of_the_catalog(general_way):
             for blend in ({}, {"trending": 3}, {"patchy": 40})
         ]
 
-    assert answers() == general_way(answers)
+    assert answers() == general_source(answers)
 
 
-def test_weights_are_remembered_by_all_that_a_combiner_sees(general_way, monkeypatch):
+def test_weights_are_remembered_by_all_that_a_combiner_sees(general_source, monkeypatch):
     def answers(engine):
         return [engine.recommend(user, combiner="recent") for user in range(USERS)]
 
-    engine, expected = stocked(), general_way(answers, stocked())
+    engine, expected = loaded(), general_source(answers, loaded())
     assert answers(engine) == answers(engine) == expected
     WEIGHED.clear()
     assert answers(engine) == expected
     assert not any(WEIGHED)
     monkeypatch.setattr(weights, "FEWEST_SLOTS", 2)
     monkeypatch.setattr(weights, "MOST_SLOTS", 32)
-    assert answers(stocked()) == expected
+    assert answers(loaded()) == expected
 
 
-def test_a_stale_blend_never_serves_an_exact_query(general_way):
+def test_a_stale_blend_never_serves_an_exact_query(general_source):
     def rate_and_ask(engine, **options):
         engine.rate_many(range(20, 60), ["hit"] * 40, [5] * 40, [900_000] * 40)
         return engine.recommend(0, **options)
 
-    engine = stocked()
+    engine = loaded()
     before = engine.recommend(0)
     assert rate_and_ask(engine, max_staleness=1000) == before
-    assert engine.recommend(0) == general_way(rate_and_ask, stocked()) != before
+    assert engine.recommend(0) == general_source(rate_and_ask, loaded()) != before
 
 
 def test_a_faulty_model_is_reported():
     with pytest.raises(PluginError, match="infinite"):
-        stocked().recommend(0, blend={"boundless": 1})
+        loaded().recommend(0, blend={"boundless": 1})
 
 
 def test_it_keeps_no_replaced_ratings_alive():
-    engine = stocked()
+    engine = loaded()
     engine.recommend(0)
     with engine.paused() as store:
         old = weakref.ref(store.ratings.users.pool.values)
@@ -209,7 +207,7 @@ def test_it_keeps_no_replaced_ratings_alive():
 
 
 def test_a_stale_blend_expires_though_nothing_more_is_written(monkeypatch):
-    engine = stocked()
+    engine = loaded()
     before = engine.recommend(0, similarity="cosine")
     engine.rate_many(range(200, 240), ["hit"] * 40, [5] * 40, [900_000] * 40)
     assert engine.recommend(0, similarity="cosine", max_staleness=1000) == before

@@ -1,1 +1,4 @@
-"""The fast source of candidates: one kernel adds up neighbour lists, blends and cuts."""
+"""The fast source of candidates: one kernel adds up neighbour lists, blends and cuts.
+
+The rest of the engine uses only `source.FusedSource`.
+"""

@@ -1,4 +1,4 @@
-"""Live models that score alike for every user, in the form that the shortcut reads."""
+"""The scores and top k items of non-personalised live models, cached for the fused kernel."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from streamrec.jit.arrays import as_plain
 from streamrec.jit.compile import kernel
 from streamrec.plugin import Floats, Ints, ItemScores, Mask, Model
 
-LEADERS = 256
-"""How many of a model's best items are at hand. A query that needs more reads all items."""
-MAX_SURVEYS = 8
+TOP_K = 256
+"""How many of a model's best items are kept in order. A query that needs more reads all items."""
+MAX_MODELS = 8
 
 
 class ModelScores(NamedTuple):
@@ -25,33 +25,34 @@ class ModelScores(NamedTuple):
 
     values: Floats
     factor: float
-    leaders: Ints
+    top: Ints
     """The items of the highest values, falling. Ties are in any order."""
 
 
 NO_MODEL_SCORES = ModelScores(np.empty(0), 1.0, np.empty(0, np.int32))
 
 
-class Survey(NamedTuple):
-    """What one pass over a fit's scores has found."""
+class ModelTop(NamedTuple):
+    """A fit's scores, with what the kernel's callers must know of them as a whole."""
 
     fitted: Fitted
-    backdrop: ModelScores
+    scores: ModelScores
     magnitude: float
+    """The sum of the absolute scores."""
     abstains: bool
     """Whether any item has no score."""
 
 
-class Surveys:
+class ModelTops:
     def __init__(self, store: Store, fits: Fits) -> None:
         self._store, self._fits = store, fits
-        self._latest: dict[Model, Survey] = {}
+        self._latest: dict[Model, ModelTop] = {}
 
-    def get(self, model: Model, max_age: float) -> Survey | None:
-        """None unless the fit is a sound `ItemScores`. The general way reports what is unsound."""
-        survey = self._latest.get(model)
-        if survey and (self.is_current(survey) or _age(survey) < max_age):
-            return survey
+    def get(self, model: Model, max_age: float) -> ModelTop | None:
+        """None unless the fit is a sound `ItemScores`. The general source reports faults."""
+        cached = self._latest.get(model)
+        if cached and (self.is_current(cached) or _age(cached) < max_age):
+            return cached
         fitted, exists = self._fits.get(model), self._store.data.exists
         if not fitted or type(fitted.fit) is not ItemScores:
             return None
@@ -61,32 +62,33 @@ class Surveys:
         if scores.dtype.kind not in "fiub":
             return None
         values = as_plain(scores, np.float64)
-        magnitude, abstains, leaders = _survey(values, exists, LEADERS)
+        magnitude, abstains, top = _summarize(values, exists, TOP_K)
         if math.isinf(magnitude):
             return None
-        if len(self._latest) >= MAX_SURVEYS:
+        if len(self._latest) >= MAX_MODELS:
             self._latest.clear()
-        self._latest[model] = Survey(fitted, ModelScores(values, 1.0, leaders), magnitude, abstains)
+        self._latest[model] = ModelTop(fitted, ModelScores(values, 1.0, top), magnitude, abstains)
         return self._latest[model]
 
-    def is_current(self, survey: Survey) -> bool:
-        return survey.fitted.moment.version == self._store.ratings.version
+    def is_current(self, cached: ModelTop) -> bool:
+        return cached.fitted.moment.version == self._store.ratings.version
 
-    def scores_all(self, survey: Survey) -> bool:
-        return self.is_current(survey) and not survey.abstains
+    def scores_all(self, cached: ModelTop) -> bool:
+        return self.is_current(cached) and not cached.abstains
 
 
-def _age(survey: Survey) -> float:
-    return time.monotonic() - survey.fitted.moment.clock
+def _age(cached: ModelTop) -> float:
+    return time.monotonic() - cached.fitted.moment.clock
 
 
 @kernel
-def _survey(values: Floats, exists: Mask, most: int) -> tuple[float, bool, Ints]:
-    """Over the items that exist: the sum of absolute values, whether any is NaN, and the leaders.
+def _summarize(values: Floats, exists: Mask, k: int) -> tuple[float, bool, Ints]:
+    """Over the items that exist: the sum of absolute values, whether any is NaN, and the top k.
 
+    `values` and `exists` are by item.
     The best k items lie in the k blocks with the highest peaks, so only those are sorted.
     """
-    width = int(math.sqrt(len(values) / most)) + 1
+    width = int(math.sqrt(len(values) / k)) + 1
     peaks, magnitude, abstains = np.empty((len(values) + width - 1) // width), 0.0, False
     for block in range(len(peaks)):
         peak = -np.inf
@@ -99,9 +101,9 @@ def _survey(values: Floats, exists: Mask, most: int) -> tuple[float, bool, Ints]
                     peak = max(peak, values[item])
         peaks[block] = peak
 
-    items, size = np.empty(most * width, np.int32), 0
+    items, size = np.empty(k * width, np.int32), 0
     blocks, whole = np.arange(len(peaks)).astype(np.int32), np.array([0, len(peaks)])
-    for start in width * blocks[topk.top(peaks, whole, np.array([most]), blocks, blocks)]:
+    for start in width * blocks[topk.top(peaks, whole, np.array([k]), blocks, blocks)]:
         for item in range(start, min(start + width, len(values))):
             items[size] = item
             size += exists[item]
@@ -109,5 +111,5 @@ def _survey(values: Floats, exists: Mask, most: int) -> tuple[float, bool, Ints]
     return (
         magnitude,
         abstains,
-        items[topk.best(values[items[:size]], whole, most, places, places)[1]],
+        items[topk.best(values[items[:size]], whole, k, places, places)[1]],
     )

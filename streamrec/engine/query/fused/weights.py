@@ -1,4 +1,4 @@
-"""What a `WeightedSum` makes of users' latest ratings: the lists to add, and their weights."""
+"""The weights that a `WeightedSum` gives to users' latest ratings, and a cache of them."""
 
 from __future__ import annotations
 
@@ -30,23 +30,24 @@ class HistoryWeights(NamedTuple):
     stops: Ints
     rated: Ints
 
-    def part(self, viewers: slice) -> HistoryWeights:
-        starts, stops = self.starts[viewers], self.stops[viewers]
-        return self._replace(offsets=self.offsets[viewers.start :], starts=starts, stops=stops)
+    def part(self, users: slice) -> HistoryWeights:
+        starts, stops = self.starts[users], self.stops[users]
+        return self._replace(offsets=self.offsets[users.start :], starts=starts, stops=stops)
 
 
-class Memo(NamedTuple):
+class WeightCache(NamedTuple):
     """A hash table from all that `weigh` can see of a rating to its weight.
 
     Ratings have few levels and ages, so a kernel can soon weigh anyone's without the component.
     """
 
     slots: Floats
+    """A row a slot: the key's three numbers and then the weight, which is NaN in a free slot."""
     timed: bool
     """Whether the component looks at times, which are then part of the key."""
 
     @classmethod
-    def of_size(cls, size: int, timed: bool) -> Memo:
+    def of_size(cls, size: int, timed: bool) -> WeightCache:
         return cls(np.full((size, 4), np.nan), timed)
 
 
@@ -76,16 +77,16 @@ class Weigher:
 
     def __init__(self, combiner: WeightedSum, history: int, scale: Scale) -> None:
         self._combiner, self._history, self.scale = combiner, history, scale
-        self.memo, self._filled = Memo.of_size(FEWEST_SLOTS, False), 0
+        self.cache, self._filled = WeightCache.of_size(FEWEST_SLOTS, False), 0
 
-    def tastes(self, pool: Pool, starts: Ints, stops: Ints, ranks: Ints) -> HistoryWeights:
-        """Of the viewers whose ratings are these ranges of the pool. It may replace `memo`."""
+    def weigh(self, pool: Pool, starts: Ints, stops: Ints, ranks: Ints) -> HistoryWeights:
+        """Of the users whose ratings are these ranges of the pool. It may replace `cache`."""
         offsets, positions, ages = latest_of_each(pool, starts, stops, self._history, ranks)
         combiner, given = self._combiner, LatestRatings(pool, positions, ages, self.scale)
         weights = checked_values(combiner, guarded(combiner, combiner.weigh, given), len(positions))
         if len(starts) == 1 and 2 * len(positions) <= MOST_SLOTS:
-            self._make_room(len(positions), given.saw_time or self.memo.timed)
-            self._filled += _remember(self.memo, pool, positions, ages, weights)
+            self._make_room(len(positions), given.saw_time or self.cache.timed)
+            self._filled += _store(self.cache, pool, positions, ages, weights)
         counted = np.flatnonzero(weights > 0)
         rows = pool.ids[positions[counted]]
         return HistoryWeights(
@@ -95,17 +96,22 @@ class Weigher:
     def _make_room(self, more: int, timed: bool) -> None:
         """Start afresh where the table would be over half full."""
         needed = 2 * (self._filled + more)
-        if needed > len(self.memo.slots) or timed != self.memo.timed:
+        if needed > len(self.cache.slots) or timed != self.cache.timed:
             size = min(max(2 << needed.bit_length(), FEWEST_SLOTS), MOST_SLOTS)
-            self.memo, self._filled = Memo.of_size(size, timed), 0
+            self.cache, self._filled = WeightCache.of_size(size, timed), 0
 
 
 @bare
-def recall(memo: Memo, pool: Pool, positions: Ints, rows: Ints, weights: Floats) -> int:
-    """Fill in one user's lists and weights. Returns how many, or -1 if the memo lacks a weight."""
-    size, slots = 0, memo.slots
+def cached_weights(
+    cache: WeightCache, pool: Pool, positions: Ints, rows: Ints, weights: Floats
+) -> int:
+    """Fill in one user's lists and weights. Returns how many, or -1 on a cache miss.
+
+    `positions` are those of the user's latest ratings in the pool, oldest first.
+    """
+    size, slots = 0, cache.slots
     for at in positions:
-        key = _key(memo.timed, pool, at, pool.steps[positions[-1]] - pool.steps[at])
+        key = _key(cache.timed, pool, at, pool.steps[positions[-1]] - pool.steps[at])
         weight = slots[_find(slots, key), _WEIGHT]
         if np.isnan(weight):
             return -1
@@ -115,11 +121,11 @@ def recall(memo: Memo, pool: Pool, positions: Ints, rows: Ints, weights: Floats)
 
 
 @bare
-def _remember(memo: Memo, pool: Pool, positions: Ints, ages: Ints, weights: Floats) -> int:
-    """Returns how many keys are new."""
-    new, slots = 0, memo.slots
+def _store(cache: WeightCache, pool: Pool, positions: Ints, ages: Ints, weights: Floats) -> int:
+    """Store the weights of the ratings at these positions. Returns how many keys are new."""
+    new, slots = 0, cache.slots
     for k in range(len(positions)):
-        key = _key(memo.timed, pool, positions[k], ages[k])
+        key = _key(cache.timed, pool, positions[k], ages[k])
         slot = slots[_find(slots, key)]
         new += np.isnan(slot[_WEIGHT])
         slot[_RATING], slot[_KIND_AND_AGE], slot[_TIME] = key
