@@ -14,14 +14,14 @@ NEVER = 1e9
 
 def fit_pickles(bench: Bench) -> None:
     assert isinstance(bench.component, Model)
-    rows = samples.tastes()
+    rows = samples.star_ratings()
     copied = bench.variant(stand_ins.pickled(bench.component), same_options=False).fresh(rows)
     require_same(bench.fresh(rows), copied, "as fitted", "once pickled")
 
 
 def fold_in(bench: Bench) -> None:
     """A model that tells its users apart must do so by their ratings as they are now."""
-    rows = samples.tastes()
+    rows = samples.star_ratings()
     engine = bench.engine(refit_share=NEVER)
     # With users' records, a model could rightly tell them apart by those alone.
     add(engine, rows, user_records=False)
@@ -37,7 +37,7 @@ def fold_in(bench: Bench) -> None:
             "score from the profile's ratings, since `profile.user` is -1 for them"
         )
 
-    # Each user takes over the ratings of the next, who has another taste.
+    # Each user takes over the ratings of the next, who is in another group.
     users = list(dict.fromkeys(row.user for row in rows))
     heirs = dict(zip(users, users[-1:] + users[:-1], strict=True))
     for row in rows:

@@ -18,7 +18,7 @@ def later_windows(bench: Bench) -> None:
 
 
 def pages_agree(bench: Bench) -> None:
-    engine, (choices,) = bench.engine(samples.tastes()), bench.pipelines
+    engine, (choices,) = bench.engine(samples.star_ratings()), bench.pipelines
     for user in USERS:
         whole = engine.recommend(user, EVERYTHING, **choices).items
         offsets = range(0, len(whole) + 1, PAGE)
@@ -27,7 +27,7 @@ def pages_agree(bench: Bench) -> None:
 
 
 def explanations(bench: Bench) -> None:
-    engine, (choices,) = bench.engine(samples.tastes()), bench.pipelines
+    engine, (choices,) = bench.engine(samples.star_ratings()), bench.pipelines
     for user in USERS:
         whole = engine.recommend(user, EVERYTHING, **choices).items
         explained = engine.recommend(user, EVERYTHING, explain=True, **choices).items

@@ -20,8 +20,8 @@ class Row(NamedTuple):
     time: float = START
 
 
-def tastes(users: int = 48, items: int = 18) -> list[Row]:
-    """Stars from three groups with different tastes. Some of a user's ratings share a time."""
+def star_ratings(users: int = 48, items: int = 18) -> list[Row]:
+    """Stars from three groups with different preferences. Some of a user's ratings share a time."""
     random = np.random.default_rng(0)
     liked = np.arange(users)[:, None] % 3 == np.arange(items) % 3
     stars = np.where(liked, 4.6, 2.2) + random.normal(0, 0.8, liked.shape)
@@ -34,21 +34,21 @@ def tastes(users: int = 48, items: int = 18) -> list[Row]:
 
 
 def catalog(rows: Iterable[Row], *, of_users: bool) -> list[CatalogEvent]:
-    """Records that follow the three tastes. Every seventh user and item has none."""
+    """Records that follow the three groups. Every seventh user and item has none."""
     events = []
     for name in dict.fromkeys(name for row in rows for name in (row.user, row.item)):
         if not name[1:].isdigit() or (number := int(name[1:])) % 7 == 6:
             continue
-        taste = number % 3
+        group = number % 3
         if name.startswith("i"):
             record = Record(
-                f"Title {number}", (GENRES[taste],), WORDS[taste], {"year": 1990 + number}
+                f"Title {number}", (GENRES[group],), WORDS[group], {"year": 1990 + number}
             )
             events.append(CatalogEvent("upsert", "item", name, record))
         elif of_users:
             attributes: dict[str, str | int] = {
-                "age": 20 + 15 * taste + number % 5,
-                "occupation": f"trade {taste}",
+                "age": 20 + 15 * group + number % 5,
+                "occupation": f"trade {group}",
             }
             events.append(CatalogEvent("upsert", "user", name, Record(attributes=attributes)))
     return events
@@ -59,7 +59,7 @@ def rescaled(rows: Iterable[Row], convert: Callable[[float], float | None]) -> l
 
 
 def other_scales() -> dict[str, list[Row]]:
-    random, rows = np.random.default_rng(1), tastes(24, 12)
+    random, rows = np.random.default_rng(1), star_ratings(24, 12)
     return {
         "0 to 10": rescaled(rows, lambda stars: (stars - 1) * 2.5 // 1),
         "-10 to 10": rescaled(rows, lambda stars: (stars - 3) * 5),
@@ -71,7 +71,7 @@ def other_scales() -> dict[str, list[Row]]:
 
 def without_variance() -> dict[str, list[Row]]:
     """2.3 has no exact binary form, so its one-pass variance is rounding error and not 0."""
-    rows = tastes(12, 6)
+    rows = star_ratings(12, 6)
     return {
         "all ratings equal": rescaled(rows, lambda stars: 2.3),
         "an item's and a user's ratings equal": [

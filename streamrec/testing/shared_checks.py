@@ -19,9 +19,9 @@ Check = Callable[[Bench], None]
 
 def ordinary_ratings(bench: Bench) -> None:
     """A component that never answers would pass every other check."""
-    if not bench.fresh(samples.tastes()):
+    if not bench.fresh(samples.star_ratings()):
         raise NonconformingError(
-            bench.refusal or "it finds no evidence at all among 48 users with clear tastes"
+            bench.refusal or "it finds no evidence at all among 48 users with clear preferences"
         )
 
 
@@ -62,14 +62,14 @@ def other_scales(bench: Bench) -> None:
 
 def unknown_ids(bench: Bench) -> None:
     """Ids that were never seen, and ids that have a number but no rating left."""
-    rows = samples.tastes()
+    rows = samples.star_ratings()
     engine = bench.engine([Row("gone", "withdrawn", 3), *rows])
     engine.unrate("gone", "withdrawn")
     bench.ask(engine, [Row("unknown", "unheard-of", 3), Row("gone", "withdrawn", 3), rows[0]])
 
 
 def inputs_unchanged(bench: Bench) -> None:
-    rows = samples.tastes()
+    rows = samples.star_ratings()
     engine = bench.engine(rows)
     before = _witness(engine, rows)
     try:
@@ -83,7 +83,7 @@ def inputs_unchanged(bench: Bench) -> None:
 
 
 def batch_equals_single(bench: Bench) -> None:
-    rows, component = samples.tastes(), bench.component
+    rows, component = samples.star_ratings(), bench.component
     if isinstance(component, Combiner) and not bench.predicts:
         bench = bench.variant(stand_ins.as_rating(type(component)), same_options=True)
     engine = bench.engine(rows)
@@ -96,11 +96,11 @@ def batch_equals_single(bench: Bench) -> None:
 
 
 def streamed_equals_fresh(bench: Bench) -> None:
-    _compare_streamed(bench, samples.tastes())
+    _compare_streamed(bench, samples.star_ratings())
 
 
 def repeatable(bench: Bench) -> None:
-    rows = samples.tastes()
+    rows = samples.star_ratings()
     engine = bench.engine(rows)
     first = bench.ask(engine, rows)
     require_same(first, bench.ask(engine, rows), "at first", "when asked again")

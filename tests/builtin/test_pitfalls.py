@@ -130,19 +130,19 @@ def plays(rng, size):
 
 
 @pytest.mark.parametrize(
-    ("liked", "disliked", "stray"),
+    ("liked", "disliked", "outlier"),
     [
         pytest.param(lambda rng, size: rng.integers(7, 11, size), 0, None, id="0 to 10"),
         pytest.param(lambda rng, size: rng.uniform(4, 10, size), -8.5, None, id="signed"),
         pytest.param(lambda rng, size: rng.integers(-2, 0, size), -5, None, id="negative"),
         pytest.param(plays, None, 350_000, id="plays"),
-        pytest.param(lambda rng, size: rng.integers(4, 6, size), 1, 500, id="a stray"),
+        pytest.param(lambda rng, size: rng.integers(4, 6, size), 1, 500, id="an outlier"),
     ],
 )
-def test_any_scale_finds_the_users_camp(liked, disliked, stray):
+def test_any_scale_finds_the_users_group(liked, disliked, outlier):
     recommender = two_camps(liked, disliked)
-    if stray:
-        recommender.rate(1, 21, stray, timestamp=0)
+    if outlier:
+        recommender.rate(1, 21, outlier, timestamp=0)
     found = recommender.recommend(0, 5).items
     assert [(int(each.item) % 2, each.source) for each in found] == [(0, "neighbors")] * 5
     if disliked is not None:

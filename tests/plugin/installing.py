@@ -29,7 +29,7 @@ class Site:
         return info
 
     def install(self, *projects):
-        """Build and install real projects. The backend is at hand, so this needs no network."""
+        """Build and install real projects. The backend is installed, so this needs no network."""
         flags = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
         done = self.run("pip", "install", *flags, "--target", self.folder, *projects)
         assert done.returncode == 0, done.stderr

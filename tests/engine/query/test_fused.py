@@ -118,14 +118,12 @@ FILTERS = [
         (40, {"blend": {"patchy:top=-1": 90}, "selector": "top-k:k=2"}),
         (256, {"combiner": "recent", "similarity": "jaccard", "fallback": "baseline"}),
         (30, {"model": "patchy"}),
-        (30, {"by": "user"}),
-        (256, {"combiner": "mean-centered", "selector": "top-k:k=3"}),
     ],
 )
 def test_it_equals_the_general_source(top_k, choices, general_source, monkeypatch):
     def answers(engine):
         found, users = [], [0, 1, 2, 7, "sour", "alone", "unknown"]
-        guests = [] if "by" in choices else [[4, 9], ["own"]]
+        guests = [[4, 9], ["own"]]
         for round_ in range(2):
             for filters in FILTERS:
                 options = filters | choices

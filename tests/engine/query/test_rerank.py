@@ -173,8 +173,8 @@ def test_an_added_item_keeps_its_score_and_obeys_the_filters(engine):
 
 def test_a_consulted_model_gives_candidates_and_a_column(engine):
     popular = engine.recommend(0, 1, model="popular").items[0]
-    assert listed(engine.recommend(0, 1)) != [popular.item]
-    (best,) = engine.recommend(0, 1, reranker="linear:window=1", explain=True).items
+    assert listed(engine.recommend(0, 1, blend={})) != [popular.item]
+    (best,) = engine.recommend(0, 1, reranker="linear:window=1", blend={}, explain=True).items
     assert (best.item, best.source) == (popular.item, "popular")
     assert (best.because[0].text, best.because[0].weight) == ("popularity", 2 * popular.score)
     assert {each.kind for each in best.because} == {"linear"}

@@ -249,6 +249,12 @@ class QueryArgs(NamedTuple):
 
 
 @kernel
+def boxed(args: QueryArgs) -> Box[QueryArgs]:
+    """It is in this module so that its disk cache, which names these types, changes with them."""
+    return Box(args)
+
+
+@kernel
 def rank_user(args: Box[QueryArgs], user: int, n: int, oldest: float) -> int:
     """Fill `args.best`, and return what `sum_and_cut` does.
 

@@ -21,6 +21,7 @@ from streamrec.engine.query.fused.kernel import (
     QueryArgs,
     Scratch,
     TopN,
+    boxed,
     rank_user,
     rank_users,
     sum_and_cut,
@@ -32,7 +33,7 @@ from streamrec.engine.query.sources import ListRequest, Ranked, SourceColumn, bl
 from streamrec.engine.query.walk import walk_items
 from streamrec.engine.ratings.pool import Pool
 from streamrec.jit.arrays import as_numbers
-from streamrec.jit.intrinsics import Box, boxed
+from streamrec.jit.intrinsics import Box
 from streamrec.plugin import Ints, WeightedSum
 from streamrec.threads import run_all
 

@@ -1,6 +1,5 @@
 """When the fused kernel applies. Its lists equal those of the general source, `ScoredItems`."""
 
-
 import numpy as np
 
 from streamrec.engine.models.fits import Fits
