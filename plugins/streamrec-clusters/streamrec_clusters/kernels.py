@@ -1,12 +1,15 @@
-"""The loops over ratings. Centres have a row for each column of the points."""
+"""Kernels that assign CSR points to centres, and weigh the members of a cluster.
+
+Centres have a row for each column of the points. This module loads numba, so it is imported on
+first use.
+"""
 
 import numpy as np
-from numba import njit
 
-from streamrec.plugin import Floats, Ints
+from streamrec.plugin import Floats, Ints, kernel
 
 
-@njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
+@kernel(fastmath=True)
 def nearest(
     start: int, stop: int, columns: Ints, values: Floats, weights: Floats, centers: Floats
 ) -> tuple[int, float]:
@@ -24,7 +27,7 @@ def nearest(
     return best, squares[best] / weight
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel
 def assign(
     offsets: Ints,
     columns: Ints,
@@ -40,7 +43,7 @@ def assign(
         groups[p], distances[p] = found
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel
 def reassign(
     offsets: Ints,
     columns: Ints,
@@ -65,7 +68,7 @@ def reassign(
                 centers[cell] = sums[cell] / masses[cell] if masses[cell] > 1e-9 else 0.0
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel
 def correlate(offsets: Ints, columns: Ints, values: Floats, own: Floats, rated: Floats) -> Floats:
     """Pearson's w between `own`, known where `rated` is 1, and each row; 0 without evidence."""
     result = np.zeros(len(offsets) - 1)
@@ -80,8 +83,8 @@ def correlate(offsets: Ints, columns: Ints, values: Floats, own: Floats, rated: 
     return result
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def poll(
+@kernel
+def add_weighted_ratings(
     offsets: Ints, columns: Ints, values: Floats, weights: Floats, sums: Floats, masses: Floats
 ) -> None:
     """Add each column's Σ w · value to `sums`, and its Σ |w| to `masses`."""

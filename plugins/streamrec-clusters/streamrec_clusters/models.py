@@ -1,4 +1,4 @@
-"""The four models: their options, and how each finds its clusters."""
+"""The four clustering models: their options, and how each finds its clusters."""
 
 from abc import abstractmethod
 from typing import Literal
@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from streamrec.plugin import Data, FitRefused, Floats, Ints, Model, ratio, require_memory
-from streamrec_clusters.fit import Census, ClusterFit
+from streamrec_clusters.fit import ClusterFit, ClusterSummary
+from streamrec_clusters.kmeans import Search, by_size, rows_of
 from streamrec_clusters.points import Points
-from streamrec_clusters.predictors import Members, Nearest, Predictor, Profiles, Soft
+from streamrec_clusters.predictors import Members, Nearest, Predictor, SegmentProfiles, Soft
 from streamrec_clusters.ratings import Ratings
-from streamrec_clusters.search import Search, by_size, rows_of
 
 BYTES_PER_RATING = 200
 BYTES_PER_CELL = 96
@@ -81,7 +81,7 @@ class KMeans(Centered):
         groups = self._k_means(ratings.points, search, data)
         centers = ratings.points.centers(groups, self.shrink)
         predictor = self._predictor(ratings, groups, centers, centers)
-        return ClusterFit(ratings.columns, predictor, Census(ratings, groups))
+        return ClusterFit(ratings.columns, predictor, ClusterSummary(ratings, groups))
 
 
 class KMedoids(Centered):
@@ -99,7 +99,9 @@ class KMedoids(Centered):
         opinions = ratio(np.nan_to_num(centers) + prior, np.isfinite(centers) + self.shrink)
         predictor = self._predictor(ratings, groups, centers, opinions)
         users = ratings.users[medoids].tolist()
-        return ClusterFit(ratings.columns, predictor, Census(ratings, groups), medoids=users)
+        return ClusterFit(
+            ratings.columns, predictor, ClusterSummary(ratings, groups), medoids=users
+        )
 
 
 class Segments(Clustering):
@@ -120,8 +122,8 @@ class Segments(Clustering):
             groups, names = _by_attribute(ratings, data, self.attribute)
             cells = ratings.points.width * len(names)
             self._require_memory(data, cells, "choose an `attribute` with fewer values")
-        predictor = Profiles(ratings, groups, self.shrink, self.neighbors)
-        return ClusterFit(ratings.columns, predictor, Census(ratings, groups), names)
+        predictor = SegmentProfiles(ratings, groups, self.shrink, self.neighbors)
+        return ClusterFit(ratings.columns, predictor, ClusterSummary(ratings, groups), names)
 
 
 class TwoWayClusters(Centered):
@@ -155,10 +157,10 @@ class TwoWayClusters(Centered):
         centers = users.centers(groups, self.shrink)[item_groups]
         usual = users.column_means(0)[item_groups]
         counts = np.diff(by_item.offsets)
-        standing = (points.column_means(0) - usual) * counts / (counts + self.shrink)
-        predictor = self._predictor(ratings, groups, centers, centers + standing[:, None])
-        census = Census(ratings, groups)
-        return ClusterFit(ratings.columns, predictor, census, item_groups=item_groups)
+        item_biases = (points.column_means(0) - usual) * counts / (counts + self.shrink)
+        predictor = self._predictor(ratings, groups, centers, centers + item_biases[:, None])
+        summary = ClusterSummary(ratings, groups)
+        return ClusterFit(ratings.columns, predictor, summary, item_groups=item_groups)
 
     def _categories(self, ratings: Ratings, data: Data) -> Points:
         """A point for each item, with 1 for its categories and 0 for the others."""

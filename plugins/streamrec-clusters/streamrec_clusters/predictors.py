@@ -1,4 +1,4 @@
-"""Ways from a user's centred ratings to those of other items. Tables are columns by clusters."""
+"""Predicts a user's centred ratings from the clusters. Tables are columns by clusters."""
 
 from typing import NamedTuple, Protocol
 
@@ -6,25 +6,25 @@ import numpy as np
 
 from streamrec.plugin import Floats, Ints, ratio
 from streamrec_clusters.points import Points
-from streamrec_clusters.ratings import Ratings, Taste
+from streamrec_clusters.ratings import CenteredProfile, Ratings
 
 
 class Predictor(Protocol):
-    def deviations(self, taste: Taste, columns: Ints) -> Floats:
+    def deviations(self, centered: CenteredProfile, columns: Ints) -> Floats:
         """How many stars above the user's mean each column lies; NaN without evidence."""
 
-    def whose(self, taste: Taste) -> str:
-        """Whose opinion the deviations are."""
+    def source(self, centered: CenteredProfile) -> str:
+        """Where the deviations come from, in words for an explanation."""
 
 
-def distances(centers: Floats, taste: Taste) -> Floats:
+def distances(centers: Floats, centered: CenteredProfile) -> Floats:
     """d², the mean squared difference from each centre over the user's rated items."""
-    squares: Floats = ((centers[taste.columns] - taste.values[:, None]) ** 2).mean(0)
+    squares: Floats = ((centers[centered.columns] - centered.values[:, None]) ** 2).mean(0)
     return squares
 
 
-def _nearest(centers: Floats, taste: Taste) -> str:
-    return f"cluster {distances(centers, taste).argmin() + 1}"
+def _nearest(centers: Floats, centered: CenteredProfile) -> str:
+    return f"cluster {distances(centers, centered).argmin() + 1}"
 
 
 class Nearest(NamedTuple):
@@ -33,11 +33,11 @@ class Nearest(NamedTuple):
     centers: Floats
     opinions: Floats
 
-    def deviations(self, taste: Taste, columns: Ints) -> Floats:
-        return self.opinions[:, int(distances(self.centers, taste).argmin())][columns]
+    def deviations(self, centered: CenteredProfile, columns: Ints) -> Floats:
+        return self.opinions[:, int(distances(self.centers, centered).argmin())][columns]
 
-    def whose(self, taste: Taste) -> str:
-        return _nearest(self.centers, taste)
+    def source(self, centered: CenteredProfile) -> str:
+        return _nearest(self.centers, centered)
 
 
 class Soft:
@@ -47,14 +47,14 @@ class Soft:
         self.centers, self.temperature = centers, temperature
         self.opinions, self.known = np.nan_to_num(opinions), np.isfinite(opinions).astype(float)
 
-    def deviations(self, taste: Taste, columns: Ints) -> Floats:
-        squares = distances(self.centers, taste)
+    def deviations(self, centered: CenteredProfile, columns: Ints) -> Floats:
+        squares = distances(self.centers, centered)
         weights = np.exp((squares.min() - squares) / self.temperature)
         sums, masses = (table.take(columns, 0) @ weights for table in (self.opinions, self.known))
         return ratio(sums, masses)
 
-    def whose(self, taste: Taste) -> str:
-        return f"the near clusters, above all {_nearest(self.centers, taste)}"
+    def source(self, centered: CenteredProfile) -> str:
+        return f"the near clusters, above all {_nearest(self.centers, centered)}"
 
 
 class Members:
@@ -72,30 +72,30 @@ class Members:
         entries = np.argsort(groups[points.rows], kind="stable")
         self.columns, self.values = points.columns[entries].astype(np.int32), points.values[entries]
 
-    def deviations(self, taste: Taste, columns: Ints) -> Floats:
-        from streamrec_clusters.kernels import correlate, poll
+    def deviations(self, centered: CenteredProfile, columns: Ints) -> Floats:
+        from streamrec_clusters.kernels import add_weighted_ratings, correlate
 
-        cluster = distances(self.centers, taste).argmin()
+        cluster = distances(self.centers, centered).argmin()
         first, stop = self.bounds[cluster : cluster + 2]
         members = self.offsets[first : stop + 1], self.columns, self.values
         own, rated = np.zeros((2, len(self.prior)))
-        own[taste.columns], rated[taste.columns] = taste.values, 1
+        own[centered.columns], rated[centered.columns] = centered.values, 1
         weights = correlate(*members, own, rated)
-        weights[self.users[first:stop] == taste.user] = 0
+        weights[self.users[first:stop] == centered.user] = 0
         if not self.negative:
             weights = np.maximum(weights, 0)
         if weights.any():
             # The mean member then weighs 1, which is what `shrink` counts in.
             weights *= np.count_nonzero(weights) / np.abs(weights).sum()
         sums, masses = self.shrink * self.prior, np.full(len(self.prior), self.shrink)
-        poll(*members, weights, sums, masses)
+        add_weighted_ratings(*members, weights, sums, masses)
         return ratio(sums[columns], masses[columns])
 
-    def whose(self, taste: Taste) -> str:
-        return f"like-minded members of {_nearest(self.centers, taste)}"
+    def source(self, centered: CenteredProfile) -> str:
+        return f"like-minded members of {_nearest(self.centers, centered)}"
 
 
-class Profiles:
+class SegmentProfiles:
     """Σ w · deviation / Σ w over the most similar of the segments that rated the item."""
 
     def __init__(self, ratings: Ratings, groups: Ints, shrink: float, neighbors: int) -> None:
@@ -110,17 +110,17 @@ class Profiles:
         self.profiles = np.where(self.covers, ratio(sums + prior, raters + shrink).T, 0.0)
         self.neighbors = neighbors
 
-    def deviations(self, taste: Taste, columns: Ints) -> Floats:
-        covers, shared = self.covers[:, taste.columns], self.profiles[:, taste.columns]
-        norms = np.sqrt((covers @ taste.values**2) * (shared**2).sum(1))
-        weights = ratio(shared @ taste.values, np.where(covers.sum(1) >= 2, norms, 0).round(12))
-        sums, masses, heard = np.zeros((3, len(columns)))
+    def deviations(self, centered: CenteredProfile, columns: Ints) -> Floats:
+        covers, shared = self.covers[:, centered.columns], self.profiles[:, centered.columns]
+        norms = np.sqrt((covers @ centered.values**2) * (shared**2).sum(1))
+        weights = ratio(shared @ centered.values, np.where(covers.sum(1) >= 2, norms, 0).round(12))
+        sums, masses, used = np.zeros((3, len(columns)))
         for segment in np.argsort(-weights, kind="stable")[: np.sum(weights > 0)]:
-            speaks = self.covers[segment].take(columns) & (heard < self.neighbors)
-            heard += speaks
-            masses += weights[segment] * speaks
-            sums += weights[segment] * speaks * self.profiles[segment].take(columns)
+            is_used = self.covers[segment].take(columns) & (used < self.neighbors)
+            used += is_used
+            masses += weights[segment] * is_used
+            sums += weights[segment] * is_used * self.profiles[segment].take(columns)
         return ratio(sums, masses)
 
-    def whose(self, taste: Taste) -> str:
+    def source(self, centered: CenteredProfile) -> str:
         return "the most similar segments"

@@ -4,7 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.plugin import Data, Floats, Ints, Profile, Scale, rated_by_id, slots_of
+from streamrec.plugin import (
+    Data,
+    Floats,
+    Ints,
+    Profile,
+    Scale,
+    TrainingMatrix,
+    exp_counts,
+    log_counts,
+)
 from streamrec_clusters.points import Points
 
 
@@ -16,22 +25,19 @@ class Stars(NamedTuple):
     """Whether all ratings are one and the same like. It then lies a star above the user's mean."""
 
     def of(self, ratings: Floats) -> Floats:
-        return self._straight(self.scale.clip(ratings)) / self._star
+        return log_counts(self.scale.clip(ratings), self.scale) / self._star
 
     def ratings(self, stars: Floats) -> Floats:
-        return np.expm1(stars * self._star) if self.scale.counts else stars * self._star
+        return exp_counts(stars * self._star, self.scale)
 
     @property
     def _star(self) -> float:
-        low, high = self._straight(np.array([self.scale.low, self.scale.high]))
+        low, high = log_counts(np.array([self.scale.low, self.scale.high]), self.scale)
         return float(high - low) / 4 or 1.0
 
-    def _straight(self, ratings: Floats) -> Floats:
-        return np.log1p(np.maximum(ratings, 0)) if self.scale.counts else ratings
 
-
-class Taste(NamedTuple):
-    """A profile in a fit's terms."""
+class CenteredProfile(NamedTuple):
+    """A user's ratings in stars, less their mean, by the fit's columns."""
 
     user: int
     mean: float
@@ -47,36 +53,28 @@ class Columns(NamedTuple):
     """-1 for an item without ratings."""
     stars: Stars
 
-    def taste(self, profile: Profile) -> Taste | None:
+    def center(self, profile: Profile) -> CenteredProfile | None:
         columns = self.of_item[profile.items]
         if not (known := columns >= 0).any():
             return None
         stars = self.stars.of(profile.ratings)
         mean = float(stars.mean()) - self.stars.only_likes
-        return Taste(profile.user, mean, columns[known], stars[known] - mean)
+        return CenteredProfile(profile.user, mean, columns[known], stars[known] - mean)
 
 
 class Ratings:
     """A row for each user with ratings. Rows and columns go by id, never by order of arrival."""
 
     def __init__(self, data: Data, random: np.random.Generator) -> None:
-        self.users, items = rated_by_id(data.users), rated_by_id(data.items)
-        of_item, width = slots_of(items, len(data.items)), len(items)
-        table, scale = data.by_user(self.users), data.scale
-        rows = np.arange(len(self.users)).repeat(np.diff(table.offsets))
-        cells = rows * width + of_item[table.numbers]
-        order = np.argsort(cells)
-
-        is_unstated = scale.low == scale.high or not table.stated.any()
-        stars = Stars(scale, is_unstated and not np.ptp(table.ratings))
-        self.columns = Columns(items, of_item, stars)
-        cells, values = cells[order], stars.of(table.ratings[order])
+        matrix, scale = TrainingMatrix.of(data), data.scale
+        is_implicit = scale.low == scale.high or not matrix.stated.any()
+        stars = Stars(scale, is_implicit and not np.ptp(matrix.ratings))
+        self.users, self.columns = matrix.users, Columns(matrix.items, matrix.column_of, stars)
+        rows, columns, values = matrix.rows, matrix.columns, stars.of(matrix.ratings)
         self.means = np.bincount(rows, values) / np.bincount(rows) - stars.only_likes
         values = values - self.means[rows]
         if stars.only_likes:
-            # Centred, likes would all be 0. As many unrated cells give them something to beat.
-            liked = cells
-            cells = np.union1d(liked, rows * width + random.integers(width, size=len(rows)))
-            values = np.where(np.isin(cells, liked), 1.0, -1.0)
-        rows, columns = np.divmod(cells, width)
-        self.points = Points(rows, columns, values, np.ones(len(cells)), width)
+            # Centred, likes would all be 0, so they are set against negative samples.
+            rows, columns, is_liked = matrix.with_negatives(random)
+            values = np.where(is_liked, 1.0, -1.0)
+        self.points = Points(rows, columns, values, np.ones(len(rows)), len(matrix.items))

@@ -2,9 +2,9 @@ from itertools import product
 
 import numpy as np
 import pytest
+from streamrec_clusters.kmeans import most_central, restart_empty
 from streamrec_clusters.models import KMeans, KMedoids, Segments, TwoWayClusters
 from streamrec_clusters.points import Points
-from streamrec_clusters.search import most_central, restart_empty
 
 from streamrec.plugin import FitRefused
 from streamrec.testing import check_component

@@ -24,8 +24,8 @@ from streamrec.plugin import (
     Statistic,
     require_memory,
 )
-from streamrec_factors.insight import falling, rating_causes
-from streamrec_factors.ratings import Singles, Slots
+from streamrec_factors.explain import descending, rating_causes
+from streamrec_factors.ratings import Floats32, Slots
 
 BYTES_PER_PAIR = 12
 """The inverse in double precision, beside the weights in single."""
@@ -33,7 +33,7 @@ ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
-class Counted:
+class BinaryFeedback:
     """The feature X: 1 for a like or, without a scale, for any rating."""
 
     scale: Scale | None
@@ -65,8 +65,8 @@ class Ease(Model):
 
     def fit(self, data: Data) -> "Weights":
         scale = data.scale if self.feedback == "likes" else None
-        together = Statistic(Counted(scale), Counted(scale))
-        counts = data.items[together]
+        cooccurrence = Statistic(BinaryFeedback(scale), BinaryFeedback(scale))
+        counts = data.items[cooccurrence]
         popular = np.lexsort((data.items.rank, -counts))[: np.count_nonzero(counts)]
         require_memory(data, self, BYTES_PER_PAIR * min(len(popular), 2) ** 2)
         room = isqrt(data.memory // BYTES_PER_PAIR)
@@ -74,23 +74,23 @@ class Ease(Model):
         if not len(popular):
             return Weights(items, np.empty((0, 0), np.float32), scale)
         ridge = counts[items.numbers] + self.regularization
-        return Weights(items, _weights(_inverse(_gram(data, together, items), ridge)), scale)
+        return Weights(items, _weights(_inverse(_gram(data, cooccurrence, items), ridge)), scale)
 
 
-def _gram(data: Data, together: Statistic, items: Slots) -> Floats:
+def _gram(data: Data, cooccurrence: Statistic, items: Slots) -> Floats:
     """XᵀX without its diagonal."""
     size = len(items.numbers)
     gram = np.zeros((size, size))
     for block in data.rounds(-(-size // ROWS_AT_ONCE)):
         rows = items.numbers[block * ROWS_AT_ONCE :][:ROWS_AT_ONCE]
-        for pairs in data.pairs([together], rows):
+        for pairs in data.pairs([cooccurrence], rows):
             left, right = items.of[pairs.left.number], items.of[pairs.right.number]
             kept = right >= 0
-            gram.ravel()[(left * size + right)[kept]] = pairs[together][kept]
+            gram.ravel()[(left * size + right)[kept]] = pairs[cooccurrence][kept]
     return gram
 
 
-def _inverse(gram: Floats, diagonal: Floats) -> Singles:
+def _inverse(gram: Floats, diagonal: Floats) -> Floats32:
     """One triangle of the inverse, with 0 in the other. It is worked out in place."""
     from scipy.linalg.lapack import dpotrf, dpotri
 
@@ -103,7 +103,7 @@ def _inverse(gram: Floats, diagonal: Floats) -> Singles:
     return inverse.T.astype(np.float32)
 
 
-def _weights(triangle: Singles) -> Singles:
+def _weights(triangle: Floats32) -> Floats32:
     weights = triangle + triangle.T
     weights /= -triangle.diagonal()
     np.fill_diagonal(weights, 0)
@@ -113,7 +113,7 @@ def _weights(triangle: Singles) -> Singles:
 @dataclass(frozen=True)
 class Weights:
     items: Slots
-    weights: Singles
+    weights: Floats32
     """B: row i is what liking i adds to each item's score."""
     scale: Scale | None
 
@@ -143,7 +143,7 @@ class Weights:
         else:
             sources, targets = np.full(len(sources), self.items.of[item]), sources
         weights = self.weights[sources, targets].astype(np.float64)
-        for at in falling(weights)[: np.sum(weights > 0)]:
+        for at in descending(weights)[: np.sum(weights > 0)]:
             source, target = self.items.numbers[[sources[at], targets[at]]]
             yield {"from": labels.item(source), "to": labels.item(target), "weight": weights[at]}
 

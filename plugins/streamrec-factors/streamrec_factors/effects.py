@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field
 
 from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Profile, Row
-from streamrec_factors.fitting import RatingFit, RatingModel
-from streamrec_factors.insight import in_ratings, opening
-from streamrec_factors.ratings import History, Matrix
+from streamrec_factors.base import RatingFit, RatingModel
+from streamrec_factors.explain import base_cause, in_ratings
+from streamrec_factors.ratings import History, StandardizedMatrix
 
 DAY = 86_400
 NEGLIGIBLE = 1e-9
@@ -42,7 +42,7 @@ EFFECTS = (
 )
 
 
-class Facts(NamedTuple):
+class Summary(NamedTuple):
     """What the covariates are made of, for each user or each item."""
 
     mean: Floats
@@ -51,7 +51,7 @@ class Facts(NamedTuple):
     """The time of the first dated rating."""
 
     @classmethod
-    def of(cls, owners: Ints, values: Floats, times: Floats) -> "Facts":
+    def of(cls, owners: Ints, values: Floats, times: Floats) -> "Summary":
         size = np.bincount(owners).astype(np.float64)
         first = np.full(len(size), np.nan)
         np.fmin.at(first, owners, times)
@@ -65,12 +65,12 @@ class Facts(NamedTuple):
         }
 
 
-def dated(times: Floats) -> Floats:
+def known_times(times: Floats) -> Floats:
     """NaN for the time 0 of a rating that came without a timestamp."""
     return np.where(times == 0, np.nan, times)
 
 
-class Lines(NamedTuple):
+class Regressions(NamedTuple):
     """One effect's θ·(x − center), for each owner."""
 
     theta: Floats
@@ -81,7 +81,7 @@ class Lines(NamedTuple):
     @classmethod
     def through(
         cls, owners: Ints, x: Floats | None, residuals: Floats, alpha: float, size: int
-    ) -> "Lines":
+    ) -> "Regressions":
         """θ = n / (n + alpha) · Σ res·x / Σ x², with x centred, or 1 for a main effect.
 
         A rating whose x is NaN does not count, and θ is 0 where x does not vary.
@@ -126,33 +126,35 @@ class GlobalEffects(RatingModel):
     def memory(self, users: int, items: int, ratings: int) -> int:
         return 40 * ratings + 200 * (users + items)
 
-    def learn(self, matrix: Matrix, data: Data) -> "Effects":
-        owners, times = {"user": matrix.users, "item": matrix.items}, dated(matrix.times)
-        facts = {side: Facts.of(owners[side], matrix.values, times) for side in owners}
-        covariates = facts["user"].covariates("user", matrix.users, times)
-        covariates |= facts["item"].covariates("item", matrix.items, times)
+    def learn(self, matrix: StandardizedMatrix, data: Data) -> "Effects":
+        owners, times = {"user": matrix.users, "item": matrix.items}, known_times(matrix.times)
+        summary = {side: Summary.of(owners[side], matrix.values, times) for side in owners}
+        covariates = summary["user"].covariates("user", matrix.users, times)
+        covariates |= summary["item"].covariates("item", matrix.items, times)
         residuals, steps = matrix.values.copy(), []
         for number in data.rounds(self.effects):
             effect = EFFECTS[number]._replace(alpha=EFFECTS[number].alpha * self.shrink)
             owner, x = owners[effect.owner], covariates.get(effect.covariate)
-            lines = Lines.through(owner, x, residuals, effect.alpha, len(facts[effect.owner].size))
-            residuals -= lines.at(owner, x)
+            regressions = Regressions.through(
+                owner, x, residuals, effect.alpha, len(summary[effect.owner].size)
+            )
+            residuals -= regressions.at(owner, x)
             left = float(np.sqrt(np.mean(residuals**2)))
-            steps.append(Step(effect, lines if effect.owner == "item" else None, left))
-        return Effects(matrix.coding, facts["item"], tuple(steps), data.now)
+            steps.append(Step(effect, regressions if effect.owner == "item" else None, left))
+        return Effects(matrix.encoding, summary["item"], tuple(steps), data.now)
 
 
 class Step(NamedTuple):
     effect: Effect
-    lines: Lines | None
-    """The items'. A user's line is drawn when it is needed, from their current ratings."""
+    regressions: Regressions | None
+    """The items'. A user's regression is fitted when it is needed, from their current ratings."""
     error: float
     """The RMSE left after this step, in standard units."""
 
 
 @dataclass(frozen=True)
 class Effects(RatingFit):
-    facts: Facts
+    summary: Summary
     steps: tuple[Step, ...]
     now: float
 
@@ -163,44 +165,46 @@ class Effects(RatingFit):
         return total
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
-        if (slot := self.coding.items.of[item]) >= 0:
-            parts = self._parts(self.coding.history(profile), np.array([slot]))[:, 0]
-            weights = in_ratings(self.coding.units, parts, parts.sum())
-            yield opening(self.coding.units, 0.0, "the mean of all ratings")
+        if (slot := self.encoding.items.of[item]) >= 0:
+            parts = self._parts(self.encoding.history(profile), np.array([slot]))[:, 0]
+            weights = in_ratings(self.encoding.scaler, parts, parts.sum())
+            yield base_cause(self.encoding.scaler, 0.0, "the mean of all ratings")
             for step, weight in zip(self.steps, weights.tolist(), strict=True):
                 if weight:
                     yield Cause(weight, step.effect.meaning)
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
         """The error that each effect leaves, or an item's own θs."""
-        deviation = self.coding.units.deviation
-        for effect, lines, error in self.steps:
+        deviation = self.encoding.scaler.deviation
+        for effect, regressions, error in self.steps:
             row: Row = {"effect": effect.name, "meaning": effect.meaning}
             if item is None:
                 yield {**row, "rmse": error * deviation}
-            elif lines and (slot := self.coding.items.of[item]) >= 0:
+            elif regressions and (slot := self.encoding.items.of[item]) >= 0:
                 unit = 1.0 if effect.covariate == "user-mean" else deviation
-                yield {**row, "theta": lines.theta[slot] * unit}
+                yield {**row, "theta": regressions.theta[slot] * unit}
 
     def _parts(self, history: History, targets: Ints) -> Floats:
         """Each effect on each target, as if it were rated along with the user's newest rating."""
         rated, items = len(history.items), np.concatenate([history.items, targets])
         newest = history.times.max() if rated else self.now
-        times = dated(np.concatenate([history.times, np.full(len(targets), newest)]))
+        times = known_times(np.concatenate([history.times, np.full(len(targets), newest)]))
         user, unknown = np.zeros(len(items), np.intp), np.full(1, np.nan)
-        own = Facts(unknown, unknown, unknown)
+        own = Summary(unknown, unknown, unknown)
         if rated:
-            own = Facts.of(user[:rated], history.values, times[:rated])
+            own = Summary.of(user[:rated], history.values, times[:rated])
         covariates = own.covariates("user", user, times)
-        covariates |= self.facts.covariates("item", items, times)
+        covariates |= self.summary.covariates("item", items, times)
 
         parts, residuals = np.zeros((len(self.steps), len(items))), history.values.copy()
-        for part, (effect, lines, _) in zip(parts, self.steps, strict=True):
+        for part, (effect, regressions, _) in zip(parts, self.steps, strict=True):
             x = covariates.get(effect.covariate)
-            if lines:
-                part[:] = lines.at(items, x)
+            if regressions:
+                part[:] = regressions.at(items, x)
             elif rated:
                 seen = None if x is None else x[:rated]
-                part[:] = Lines.through(user[:rated], seen, residuals, effect.alpha, 1).at(user, x)
+                part[:] = Regressions.through(user[:rated], seen, residuals, effect.alpha, 1).at(
+                    user, x
+                )
             residuals -= part[:rated]
         return parts[:, rated:]

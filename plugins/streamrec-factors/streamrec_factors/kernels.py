@@ -1,29 +1,20 @@
-"""The loops. This module loads numba, so it is imported on first use."""
+"""Kernels for the training of `mf` and `rbm`, and for the neighbours of `lsi`.
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+This module loads numba, so it is imported on first use.
+"""
 
-import numba
 import numpy as np
 
-from streamrec.plugin import Floats, Ints
-from streamrec_factors.ratings import Singles
+from streamrec.plugin import Floats, Ints, kernel, unsigned
+from streamrec_factors.ratings import Floats32, Side
 
-F = TypeVar("F", bound=Callable[..., Any])
-# Reordering sums lets the compiler use vector instructions.
-kernel: Callable[[F], F] = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}
-)
-# An unsigned index spares a hot loop numba's test for negative ones.
-unsigned: Callable[[Any], int] = numba.uint64
-
-Side = tuple[Singles, Singles, Singles]
-"""Users' or items' biases, factors and penalties."""
+SIMD = {"reassoc", "contract", "nsz"}
+"""The fastmath flags that let the compiler reorder sums, and so use vector instructions."""
 
 
-@kernel
-def descend(
-    users: Ints, items: Ints, values: Singles, user_side: Side, item_side: Side, rate: np.float32
+@kernel(fastmath=SIMD)
+def sgd_epoch(
+    users: Ints, items: Ints, values: Floats32, user_side: Side, item_side: Side, rate: np.float32
 ) -> None:
     """One gradient step for each rating in turn. With e the error, g the rate and L a penalty:
 
@@ -47,43 +38,44 @@ def descend(
             q[i, f] = item_keeps * item_factor + step * user_factor
 
 
-@kernel
-def _squash(inputs: Singles) -> None:
+@kernel(fastmath=SIMD)
+def _sigmoid(inputs: Floats32) -> None:
     for f in range(len(inputs)):
         inputs[f] = 1 / (1 + np.exp(-inputs[f]))
 
 
-@kernel
-def contrast(
+@kernel(fastmath=SIMD)
+def cd_epoch(
     users: Ints,
     rows: tuple[Ints, Ints, Ints],
-    machine: tuple[Singles, Singles, Singles],
-    chances: Singles,
+    machine: tuple[Floats32, Floats32, Floats32],
+    uniforms: Floats32,
     rate: np.float32,
     decay: np.float32,
 ) -> None:
     """One step of contrastive divergence for each user in turn, on their rated items only.
 
-    `rows` holds offsets, items and levels, and `chances` a uniform number a user and hidden unit.
+    `rows` holds offsets, items and levels, and `uniforms` a uniform number a user and hidden unit.
+    `positive` and `negative` are the hidden probabilities in the two phases.
     """
     offsets, items, levels = rows
     weights, level_biases, hidden_biases = machine
     _, depth, width = weights.shape
-    seen, dreamt = np.empty(width, np.float32), np.empty(width, np.float32)
+    positive, negative = np.empty(width, np.float32), np.empty(width, np.float32)
     states = np.empty(width, np.float32)
-    rebuilt = np.empty((len(weights), depth), np.float32)
+    visible = np.empty((len(weights), depth), np.float32)
     keeps = np.float32(1) - rate * decay
     for user in users:
         first, count = offsets[user], offsets[user + 1] - offsets[user]
         for f in range(width):
-            seen[f] = dreamt[f] = hidden_biases[f]
+            positive[f] = negative[f] = hidden_biases[f]
         for n in range(count):
             i, k = unsigned(items[first + n]), unsigned(levels[first + n])
             for f in range(width):
-                seen[f] += weights[i, k, f]
-        _squash(seen)
+                positive[f] += weights[i, k, f]
+        _sigmoid(positive)
         for f in range(width):
-            states[f] = chances[user, f] < seen[f]
+            states[f] = uniforms[user, f] < positive[f]
 
         for n in range(count):
             i, highest, total = unsigned(items[first + n]), np.float32(-np.inf), np.float32(0)
@@ -91,43 +83,45 @@ def contrast(
                 energy = level_biases[i, k]
                 for f in range(width):
                     energy += weights[i, k, f] * states[f]
-                rebuilt[n, k], highest = energy, max(highest, energy)
+                visible[n, k], highest = energy, max(highest, energy)
             for k in range(depth):
-                rebuilt[n, k] = np.exp(rebuilt[n, k] - highest)
-                total += rebuilt[n, k]
+                visible[n, k] = np.exp(visible[n, k] - highest)
+                total += visible[n, k]
             for k in range(depth):
-                rebuilt[n, k] = share = rebuilt[n, k] / total
+                visible[n, k] = share = visible[n, k] / total
                 for f in range(width):
-                    dreamt[f] += share * weights[i, k, f]
-        _squash(dreamt)
+                    negative[f] += share * weights[i, k, f]
+        _sigmoid(negative)
 
         for n in range(count):
             i = unsigned(items[first + n])
             for k in range(depth):
-                rise, fall = rate * np.float32(k == levels[first + n]), rate * rebuilt[n, k]
-                level_biases[i, k] += rise - fall
+                up, down = rate * np.float32(k == levels[first + n]), rate * visible[n, k]
+                level_biases[i, k] += up - down
                 for f in range(width):
-                    weights[i, k, f] = keeps * weights[i, k, f] + rise * seen[f] - fall * dreamt[f]
+                    weights[i, k, f] = (
+                        keeps * weights[i, k, f] + up * positive[f] - down * negative[f]
+                    )
         for f in range(width):
-            hidden_biases[f] += rate * (seen[f] - dreamt[f])
+            hidden_biases[f] += rate * (positive[f] - negative[f])
 
 
-@kernel
+@kernel(fastmath=SIMD)
 def nearest_raters(
-    nearest: Ints, similarities: Floats, rows: tuple[Ints, Ints, Floats], places: Ints
+    nearest: Ints, similarities: Floats, rows: tuple[Ints, Ints, Floats], quotas: Ints
 ) -> tuple[Floats, Floats]:
-    """Σ w·value and Σ w for each item, over its first raters in `nearest` that find a place.
+    """Σ w·value and Σ w for each item, over its first raters in `nearest`, up to its quota.
 
-    `rows` holds offsets, items and values. `places` holds each item's room, and is used up.
+    `rows` holds offsets, items and values. `quotas` holds each item's quota, and is used up.
     """
     offsets, items, values = rows
-    sums, weights = np.zeros(len(places)), np.zeros(len(places))
+    sums, weights = np.zeros(len(quotas)), np.zeros(len(quotas))
     for user in nearest:
         similarity = similarities[user]
         for at in range(unsigned(offsets[user]), unsigned(offsets[user + 1])):
             item = unsigned(items[at])
-            if places[item]:
-                places[item] -= 1
+            if quotas[item]:
+                quotas[item] -= 1
                 sums[item] += similarity * values[at]
                 weights[item] += similarity
     return sums, weights

@@ -19,9 +19,9 @@ from streamrec.plugin import (
     one_blas_thread,
     ratio,
 )
-from streamrec_factors.fitting import RatingFit, RatingModel, products
-from streamrec_factors.insight import factor_rows, falling, in_ratings, opening, rating_causes
-from streamrec_factors.ratings import History, Matrix, Slots
+from streamrec_factors.base import RatingFit, RatingModel, products
+from streamrec_factors.explain import base_cause, descending, factor_rows, in_ratings, rating_causes
+from streamrec_factors.ratings import History, Slots, StandardizedMatrix
 
 NEGLIGIBLE = 1e-6
 """A singular value, length or cosine below this, in standard units, is rounding error."""
@@ -54,17 +54,17 @@ class Lsi(RatingModel):
     def memory(self, users: int, items: int, ratings: int) -> int:
         return 40 * (users + items) * (min(self.rank, users, items) + 5)
 
-    def learn(self, matrix: Matrix, data: Data) -> Fit:
+    def learn(self, matrix: StandardizedMatrix, data: Data) -> Fit:
         means = matrix.item_means(self.shrink)
         rows = filled(matrix, means)
         with one_blas_thread():
-            strengths, basis = truncated_svd(rows, self.rank, self.seed)
-        space = Space(means, strengths, basis, means @ basis, basis.sum(axis=0))
-        if not self.neighbors or not len(strengths):
-            return Reconstruction(matrix.coding, space)
+            singular_values, basis = truncated_svd(rows, self.rank, self.seed)
+        space = LatentSpace(means, singular_values, basis, means @ basis, basis.sum(axis=0))
+        if not self.neighbors or not len(singular_values):
+            return Reconstruction(matrix.encoding, space)
         deviations = matrix.values - matrix.user_means()[matrix.users]
         fit = Neighborhood(
-            matrix.coding,
+            matrix.encoding,
             space,
             matrix.user_slots,
             space.directions(rows @ basis),
@@ -77,18 +77,15 @@ class Lsi(RatingModel):
         return fit
 
 
-def filled(matrix: Matrix, means: Floats) -> Any:
+def filled(matrix: StandardizedMatrix, means: Floats) -> Any:
     """The filled and centred ratings as an operator: a sparse matrix plus one of rank 2.
 
     A[u, i] = (r(u, i) − m(i) where rated, else 0) + m(i) − m(u)
     """
-    from scipy.sparse import csr_array
     from scipy.sparse.linalg import LinearOperator
 
     users, items = matrix.shape
-    rated = csr_array(
-        (matrix.values - means[matrix.items], matrix.items, matrix.offsets), matrix.shape
-    )
+    rated = matrix.csr(matrix.values - means[matrix.items])
     left = np.column_stack([np.ones(users), -matrix.user_means()])
     right = np.column_stack([means, np.ones(items)])
 
@@ -112,21 +109,25 @@ def truncated_svd(operator: Any, rank: int, seed: int) -> tuple[Floats, Floats]:
         # The solver needs more rows and columns than that. A matrix so thin is no larger than
         # its factors.
         whole = operator @ np.eye(items) if items < users else (operator.T @ np.eye(users)).T
-        _, strengths, axes = np.linalg.svd(whole, full_matrices=False)
+        _, singular_values, axes = np.linalg.svd(whole, full_matrices=False)
     else:
         start = np.random.default_rng(seed).standard_normal(min(users, items))
         if np.linalg.norm((operator if items <= users else operator.T) @ start) < NEGLIGIBLE:
             return np.empty(0), np.empty((items, 0))
-        _, strengths, axes = svds(operator, rank, tol=1e-5, v0=start, return_singular_vectors="vh")
-    kept = falling(strengths)[: np.sum(strengths > NEGLIGIBLE * max(1.0, strengths.max()))]
-    return strengths[kept], np.ascontiguousarray(axes[kept].T)
+        _, singular_values, axes = svds(
+            operator, rank, tol=1e-5, v0=start, return_singular_vectors="vh"
+        )
+    kept = descending(singular_values)[
+        : np.sum(singular_values > NEGLIGIBLE * max(1.0, singular_values.max()))
+    ]
+    return singular_values[kept], np.ascontiguousarray(axes[kept].T)
 
 
 @dataclass(frozen=True)
-class Space:
+class LatentSpace:
     means: Floats
     """Each item's."""
-    strengths: Floats
+    singular_values: Floats
     """S."""
     basis: Floats
     """V, a row an item."""
@@ -135,49 +136,49 @@ class Space:
 
     def project(self, history: History) -> Floats:
         """x·V, which is U·S for the user's row x. Only the rated items take any work."""
-        rated = self.surprises(history) @ self.basis[history.items]
+        rated = self.residuals(history) @ self.basis[history.items]
         projected: Floats = rated + self.projected_means
         return projected - float(history.values.mean()) * self.projected_ones
 
-    def surprises(self, history: History) -> Floats:
+    def residuals(self, history: History) -> Floats:
         return history.values - self.means[history.items]
 
     def directions(self, projected: Floats) -> Floats:
         """U·√S at length 1; NaN for a user at the origin."""
-        places = projected / np.sqrt(self.strengths)
-        lengths = np.linalg.norm(places, axis=-1, keepdims=True)
-        return ratio(places, np.where(lengths > NEGLIGIBLE, lengths, 0.0))
+        points = projected / np.sqrt(self.singular_values)
+        lengths = np.linalg.norm(points, axis=-1, keepdims=True)
+        return ratio(points, np.where(lengths > NEGLIGIBLE, lengths, 0.0))
 
 
 @dataclass(frozen=True)
-class SpaceFit(RatingFit):
-    space: Space
+class LatentSpaceFit(RatingFit):
+    space: LatentSpace
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
-        vectors = self.space.basis * self.space.strengths
-        return factor_rows(vectors, self.coding.items, labels, item)
+        vectors = self.space.basis * self.space.singular_values
+        return factor_rows(vectors, self.encoding.items, labels, item)
 
 
 @dataclass(frozen=True)
-class Reconstruction(SpaceFit):
+class Reconstruction(LatentSpaceFit):
     def estimate(self, history: History, items: Ints) -> Floats:
         deviations = products(self.space.basis, items, self.space.project(history))
         return float(history.values.mean()) + deviations
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
-        history, slot = self.coding.history(profile), self.coding.items.of[item]
+        history, slot = self.encoding.history(profile), self.encoding.items.of[item]
         if slot >= 0 and len(history.items):
             basis = self.space.basis
-            parts = self.space.surprises(history) * (basis[history.items] @ basis[slot])
+            parts = self.space.residuals(history) * (basis[history.items] @ basis[slot])
             total = self.estimate(history, np.array([slot]))[0]
-            weights = in_ratings(self.coding.units, parts, total)
+            weights = in_ratings(self.encoding.scaler, parts, total)
             text = "the item's and the user's usual ratings"
-            yield opening(self.coding.units, total - parts.sum(), text)
-            yield from rating_causes(profile, self.coding.items, weights, labels)
+            yield base_cause(self.encoding.scaler, total - parts.sum(), text)
+            yield from rating_causes(profile, self.encoding.items, weights, labels)
 
 
 @dataclass(frozen=True)
-class Neighborhood(SpaceFit):
+class Neighborhood(LatentSpaceFit):
     """m(a) + Σ w·(r(u, j) − m(u)) / (Σ w + damping), over j's raters with the highest cosine w."""
 
     users: Slots
@@ -195,9 +196,9 @@ class Neighborhood(SpaceFit):
             cosines[own] = 0.0
         alike = np.flatnonzero(cosines > NEGLIGIBLE)
         # Rounded, so that equal cosines tie and go by id.
-        nearest = alike[falling(cosines[alike].round(9))]
-        places = np.zeros(len(self.space.means), np.int32)
-        places[items] = self.neighbors
-        sums, weights = nearest_raters(nearest, cosines, self.rows, places)
+        nearest = alike[descending(cosines[alike].round(9))]
+        quotas = np.zeros(len(self.space.means), np.int32)
+        quotas[items] = self.neighbors
+        sums, weights = nearest_raters(nearest, cosines, self.rows, quotas)
         deviations = ratio(sums, np.where(weights > 0, weights + self.damping, 0.0))
         return float(history.values.mean()) + deviations[items]

@@ -1,19 +1,15 @@
-"""Biased matrix factorisation."""
+"""Biased matrix factorisation: training by SGD, and the fold-in of a user at query time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import Field
 
 from streamrec.plugin import Cause, Data, FitRefused, Floats, Ints, Labels, Profile, Row
-from streamrec_factors.fitting import RatingFit, RatingModel, products
-from streamrec_factors.insight import factor_rows, in_ratings, opening, rating_causes
-from streamrec_factors.ratings import History, Matrix
-
-if TYPE_CHECKING:
-    from streamrec_factors.kernels import Side
+from streamrec_factors.base import RatingFit, RatingModel, products
+from streamrec_factors.explain import base_cause, factor_rows, in_ratings, rating_causes
+from streamrec_factors.ratings import History, Side, StandardizedMatrix
 
 
 class MatrixFactorization(RatingModel):
@@ -47,8 +43,8 @@ class MatrixFactorization(RatingModel):
     def memory(self, users: int, items: int, ratings: int) -> int:
         return (self.factors + 1) * (4 * users + 24 * items + 24 * self.factors)
 
-    def learn(self, matrix: Matrix, data: Data) -> "Factors":
-        from streamrec_factors.kernels import descend
+    def learn(self, matrix: StandardizedMatrix, data: Data) -> "Factors":
+        from streamrec_factors.kernels import sgd_epoch
 
         random = np.random.default_rng(self.seed)
         user_side = self._start(matrix.user_counts, random)
@@ -58,15 +54,15 @@ class MatrixFactorization(RatingModel):
         values = matrix.values.astype(np.float32)[order]
         for epoch in data.rounds(self.epochs):
             rate = np.float32(self.rate * (1 - epoch / self.epochs))
-            descend(users, items, values, user_side, item_side, rate)
+            sgd_epoch(users, items, values, user_side, item_side, rate)
 
         biases, factors, _ = item_side
         if not np.isfinite(factors).all():
             raise FitRefused(f"mf diverged at rate={self.rate:g}; lower its option `rate`")
         vectors = np.column_stack([np.ones(len(factors)), factors])
-        return Factors(matrix.coding, biases.astype(np.float64), vectors, self)
+        return Factors(matrix.encoding, biases.astype(np.float64), vectors, self)
 
-    def _start(self, counts: Floats, random: np.random.Generator) -> "Side":
+    def _start(self, counts: Floats, random: np.random.Generator) -> Side:
         factors = random.standard_normal((len(counts), self.factors), np.float32)
         factors *= self.spread
         penalties = (self.penalty(counts) / counts).astype(np.float32)
@@ -90,16 +86,18 @@ class Factors(RatingFit):
         return self.biases[items] + products(self.vectors, items, user)
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
-        history, slot = self.coding.history(profile), self.coding.items.of[item]
+        history, slot = self.encoding.history(profile), self.encoding.items.of[item]
         if slot >= 0 and len(history.items):
             rated = self.vectors[history.items]
             parts = self._residuals(history) * (rated @ self._solve(rated, self.vectors[slot]))
-            weights = in_ratings(self.coding.units, parts, self.biases[slot] + parts.sum())
-            yield opening(self.coding.units, self.biases[slot], "how the item is usually rated")
-            yield from rating_causes(profile, self.coding.items, weights, labels)
+            weights = in_ratings(self.encoding.scaler, parts, self.biases[slot] + parts.sum())
+            yield base_cause(
+                self.encoding.scaler, self.biases[slot], "how the item is usually rated"
+            )
+            yield from rating_causes(profile, self.encoding.items, weights, labels)
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
-        return factor_rows(self.vectors[:, 1:], self.coding.items, labels, item)
+        return factor_rows(self.vectors[:, 1:], self.encoding.items, labels, item)
 
     def _residuals(self, history: History) -> Floats:
         return history.values - self.biases[history.items]

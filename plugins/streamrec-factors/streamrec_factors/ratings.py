@@ -5,9 +5,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.plugin import Data, Floats, Ints, Profile, Scale, Totals, rated_by_id, slots_of
+from streamrec.plugin import (
+    Data,
+    Floats,
+    Ints,
+    Profile,
+    Scale,
+    Totals,
+    TrainingMatrix,
+    exp_counts,
+    log_counts,
+    slots_of,
+)
 
-Singles = NDArray[np.float32]
+Floats32 = NDArray[np.float32]
+Side = tuple[Floats32, Floats32, Floats32]
+"""Users' or items' biases, factors and penalties."""
 
 LARGEST_EXPONENT = 200
 WIDEST_RANGE = 10
@@ -26,12 +39,8 @@ class Slots(NamedTuple):
     def holding(cls, numbers: Ints, among: Totals) -> "Slots":
         return cls(numbers, slots_of(numbers, len(among)))
 
-    @classmethod
-    def rated(cls, totals: Totals) -> "Slots":
-        return cls.holding(rated_by_id(totals), totals)
 
-
-class Units(NamedTuple):
+class Standardizer(NamedTuple):
     """Turns ratings into values of mean 0 and deviation 1, so that options suit any scale."""
 
     scale: Scale
@@ -39,20 +48,21 @@ class Units(NamedTuple):
     deviation: float
 
     @classmethod
-    def of(cls, ratings: Floats, scale: Scale) -> "Units":
+    def of(cls, ratings: Floats, scale: Scale) -> "Standardizer":
         values = cls(scale, 0.0, 1.0).values(ratings)
         deviation = max(values.std(), np.ptp(values) / WIDEST_RANGE) or 1.0
         return cls(scale, float(values.mean()), float(deviation))
 
     def values(self, ratings: Floats) -> Floats:
-        # Unclipped, one stray 500 among stars would be most of the variance.
-        ratings = self.scale.clip(ratings)
-        values = np.log1p(np.maximum(ratings, 0.0)) if self.scale.counts else ratings
+        # Unclipped, one outlier of 500 among stars would be most of the variance.
+        values = log_counts(self.scale.clip(ratings), self.scale)
         return (values - self.mean) / self.deviation
 
     def ratings(self, values: Floats) -> Floats:
         ratings = self.mean + self.deviation * values
-        return np.expm1(np.minimum(ratings, LARGEST_EXPONENT)) if self.scale.counts else ratings
+        if self.scale.counts:
+            ratings = np.minimum(ratings, LARGEST_EXPONENT)
+        return exp_counts(ratings, self.scale)
 
 
 class History(NamedTuple):
@@ -64,39 +74,34 @@ class History(NamedTuple):
     times: Floats
 
 
-class Coding(NamedTuple):
+class Encoding(NamedTuple):
     """What a fit keeps to translate profiles and answers."""
 
     items: Slots
-    units: Units
+    scaler: Standardizer
 
     def history(self, profile: Profile) -> History:
         slots = self.items.of[profile.items]
         known = slots >= 0
-        values = self.units.values(profile.ratings[known])
+        values = self.scaler.values(profile.ratings[known])
         return History(profile.user, slots[known], values, profile.times[known])
 
 
-class Matrix:
-    """Every rating, by user slot and then by item slot. Row u is `offsets[u]:offsets[u + 1]`."""
+class StandardizedMatrix:
+    """The training matrix, standardised. `users` and `items` are each rating's slots."""
 
     BYTES_PER_RATING = 100
 
     def __init__(self, data: Data) -> None:
-        self.user_slots, item_slots = Slots.rated(data.users), Slots.rated(data.items)
-        self.shape = len(self.user_slots.numbers), len(item_slots.numbers)
-        self.user_counts = data.users.count[self.user_slots.numbers]
-        self.item_counts = data.items.count[item_slots.numbers]
-
-        table = data.by_user(self.user_slots.numbers)
-        self.offsets = table.offsets.astype(np.int64)
-        self.users = np.arange(self.shape[0]).repeat(np.diff(self.offsets))
-        items = item_slots.of[table.numbers]
-        order = np.argsort(self.users * self.shape[1] + items)
-        self.items, self.times, ratings = items[order], table.times[order], table.ratings[order]
-
-        self.coding = Coding(item_slots, Units.of(ratings, data.scale))
-        self.values = self.coding.units.values(ratings)
+        matrix = TrainingMatrix.of(data)
+        self.shape, self.offsets, self.csr = matrix.shape, matrix.offsets, matrix.csr
+        self.users, self.items, self.times = matrix.rows, matrix.columns, matrix.times
+        self.user_counts = data.users.count[matrix.users]
+        self.item_counts = data.items.count[matrix.items]
+        self.user_slots = Slots(matrix.users, matrix.row_of)
+        item_slots = Slots(matrix.items, matrix.column_of)
+        self.encoding = Encoding(item_slots, Standardizer.of(matrix.ratings, data.scale))
+        self.values = self.encoding.scaler.values(matrix.ratings)
 
     def user_means(self) -> Floats:
         return np.bincount(self.users, self.values) / self.user_counts

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field
 
 from streamrec.plugin import Data, Floats, Ints, Labels, Row
-from streamrec_factors.fitting import RatingFit, RatingModel, products
-from streamrec_factors.insight import factor_rows
-from streamrec_factors.ratings import History, Matrix
+from streamrec_factors.base import RatingFit, RatingModel, products
+from streamrec_factors.explain import factor_rows
+from streamrec_factors.ratings import History, StandardizedMatrix
 
 START_DEVIATION = 0.01
 PRIOR_RATINGS = 10
@@ -40,8 +40,8 @@ class Rbm(RatingModel):
     def memory(self, users: int, items: int, ratings: int) -> int:
         return self.hidden * 8 * users + (12 * self.hidden + 40) * items * self.levels
 
-    def learn(self, matrix: Matrix, data: Data) -> "Machine":
-        from streamrec_factors.kernels import contrast
+    def learn(self, matrix: StandardizedMatrix, data: Data) -> "Machine":
+        from streamrec_factors.kernels import cd_epoch
 
         random, (users, items) = np.random.default_rng(self.seed), matrix.shape
         edges = level_edges(matrix.values, self.levels)
@@ -58,21 +58,23 @@ class Rbm(RatingModel):
         rows = matrix.offsets, matrix.items, levels
         for epoch in data.rounds(self.epochs):
             rate = np.float32(self.rate * (1 - epoch / self.epochs))
-            chances = random.random((users, self.hidden), np.float32)
+            uniforms = random.random((users, self.hidden), np.float32)
             order = random.permutation(users)
-            contrast(order, rows, machine, chances, rate, np.float32(self.decay))
+            cd_epoch(order, rows, machine, uniforms, rate, np.float32(self.decay))
 
         means = np.bincount(levels, matrix.values) / overall
-        return Machine(matrix.coding, edges, means, *(part.astype(np.float64) for part in machine))
+        return Machine(
+            matrix.encoding, edges, means, *(part.astype(np.float64) for part in machine)
+        )
 
 
 def level_edges(values: Floats, most: int) -> Floats:
     """The borders between at most `most` levels, each of which holds some of the values."""
-    marks = np.unique(values)
-    if len(marks) > most:
-        # The ends are always marks, so that one very common value cannot take every level.
-        marks = np.unique(np.quantile(values, np.linspace(0, 1, most), method="nearest"))
-    return (marks[:-1] + marks[1:]) / 2
+    centers = np.unique(values)
+    if len(centers) > most:
+        # The ends are always centres, so that one very common value cannot take every level.
+        centers = np.unique(np.quantile(values, np.linspace(0, 1, most), method="nearest"))
+    return (centers[:-1] + centers[1:]) / 2
 
 
 @dataclass(frozen=True)
@@ -91,12 +93,12 @@ class Machine(RatingFit):
         hidden = (1 + np.tanh(inputs / 2)) / 2  # the sigmoid, without overflow
         # One row a level and one column an item, as numpy reduces long rows far faster.
         cells = items * len(self.means) + np.arange(len(self.means))[:, None]
-        drive = products(self.weights.reshape(-1, len(hidden)), cells.ravel(), hidden)
-        energies = self.level_biases.ravel()[cells] + drive.reshape(cells.shape)
+        activations = products(self.weights.reshape(-1, len(hidden)), cells.ravel(), hidden)
+        energies = self.level_biases.ravel()[cells] + activations.reshape(cells.shape)
         odds = np.exp(energies - energies.max(axis=0))
         expected: Floats = self.means @ odds / odds.sum(axis=0)
         return expected
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
         pulls = (self.means - self.means.mean()) @ self.weights
-        return factor_rows(pulls, self.coding.items, labels, item)
+        return factor_rows(pulls, self.encoding.items, labels, item)

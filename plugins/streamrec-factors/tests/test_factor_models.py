@@ -79,9 +79,9 @@ def test_play_counts_keep_the_tastes_apart(checkerboard, model):
 
 @pytest.mark.parametrize("model", LEARN_TASTES)
 def test_a_stray_rating_does_not_swamp_the_rest(checkerboard, model):
-    clean, stray = checkerboard(), checkerboard()
-    stray.engine.rate("typist", 0, 500)
-    assert np.abs(stray.errors(model)).mean() < np.abs(clean.errors(model)).mean() + 0.1
+    clean, with_outlier = checkerboard(), checkerboard()
+    with_outlier.engine.rate("typist", 0, 500)
+    assert np.abs(with_outlier.errors(model)).mean() < np.abs(clean.errors(model)).mean() + 0.1
 
 
 @pytest.mark.parametrize("model", [*LEARN_TASTES, "ease"])

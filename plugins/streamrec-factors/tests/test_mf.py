@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from streamrec_factors.kernels import descend
+from streamrec_factors.kernels import sgd_epoch
 
 from streamrec.errors import QueryError
 
@@ -10,7 +10,7 @@ def test_one_step_by_hand():
         return np.float32([0]), np.float32([[factor]]), np.float32([0.1])
 
     user, item, first = side(1), side(0.5), np.int32([0])
-    descend(first, first, np.float32([5 - 3]), user, item, np.float32(0.1))
+    sgd_epoch(first, first, np.float32([5 - 3]), user, item, np.float32(0.1))
     assert (user[0].item(), item[0].item()) == pytest.approx((0.15, 0.15))
     assert (user[1].item(), item[1].item()) == pytest.approx((1.065, 0.645))
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
-from streamrec_factors.kernels import contrast
+from streamrec_factors.kernels import cd_epoch
 from streamrec_factors.rbm import level_edges
 
 
@@ -11,7 +11,7 @@ def test_a_step_follows_the_formula_and_touches_only_rated_items():
     weights, biases, hidden = (part.copy() for part in machine)
     items, levels, chances = np.array([1, 3]), np.array([4, 0]), random.random((1, 6), np.float32)
     rows = np.array([0, 2]), items, levels
-    contrast(np.array([0]), rows, machine, chances, np.float32(0.1), np.float32(0.2))
+    cd_epoch(np.array([0]), rows, machine, chances, np.float32(0.1), np.float32(0.2))
 
     given, seen = np.eye(5)[levels], expit(hidden + weights[items, levels].sum(axis=0))
     rebuilt = softmax(biases[items] + weights[items] @ (chances[0] < seen), axis=1)

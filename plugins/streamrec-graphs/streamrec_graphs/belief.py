@@ -20,7 +20,7 @@ from streamrec.plugin import (
     rated_by_id,
     slots_of,
 )
-from streamrec_graphs.tables import Coded, Codes, claim
+from streamrec_graphs.csr import CodedRows, Codes, check_memory
 from streamrec_graphs.trees import DISLIKE, LIKE, STATES, UNRATED, Forest, states_of
 
 SHOWN = 10
@@ -63,7 +63,9 @@ class BeliefNetwork(Model):
             size,
             len(users),
             candidates,
-            lambda needed: claim(data, self, needed, "lower its option `max_items` or `depth`"),
+            lambda needed: check_memory(
+                data, self, needed, "lower its option `max_items` or `depth`"
+            ),
         )
         slots, by_user, by_item = (
             slots_of(numbers, len(counts), np.int32),
@@ -72,15 +74,15 @@ class BeliefNetwork(Model):
         )
         user_slots = slots_of(users, len(data.users), np.int32)
         search.read(
-            Coded.of(by_user, slots, states_of(data.scale, by_user)),
-            Coded.of(by_item, user_slots, states_of(data.scale, by_item)),
+            CodedRows.of(by_user, slots, states_of(data.scale, by_user)),
+            CodedRows.of(by_item, user_slots, states_of(data.scale, by_item)),
         )
         forest = search.grow(self.pseudo_count, self.kappa, self.depth, data.rounds(size))
         has_dislikes = forest.counts[:size, DISLIKE].any()
-        rivals = [UNRATED]
+        alternatives = [UNRATED]
         if has_dislikes:
-            rivals = [DISLIKE] if self.against == "dislike" else [UNRATED, DISLIKE]
-        return Network(forest, numbers, slots, data.scale, rivals)
+            alternatives = [DISLIKE] if self.against == "dislike" else [UNRATED, DISLIKE]
+        return Network(forest, numbers, slots, data.scale, alternatives)
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,8 @@ class Network:
     numbers: Ints
     slots: Ints
     scale: Scale
-    rivals: list[int]
-    """The score is P(like) / (P(like) + Σ P(rival))."""
+    alternatives: list[int]
+    """The score is P(like) / (P(like) + Σ P(alternative))."""
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         from streamrec_graphs.belief_kernels import log_odds
@@ -98,8 +100,10 @@ class Network:
         # The last element stays NaN, and is where an item without a slot lands.
         scores, states = np.full(len(self.numbers) + 1, np.nan), self._states(profile)
         if states.any():
-            against = [-log_odds(self.forest, states, rival) for rival in self.rivals]
-            scores[:-1] = _chance(-np.logaddexp.reduce(against))
+            against = [
+                -log_odds(self.forest, states, alternative) for alternative in self.alternatives
+            ]
+            scores[:-1] = _sigmoid(-np.logaddexp.reduce(against))
         return scores[self.slots[items]]
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
@@ -110,19 +114,19 @@ class Network:
         leaf, path = forest.descend(slot, states)
         children = np.unique(forest.tree[forest.split == slot])
         factors = np.empty((1 + len(children), len(STATES)))
-        factors[0] = forest.log_chance[leaf]
+        factors[0] = forest.log_probability[leaf]
         for state in range(len(STATES)):
             states[slot] = state
             leaves = [forest.descend(child, states)[0] for child in children]
-            factors[1:, state] = forest.log_chance[leaves, states[children]]
+            factors[1:, state] = forest.log_probability[leaves, states[children]]
         so_far = factors.cumsum(axis=0)
-        odds = so_far[:, LIKE] - np.logaddexp.reduce(so_far[:, self.rivals], axis=1)
+        odds = so_far[:, LIKE] - np.logaddexp.reduce(so_far[:, self.alternatives], axis=1)
         own, shifts = odds[0], np.diff(odds).round(12)
-        yield Cause(float(_chance(own)), f"its own tree, for {self._when(path, labels)}")
+        yield Cause(float(_sigmoid(own)), f"its own tree, for {self._when(path, labels)}")
 
-        total, before = shifts.sum(), _chance(own)
+        total, before = shifts.sum(), _sigmoid(own)
         is_flat = abs(total) < 1e-6
-        slope = before * (1 - before) if is_flat else (_chance(own + total) - before) / total
+        slope = before * (1 - before) if is_flat else (_sigmoid(own + total) - before) / total
         for at in np.argsort(-np.abs(shifts), kind="stable")[
             : min(SHOWN, np.count_nonzero(shifts))
         ]:
@@ -146,11 +150,14 @@ class Network:
         elif (slot := self.slots[item]) >= 0:
             for leaf, path in forest.leaves(slot):
                 if users := int(forest.counts[leaf].sum()):
-                    chances = np.exp(forest.log_chance[leaf])
+                    probabilities = np.exp(forest.log_probability[leaf])
                     yield {
                         "when": self._when(path, labels),
                         "users": users,
-                        **{STATES[state]: chances[state] for state in (LIKE, DISLIKE, UNRATED)},
+                        **{
+                            STATES[state]: probabilities[state]
+                            for state in (LIKE, DISLIKE, UNRATED)
+                        },
                     }
 
     def _states(self, profile: Profile) -> Codes:
@@ -163,5 +170,5 @@ class Network:
         return " & ".join(steps) or "anyone"
 
 
-def _chance(log_odds: Floats) -> Floats:
+def _sigmoid(log_odds: Floats) -> Floats:
     return 0.5 + 0.5 * np.tanh(log_odds / 2)

@@ -1,11 +1,13 @@
-"""The belief network's loops. Sets of users and of items are rows of bits."""
+"""The belief network's kernels, for structure learning and inference.
+
+This module loads numba, so it is imported on first use. Sets of users or items are bitsets.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.plugin import Floats, Ints
-from streamrec_graphs.compiling import kernel, popcount, unsigned
-from streamrec_graphs.tables import Coded, Codes
+from streamrec.plugin import Floats, Ints, kernel, popcount, unsigned
+from streamrec_graphs.csr import CodedRows, Codes
 from streamrec_graphs.trees import DISLIKE, LEAF, LIKE, UNRATED, Forest
 
 Bits = NDArray[np.uint64]
@@ -24,7 +26,7 @@ def _has(bits: Bits, number: int) -> bool:
 
 
 @kernel
-def state_bits(by_item: Coded, users: int) -> Bits:
+def state_bits(by_item: CodedRows, users: int) -> Bits:
     """Row 3 · item + state holds the users who have the item in that state."""
     items = len(by_item.offsets) - 1
     bits = np.zeros((3 * items, (users + 63) // 64), np.uint64)
@@ -42,7 +44,7 @@ def state_bits(by_item: Coded, users: int) -> Bits:
 
 
 @kernel
-def most_informative(by_user: Coded, by_item: Coded, wanted: int) -> Ints:
+def most_informative(by_user: CodedRows, by_item: CodedRows, wanted: int) -> Ints:
     """For each item, the others of the highest mutual information with it, ties by slot."""
     users, items = len(by_user.offsets) - 1, len(by_item.offsets) - 1
     n_log_n, totals = np.zeros(users + 1), np.zeros((items, 3), np.int64)
@@ -165,8 +167,8 @@ def node_counts(bits: Bits, tree: Ints, split: Ints, branch: Ints) -> Ints:
 
 
 @kernel
-def log_odds(forest: Forest, states: Codes, rival: int) -> Floats:
-    """For each item, ln P(like | the others' states) − ln P(rival | the same).
+def log_odds(forest: Forest, states: Codes, alternative: int) -> Floats:
+    """For each item, ln P(like | the others' states) − ln P(alternative | the same).
 
     An item changes a child's leaf only if it is asked about on the way there.
     """
@@ -175,11 +177,11 @@ def log_odds(forest: Forest, states: Codes, rival: int) -> Floats:
         node = item
         while split[node] != LEAF:
             parent = split[node]
-            for state, sign in ((LIKE, 1), (rival, -1)):
+            for state, sign in ((LIKE, 1), (alternative, -1)):
                 leaf = branch[node] + state
                 while split[leaf] != LEAF:
                     leaf = branch[leaf] + states[split[leaf]]
-                odds[parent] += sign * forest.log_chance[leaf, states[item]]
+                odds[parent] += sign * forest.log_probability[leaf, states[item]]
             node = branch[node] + states[parent]
-        odds[item] += forest.log_chance[node, LIKE] - forest.log_chance[node, rival]
+        odds[item] += forest.log_probability[node, LIKE] - forest.log_probability[node, alternative]
     return odds

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -21,25 +20,13 @@ from streamrec.plugin import (
     ratio,
     slots_of,
 )
-from streamrec_graphs.grid import Grid
-from streamrec_graphs.tables import Coded, claim
-
-if TYPE_CHECKING:
-    from streamrec_graphs.horting_kernels import Edges, Reached
+from streamrec_graphs.csr import CodedRows, check_memory
+from streamrec_graphs.horting_types import EDGE, Criteria, Edges, Reached
+from streamrec_graphs.quantize import Grid
 
 STARS = 4
 """The range of the scale on which `tolerance` is given."""
 UNBOUNDED = 2**31
-
-
-class Criteria(NamedTuple):
-    """The options, with ratings counted in the grid's steps."""
-
-    common: int
-    share: float
-    min_overlap: int
-    tolerance: float
-    steps: int
 
 
 class Horting(Model):
@@ -73,20 +60,20 @@ class Horting(Model):
     clip: bool = Field(default=True, description="Keep what each path says within the scale.")
 
     def fit(self, data: Data) -> Fit:
-        from streamrec_graphs.horting_kernels import EDGE, predictors
+        from streamrec_graphs.horting_kernels import predictors
 
         if data.scale.low == data.scale.high:
             # Equal ratings, such as bare likes, would tie every item; the fallback ranks better.
             return ItemScores(np.full(len(data.items), np.nan))
         users, grid = rated_by_id(data.users), Grid.of(data.scale)
         remedy = "lower its option `tolerance`, raise `common`, `share` or `min_overlap`"
-        claim(data, self, 0, remedy)
+        check_memory(data, self, 0, remedy)
         slots, by_item, by_user = (
             slots_of(users, len(data.users), np.int32),
             data.by_item(),
             data.by_user(users),
         )
-        raters = Coded.of(by_item, slots, grid.codes(by_item.ratings))
+        raters = CodedRows.of(by_item, slots, grid.codes(by_item.ratings))
         tolerance = self.tolerance * grid.steps / STARS
         criteria = Criteria(self.common, self.share, self.min_overlap, tolerance, grid.steps)
 
@@ -98,7 +85,7 @@ class Horting(Model):
             items = by_user.numbers[own].astype(np.int64)
             found.append(predictors(raters, user, items, codes[own], criteria, zeros))
             offsets[user + 1] = offsets[user] + len(found[-1])
-            claim(data, self, 2 * EDGE.itemsize * int(offsets[user + 1]), remedy)
+            check_memory(data, self, 2 * EDGE.itemsize * int(offsets[user + 1]), remedy)
         edges = np.concatenate(found)
         bounds = (0, grid.steps) if self.clip else (-UNBOUNDED, UNBOUNDED)
         return Graph(
@@ -108,9 +95,9 @@ class Horting(Model):
 
 @dataclass(frozen=True)
 class Graph:
-    raters: Coded
+    raters: CodedRows
     offsets: Ints
-    edges: "Edges"
+    edges: Edges
     """User k's predictors are `edges[offsets[k]:offsets[k + 1]]`."""
     users: Ints
     slots: Ints
@@ -123,7 +110,7 @@ class Graph:
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         sums, counts, _ = self._walk(profile, items)
-        damped = sums + self.damping * self._usual(profile)
+        damped = sums + self.damping * self._mean_code(profile)
         return self.grid.ratings(ratio(damped, counts + self.damping))
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
@@ -143,13 +130,13 @@ class Graph:
             rating = self._rating(np.clip(for_them, *self.bounds))
             yield Cause(rating / weight, f"{text} → {rating:.3g} for this user")
         if self.damping and len(ends):
-            usual = self._rating(self._usual(profile))
+            usual = self._rating(self._mean_code(profile))
             yield Cause(usual * self.damping / weight, f"this user's mean rating, {usual:.3g}")
 
-    def _usual(self, profile: Profile) -> float:
+    def _mean_code(self, profile: Profile) -> float:
         return float(self.grid.codes(profile.ratings).sum()) / max(len(profile.ratings), 1)
 
-    def _walk(self, profile: Profile, items: Ints) -> tuple[Floats, Floats, "Reached"]:
+    def _walk(self, profile: Profile, items: Ints) -> tuple[Floats, Floats, Reached]:
         from streamrec_graphs.horting_kernels import predictors, walk
 
         user = int(self.slots[profile.user]) if profile.user >= 0 else -1

@@ -1,49 +1,35 @@
-"""Horting's loops, on ratings that are whole steps."""
+"""Horting's kernels: find a user's predictors, and search the graph. Ratings are whole steps.
 
-from typing import NamedTuple
+This module loads numba, so it is imported on first use.
+"""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamrec.plugin import Floats, Ints
-from streamrec_graphs.compiling import kernel, unsigned
-from streamrec_graphs.horting import Criteria
-from streamrec_graphs.tables import Coded, Codes
+from streamrec.plugin import Floats, Ints, kernel, unsigned
+from streamrec_graphs.csr import CodedRows, Codes
+from streamrec_graphs.horting_types import EDGE, Criteria, Edges, Reached
 
-EDGE = np.dtype([("user", "i4"), ("error", "f4"), ("sign", "i2"), ("shift", "i2")], align=True)
-"""A predictor, whose rating x stands for sign · x + shift, with this mean error."""
-Edges = NDArray[np.void]
 SLACK = 1e-9
 SAME_ERROR = 1e-6
 START = -1
 
 
-class Reached(NamedTuple):
-    """By user: the shortest path there of the least summed error, and its transforms composed."""
-
-    depth: Ints
-    via: Ints
-    sign: Ints
-    shift: Ints
-    error: Floats
-
-
 @kernel
 def predictors(
-    raters: Coded, user: int, items: Ints, codes: Codes, criteria: Criteria, zeros: Ints
+    raters: CodedRows, user: int, items: Ints, codes: Codes, criteria: Criteria, zeros: Ints
 ) -> Edges:
     """Those who predict someone with these ratings. `zeros`, one a user, is left as it was."""
-    met, size = np.empty(len(zeros) + 1, np.int32), 0
+    touched, size = np.empty(len(zeros) + 1, np.int32), 0
     for item in items:
         for other in raters.others[raters.offsets[item] : raters.offsets[item + 1]]:
-            met[unsigned(size)] = other
+            touched[unsigned(size)] = other
             size += zeros[unsigned(other)] == 0
             zeros[unsigned(other)] += 1
 
     # The horted users get a row each. All others share row 0, which is never read.
     enough = max(criteria.min_overlap, min(criteria.common, criteria.share * len(items) - SLACK))
     edges, overlaps, rows = np.empty(size + 1, EDGE), np.empty(size + 1, np.int32), 1
-    for other in met[:size]:
+    for other in touched[:size]:
         edges[rows]["user"], overlaps[rows] = other, zeros[other]
         is_horted = (zeros[other] >= enough) & (other != user)
         zeros[other] = rows * is_horted
@@ -85,7 +71,7 @@ def _median(exact: Ints, row: int, side: int, total: int) -> tuple[int, int]:
 
 @kernel
 def walk(
-    raters: Coded,
+    raters: CodedRows,
     offsets: Ints,
     edges: Edges,
     user: int,
@@ -104,26 +90,26 @@ def walk(
         np.zeros(users),
     )
     depths, signs, shifts = reached.depth, reached.sign, reached.shift
-    bars = np.full(users, np.inf)
+    to_beat = np.full(users, np.inf)
     if user >= 0:
-        bars[user] = -np.inf
+        to_beat[user] = -np.inf
     sums, counts, missing = np.full(len(items), np.nan), np.zeros(len(items)), 0
     for item in items:
         missing += raters.offsets[item] < raters.offsets[item + 1]
     for depth in range(1, deepest + 1):
         if depth == 1:
-            moved = _step(reached, bars, START, first, depth)
+            moved = _step(reached, to_beat, START, first, depth)
         else:
             moved = False
             for via in range(users):
                 if depths[via] == depth - 1:
                     onward = edges[offsets[via] : offsets[via + 1]]
-                    moved |= _step(reached, bars, via, onward, depth)
+                    moved |= _step(reached, to_beat, via, onward, depth)
         if not moved:
             break
         for other in range(users):
             if depths[other] == depth:
-                bars[other] = -np.inf
+                to_beat[other] = -np.inf
         for k, item in enumerate(items):
             if counts[k]:
                 continue
@@ -131,8 +117,8 @@ def walk(
             for at in range(unsigned(raters.offsets[item]), unsigned(raters.offsets[item + 1])):
                 rater = unsigned(raters.others[at])
                 # A user who is not reached yet has no sign or shift, and so adds nothing.
-                told = signs[rater] * raters.codes[at] + shifts[rater]
-                total += min(max(told, bounds[0]), bounds[1])
+                predicted = signs[rater] * raters.codes[at] + shifts[rater]
+                total += min(max(predicted, bounds[0]), bounds[1])
                 count += signs[rater] != 0
             if count:
                 sums[k], counts[k], missing = total, count, missing - 1
@@ -142,15 +128,15 @@ def walk(
 
 
 @kernel
-def _step(reached: Reached, bars: Floats, via: int, edges: Edges, depth: int) -> bool:
-    """Go on from `via`, along each edge that brings a summed error below its user's bar."""
+def _step(reached: Reached, to_beat: Floats, via: int, edges: Edges, depth: int) -> bool:
+    """Go on from `via`, along each edge that brings a summed error below its user's `to_beat`."""
     sign, shift, error, moved = 1, 0, 0.0, False
     if via != START:
         sign, shift, error = reached.sign[via], reached.shift[via], reached.error[via]
     for k in range(len(edges)):
         user, summed = unsigned(edges[k]["user"]), error + edges[k]["error"]
-        if summed < bars[user]:
-            bars[user], moved = summed - SAME_ERROR, True
+        if summed < to_beat[user]:
+            to_beat[user], moved = summed - SAME_ERROR, True
             reached.depth[user], reached.via[user], reached.error[user] = depth, via, summed
             reached.sign[user] = sign * edges[k]["sign"]
             reached.shift[user] = sign * edges[k]["shift"] + shift

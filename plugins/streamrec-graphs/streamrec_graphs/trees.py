@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.plugin import Floats, Ints, Profile, Scale, Table
-from streamrec_graphs.tables import Codes
+from streamrec_graphs.csr import Codes
 
 UNRATED, LIKE, DISLIKE = range(3)
 STATES = ("unrated", "liked", "disliked")
@@ -30,7 +30,7 @@ class Forest(NamedTuple):
     """A split leads on to the node `branch + state`."""
     counts: Ints
     """The users who reach a node, by their state of the tree's item."""
-    log_chance: Floats
+    log_probability: Floats
     gain: Floats
     """For each tree, what its splits added to the network's log score."""
 

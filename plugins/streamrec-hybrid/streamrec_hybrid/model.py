@@ -1,13 +1,17 @@
-"""The hybrid's options."""
+"""The `hybrid` model: its options, and the choice of a strategy."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, TypeAdapter, model_validator
 
 from streamrec.plugin import Data, Model, Several
-from streamrec_hybrid.mixes import Cascade, Mix, Switching, Weighted
+from streamrec_hybrid.strategies import Cascade, Strategy, Switching, Weighted
 
-MIXES: dict[str, type[Mix]] = {"weighted": Weighted, "switching": Switching, "cascade": Cascade}
+STRATEGIES: dict[str, type[Strategy]] = {
+    "weighted": Weighted,
+    "switching": Switching,
+    "cascade": Cascade,
+}
 _NAMES: TypeAdapter[tuple[str, ...]] = TypeAdapter(Several[str])
 
 
@@ -37,22 +41,25 @@ class Hybrid(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_usual_numbers(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _with_default_numbers(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Spelled out, the numbers in use are there for `tune` to vary, and no others."""
-        mix = MIXES.get(given.get("how", "weighted"))
-        if mix is None or "parts" not in given:
+        strategy = STRATEGIES.get(given.get("how", "weighted"))
+        if strategy is None or "parts" not in given:
             return given
-        count = mix.numbers_for(len(_NAMES.validate_python(given["parts"])))
-        return {mix.option: (mix.usual,) * count} | given
+        count = strategy.numbers_for(len(_NAMES.validate_python(given["parts"])))
+        return {strategy.option: (strategy.default,) * count} | given
 
     @model_validator(mode="after")
     def _numbers_fit(self) -> Self:
-        for how, mix in MIXES.items():
-            given, count = len(getattr(self, mix.option)), mix.numbers_for(len(self.parts))
+        for how, strategy in STRATEGIES.items():
+            given, count = (
+                len(getattr(self, strategy.option)),
+                strategy.numbers_for(len(self.parts)),
+            )
             if how != self.how and given:
-                raise ValueError(f"`{mix.option}` goes with how={how}")
+                raise ValueError(f"`{strategy.option}` goes with how={how}")
             if how == self.how and given != count:
-                raise ValueError(f"{len(self.parts)} parts take {count} of `{mix.option}`")
+                raise ValueError(f"{len(self.parts)} parts take {count} of `{strategy.option}`")
         if self.weights and not any(self.weights):
             raise ValueError("give one of the `weights` a value above 0")
         return self
@@ -60,6 +67,6 @@ class Hybrid(Model):
     def consults(self, predicting: bool) -> tuple[str, ...]:
         return self.parts[-1:] if predicting and self.how == "cascade" else self.parts
 
-    def fit(self, data: Data) -> Mix:
-        mix = MIXES[self.how]
-        return mix(data, self.parts, getattr(self, mix.option))
+    def fit(self, data: Data) -> Strategy:
+        strategy = STRATEGIES[self.how]
+        return strategy(data, self.parts, getattr(self, strategy.option))

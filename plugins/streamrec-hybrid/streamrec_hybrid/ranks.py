@@ -1,4 +1,4 @@
-"""Turns scores of any kind into ranks, and ranks into values that can be added."""
+"""Reciprocal rank fusion: turns scores of any kind into values that can be added."""
 
 import numpy as np
 
@@ -7,20 +7,23 @@ from streamrec.plugin import Floats, Ints, Mask
 HALVING_RANK = 60
 
 
-def worth(above: Floats | Ints) -> Floats:
-    """What a place with so many items above it is worth: 1 at the top, however long the list."""
+def reciprocal_rank(above: Floats | Ints) -> Floats:
+    """k / (k + the number of items above): 1 at the top, however long the list."""
     return np.divide(HALVING_RANK, HALVING_RANK + above)
 
 
 def rank_values(scores: Floats, unseen: Mask) -> Floats:
-    """The worth of each score's rank among the unseen items. Ties share their middle rank."""
+    """Each score's reciprocal rank among the unseen items. Ties share their middle rank."""
     scored = np.flatnonzero(~np.isnan(scores))
     order = scored[np.argsort(-scores[scored])]
-    falling = -scores[order]
-    rivals = falling[unseen[order]]
-    better, as_good = rivals.searchsorted(falling, "left"), rivals.searchsorted(falling, "right")
+    negated = -scores[order]
+    unseen_scores = negated[unseen[order]]
+    better, as_good = (
+        unseen_scores.searchsorted(negated, "left"),
+        unseen_scores.searchsorted(negated, "right"),
+    )
     values = np.full(len(scores), np.nan)
-    values[order] = worth(better + np.maximum(as_good - better - 1, 0) / 2)
+    values[order] = reciprocal_rank(better + np.maximum(as_good - better - 1, 0) / 2)
     return values
 
 

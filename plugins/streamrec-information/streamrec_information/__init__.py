@@ -2,7 +2,7 @@
 
 from streamrec.plugin import Model, Selector, Similarity, hookimpl
 from streamrec_information.instances import InstanceSelection
-from streamrec_information.stages import InformationPruning, MutualInformation
+from streamrec_information.neighbors import InformationPruning, MutualInformation
 
 STREAMREC_API = 1
 

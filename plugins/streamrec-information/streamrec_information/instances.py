@@ -8,12 +8,13 @@ a is the active user, j the target item, u one of j's raters, and d a rating les
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from streamrec.plugin import Data, Floats, Ints, Model, Profile, Table, denoised
+from streamrec_information.csr import Csr, offsets_of, rows_of, top_of_rows
 from streamrec_information.estimate import Estimator, share_of
 
 ROUNDS = 50
@@ -21,14 +22,6 @@ PAIRS_AT_ONCE = 1 << 20
 BYTES_PER_FEATURE = 24
 """A number and a weight, held twice while the parts are joined."""
 BYTES_PER_RATING = 120
-
-
-class Sparse(NamedTuple):
-    """Row k is `offsets[k]:offsets[k + 1]` of the other arrays."""
-
-    offsets: Ints
-    numbers: Ints
-    values: Floats
 
 
 class InstanceSelection(Estimator, Model):
@@ -64,18 +57,14 @@ class InstanceSelection(Estimator, Model):
         self._refuse_if_too_large(data)
         information, means = self._information(data), data.users.mean
         by_user, by_item = data.by_user(), data.by_item()
-        users = Sparse(
-            by_user.offsets, by_user.numbers, _deviations(by_user, means[_rows(by_user)])
-        )
-        raters = Sparse(
-            by_item.offsets, by_item.numbers, _deviations(by_item, means[by_item.numbers])
-        )
+        users = Csr(by_user.offsets, by_user.numbers, _deviations(by_user, means[rows_of(by_user)]))
+        raters = Csr(by_item.offsets, by_item.numbers, _deviations(by_item, means[by_item.numbers]))
 
         strengths = summed_information(information, raters, users)
         if self.strength == "mean":
             strengths /= np.maximum(data.users.count[raters.numbers] - 1, 1)
         quotas = np.maximum(share_of(np.diff(raters.offsets), self.share), self.min_raters)
-        kept = _strongest(raters, strengths.round(9), data.users.rank, quotas)
+        kept = top_of_rows(raters, strengths.round(9), data.users.rank, quotas)
         fit = Instances(self, information, kept, users, np.array(data.users.rank))
         # A worker fits in the background, where compiling the scoring kernel holds up no query.
         first = Profile._make((-1, *(column[:1] for column in by_user[1:])))
@@ -95,7 +84,7 @@ class InstanceSelection(Estimator, Model):
                 f"{data.memory / 1e6:,.1f} MB; raise that, or lower `features`"
             )
 
-    def _information(self, data: Data) -> Sparse:
+    def _information(self, data: Data) -> Csr:
         """For each item, the items that tell the most about it, and their MI."""
         size = len(data.items)
         rows = np.flatnonzero(data.items.count >= self.min_support)
@@ -106,20 +95,20 @@ class InstanceSelection(Estimator, Model):
             sizes[parts[done]] = np.diff(part.offsets)
             numbers.append(part.numbers)
             values.append(part.values)
-        return Sparse(_offsets(sizes), np.concatenate(numbers), np.concatenate(values))
+        return Csr(offsets_of(sizes), np.concatenate(numbers), np.concatenate(values))
 
-    def _information_of(self, data: Data, rows: Ints) -> Sparse:
+    def _information_of(self, data: Data, rows: Ints) -> Csr:
         found = [(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))]
         for pairs in data.pairs([self.histogram(data.scale)], rows):
             bits = self.bits(pairs)
-            telling = np.flatnonzero(bits)
-            right = pairs.right.number[telling].astype(np.int32)
-            found.append((pairs.left.number[telling], right, bits[telling]))
+            informative = np.flatnonzero(bits)
+            right = pairs.right.number[informative].astype(np.int32)
+            found.append((pairs.left.number[informative], right, bits[informative]))
         left, right, bits = map(np.concatenate, zip(*found, strict=True))
         order = np.argsort(left, kind="stable")
         offsets = np.append(left[order].searchsorted(rows), len(left))
-        part = Sparse(offsets, right[order], bits[order])
-        return _strongest(part, part.values, data.items.rank, np.full(len(rows), self.features))
+        part = Csr(offsets, right[order], bits[order])
+        return top_of_rows(part, part.values, data.items.rank, np.full(len(rows), self.features))
 
 
 @dataclass(frozen=True)
@@ -127,9 +116,9 @@ class Instances:
     """Each item's features and kept raters, and all users' deviations from their means."""
 
     model: InstanceSelection
-    information: Sparse
-    raters: Sparse
-    users: Sparse
+    information: Csr
+    raters: Csr
+    users: Csr
     ranks: Ints
 
     def score(self, profile: Profile, items: Ints) -> Floats:
@@ -146,22 +135,3 @@ class Instances:
 
 def _deviations(rated: Table | Profile, means: Floats) -> Floats:
     return denoised(rated.ratings - means, means)
-
-
-def _offsets(sizes: Ints) -> Ints:
-    return np.concatenate(([0], sizes.cumsum()))
-
-
-def _rows(table: Table | Sparse) -> Ints:
-    return np.arange(len(table.offsets) - 1).repeat(np.diff(table.offsets))
-
-
-def _strongest(table: Sparse, strengths: Floats, ranks: Ints, quotas: Ints) -> Sparse:
-    """Each row cut to its quota, ties going to the lower id."""
-    sizes = np.diff(table.offsets)
-    if (sizes <= quotas).all():
-        return table
-    rows = _rows(table)
-    order = np.lexsort((ranks[table.numbers], -strengths, rows))
-    kept = order[np.arange(len(rows)) - table.offsets[rows] < quotas[rows]]
-    return Sparse(_offsets(np.minimum(sizes, quotas)), table.numbers[kept], table.values[kept])

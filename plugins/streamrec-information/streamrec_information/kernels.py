@@ -1,20 +1,18 @@
-"""The loops. This module loads numba, so it is imported on first use."""
+"""Kernels for the mutual information of histograms, and for instance selection.
+
+This module loads numba, so it is imported on first use.
+"""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, cast
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.plugin import Floats, Ints
-from streamrec_information.instances import Sparse
+from streamrec.plugin import Floats, Ints, kernel, unsigned
+from streamrec_information.csr import Csr
 
-F = TypeVar("F", bound=Callable[..., Any])
-kernel: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="numpy")
-# An unsigned index spares a hot loop numba's test for negative ones.
-unsigned: Callable[[Any], int] = numba.uint64
-signed_int: Callable[[Any], int] = numba.int64
+signed_int = cast(Callable[[Any], int], np.int64)
 
 PRECISION = 1e9
 """Values are rounded to its inverse, so that equal ones tie in whatever order they were summed."""
@@ -27,7 +25,7 @@ def _n_log_n(n: int) -> float:
 
 
 @kernel
-def _falls(table: NDArray[np.unsignedinteger[Any]]) -> bool:
+def _has_negative_covariance(table: NDArray[np.unsignedinteger[Any]]) -> bool:
     """Whether the two bins' numbers have a negative covariance."""
     n = x = y = xy = 0.0
     for a in range(len(table)):
@@ -64,13 +62,13 @@ def information(
         if correction:
             total -= (rows - 1) * (columns - 1) / (2 * np.log(2))
         bits[pair] = np.rint(max(total, 0.0) / n * PRECISION) / PRECISION
-        if signed and _falls(cells[pair]):
+        if signed and _has_negative_covariance(cells[pair]):
             bits[pair] = -bits[pair]
     return bits
 
 
 @kernel
-def summed_information(information: Sparse, raters: Sparse, users: Sparse) -> Floats:
+def summed_information(information: Csr, raters: Csr, users: Csr) -> Floats:
     """For each rater of each item, the sum of the MI between that item and the rater's others."""
     sums, bits = np.zeros(len(raters.numbers)), np.zeros(len(raters.offsets) - 1)
     for item in range(len(bits)):
@@ -91,7 +89,7 @@ def summed_information(information: Sparse, raters: Sparse, users: Sparse) -> Fl
 
 @kernel
 def _overlaps(
-    targets: Ints, raters: Sparse, users: Sparse, place_of: Ints
+    targets: Ints, raters: Csr, users: Csr, place_of: Ints
 ) -> tuple[Ints, Ints, Ints, Floats]:
     """What the targets' raters share with the active user, found once for all the targets.
 
@@ -159,9 +157,9 @@ def _average_of_best(weights: Floats, values: Floats, ranks: Ints, k: int, dampi
 def neighbors_deviations(
     profile: tuple[int, Ints, Floats],
     targets: Ints,
-    information: Sparse,
-    raters: Sparse,
-    users: Sparse,
+    information: Csr,
+    raters: Csr,
+    users: Csr,
     ranks: Ints,
     weighting: bool,
     k: int,

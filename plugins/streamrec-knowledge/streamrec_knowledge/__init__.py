@@ -3,7 +3,7 @@
 from streamrec.plugin import Model, Selector, hookimpl
 from streamrec_knowledge.content import Content
 from streamrec_knowledge.demographic import Demographic
-from streamrec_knowledge.selector import SameCategory
+from streamrec_knowledge.same_category import SameCategory
 from streamrec_knowledge.taxonomy import Taxonomy
 
 STREAMREC_API = 1

@@ -19,7 +19,7 @@ from streamrec.plugin import (
     denoised,
     require_memory,
 )
-from streamrec_knowledge.analyser import Analyser, Vectors
+from streamrec_knowledge.tfidf import TfidfVectorizer, Vectors
 
 BYTES_PER_ENTRY = 48
 NAMED_TERMS = 3
@@ -36,12 +36,12 @@ class Content(Model):
     live = True
 
     def fit(self, data: Data) -> "ContentFilter":
-        analyser = Analyser.of(data.item_catalog)
-        require_memory(data, self, BYTES_PER_ENTRY * analyser.entries)
-        return ContentFilter(analyser.vectors(len(data.items)), data.scale)
+        vectorizer = TfidfVectorizer.of(data.item_catalog)
+        require_memory(data, self, BYTES_PER_ENTRY * vectorizer.entries)
+        return ContentFilter(vectorizer.vectors(len(data.items)), data.scale)
 
 
-def leanings(profile: Profile, scale: Scale) -> Floats:
+def centered_ratings(profile: Profile, scale: Scale) -> Floats:
     """How far each rating lies above the user's mean, as a share of the scale.
 
     Equal ratings are measured from the middle of the scale, as is all that is never a dislike.
@@ -78,18 +78,18 @@ class ContentFilter:
             yield Cause(parts[at], text, rated)
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
-        matrix, terms, holders = self.vectors
+        matrix, terms, document_frequency = self.vectors
         if item is None:
             weights = matrix.sum(axis=0)
             ranked = self._by_weight(np.flatnonzero(weights), weights[weights != 0])
         else:
             ranked = self._ranked(matrix, item)
         for code, weight in ranked:
-            yield {"term": terms[code], "weight": weight, "items": holders[code]}
+            yield {"term": terms[code], "weight": weight, "items": document_frequency[code]}
 
     def _learn(self, profile: Profile) -> tuple[Floats, Floats]:
         """The user's vector, of unit length or else zero, and each rated item's weight in it."""
-        weights = leanings(profile, self.scale)
+        weights = centered_ratings(profile, self.scale)
         vector = weights @ self.vectors.matrix[profile.items]
         length = np.sqrt(np.square(vector).sum())
         factor = 1 / length if length > 1e-9 else 0.0

@@ -24,7 +24,7 @@ from streamrec.plugin import (
     one,
     ratio,
 )
-from streamrec_knowledge.traits import Traits
+from streamrec_knowledge.attributes import AttributeIndex
 
 BIAS_DAMPING = 5.0
 
@@ -58,7 +58,7 @@ class Demographic(Model):
     damping: float = Field(default=10.0, ge=0, description="What all users' opinion weighs.")
 
     def fit(self, data: Data) -> "Groups":
-        return Groups(self, data, Traits.of(data.user_catalog))
+        return Groups(self, data, AttributeIndex.of(data.user_catalog))
 
 
 class Group(NamedTuple):
@@ -80,7 +80,7 @@ class Liked:
 class Groups:
     model: Demographic
     data: Data
-    traits: Traits
+    index: AttributeIndex
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         if not (group := self._group(profile.user)):
@@ -113,19 +113,19 @@ class Groups:
                 yield Cause(self._bias(profile.user), "how this user's ratings lie to others'")
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
-        """The commonest values, with what their holders like most beyond all users, or `item`."""
+        """The commonest values, with what their users like most beyond all users, or `item`."""
         chosen, raters = self.model.attributes, self.data.users.count > 0
         held = Counter(
-            trait
-            for user, traits in self.traits.of_user.items()
-            for trait in traits
-            if raters[user] and (not chosen or trait.name in chosen)
+            attribute
+            for user, attributes in self.index.of_user.items()
+            for attribute in attributes
+            if raters[user] and (not chosen or attribute.name in chosen)
         )
         usual = self._usual_shares()
-        for trait in sorted(held, key=lambda trait: (-held[trait], trait[:2])):
-            if held[trait] < 2:
+        for attribute in sorted(held, key=lambda attribute: (-held[attribute], attribute[:2])):
+            if held[attribute] < 2:
                 return
-            mask, label = self.traits.matching(trait, None, len(raters))
+            mask, label = self.index.matching(attribute, None, len(raters))
             shares = self._likes(self._bounded(np.flatnonzero(mask & raters), label))[1]
             shown = np.lexsort((self.data.items.rank, usual - shares))[0] if item is None else item
             yield {
@@ -139,14 +139,14 @@ class Groups:
     def _group(self, user: int) -> Group | None:
         """Other raters, narrowed by each of the user's attributes in turn, the broadest first."""
         model, members = self.model, self.data.users.count > 0
-        if user not in self.traits.of_user:
+        if user not in self.index.of_user:
             return None
         members[user] = False
         everyone, matches = int(np.count_nonzero(members)), []
-        for trait in self.traits.of_user[user]:
-            if not model.attributes or trait.name in model.attributes:
-                tolerance = None if trait.name in model.codes else model.tolerance
-                mask, label = self.traits.matching(trait, tolerance, len(members))
+        for attribute in self.index.of_user[user]:
+            if not model.attributes or attribute.name in model.attributes:
+                tolerance = None if attribute.name in model.codes else model.tolerance
+                mask, label = self.index.matching(attribute, tolerance, len(members))
                 matches.append((mask & members, label))
         # Among few users, any group is small.
         least, labels = max(1, min(model.min_group, everyone // 4)), list[str]()

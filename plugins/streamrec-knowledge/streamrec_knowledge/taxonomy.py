@@ -1,4 +1,4 @@
-"""Neighbours by what they like of each part of the category tree."""
+"""The `taxonomy` model: user kNN on likes per group of categories (a grain)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,13 +20,13 @@ from streamrec.plugin import (
     Scale,
     require_memory,
 )
-from streamrec_knowledge.grains import cut
+from streamrec_knowledge.category_tree import cut
 
 BYTES_PER_RATING = 80
 NAMED_CATEGORIES = 3
 
 
-class Grain(NamedTuple):
+class CategoryGroup(NamedTuple):
     categories: list[str]
     items: int
     likes: int
@@ -45,7 +45,7 @@ class Taxonomy(Model):
     grains: int = Field(default=30, ge=2, le=100_000, description="How many grains to aim for.")
     k: int = Field(default=100, ge=1, le=2**31, description="How many neighbours to ask.")
 
-    def fit(self, data: Data) -> "GrainNeighbors":
+    def fit(self, data: Data) -> "TaxonomyNeighbors":
         from scipy.sparse import csr_array
 
         require_memory(data, self, BYTES_PER_RATING * data.size)
@@ -58,28 +58,32 @@ class Taxonomy(Model):
         vectors.data /= np.sqrt(vectors.power(2).sum(axis=1)).repeat(np.diff(vectors.indptr))
         likes = csr_array((ones, (who, what)), shape=(users, items))
         rows = np.array(data.users.rank)
-        return GrainNeighbors(grains, grain_of, rows, vectors, likes, data.scale, self.k)
+        return TaxonomyNeighbors(grains, grain_of, rows, vectors, likes, data.scale, self.k)
 
-    def _cut(self, data: Data, likes: Ints) -> tuple[list[Grain], Ints]:
+    def _cut(self, data: Data, likes: Ints) -> tuple[list[CategoryGroup], Ints]:
         """The grains, and each item's: that of its first category, or -1 if the item is gone."""
-        records, filed = data.item_catalog.records, dict[str, list[int]]()
+        records, by_category = data.item_catalog.records, dict[str, list[int]]()
         for item in {*np.flatnonzero(data.items.count).tolist(), *records}:
             categories = records[item].categories if item in records else ()
-            filed.setdefault(categories[0] if categories else "", []).append(item)
-        if not any(filed):
+            by_category.setdefault(categories[0] if categories else "", []).append(item)
+        if not any(by_category):
             raise FitRefused("taxonomy needs the items' categories; add them to the catalog first")
-        volumes = {category: int(likes[items].sum()) for category, items in filed.items()}
-        grains, grain_of = list[Grain](), np.full(len(likes), -1)
+        volumes = {category: int(likes[items].sum()) for category, items in by_category.items()}
+        grains, grain_of = list[CategoryGroup](), np.full(len(likes), -1)
         for nodes in cut(volumes, self.grains):
-            items = [item for node in nodes for name in node.categories for item in filed[name]]
+            items = [
+                item for node in nodes for name in node.categories for item in by_category[name]
+            ]
             grain_of[items] = len(grains)
-            grains.append(Grain([node.name for node in nodes], len(items), int(likes[items].sum())))
+            grains.append(
+                CategoryGroup([node.name for node in nodes], len(items), int(likes[items].sum()))
+            )
         return grains, grain_of
 
 
 @dataclass(frozen=True)
-class GrainNeighbors:
-    grains: list[Grain]
+class TaxonomyNeighbors:
+    grains: list[CategoryGroup]
     grain_of: Ints
     rows: Ints
     """Each user's row in the two sparse matrices. Rows are in the order of ids."""
@@ -96,8 +100,8 @@ class GrainNeighbors:
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
         neighbors = self._nearest(profile)[0]
-        fans = neighbors[self.likes[neighbors][:, [item]].nonzero()[0]]
-        parts = self.vectors[fans].sum(axis=0) * self._vector(profile)
+        likers = neighbors[self.likes[neighbors][:, [item]].nonzero()[0]]
+        parts = self.vectors[likers].sum(axis=0) * self._vector(profile)
         for grain in np.flatnonzero(parts):
             names = self.grains[grain].categories
             more = " and others" if len(names) > NAMED_CATEGORIES else ""

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from streamrec_knowledge import Content
-from streamrec_knowledge.analyser import Analyser, terms
+from streamrec_knowledge.tfidf import TfidfVectorizer, terms
 
 from streamrec import Recommender
 from streamrec.errors import QueryError
@@ -90,8 +90,10 @@ def test_only_changed_records_are_read_again(monkeypatch):
     r, read = films(), []
     r.rate("ann", "alien", 5)
     scores(r)
-    change = Analyser.change
-    monkeypatch.setattr(Analyser, "change", lambda *given: (read.append(given[2]), change(*given)))
+    change = TfidfVectorizer.change
+    monkeypatch.setattr(
+        TfidfVectorizer, "change", lambda *given: (read.append(given[2]), change(*given))
+    )
     r.rate("ann", "unlisted", 5)
     r.upsert_item("heat", text="space heist")
     assert scores(r)["heat"] > 0

@@ -1,4 +1,7 @@
-"""Similarities. x and y are a co-rater's ratings of the two items, and n counts the co-raters."""
+"""Similarities from the distance between two items' ratings, or from their ranks.
+
+x and y are a co-rater's ratings of the two items, and n counts the co-raters.
+"""
 
 from typing import Any, Literal
 
@@ -77,7 +80,7 @@ class Spearman(Similarity):
     min_support: int = Field(default=2, ge=1, description="The fewest co-raters that count.")
 
     def score(self, pairs: Pairs) -> Floats:
-        from streamrec_metrics.ranks import rank_correlations
+        from streamrec_metrics.kernels import rank_correlations
 
         levels = np.array(pairs.scale.levels, np.float64)
         correlations: Floats = rank_correlations(*pairs[CO_RATINGS], levels)

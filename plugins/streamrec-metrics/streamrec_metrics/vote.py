@@ -1,9 +1,19 @@
-"""Prediction as classification."""
+"""The `vote` combiner, which predicts a rating as a kNN classifier would."""
 
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Combiner, Floats, Ints, Neighbors, Scale, Usage, denoised, ratio
+from streamrec.plugin import (
+    Combiner,
+    Floats,
+    Ints,
+    Neighbors,
+    Scale,
+    Usage,
+    denoised,
+    log_counts,
+    ratio,
+)
 
 
 class Vote(Combiner):
@@ -49,8 +59,7 @@ class Vote(Combiner):
         """A number for each rating, equal for those that vote together."""
         if scale.levels or scale.low == scale.high:
             return np.unique(ratings, return_inverse=True)[1]
-        low, high = scale.low, scale.high
-        if scale.counts:
-            # Counts crowd at the bottom of their range, so their bands widen.
-            ratings, low, high = np.log1p(ratings), np.log1p(max(low, 0)), np.log1p(high)
-        return np.linspace(low, high, self.bands + 1)[1:-1].searchsorted(ratings, side="right")
+        # Counts crowd at the bottom of their range, so their bands widen.
+        low, high = log_counts(np.array([scale.low, scale.high]), scale)
+        edges = np.linspace(low, high, self.bands + 1)[1:-1]
+        return edges.searchsorted(log_counts(ratings, scale), side="right")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamrec.plugin import Floats
-from streamrec_mixtures.sample import Sample
-from streamrec_mixtures.tables import Tables
+from streamrec_mixtures.em import Tables
+from streamrec_mixtures.observations import Sample
 
 PATIENCE = 5
 """Steps without a gain that end a stage."""
@@ -31,15 +31,17 @@ class Annealer:
     item_smoothing: float
     iterations: int
 
-    def descend(self, tables: Tables, b: float) -> Stage:
+    def run_em(self, tables: Tables, b: float) -> Stage:
         """The best tables that EM at this b passes through."""
-        best, mark, waited = None, float("inf"), 0
+        best, last_gain, waited = None, float("inf"), 0
         for _ in range(self.iterations):
             tables = tables.step(self.training, b, self.smoothing, self.item_smoothing)
             error = tables.error(self.validation, self.values)
             if best is None or error < best.error:
                 best = Stage(tables, b, error)
-            mark, waited = (error, 0) if error < mark * (1 - LEAST_GAIN) else (mark, waited + 1)
+            last_gain, waited = (
+                (error, 0) if error < last_gain * (1 - LEAST_GAIN) else (last_gain, waited + 1)
+            )
             if waited == (PLATEAU if b == 1 else PATIENCE):
                 break
         assert best is not None
@@ -48,7 +50,7 @@ class Annealer:
     def cool(self, best: Stage, cooling: float) -> Stage:
         """Go on from the best tables with a lower b, for as long as that helps."""
         while cooling < 1 and (b := best.b * cooling) >= LOWEST_B:
-            if (cooler := self.descend(best.tables, b)).error >= best.error:
+            if (cooler := self.run_em(best.tables, b)).error >= best.error:
                 break
             best = cooler
         return best

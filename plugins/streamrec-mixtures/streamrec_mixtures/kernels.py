@@ -1,33 +1,42 @@
-"""The two loops over all ratings."""
+"""Kernels for EM's two passes over all ratings: the E-step, and the predictions.
+
+This module loads numba, so it is imported on first use.
+"""
 
 import numpy as np
-from numba import njit
 
-from streamrec.plugin import Floats, Ints
+from streamrec.plugin import Floats, Ints, kernel
 
 
-@njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
-def share_out(
-    users: Ints, items: Ints, levels: Ints, wants: Floats, offers: Floats, met: Floats, seen: Floats
+@kernel(fastmath=True)
+def e_step(
+    users: Ints,
+    items: Ints,
+    levels: Ints,
+    user_terms: Floats,
+    item_terms: Floats,
+    user_sums: Floats,
+    item_sums: Floats,
 ) -> None:
-    """Divide each rating among the item classes y, in proportion to its two sides' product.
+    """Sum each rating's posterior over the item classes y, which is the product of two terms.
 
-    The sides are `wants[user, level, y]` and `offers[item, y]`. `seen` gathers the items' shares,
-    and `met` the users' shares divided by `wants`.
+    The terms are `user_terms[user, level, y]` and `item_terms[item, y]`, normalised over y.
+    `item_sums` sums the posteriors by item. `user_sums` sums them by user and level, divided by
+    `user_terms`.
     """
     for k in range(len(users)):
         user, item, level = users[k], items[k], levels[k]
         total = 1e-300
-        for y in range(offers.shape[1]):
-            total += wants[user, level, y] * offers[item, y]
+        for y in range(item_terms.shape[1]):
+            total += user_terms[user, level, y] * item_terms[item, y]
         inverse = 1 / total
-        for y in range(offers.shape[1]):
-            part = offers[item, y] * inverse
-            met[user, level, y] += part
-            seen[item, y] += part * wants[user, level, y]
+        for y in range(item_terms.shape[1]):
+            part = item_terms[item, y] * inverse
+            user_sums[user, level, y] += part
+            item_sums[item, y] += part * user_terms[user, level, y]
 
 
-@njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
+@kernel(fastmath=True)
 def products(users: Ints, items: Ints, left: Floats, right: Floats) -> Floats:
     """`left[user] · right[item]` for each rating."""
     result = np.zeros(len(users))

@@ -1,4 +1,4 @@
-"""The two models: their options, and where EM starts from."""
+"""The two mixture models: their options, and where EM starts from."""
 
 from abc import abstractmethod
 
@@ -7,10 +7,10 @@ from pydantic import Field
 
 from streamrec.plugin import Data, Floats, Model, one_blas_thread, require_memory
 from streamrec_mixtures.annealing import Annealer, Stage
+from streamrec_mixtures.em import Decoupled, Direct, Response, Tables, normalized
 from streamrec_mixtures.fit import MixtureFit
-from streamrec_mixtures.sample import MOST_LEVELS, Observations
-from streamrec_mixtures.spectral import informed
-from streamrec_mixtures.tables import Decoupled, Direct, Response, Tables, normalized
+from streamrec_mixtures.observations import MOST_LEVELS, Observations
+from streamrec_mixtures.spectral import spectral_start
 
 VALIDATION_SHARE = 0.1
 LAST_STEPS = 3
@@ -49,13 +49,13 @@ class Mixture(Model):
 
     def _learn(self, data: Data) -> MixtureFit:
         random = np.random.default_rng(self.seed)
-        seen = Observations(data, random)
-        sample = seen.sample
+        observed = Observations(data, random)
+        sample = observed.sample
         held = random.permutation(len(sample.users)) < int(VALIDATION_SHARE * len(sample.users))
         annealer = Annealer(
             sample.take(~held),
             sample.take(held) if held.any() else sample,
-            seen.levels.values,
+            observed.levels.values,
             self.smoothing,
             self.item_smoothing,
             self.iterations,
@@ -65,26 +65,26 @@ class Mixture(Model):
             if best and turn == self.restarts:
                 best = annealer.cool(best, self.cooling)
             else:
-                start = self.start(seen, random)
+                start = self.start(observed, random)
                 if turn % 2:
-                    start = informed(start, annealer.training, annealer.values, turn, random)
-                stage = annealer.descend(start, 1.0)
+                    start = spectral_start(start, annealer.training, annealer.values, turn, random)
+                stage = annealer.run_em(start, 1.0)
                 best = best if best and best.error <= stage.error else stage
         assert best is not None
         tables = best.tables
         for _ in range(LAST_STEPS):
             tables = tables.step(sample, best.b, self.smoothing, self.item_smoothing)
-        return MixtureFit(seen, tables, self.fold_in_smoothing)
+        return MixtureFit(observed, tables, self.fold_in_smoothing)
 
-    def start(self, seen: Observations, random: np.random.Generator) -> Tables:
-        tastes = random.dirichlet(np.ones(self.user_classes), seen.user_count)
-        kinds = random.dirichlet(np.ones(self.item_classes), len(seen.items))
-        habits, response = self._start_response(seen, random)
-        return Tables(tastes, habits, kinds, response)
+    def start(self, observed: Observations, random: np.random.Generator) -> Tables:
+        user_probs = random.dirichlet(np.ones(self.user_classes), observed.user_count)
+        item_probs = random.dirichlet(np.ones(self.item_classes), len(observed.items))
+        rating_probs, response = self._start_response(observed, random)
+        return Tables(user_probs, rating_probs, item_probs, response)
 
     @abstractmethod
     def _start_response(
-        self, seen: Observations, random: np.random.Generator
+        self, observed: Observations, random: np.random.Generator
     ) -> tuple[Floats, Response]:
         """P(s|u), and the response."""
 
@@ -107,11 +107,11 @@ class FlexibleMixture(Mixture):
     name = "fmm"
 
     def _start_response(
-        self, seen: Observations, random: np.random.Generator
+        self, observed: Observations, random: np.random.Generator
     ) -> tuple[Floats, Response]:
         shape = self.user_classes, self.item_classes
-        ratings = random.dirichlet(np.ones(len(seen.levels.values)), shape)
-        return np.ones((seen.user_count, 1)), Direct(ratings)
+        ratings = random.dirichlet(np.ones(len(observed.levels.values)), shape)
+        return np.ones((observed.user_count, 1)), Direct(ratings)
 
 
 class Decoupling(Mixture):
@@ -130,22 +130,22 @@ class Decoupling(Mixture):
         return self.rating_classes
 
     def _start_response(
-        self, seen: Observations, random: np.random.Generator
+        self, observed: Observations, random: np.random.Generator
     ) -> tuple[Floats, Response]:
         # From a random start, rating classes often take over the work of the user classes.
-        (users, _, levels), classes = seen.sample, self.rating_classes
-        means = np.bincount(users, seen.levels.values[levels]) / np.bincount(users)
+        (users, _, levels), classes = observed.sample, self.rating_classes
+        means = np.bincount(users, observed.levels.values[levels]) / np.bincount(users)
         own = np.quantile(means, np.arange(1, classes) / classes).searchsorted(means)
-        habits = np.full((len(own), classes), (1 - OWN_QUANTILE) / max(classes - 1, 1))
-        habits[np.arange(len(own)), own] = OWN_QUANTILE
+        rating_probs = np.full((len(own), classes), (1 - OWN_QUANTILE) / max(classes - 1, 1))
+        rating_probs[np.arange(len(own)), own] = OWN_QUANTILE
 
-        usage = np.ones((classes, len(seen.levels.values)))
+        usage = np.ones((classes, len(observed.levels.values)))
         np.add.at(usage, (own[users], levels), 1)
         usage = normalized(usage)
         # The higher a preference, the more it favours the upper part of its class's ratings.
-        standing = usage.cumsum(1) - usage / 2
+        mid_quantiles = usage.cumsum(1) - usage / 2
         tilts = np.linspace(-4, 4, self.preferences)[:, None]
-        ratings = normalized(usage[:, None] * np.exp(tilts * standing[:, None]))
+        ratings = normalized(usage[:, None] * np.exp(tilts * mid_quantiles[:, None]))
         shape = self.user_classes, self.item_classes
         preferences = random.dirichlet(np.ones(self.preferences), shape)
-        return normalized(habits), Decoupled(preferences, ratings)
+        return normalized(rating_probs), Decoupled(preferences, ratings)

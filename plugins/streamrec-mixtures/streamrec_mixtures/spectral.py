@@ -6,26 +6,26 @@ On sparse ratings, EM fits a random start's noise before any taste can spread be
 import numpy as np
 
 from streamrec.plugin import Floats
-from streamrec_mixtures.sample import Sample
-from streamrec_mixtures.tables import Tables, normalized
+from streamrec_mixtures.em import Tables, normalized
+from streamrec_mixtures.observations import Sample
 
 PASSES = 40
 SHARPNESS = 2.0
-SETTLING_STEPS = 5
+WARM_UP_STEPS = 5
 
 
-def informed(
+def spectral_start(
     start: Tables, sample: Sample, values: Floats, rank: int, random: np.random.Generator
 ) -> Tables:
     """`start`, with classes that point in random directions of a truncated SVD."""
-    shape = len(start.tastes), len(start.kinds)
+    shape = len(start.user_probs), len(start.item_probs)
     users, items = _singular_vectors(sample, values, shape, rank, random)
     tables = start._replace(
-        tastes=_classes(users, start.tastes.shape[1], random),
-        kinds=_classes(items, start.kinds.shape[1], random),
+        user_probs=_classes(users, start.user_probs.shape[1], random),
+        item_probs=_classes(items, start.item_probs.shape[1], random),
     )
     # The response knows nothing of these classes yet, and would scramble them.
-    for _ in range(SETTLING_STEPS):
+    for _ in range(WARM_UP_STEPS):
         tables = tables._replace(response=tables.step(sample, 1.0, 0.0, 0.0).response)
     return tables
 

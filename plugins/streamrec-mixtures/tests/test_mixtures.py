@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from streamrec_mixtures.annealing import Annealer, Stage
+from streamrec_mixtures.em import Decoupled, Direct, Tables
 from streamrec_mixtures.models import Decoupling, FlexibleMixture
-from streamrec_mixtures.sample import Levels, Sample
-from streamrec_mixtures.tables import Decoupled, Direct, Tables
+from streamrec_mixtures.observations import Levels, Sample
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from streamrec import Recommender
@@ -77,8 +77,10 @@ def random_start(decoupled):
 
 def terms(tables, user, item, level):
     """The probability of one rating under each (x, y, s, z). The plain mixture has one s and z."""
-    for x, y, s in product(range(3), range(4), range(tables.habits.shape[1])):
-        classes = tables.tastes[user, x] * tables.kinds[item, y] * tables.habits[user, s]
+    for x, y, s in product(range(3), range(4), range(tables.rating_probs.shape[1])):
+        classes = (
+            tables.user_probs[user, x] * tables.item_probs[item, y] * tables.rating_probs[user, s]
+        )
         if isinstance(tables.response, Direct):
             yield (x, y, s, 0), classes * tables.response.ratings[x, y, level]
         else:
@@ -118,11 +120,11 @@ def test_plain_em_never_lowers_the_likelihood(decoupled):
 def test_annealing_lowers_b_while_that_helps_and_keeps_the_best(monkeypatch):
     errors, tried = iter([0.9, 0.8, 0.85, 0.1]), []
 
-    def descend(self, tables, b):
+    def run_em(self, tables, b):
         tried.append((tables, b))
         return Stage(len(tried), b, next(errors))
 
-    monkeypatch.setattr(Annealer, "descend", descend)
+    monkeypatch.setattr(Annealer, "run_em", run_em)
     best = Annealer(*[None] * 6).cool(Stage(0, 1.0, 1.0), 0.9)
     assert np.array(tried) == pytest.approx(np.array([(0, 0.9), (1, 0.81), (2, 0.729)]))
     assert best == pytest.approx((2, 0.81, 0.8))

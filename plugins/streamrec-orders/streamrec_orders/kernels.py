@@ -1,19 +1,14 @@
-"""The loops. This module loads numba, so it is imported on first use."""
+"""Kernels for Thurstone scores, Spearman's ρ, Hedge and prefix projection.
+
+This module loads numba, so it is imported on first use.
+"""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
 
-import numba
 import numpy as np
 
-from streamrec.plugin import Floats, Ints
+from streamrec.plugin import Floats, Ints, kernel, unsigned
 from streamrec_orders.orders import Orders
-
-F = TypeVar("F", bound=Callable[..., Any])
-kernel: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="numpy")
-# An unsigned index spares a hot loop numba's test for negative ones.
-unsigned: Callable[[Any], int] = numba.uint64
 
 TABULATED = 64
 LOSS = 1 << 32
@@ -42,7 +37,7 @@ def thurstone(orders: Orders, cluster_of: Ints, cluster: int, sums: Floats) -> N
         for losses in range(wins + 1):
             table[wins, losses] = probit(wins, losses)
             table[losses, wins] = -table[wins, losses]
-    tallies, met = np.zeros(len(sums), np.int64), np.empty(len(sums) + 1, np.int32)
+    tallies, touched = np.zeros(len(sums), np.int64), np.empty(len(sums) + 1, np.int32)
     for item in range(len(sums)):
         found, total = 0, np.nan
         for entry in entries[item_offsets[item] : item_offsets[item + 1]]:
@@ -50,13 +45,13 @@ def thurstone(orders: Orders, cluster_of: Ints, cluster: int, sums: Floats) -> N
             if cluster_of[owner] != cluster:
                 continue
             total = 0.0
-            for rival in range(unsigned(offsets[owner]), unsigned(offsets[owner + 1])):
-                other = unsigned(items[rival])
-                tally = (level > levels[rival]) + LOSS * (level < levels[rival])
-                met[unsigned(found)] = other
+            for other_entry in range(unsigned(offsets[owner]), unsigned(offsets[owner + 1])):
+                other = unsigned(items[other_entry])
+                tally = (level > levels[other_entry]) + LOSS * (level < levels[other_entry])
+                touched[unsigned(found)] = other
                 found += (tallies[other] == 0) & (tally != 0)
                 tallies[other] += tally
-        for other in met[:found]:
+        for other in touched[:found]:
             wins, losses = tallies[other] & (LOSS - 1), tallies[other] >> 32
             total += table[wins, losses] if wins | losses < TABULATED else probit(wins, losses)
             tallies[other] = 0
@@ -182,16 +177,16 @@ def followers(
     ends: Ints, items: Ints, first: Ints, stop: Ints, least: int, counts: Ints
 ) -> tuple[Ints, Ints]:
     """The items that follow at least so many `ends`, and how many. `counts` is and stays 0."""
-    met, found = np.empty(len(counts) + 1, np.int64), 0
+    touched, found = np.empty(len(counts) + 1, np.int64), 0
     for end in ends:
         for entry in range(unsigned(first[end]), unsigned(stop[end])):
             item = unsigned(items[entry])
-            met[unsigned(found)] = item
+            touched[unsigned(found)] = item
             found += counts[item] == 0
             counts[item] += 1
     supports, kept = np.empty(found, np.int64), 0
-    for item in met[:found]:
-        met[kept], supports[kept] = item, counts[item]
+    for item in touched[:found]:
+        touched[kept], supports[kept] = item, counts[item]
         kept += counts[item] >= least
         counts[item] = 0
-    return met[:kept].copy(), supports[:kept]
+    return touched[:kept].copy(), supports[:kept]

@@ -1,4 +1,7 @@
-"""Users' ratings as orders. Items go by their *slot*, which is their place among the ids."""
+"""Each user's ratings as an order, which all three models learn from.
+
+Items go by their slot, which is their position in the order of ids.
+"""
 
 from typing import Literal, NamedTuple
 

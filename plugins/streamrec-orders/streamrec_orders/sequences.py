@@ -71,7 +71,9 @@ class Histories:
                 fired.append((float(self._scores(body, count)), count, body.items, len(body.ends)))
         if fired:
             score, count, slots, users = max(fired)
-            text = f"{count} of the {users} users with {self._spelled(slots, labels)} went on to it"
+            text = (
+                f"{count} of the {users} users with {self._labelled(slots, labels)} went on to it"
+            )
             yield Cause(score, text, int(self.numbering.item_in[slots[-1]]))
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
@@ -80,8 +82,8 @@ class Histories:
             range(MAX_DESCRIBED), self._commonest(item), strict=False
         ):
             yield {
-                "after": self._spelled(body.items, labels),
-                "comes": self._spelled((head,), labels),
+                "after": self._labelled(body.items, labels),
+                "comes": self._labelled((head,), labels),
                 "users": count,
                 "support": count / self.orders.size,
                 "confidence": count / len(body.ends),
@@ -113,20 +115,20 @@ class Histories:
         # Each body has only its best remaining head in the heap.
         heap: list[tuple[int, tuple[int, ...], Pattern | None, Ints, Ints]] = []
 
-        def offer(body: Pattern | None, heads: Ints, counts: Ints) -> None:
+        def push(body: Pattern | None, heads: Ints, counts: Ints) -> None:
             if len(heads):
                 items = (*(body.items if body else ()), int(heads[0]))
                 heapq.heappush(heap, (-int(counts[0]), items, body, heads, counts))
 
-        offer(None, *_by_count(slots, counts[slots]))
+        push(None, *_by_count(slots, counts[slots]))
         while heap:
             _, items, body, heads, counts = heapq.heappop(heap)
-            offer(body, heads[1:], counts[1:])
+            push(body, heads[1:], counts[1:])
             if body:
                 yield body, items[-1], int(counts[0])
             if len(items) < self.model.length:
                 longer = self._extended(body, items[-1]) if body else self._single(items[-1])
-                offer(longer, *_by_count(*self._heads(longer, scratch)))
+                push(longer, *_by_count(*self._heads(longer, scratch)))
 
     def _single(self, slot: int) -> Pattern:
         offsets = self.orders.item_offsets
@@ -150,7 +152,7 @@ class Histories:
     def _scratch(self) -> Ints:
         return np.zeros(self.orders.slots, np.int32)
 
-    def _spelled(self, slots: tuple[int, ...], labels: Labels) -> str:
+    def _labelled(self, slots: tuple[int, ...], labels: Labels) -> str:
         return ", then ".join(labels.item(self.numbering.item_in[slot]) for slot in slots)
 
 

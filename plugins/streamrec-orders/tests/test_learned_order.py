@@ -2,8 +2,8 @@ from itertools import combinations, permutations
 
 import numpy as np
 import pytest
-from streamrec_orders.hedge import hedge_weights
 from streamrec_orders.kernels import greedy_order
+from streamrec_orders.learned_order import hedge_weights
 
 from streamrec import Recommender
 

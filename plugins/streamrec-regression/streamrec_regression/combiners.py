@@ -1,5 +1,6 @@
-"""As in the core's sums, x is a co-rater's rating of the target and y that of the neighbour.
+"""The `regression` and `slope-one` combiners, which fit a line to each pair's co-ratings.
 
+As in the core's sums, x is a co-rater's rating of the target and y that of the neighbour.
 n counts the co-raters, and r is the neighbour's rating that the target is predicted from. The
 similarity only decides which neighbours are asked.
 """
@@ -50,14 +51,14 @@ class Regression(Combiner):
         yy = _about_means(neighbors[SUM_YY], y, y, n)
         xy = _about_means(neighbors[SUM_XY], x, y, n)
         slope = np.where(yy > 0, ratio(xy, yy), 0.0)
-        opinions = x / n + slope * (neighbors.rating - y / n)
+        predictions = x / n + slope * (neighbors.rating - y / n)
 
         squared_errors = denoised(xx - slope * xy, xx) / _star(neighbors.scale) ** 2
         errors = np.maximum(squared_errors / n, self.floor)
         # Rounded, so that equally good experts tie however their sums came about.
-        merits = np.where(n >= self.min_support, -errors.round(9), np.nan)
-        weights = neighbors.top(merits, self.k) / errors
-        return ratio(neighbors.sum(weights * opinions), neighbors.sum(weights))
+        scores = np.where(n >= self.min_support, -errors.round(9), np.nan)
+        weights = neighbors.top(scores, self.k) / errors
+        return ratio(neighbors.sum(weights * predictions), neighbors.sum(weights))
 
 
 class SlopeOne(Combiner):
@@ -73,9 +74,9 @@ class SlopeOne(Combiner):
 
     def combine(self, neighbors: Neighbors) -> Floats:
         n = neighbors[COUNT]
-        opinions = neighbors.rating + (neighbors[SUM_X] - neighbors[SUM_Y]) / n
+        predictions = neighbors.rating + (neighbors[SUM_X] - neighbors[SUM_Y]) / n
         weights = n if self.weighted else np.ones(len(n))
-        return ratio(neighbors.sum(weights * opinions), neighbors.sum(weights))
+        return ratio(neighbors.sum(weights * predictions), neighbors.sum(weights))
 
 
 def _star(scale: Scale) -> float:

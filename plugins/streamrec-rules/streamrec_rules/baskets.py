@@ -1,4 +1,4 @@
-"""The likes, as one basket for each user."""
+"""The transactions that rules are mined from: one basket of liked items for each user."""
 
 from typing import NamedTuple
 

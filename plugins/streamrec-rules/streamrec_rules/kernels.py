@@ -1,24 +1,14 @@
-"""The loops. This module loads numba, so it is imported on first use.
+"""Kernels that mine and fire rules. This module loads numba, so it is imported on first use.
 
-A set of baskets is a row of bits, so the baskets that hold two items are an AND away.
+A set of baskets is a bitset, so the baskets that hold two items are the AND of two bitsets.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-import numba
 import numpy as np
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from streamrec.plugin import Floats, Ints, Mask
+from streamrec.plugin import Floats, Ints, Mask, kernel, popcount, unsigned
 from streamrec_rules.baskets import Lists
-from streamrec_rules.found import BODY, COUNT, HEAD, REACH, TIE_BREAK, Heads
-
-F = TypeVar("F", bound=Callable[..., Any])
-kernel: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="numpy")
-# An unsigned index spares a hot loop numba's test for negative ones.
-unsigned: Callable[[Any], int] = numba.uint64
+from streamrec_rules.rule_arrays import BODY, BODY_COUNT, COUNT, HEAD, TIE_BREAK, Heads
 
 Bits = NDArray[np.uint64]
 FULL = -1
@@ -26,15 +16,8 @@ SLACK = 1 - 1e-12
 """Lets 7 of 100 reach a confidence of 0.07."""
 
 
-def _ones(typing: Any, word: Any) -> Any:
-    return numba.int64(word), lambda context, builder, types, words: builder.ctpop(words[0])
-
-
-ones: Callable[[Any], int] = intrinsic(_ones)
-
-
 @kernel
-def tally(baskets: Lists, chosen: Ints, zeros: Ints) -> tuple[Ints, Ints]:
+def count_items(baskets: Lists, chosen: Ints, zeros: Ints) -> tuple[Ints, Ints]:
     """The items in the chosen baskets, and in how many each is. `zeros` is left as it was."""
     items, size = np.empty(len(zeros) + 1, np.int32), 0
     for basket in chosen:
@@ -74,10 +57,10 @@ def search(
     up with head k's best rule, by confidence and then count, or stays as it was.
     """
     longest, words = found.shape[1] - BODY, parts.shape[1]
-    need, sure = heads.need.copy(), heads.confidence * SLACK
+    min_counts, min_confidence = heads.min_counts.copy(), heads.confidence * SLACK
     # A high lift may demand a confidence above 1.
-    fewest, loosest = need.min(), min(sure.min(), 1.0)
-    counts, best = np.zeros(len(need) + 1, np.int64), np.zeros(len(need))
+    fewest, lowest_confidence = min_counts.min(), min(min_confidence.min(), 1.0)
+    counts, best = np.zeros(len(min_counts) + 1, np.int64), np.zeros(len(min_counts))
     body, baskets = np.full(longest, -1), np.empty((longest, words), np.uint64)
     size = depth = 0
     while depth >= 0:
@@ -85,37 +68,39 @@ def search(
         if part >= (len(parts) if depth else roots):
             depth -= 1
             continue
-        reach = 0
+        body_count = 0
         for w in range(words):
             baskets[depth, w] = parts[part, w] & baskets[depth - 1, w] if depth else parts[part, w]
-            reach += ones(baskets[depth, w])
-        if reach < fewest:
+            body_count += popcount(baskets[depth, w])
+        if body_count < fewest:
             continue
-        able = heads.with_at_least[int(np.ceil(loosest * reach))]
-        _count(baskets[depth], heads.bits, counts, able)
+        possible = heads.with_at_least[int(np.ceil(lowest_confidence * body_count))]
+        _count(baskets[depth], heads.bits, counts, possible)
         for k in range(depth + 1):
             counts[as_head[body[k]]] = 0
-        for head in range(able if _any_passes(counts, need, sure, reach, able) else 0):
+        for head in range(
+            possible if _any_passes(counts, min_counts, min_confidence, body_count, possible) else 0
+        ):
             count = counts[head]
-            if count < need[head] or count < sure[head] * reach:
+            if count < min_counts[head] or count < min_confidence[head] * body_count:
                 continue
             if best_only:
-                if count / reach == best[head] and count <= found[head, COUNT]:
+                if count / body_count == best[head] and count <= found[head, COUNT]:
                     continue
-                best[head], sure[head] = count / reach, count / reach * SLACK
-                if count == reach:
-                    need[head] = count + 1
+                best[head], min_confidence[head] = count / body_count, count / body_count * SLACK
+                if count == body_count:
+                    min_counts[head] = count + 1
             elif size == len(found):
                 return FULL
             row = head if best_only else size
-            found[row, HEAD], found[row, COUNT], found[row, REACH] = head, count, reach
+            found[row, HEAD], found[row, COUNT], found[row, BODY_COUNT] = head, count, body_count
             for k in range(longest):
                 found[row, BODY + k] = body[k] if k <= depth else -1
             size += 1
         if depth + 1 < longest:
             depth += 1
             body[depth] = part
-    return len(need) if best_only else size
+    return len(min_counts) if best_only else size
 
 
 @kernel
@@ -126,15 +111,19 @@ def _count(baskets: Bits, heads: Bits, counts: Ints, size: int) -> None:
         word = baskets[w]
         if word:
             for head in range(size):
-                counts[head] += ones(word & heads[w, head])
+                counts[head] += popcount(word & heads[w, head])
 
 
 @kernel
-def _any_passes(counts: Ints, need: Ints, sure: Floats, reach: int, size: int) -> bool:
+def _any_passes(
+    counts: Ints, min_counts: Ints, min_confidence: Floats, body_count: int, size: int
+) -> bool:
     """Without a branch, so that it takes many heads a step. Mostly none passes."""
     passing = 0
     for head in range(size):
-        passing += (counts[head] >= need[head]) & (counts[head] >= sure[head] * reach)
+        passing += (counts[head] >= min_counts[head]) & (
+            counts[head] >= min_confidence[head] * body_count
+        )
     return passing > 0
 
 
@@ -151,7 +140,7 @@ def fire(rules: Ints, starts: Ints, likes: Mask, baskets: int, summed: bool) -> 
                 holds &= likes[rules[r, k]]
             if holds:
                 head, count = unsigned(rules[r, HEAD]), rules[r, COUNT]
-                support, confidence = count / baskets, count / rules[r, REACH]
+                support, confidence = count / baskets, count / rules[r, BODY_COUNT]
                 if summed:
                     scores[head] += support * confidence
                 else:

@@ -10,31 +10,35 @@ import numpy as np
 from streamrec.plugin import Floats, Ints
 from streamrec_rules import kernels
 from streamrec_rules.baskets import Baskets
-from streamrec_rules.found import COUNT, HEAD, REACH, Heads, no_rules, renamed
+from streamrec_rules.rule_arrays import BODY_COUNT, COUNT, HEAD, Heads, empty_rules, renamed
 
 COPIES = 3
 """How many times over rules and bits are held, while they are being sorted or joined."""
 
 
 class Miner:
-    """`confidence` has an element for each head. `claim` raises if given too many bytes."""
+    """`confidence` has an element for each head. `check_memory` raises if given too many bytes."""
 
     def __init__(
-        self, baskets: Baskets, max_body: int, confidence: Floats, claim: Callable[[int], None]
+        self,
+        baskets: Baskets,
+        max_body: int,
+        confidence: Floats,
+        check_memory: Callable[[int], None],
     ) -> None:
-        self._baskets, self._confidence, self._claim = baskets, confidence, claim
-        self._max_body, self._room = max_body, no_rules(256, max_body)
+        self._baskets, self._confidence, self._check_memory = baskets, confidence, check_memory
+        self._max_body, self._buffer = max_body, empty_rules(256, max_body)
         self._zeros = np.zeros(len(baskets.counts), np.int32)
 
-    def rules_from(self, slot: int, need: Ints, held: int) -> Ints:
-        """`need` is each head's lowest count, and `held` the bytes of the rules kept so far."""
-        by_user, holders = self._baskets.by_user, self._baskets.by_slot.row(slot)
-        items, counts = kernels.tally(by_user, holders, self._zeros)
-        heads = np.flatnonzero((counts >= need[items]) & (items != slot))
+    def rules_from(self, slot: int, min_counts: Ints, held: int) -> Ints:
+        """`min_counts` is each head's lowest count, and `held` the bytes of the rules so far."""
+        by_user, basket_ids = self._baskets.by_user, self._baskets.by_slot.row(slot)
+        items, counts = kernels.count_items(by_user, basket_ids, self._zeros)
+        heads = np.flatnonzero((counts >= min_counts[items]) & (items != slot))
         if not len(heads):
-            return no_rules(0, self._max_body)
+            return empty_rules(0, self._max_body)
         heads = heads[np.argsort(-counts[heads])]
-        parts = np.flatnonzero((counts >= need[items[heads]].min()) & (items <= slot))
+        parts = np.flatnonzero((counts >= min_counts[items[heads]].min()) & (items <= slot))
         parts = parts[np.argsort(items[parts])]
         parts = np.roll(parts, 1)  # the item itself begins every body
         others = np.ones(len(items), np.bool_)
@@ -43,24 +47,26 @@ class Miner:
         column = np.empty(len(items), np.int64)
         column[columns] = np.arange(len(columns))
 
-        held += len(columns) * (len(holders) // 8 + 8)
-        self._claim(COPIES * held)
-        bits = kernels.project(by_user, holders, items[columns], self._zeros)
+        held += len(columns) * (len(basket_ids) // 8 + 8)
+        self._check_memory(COPIES * held)
+        bits = kernels.project(by_user, basket_ids, items[columns], self._zeros)
         slots = items[heads]
         wanted = Heads.of(
-            bits[:, : len(heads)], counts[heads], need[slots], self._confidence[slots]
+            bits[:, : len(heads)], counts[heads], min_counts[slots], self._confidence[slots]
         )
         rows, as_head = (
             np.ascontiguousarray(bits.T[column[parts]]),
             column[parts].clip(0, len(heads)),
         )
-        while (size := kernels.search(rows, as_head, 1, wanted, False, self._room)) == kernels.FULL:
-            self._claim(COPIES * (held + 2 * self._room.nbytes))
-            self._room = no_rules(2 * len(self._room), self._max_body)
-        return renamed(self._room[:size], slots, items[parts])
+        while (
+            size := kernels.search(rows, as_head, 1, wanted, False, self._buffer)
+        ) == kernels.FULL:
+            self._check_memory(COPIES * (held + 2 * self._buffer.nbytes))
+            self._buffer = empty_rules(2 * len(self._buffer), self._max_body)
+        return renamed(self._buffer[:size], slots, items[parts])
 
 
-class Quota:
+class AdaptiveSupport:
     """Keeps each head's rules of the highest counts, and says what a further one must reach.
 
     A head's threshold is `start`, lowered until `fewest` rules pass or raised until `most` do. It
@@ -69,10 +75,10 @@ class Quota:
 
     def __init__(self, baskets: Baskets, max_body: int, start: int, fewest: int, most: int) -> None:
         self._start, self._fewest, self._most = start, fewest, most
-        self._kept: Ints = no_rules(0, max_body)
+        self._kept: Ints = empty_rules(0, max_body)
         self._waiting, self._waiting_rules = list[Ints](), 0
         self._threshold = np.full(len(baskets.counts), baskets.fewest)
-        self.need = self._threshold.copy()
+        self.min_counts = self._threshold.copy()
 
     @property
     def held(self) -> int:
@@ -83,21 +89,23 @@ class Quota:
         self._waiting.append(rules)
         self._waiting_rules += len(rules)
         if self._waiting_rules > len(self._kept):
-            self.settle()
+            self.prune()
 
-    def settle(self) -> Ints:
+    def prune(self) -> Ints:
         """The rules to keep. Ties go to the higher confidence, then to the one found first."""
         rules: Ints = np.concatenate((self._kept, *self._waiting))
-        falling = rules[:, REACH] - (rules[:, COUNT].astype(np.int64) << 32)
-        rules = rules[np.lexsort((falling, rules[:, HEAD]))]
+        sort_key = rules[:, BODY_COUNT] - (rules[:, COUNT].astype(np.int64) << 32)
+        rules = rules[np.lexsort((sort_key, rules[:, HEAD]))]
         heads, counts = rules[:, HEAD], rules[:, COUNT]
-        rank = 1 + np.arange(len(rules)) - heads.searchsorted(np.arange(len(self.need)))[heads]
+        rank = (
+            1 + np.arange(len(rules)) - heads.searchsorted(np.arange(len(self.min_counts)))[heads]
+        )
         enough, last = rank == self._fewest, rank == self._most
         np.maximum.at(self._threshold, heads[enough], np.minimum(counts[enough], self._start))
         np.maximum.at(self._threshold, heads[last], counts[last])
-        self.need = self._threshold.copy()
+        self.min_counts = self._threshold.copy()
         # No tie can displace a rule that always holds.
-        self.need[heads[last]] += counts[last] == rules[last, REACH]
+        self.min_counts[heads[last]] += counts[last] == rules[last, BODY_COUNT]
         rules = rules[(rank <= self._most) & (counts >= self._threshold[heads])]
         self._kept, self._waiting, self._waiting_rules = rules, [], 0
         return rules

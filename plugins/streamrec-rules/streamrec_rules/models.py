@@ -1,4 +1,4 @@
-"""Rules mined from all the baskets. Of N baskets, n(X) hold all of X:
+"""The `rules` and `adaptive-rules` models. Of N baskets, n(X) hold all of X:
 
 support = n(X, y) / N;  confidence = n(X, y) / n(X);  lift = confidence / (n(y) / N)
 """
@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from streamrec.plugin import Data, Model, require_memory
 from streamrec_rules.baskets import Baskets, count_for
-from streamrec_rules.found import BODY, no_rules
+from streamrec_rules.rule_arrays import BODY, empty_rules
 from streamrec_rules.ruleset import RuleSet
 
 if TYPE_CHECKING:
@@ -30,15 +30,15 @@ class RuleModel(Model):
     def _prepare(self, data: Data, support: float, fewest: int) -> tuple[Baskets, "Miner"]:
         from streamrec_rules.mining import Miner
 
-        self._claim(data, 0)
+        self._check_memory(data, 0)
         baskets = Baskets(data, support, fewest)
         # Given the head, a lift is a confidence.
         confidence = np.maximum(
             self.confidence, self.lift * (baskets.counts / max(baskets.size, 1))
         )
-        return baskets, Miner(baskets, self.max_body, confidence, partial(self._claim, data))
+        return baskets, Miner(baskets, self.max_body, confidence, partial(self._check_memory, data))
 
-    def _claim(self, data: Data, size: int) -> None:
+    def _check_memory(self, data: Data, size: int) -> None:
         require_memory(data, self, Baskets.BYTES_PER_RATING * data.size, size, self.remedy)
 
 
@@ -52,10 +52,10 @@ class Rules(RuleModel):
 
     def fit(self, data: Data) -> RuleSet:
         baskets, miner = self._prepare(data, self.support, 1)
-        need = np.full(len(baskets.counts), baskets.fewest)
-        found, held = [no_rules(0, self.max_body)], 0
-        for slot in data.rounds(len(need)):
-            found.append(miner.rules_from(slot, need, held))
+        min_counts = np.full(len(baskets.counts), baskets.fewest)
+        found, held = [empty_rules(0, self.max_body)], 0
+        for slot in data.rounds(len(min_counts)):
+            found.append(miner.rules_from(slot, min_counts, held))
             held += found[-1].nbytes
         return RuleSet(np.concatenate(found), baskets, data.scale, summed=False)
 
@@ -82,13 +82,13 @@ class AdaptiveRules(RuleModel):
         return self
 
     def fit(self, data: Data) -> RuleSet:
-        from streamrec_rules.mining import Quota
+        from streamrec_rules.mining import AdaptiveSupport
 
         baskets, miner = self._prepare(data, 0, self.min_count)
         start = count_for(self.support, baskets.size)
-        quota = Quota(baskets, self.max_body, start, self.min_rules, self.max_rules)
+        adaptive = AdaptiveSupport(baskets, self.max_body, start, self.min_rules, self.max_rules)
         for slot in data.rounds(len(baskets.counts)):
-            quota.add(miner.rules_from(slot, quota.need, quota.held))
-        rules = quota.settle()
+            adaptive.add(miner.rules_from(slot, adaptive.min_counts, adaptive.held))
+        rules = adaptive.prune()
         rules = rules[np.argsort(rules[:, BODY], kind="stable")]
         return RuleSet(rules, baskets, data.scale, summed=True)

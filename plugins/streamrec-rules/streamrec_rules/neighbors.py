@@ -18,7 +18,7 @@ from streamrec.plugin import (
     slots_of,
 )
 from streamrec_rules.baskets import liked
-from streamrec_rules.found import COUNT, HEAD, Heads, Rule, no_rules, renamed, strength
+from streamrec_rules.rule_arrays import COUNT, HEAD, Heads, Rule, empty_rules, renamed, strength
 
 
 class Mined(NamedTuple):
@@ -70,22 +70,25 @@ class NeighborRules(Combiner):
         data, (users, items) = neighbors.data, neighbors.targets
         nearest = np.lexsort((data.users.rank[circle.numbers], -circle.similarity))[: self.k]
         baskets = liked(data, data.by_user(circle.numbers[nearest]))
-        holders, zeros = (
+        basket_ids, zeros = (
             np.arange(len(nearest), dtype=np.int32),
             np.zeros(len(data.items), np.int32),
         )
-        numbers, counts = kernels.tally(baskets, holders, zeros)
+        numbers, counts = kernels.count_items(baskets, basket_ids, zeros)
         order = np.lexsort((data.items.rank[numbers], -counts))[: np.sum(counts >= self.min_count)]
         numbers, counts = numbers[order], counts[order]
         likes = liked(data, data.by_user(users[circle.targets[:1]])).members
         parts = np.flatnonzero(np.isin(numbers, likes))
         heads = np.flatnonzero(np.isin(numbers, items[circle.targets]))
 
-        rules = no_rules(len(heads), self.max_body)
+        rules = empty_rules(len(heads), self.max_body)
         if len(heads):
-            bits = kernels.project(baskets, holders, numbers, zeros)
-            need, sure = np.full(len(heads), self.min_count), np.full(len(heads), self.confidence)
-            wanted = Heads.of(bits[:, heads], counts[heads], need, sure)
+            bits = kernels.project(baskets, basket_ids, numbers, zeros)
+            min_counts, min_confidence = (
+                np.full(len(heads), self.min_count),
+                np.full(len(heads), self.confidence),
+            )
+            wanted = Heads.of(bits[:, heads], counts[heads], min_counts, min_confidence)
             as_head = np.where(np.isin(parts, heads), heads.searchsorted(parts), len(heads))
             rows = np.ascontiguousarray(bits.T[parts])
             kernels.search(rows, as_head, len(parts), wanted, True, rules)

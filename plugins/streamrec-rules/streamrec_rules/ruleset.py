@@ -1,4 +1,4 @@
-"""Mined rules at work: they fire on a user's current likes, and can be listed."""
+"""A fitted rule model: it scores items by the rules that a user's likes fire, and lists them."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from streamrec.plugin import Cause, Floats, Ints, Labels, Mask, Profile, Row, Scale
 from streamrec_rules.baskets import Baskets
-from streamrec_rules.found import BODY, COUNT, HEAD, REACH, Rule, strength
+from streamrec_rules.rule_arrays import BODY, BODY_COUNT, COUNT, HEAD, Rule, strength
 
 SHOWN = 10
 """The most rules that explain a score which only the best of them sets."""
@@ -34,7 +34,7 @@ class RuleSet:
         rules = self.rules[self.rules[:, HEAD] == self._slots[item]]
         fired = self._strongest_first(rules[self._likes(profile)[rules[:, BODY:]].all(axis=1)])
         if self._summed:
-            weights = fired[:, COUNT] / self.baskets * fired[:, COUNT] / fired[:, REACH]
+            weights = fired[:, COUNT] / self.baskets * fired[:, COUNT] / fired[:, BODY_COUNT]
         else:
             weights = strength(fired[:SHOWN], self.baskets)
             weights[1:] = 0

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from streamrec.plugin import Floats
-from streamrec_mixtures.sample import Sample
+from streamrec_mixtures.observations import Sample
 
 
 def normalized(counts: Floats, smoothing: float = 0.0) -> Floats:
@@ -25,8 +25,8 @@ class Response(Protocol):
     def joint(self, b: float) -> Floats:
         """P(r|x,s,y) as [x, s, r, y], with every factor raised to b."""
 
-    def updated(self, slopes: Floats, b: float, smoothing: float) -> "Response":
-        """The M-step, given that `slopes * joint(b)` are the expected counts."""
+    def updated(self, gradients: Floats, b: float, smoothing: float) -> "Response":
+        """The M-step, given that `gradients * joint(b)` are the expected counts."""
 
 
 class Direct(NamedTuple):
@@ -38,8 +38,8 @@ class Direct(NamedTuple):
     def joint(self, b: float) -> Floats:
         return (self.ratings**b).transpose(0, 2, 1)[:, None]
 
-    def updated(self, slopes: Floats, b: float, smoothing: float) -> "Direct":
-        return Direct(normalized(self.ratings**b * slopes[:, 0].transpose(0, 2, 1), smoothing))
+    def updated(self, gradients: Floats, b: float, smoothing: float) -> "Direct":
+        return Direct(normalized(self.ratings**b * gradients[:, 0].transpose(0, 2, 1), smoothing))
 
 
 class Decoupled(NamedTuple):
@@ -54,20 +54,20 @@ class Decoupled(NamedTuple):
         joint: Floats = np.einsum("xyz,szr->xsry", self.preferences**b, self.ratings**b)
         return joint
 
-    def updated(self, slopes: Floats, b: float, smoothing: float) -> "Decoupled":
+    def updated(self, gradients: Floats, b: float, smoothing: float) -> "Decoupled":
         preferences, ratings = self.preferences**b, self.ratings**b
         return Decoupled(
-            normalized(preferences * np.einsum("xsry,szr->xyz", slopes, ratings), smoothing),
-            normalized(ratings * np.einsum("xsry,xyz->szr", slopes, preferences), smoothing),
+            normalized(preferences * np.einsum("xsry,szr->xyz", gradients, ratings), smoothing),
+            normalized(ratings * np.einsum("xsry,xyz->szr", gradients, preferences), smoothing),
         )
 
 
 class Tables(NamedTuple):
-    tastes: Floats
+    user_probs: Floats
     """P(x|u)"""
-    habits: Floats
+    rating_probs: Floats
     """P(s|u)"""
-    kinds: Floats
+    item_probs: Floats
     """P(y|i)"""
     response: Response
 
@@ -76,21 +76,21 @@ class Tables(NamedTuple):
 
         A user's ratings of one level share the sums over x and s, so each costs a pass over y.
         """
-        from streamrec_mixtures.kernels import share_out
+        from streamrec_mixtures.kernels import e_step
 
-        users, joint = len(self.tastes), self.response.joint(b)
+        users, joint = len(self.user_probs), self.response.joint(b)
         x, s, r, y = joint.shape
-        classes, flat = _both(self.tastes**b, self.habits**b), joint.reshape(x * s, r * y)
-        wants = (classes @ flat).reshape(users, r, y)
-        met, seen = np.zeros_like(wants), np.zeros_like(self.kinds)
-        share_out(*sample, wants, self.kinds**b, met, seen)
+        classes, flat = _both(self.user_probs**b, self.rating_probs**b), joint.reshape(x * s, r * y)
+        user_terms = (classes @ flat).reshape(users, r, y)
+        user_sums, item_sums = np.zeros_like(user_terms), np.zeros_like(self.item_probs)
+        e_step(*sample, user_terms, self.item_probs**b, user_sums, item_sums)
 
-        met_flat = met.reshape(users, r * y)
+        met_flat = user_sums.reshape(users, r * y)
         counts = (classes * (met_flat @ flat.T)).reshape(users, x, s)
         return Tables(
             normalized(counts @ np.ones(s), smoothing),
             normalized(np.ones(x) @ counts, smoothing),
-            normalized(seen, item_smoothing),
+            normalized(item_sums, item_smoothing),
             self.response.updated((classes.T @ met_flat).reshape(joint.shape), b, smoothing),
         )
 
@@ -98,12 +98,15 @@ class Tables(NamedTuple):
         """The root mean squared error of the expected rating, where level r is `values[r]`."""
         from streamrec_mixtures.kernels import products
 
-        expected = (values @ self.response.joint(1.0)).reshape(-1, self.kinds.shape[1])
-        by_kind = _both(self.tastes, self.habits) @ expected
-        errors = products(sample.users, sample.items, by_kind, self.kinds) - values[sample.levels]
+        expected = (values @ self.response.joint(1.0)).reshape(-1, self.item_probs.shape[1])
+        by_item_class = _both(self.user_probs, self.rating_probs) @ expected
+        errors = (
+            products(sample.users, sample.items, by_item_class, self.item_probs)
+            - values[sample.levels]
+        )
         return float(np.sqrt(np.mean(errors**2)))
 
 
-def _both(tastes: Floats, habits: Floats) -> Floats:
+def _both(user_probs: Floats, rating_probs: Floats) -> Floats:
     """Each user's P(x|u) P(s|u), in one row."""
-    return (tastes[:, :, None] * habits[:, None, :]).reshape(len(tastes), -1)
+    return (user_probs[:, :, None] * rating_probs[:, None, :]).reshape(len(user_probs), -1)

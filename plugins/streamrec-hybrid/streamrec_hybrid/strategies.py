@@ -8,15 +8,15 @@ from typing import ClassVar
 import numpy as np
 
 from streamrec.plugin import Cause, Cells, Data, Floats, Ints, Labels, Mask, Profile, Row, ratio
-from streamrec_hybrid.ranks import best_first, rank_values, worth
+from streamrec_hybrid.ranks import best_first, rank_values, reciprocal_rank
 
 
-class Mix(ABC):
-    """Works in *shares*: a row for each part, with what it adds to each answer, or NaN."""
+class Strategy(ABC):
+    """Computes contributions: a row for each part, with what it adds to each answer, or NaN."""
 
     option: ClassVar[str]
-    """The option that holds this mix's numbers."""
-    usual: ClassVar[int]
+    """The option that holds this strategy's numbers."""
+    default: ClassVar[int]
 
     def __init__(self, data: Data, parts: Sequence[str], numbers: Sequence[float]) -> None:
         self.data, self.parts, self.numbers = data, parts, numbers
@@ -28,40 +28,43 @@ class Mix(ABC):
         return parts - 1
 
     @abstractmethod
-    def score_shares(self, profile: Profile) -> Floats:
+    def score_contributions(self, profile: Profile) -> Floats:
         """For every item."""
 
     @abstractmethod
-    def rating_shares(self, cells: Cells) -> Floats: ...
+    def rating_contributions(self, cells: Cells) -> Floats: ...
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        shares = self.score_shares(profile)
-        self._last = profile, shares  # so that explaining a list does not ask the parts again
-        return _total(shares)[items]
+        contributions = self.score_contributions(profile)
+        self._last = (
+            profile,
+            contributions,
+        )  # so that explaining a list does not ask the parts again
+        return _total(contributions)[items]
 
     def predict(self, cells: Cells) -> Floats:
-        return _total(self.rating_shares(cells))
+        return _total(self.rating_contributions(cells))
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
         last = self._last
         if not (
             last and last[0].user == profile.user and np.array_equal(last[0].items, profile.items)
         ):
-            last = profile, self.score_shares(profile)
+            last = profile, self.score_contributions(profile)
         return self._causes(last[1][:, item], "its place in the list of")
 
     def explain_rating(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
-        shares = self.rating_shares(Cells(np.array([profile.user]), np.array([item])))
-        return self._causes(shares[:, 0], "the rating from")
+        contributions = self.rating_contributions(Cells(np.array([profile.user]), np.array([item])))
+        return self._causes(contributions[:, 0], "the rating from")
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
         for part, number in zip_longest(self.parts, self.numbers, fillvalue=0):
             yield {"part": part, self.option.removesuffix("s"): number}
 
-    def _causes(self, shares: Floats, what: str) -> Iterator[Cause]:
-        for part, share in zip(self.parts, shares.tolist(), strict=True):
-            if not np.isnan(share):
-                yield Cause(share, f"{what} {part}")
+    def _causes(self, contributions: Floats, what: str) -> Iterator[Cause]:
+        for part, contribution in zip(self.parts, contributions.tolist(), strict=True):
+            if not np.isnan(contribution):
+                yield Cause(contribution, f"{what} {part}")
 
     def _blank(self, size: int) -> Floats:
         return np.full((len(self.parts), size), np.nan)
@@ -72,22 +75,22 @@ class Mix(ABC):
         return unseen
 
 
-class Weighted(Mix):
-    """Σ w · v / Σ w over the parts that answer, v being a rating or the worth of a rank."""
+class Weighted(Strategy):
+    """Σ w · v / Σ w over the parts that answer, v being a rating or a reciprocal rank."""
 
-    option, usual = "weights", 1
+    option, default = "weights", 1
 
     @staticmethod
     def numbers_for(parts: int) -> int:
         return parts
 
-    def score_shares(self, profile: Profile) -> Floats:
+    def score_contributions(self, profile: Profile) -> Floats:
         values, unseen = self._blank(len(self.data.items)), self._unseen(profile)
         for at in np.flatnonzero(self.numbers).tolist():
             values[at] = rank_values(self.data.ranked_by(self.parts[at], profile), unseen)
         return self._weighed(values)
 
-    def rating_shares(self, cells: Cells) -> Floats:
+    def rating_contributions(self, cells: Cells) -> Floats:
         values = self._blank(len(cells.users))
         for at in np.flatnonzero(self.numbers).tolist():
             values[at] = self.data.predicted_by(self.parts[at], cells)
@@ -98,38 +101,38 @@ class Weighted(Mix):
         return values * ratio(weights, weights.sum(axis=0))
 
 
-class Switching(Mix):
+class Switching(Strategy):
     """The first part for which the user has enough ratings, and which has an answer."""
 
-    option, usual = "needs", 5
+    option, default = "needs", 5
 
-    def score_shares(self, profile: Profile) -> Floats:
-        shares = self._blank(len(self.data.items))
+    def score_contributions(self, profile: Profile) -> Floats:
+        contributions = self._blank(len(self.data.items))
         for at, need in enumerate((*self.numbers, 0)):
             if len(profile.items) >= need:
                 scores = self.data.ranked_by(self.parts[at], profile)
                 if not np.isnan(scores[self._unseen(profile)]).all():
-                    shares[at] = scores
+                    contributions[at] = scores
                     break
-        return shares
+        return contributions
 
-    def rating_shares(self, cells: Cells) -> Floats:
-        shares = self._blank(len(cells.users))
+    def rating_contributions(self, cells: Cells) -> Floats:
+        contributions = self._blank(len(cells.users))
         counts = np.where(cells.users >= 0, self.data.users.count[cells.users], 0)
         for at, need in enumerate((*self.numbers, 0)):
-            asked = (counts >= need) & np.isnan(shares).all(axis=0)
+            asked = (counts >= need) & np.isnan(contributions).all(axis=0)
             if asked.any():
                 rest = Cells(cells.users[asked], cells.items[asked])
-                shares[at, asked] = self.data.predicted_by(self.parts[at], rest)
-        return shares
+                contributions[at, asked] = self.data.predicted_by(self.parts[at], rest)
+        return contributions
 
 
-class Cascade(Mix):
+class Cascade(Strategy):
     """Each part reorders the top of the list that the one before it made."""
 
-    option, usual = "shortlists", 100
+    option, default = "shortlists", 100
 
-    def score_shares(self, profile: Profile) -> Floats:
+    def score_contributions(self, profile: Profile) -> Floats:
         data, unseen = self.data, self._unseen(profile)
         scores = data.ranked_by(self.parts[0], profile)
         order = np.flatnonzero(~np.isnan(scores))
@@ -141,16 +144,16 @@ class Cascade(Mix):
             scores = data.ranked_by(self.parts[at], profile)
             placed_by[shortlist[~np.isnan(scores[shortlist])]] = at
             shortlist[:] = best_first(scores, shortlist)
-        shares = self._blank(len(scores))
-        shares[placed_by[order], order] = worth(np.arange(len(order)))
-        return shares
+        contributions = self._blank(len(scores))
+        contributions[placed_by[order], order] = reciprocal_rank(np.arange(len(order)))
+        return contributions
 
-    def rating_shares(self, cells: Cells) -> Floats:
+    def rating_contributions(self, cells: Cells) -> Floats:
         """One rating needs no shortlist, so the last part gives it."""
-        shares = self._blank(len(cells.users))
-        shares[-1] = self.data.predicted_by(self.parts[-1], cells)
-        return shares
+        contributions = self._blank(len(cells.users))
+        contributions[-1] = self.data.predicted_by(self.parts[-1], cells)
+        return contributions
 
 
-def _total(shares: Floats) -> Floats:
-    return np.where(np.isnan(shares).all(axis=0), np.nan, np.nansum(shares, axis=0))
+def _total(contributions: Floats) -> Floats:
+    return np.where(np.isnan(contributions).all(axis=0), np.nan, np.nansum(contributions, axis=0))

@@ -1,26 +1,26 @@
-"""Says what a score is made of, and what a model's factors hold."""
+"""Helpers for `explain` and `describe`: the parts of a score, and the items along a factor."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from streamrec.plugin import Cause, Floats, Ints, Labels, Profile, Row, ratio
-from streamrec_factors.ratings import Slots, Units
+from streamrec_factors.ratings import Slots, Standardizer
 
 SHOWN = 5
 """Items named at each end of a factor."""
 
 
-def in_ratings(units: Units, parts: Floats, total: float) -> Floats:
+def in_ratings(scaler: Standardizer, parts: Floats, total: float) -> Floats:
     """Parts of the standard value `total`, as parts of its rating, on a curved scale too."""
     whole = parts.sum()
-    without, with_parts = units.ratings(np.array([total - whole, total]))
-    return parts * (float((with_parts - without) / whole) if whole else units.deviation)
+    without, with_parts = scaler.ratings(np.array([total - whole, total]))
+    return parts * (float((with_parts - without) / whole) if whole else scaler.deviation)
 
 
-def opening(units: Units, value: float, text: str) -> Cause:
+def base_cause(scaler: Standardizer, value: float, text: str) -> Cause:
     """The rating that the other parts add to."""
-    return Cause(float(units.ratings(np.array(value))), text)
+    return Cause(float(scaler.ratings(np.array(value))), text)
 
 
 def rating_causes(
@@ -35,7 +35,7 @@ def rating_causes(
             yield Cause(float(weight), text, item)
 
 
-def falling(values: Floats) -> Ints:
+def descending(values: Floats) -> Ints:
     return np.argsort(-values, kind="stable")
 
 
@@ -46,7 +46,7 @@ def factor_rows(vectors: Floats, items: Slots, labels: Labels, item: int | None)
     elif (slot := items.of[item]) >= 0:
         lengths = np.linalg.norm(vectors, axis=1)
         cosines = ratio(vectors @ vectors[slot], lengths * lengths[slot])
-        for other in falling(cosines):
+        for other in descending(cosines):
             if other != slot and cosines[other] > 0:
                 yield {"item": labels.item(items.numbers[other]), "cosine": cosines[other]}
 
@@ -54,13 +54,13 @@ def factor_rows(vectors: Floats, items: Slots, labels: Labels, item: int | None)
 def _axes(vectors: Floats, items: Slots, labels: Labels) -> Iterator[Row]:
     def names(along: Floats) -> str:
         # Sorting all items for each factor would hold up the engine for seconds.
-        bar = np.partition(along, -min(SHOWN, len(along)))[-min(SHOWN, len(along))]
-        slots = np.flatnonzero((along >= bar) & (along > 0))
-        best = slots[falling(along[slots])[:SHOWN]]
+        threshold = np.partition(along, -min(SHOWN, len(along)))[-min(SHOWN, len(along))]
+        slots = np.flatnonzero((along >= threshold) & (along > 0))
+        best = slots[descending(along[slots])[:SHOWN]]
         return ", ".join(labels.item(number) for number in items.numbers[best])
 
     variances, axes = np.linalg.eigh(vectors.T @ vectors)
-    for number, axis in enumerate(falling(variances)[: len(vectors)], 1):
+    for number, axis in enumerate(descending(variances)[: len(vectors)], 1):
         along = vectors @ axes[:, axis]
         yield {
             "factor": number,

@@ -1,6 +1,4 @@
 import math
-import subprocess
-import sys
 from collections import Counter
 from fractions import Fraction
 from functools import partial
@@ -8,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 from sklearn.metrics import mutual_info_score
-from streamrec_information.stages import InformationPruning, MutualInformation
+from streamrec_information.neighbors import InformationPruning, MutualInformation
 
 from streamrec.errors import QueryError
 from streamrec.plugin import Scale
@@ -203,11 +201,6 @@ def test_histograms_stay_small(scale, bins, expected):
 def test_senseless_options_are_refused(options):
     with pytest.raises(QueryError, match=options.partition("=")[0]):
         loaded(from_rows(UNCORRELATED)).similar("A", selector=f"mutual-information:{options}")
-
-
-def test_loading_the_package_does_not_load_numba():
-    code = "import sys, streamrec_information; sys.exit('numba' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_the_readme_is_true():

@@ -59,7 +59,7 @@ class Experts:
     orders: Orders
     by_item: tuple[Ints, Ints, Ints]
     """Offsets, owners and levels, laid out by item so that a query reads them in sequence."""
-    leads: Ints
+    borda_scores: Ints
     """For each entry, the items that its order puts after it, less those that it puts before."""
 
     def score(self, profile: Profile, items: Ints) -> Floats:
@@ -99,12 +99,12 @@ class Experts:
         if not (weighed := self.weigh(profile)):
             return None
         chosen, weights = weighed[0], np.ceil(weighed[1] * UNIT).astype(np.int64)
-        slots = self._pool(profile, chosen, weights)
+        slots = self._candidates(profile, chosen, weights)
         place_of = slots_of(slots, self.orders.slots)
         before = preferences(self.orders, chosen, weights, place_of, len(slots))
         return Ordering(slots, before, np.argsort(greedy_order(before)))
 
-    def _pool(self, profile: Profile, chosen: Ints, weights: Ints) -> Ints:
+    def _candidates(self, profile: Profile, chosen: Ints, weights: Ints) -> Ints:
         """The unseen items of the highest potential, and the latest seen, which link them."""
         orders, model = self.orders, self.model
         sizes = orders.offsets[chosen + 1] - orders.offsets[chosen]
@@ -112,13 +112,15 @@ class Experts:
             sizes
         )
         items = orders.items[entries]
-        potentials = np.bincount(items, self.leads[entries] * weights.repeat(sizes), orders.slots)
-        is_offered = np.zeros(orders.slots, np.bool_)
-        is_offered[items] = True
+        potentials = np.bincount(
+            items, self.borda_scores[entries] * weights.repeat(sizes), orders.slots
+        )
+        is_candidate = np.zeros(orders.slots, np.bool_)
+        is_candidate[items] = True
         latest = self.numbering.latest(profile, model.order, model.history)[0]
-        links = latest[is_offered[latest]]
-        is_offered[self.numbering.slot_of[profile.items]] = False
-        unseen = np.flatnonzero(is_offered)
+        links = latest[is_candidate[latest]]
+        is_candidate[self.numbering.slot_of[profile.items]] = False
+        unseen = np.flatnonzero(is_candidate)
         return np.sort(np.append(unseen[_lowest(-potentials[unseen], model.candidates)], links))
 
 

@@ -1,4 +1,7 @@
-"""Cuts a category tree into grains that carry similar volumes."""
+"""Cuts a category tree into groups of categories with similar numbers of likes.
+
+The `taxonomy` model calls such a group a grain, and its number of likes is its volume.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The similarity and the selector."""
+"""Mutual information in a neighbourhood pipeline: as a similarity, and as a selector."""
 
 from typing import Any
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrec.plugin import Ints, Record, with_ancestors
-from streamrec_knowledge.following import VALUE_SEPARATOR, Follower
+from streamrec_knowledge.catalog_cache import VALUE_SEPARATOR, CatalogCache
 
 MAX_LABEL_WORDS = 4
 # Chinese and Japanese put no spaces between words, so each character counts as one.
@@ -37,11 +37,11 @@ class Vectors(NamedTuple):
     matrix: Any
     """Sparse, of items by terms."""
     terms: list[str]
-    holders: Ints
+    document_frequency: Ints
     """How many items have each term."""
 
 
-class Analyser(Follower):
+class TfidfVectorizer(CatalogCache):
     """A record is read once. The weights follow from the counts, on the first query after."""
 
     def __init__(self) -> None:
@@ -77,14 +77,14 @@ class Analyser(Follower):
         rows = [self._counts[number] for number in numbers]
         sizes[numbers] = [row.shape[1] for row in rows]
         codes, counts = np.concatenate([np.empty((2, 0), np.int32), *rows], axis=1)
-        holders = np.bincount(codes, minlength=len(self._codes))
-        weights = counts * np.log(max(len(rows), 1) / np.maximum(holders, 1))[codes]
+        document_frequency = np.bincount(codes, minlength=len(self._codes))
+        weights = counts * np.log(max(len(rows), 1) / np.maximum(document_frequency, 1))[codes]
         lengths = np.sqrt(np.bincount(np.arange(items).repeat(sizes), weights**2, items))
         weights /= np.where(lengths > 0, lengths, 1).repeat(sizes)
         offsets = np.append(0, sizes.cumsum())
-        matrix = csr_array((weights, codes, offsets), shape=(items, len(holders)))
+        matrix = csr_array((weights, codes, offsets), shape=(items, len(document_frequency)))
         matrix.eliminate_zeros()
-        return Vectors(matrix, list(self._codes), holders)
+        return Vectors(matrix, list(self._codes), document_frequency)
 
     def _drop_unused_terms(self) -> None:
         names, self._codes = list(self._codes), {}

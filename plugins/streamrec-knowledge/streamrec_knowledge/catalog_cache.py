@@ -1,4 +1,4 @@
-"""Keeps what is derived from a catalog between fits, and redoes only the records that changed."""
+"""Caches what is derived from a catalog, and updates it only for the records that changed."""
 
 from abc import ABC, abstractmethod
 from threading import Lock
@@ -10,11 +10,11 @@ from streamrec.plugin import Catalog, Record
 VALUE_SEPARATOR = "|"
 """What the catalog puts between the values of an attribute that has several."""
 
-_followers: WeakKeyDictionary[Catalog, dict[type, Any]] = WeakKeyDictionary()
+_caches: WeakKeyDictionary[Catalog, dict[type, Any]] = WeakKeyDictionary()
 _lock = Lock()
 
 
-class Follower(ABC):
+class CatalogCache(ABC):
     """There is one of each subclass for a catalog, for as long as that lives."""
 
     _version = 0
@@ -22,15 +22,15 @@ class Follower(ABC):
     @classmethod
     def of(cls, catalog: Catalog) -> Self:
         with _lock:
-            known = _followers.setdefault(catalog, {})
+            known = _caches.setdefault(catalog, {})
             # One that fails halfway is not put back.
-            follower = cast(Self, known.pop(cls, None) or cls())
-            if follower._version != catalog.version:
-                for number in catalog.changed_since(follower._version).tolist():
-                    follower.change(number, catalog.records.get(number))
-                follower._version = catalog.version
-            known[cls] = follower
-        return follower
+            cache = cast(Self, known.pop(cls, None) or cls())
+            if cache._version != catalog.version:
+                for number in catalog.changed_since(cache._version).tolist():
+                    cache.change(number, catalog.records.get(number))
+                cache._version = catalog.version
+            known[cls] = cache
+        return cache
 
     @abstractmethod
     def change(self, number: int, record: Record | None) -> None:

@@ -1,4 +1,4 @@
-"""What the rating models share: the memory check, and the way from a profile to ratings."""
+"""The rating models' base classes, which check memory and standardise the ratings."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from streamrec.plugin import (
     one_blas_thread,
     require_memory,
 )
-from streamrec_factors.ratings import Coding, History, Matrix
+from streamrec_factors.ratings import Encoding, History, StandardizedMatrix
 
 
 class RatingModel(Model):
@@ -28,10 +28,13 @@ class RatingModel(Model):
 
     def fit(self, data: Data) -> Fit:
         users, items = (int(np.count_nonzero(side.count)) for side in (data.users, data.items))
-        least, more = Matrix.BYTES_PER_RATING * data.size, self.memory(users, items, data.size)
+        least, more = (
+            StandardizedMatrix.BYTES_PER_RATING * data.size,
+            self.memory(users, items, data.size),
+        )
         remedy = f"lower its option `{self.size_option}`" if self.size_option else ""
         require_memory(data, self, least, more, remedy)
-        matrix = Matrix(data)
+        matrix = StandardizedMatrix(data)
         if not np.ptp(matrix.values):
             # Equal ratings, such as bare likes, would tie every item; the fallback ranks better.
             return ItemScores(np.full(len(data.items), np.nan))
@@ -42,21 +45,21 @@ class RatingModel(Model):
         """The bytes that `learn` needs besides the matrix."""
 
     @abstractmethod
-    def learn(self, matrix: Matrix, data: Data) -> Fit: ...
+    def learn(self, matrix: StandardizedMatrix, data: Data) -> Fit: ...
 
 
 @dataclass(frozen=True)
 class RatingFit(ABC):
-    coding: Coding
+    encoding: Encoding
 
     needs_history: ClassVar[bool] = True
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        history, slots = self.coding.history(profile), self.coding.items.of[items]
+        history, slots = self.encoding.history(profile), self.encoding.items.of[items]
         ratings, known = np.full(len(items), np.nan), slots >= 0
         if len(history.items) or not self.needs_history:
             with one_blas_thread():
-                ratings[known] = self.coding.units.ratings(self.estimate(history, slots[known]))
+                ratings[known] = self.encoding.scaler.ratings(self.estimate(history, slots[known]))
         return ratings
 
     @abstractmethod

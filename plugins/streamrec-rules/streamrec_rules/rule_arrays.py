@@ -1,6 +1,7 @@
-"""Rules as rows of integers, and how they read.
+"""Association rules X → y as rows of an integer array, and as text.
 
-A row holds the head y, the count n(X, y), the reach n(X), and then the body X, padded with -1.
+A row holds the head (consequent) y, the count n(X, y), the count n(X), and then the body
+(antecedent) X, padded with -1.
 """
 
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamrec.plugin import Cause, Floats, Ints, Labels
 
-HEAD, COUNT, REACH, BODY = range(4)
+HEAD, COUNT, BODY_COUNT, BODY = range(4)
 TIE_BREAK = 1e-5
 """The share of its support that a rule's score gains, to order rules of one confidence."""
 
@@ -20,21 +21,23 @@ class Heads(NamedTuple):
     """The items that a search may conclude, the most frequent first, and what each demands."""
 
     bits: NDArray[np.uint64]
-    need: Ints
+    min_counts: Ints
     """The lowest count of a rule."""
     confidence: Floats
     with_at_least: Ints
     """Element n is the number of heads that are in n baskets or more."""
 
     @classmethod
-    def of(cls, bits: NDArray[np.uint64], counts: Ints, need: Ints, confidence: Floats) -> "Heads":
+    def of(
+        cls, bits: NDArray[np.uint64], counts: Ints, min_counts: Ints, confidence: Floats
+    ) -> "Heads":
         tallies = np.bincount(counts, minlength=64 * len(bits) + 1)
         return cls(
-            np.ascontiguousarray(bits), need, confidence, tallies[::-1].cumsum()[::-1].copy()
+            np.ascontiguousarray(bits), min_counts, confidence, tallies[::-1].cumsum()[::-1].copy()
         )
 
 
-def no_rules(size: int, max_body: int) -> Ints:
+def empty_rules(size: int, max_body: int) -> Ints:
     return np.zeros((size, BODY + max_body), np.int32)
 
 
@@ -48,7 +51,7 @@ def renamed(rules: Ints, heads: Ints, parts: Ints) -> Ints:
 def strength(rules: Ints, baskets: int) -> Floats:
     """Orders rules by confidence, then support."""
     counts = rules[:, COUNT].astype(np.float64)
-    return counts / rules[:, REACH] + TIE_BREAK * counts / baskets
+    return counts / rules[:, BODY_COUNT] + TIE_BREAK * counts / baskets
 
 
 class Rule(NamedTuple):
@@ -65,9 +68,9 @@ class Rule(NamedTuple):
     def all_of(cls, rules: Ints, numbers: Ints, counts: Ints, baskets: int) -> Iterable["Rule"]:
         """`numbers` and `counts` are those of the items that the rows refer to."""
         for row in rules:
-            head, count, reach, *parts = row.tolist()
+            head, count, body_count, *parts = row.tolist()
             body = [int(numbers[part]) for part in sorted(parts) if part >= 0]
-            yield cls(body, int(numbers[head]), count, reach, int(counts[head]), baskets)
+            yield cls(body, int(numbers[head]), count, body_count, int(counts[head]), baskets)
 
     def row(self, labels: Labels) -> dict[str, Any]:
         confidence = self.count_of_both / self.count_of_body

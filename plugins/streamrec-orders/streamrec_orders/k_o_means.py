@@ -1,4 +1,4 @@
-"""k-o'means: k-means on orders."""
+"""k-o'means: k-means on the users' orders of preference, with Spearman's ρ as the similarity."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from streamrec.plugin import (
 )
 from streamrec_orders.orders import BYTES_PER_RATING, Numbering, Orders, PreferenceModel, read
 
-SETTLED = 0.005
+TOLERANCE = 0.005
 """A run ends once no more than this share of the orders moves."""
 
 
@@ -81,7 +81,7 @@ class KOMeans(PreferenceModel):
             scores = mean_orders(orders, cluster_of, count)
             rhos = _correlations(orders, scores)
             before, cluster_of = cluster_of, _assigned(rhos)
-            if np.mean(cluster_of != before) <= SETTLED:
+            if np.mean(cluster_of != before) <= TOLERANCE:
                 break
         return Clustering(scores, rhos)
 

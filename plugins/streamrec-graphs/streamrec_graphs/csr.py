@@ -1,4 +1,4 @@
-"""What both models need: ratings as small codes in compressed rows, and the memory check."""
+"""What both models need: ratings as small integer codes in CSR, and the memory check."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ Codes = NDArray[np.int8]
 BYTES_PER_RATING = 64
 
 
-class Coded(NamedTuple):
+class CodedRows(NamedTuple):
     """Row k is `offsets[k]:offsets[k + 1]` of the other arrays."""
 
     offsets: Ints
@@ -19,13 +19,13 @@ class Coded(NamedTuple):
     codes: Codes
 
     @classmethod
-    def of(cls, table: Table, slots: Ints, codes: Codes) -> "Coded":
+    def of(cls, table: Table, slots: Ints, codes: Codes) -> "CodedRows":
         """The table with its numbers as slots, less those that have none."""
         others = slots[table.numbers]
         kept = np.flatnonzero(others >= 0)
         return cls(kept.searchsorted(table.offsets), others[kept], codes[kept])
 
 
-def claim(data: Data, model: Model, size: int, remedy: str) -> None:
+def check_memory(data: Data, model: Model, size: int, remedy: str) -> None:
     """Refuse a fit that needs `size` bytes besides the ratings, if that is too much."""
     require_memory(data, model, BYTES_PER_RATING * data.size, size, remedy)

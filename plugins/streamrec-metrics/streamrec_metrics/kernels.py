@@ -1,28 +1,20 @@
-"""Kernels for Spearman's correlation.
+"""Kernels for Spearman's correlation. This module loads numba, so it is imported on first use.
 
 A rank is kept as the number of values below less the number above. That is twice the mean rank's
 distance from the middle, and a whole number, so sums of ranks do not depend on their order.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.plugin import Floats, Ints
+from streamrec.plugin import Floats, Ints, kernel
 
-F = TypeVar("F", bound=Callable[..., Any])
-kernel: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="numpy")
-# For those that allocate nothing, so that calls and slices in hot loops count no references.
-bare: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 Codes = NDArray[np.uint8]
 
 FEW = 48
 """Up to this many values, comparing each with each is quicker than sorting."""
 MOST_LEVELS = 255
-STRETCH = 2048
+BLOCK = 2048
 """So many values stay in the cache while they are compared with each level."""
 
 
@@ -30,15 +22,15 @@ STRETCH = 2048
 def _coded(values: Floats, levels: Floats) -> Codes:
     """Each value's place among the levels, from 1; 0 for a value that is none of them."""
     codes = np.zeros(len(values), np.uint8)
-    for start in range(0, len(values), STRETCH):
-        some, their = values[start : start + STRETCH], codes[start : start + STRETCH]
+    for start in range(0, len(values), BLOCK):
+        some, their = values[start : start + BLOCK], codes[start : start + BLOCK]
         for place, level in enumerate(levels):
             for k in range(len(some)):
                 their[k] |= np.uint8(place + 1) if some[k] == level else np.uint8(0)
     return codes
 
 
-@bare
+@kernel(allocates=False)
 def _sums_by_counting(left: Codes, right: Codes, tally: Ints) -> tuple[float, float, float]:
     """Σxy, Σx² and Σy² of the ranks, in linear time. NaN if a value has no level."""
     for level in range(len(tally)):
@@ -54,7 +46,7 @@ def _sums_by_counting(left: Codes, right: Codes, tally: Ints) -> tuple[float, fl
     return xy, xx, yy
 
 
-@bare
+@kernel(allocates=False)
 def _tally_to_ranks(tally: Ints, side: int, size: int) -> float:
     """Returns the sum of the squared ranks."""
     below, squares = 0, 0.0
@@ -65,7 +57,7 @@ def _tally_to_ranks(tally: Ints, side: int, size: int) -> float:
     return squares
 
 
-@bare
+@kernel(allocates=False)
 def _rank_by_comparing(values: Floats, ranks: Floats) -> None:
     for k in range(len(values)):
         rank = 0

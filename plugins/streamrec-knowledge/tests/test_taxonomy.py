@@ -1,7 +1,6 @@
-import numpy as np
 import pytest
-from streamrec_knowledge import SameCategory, Taxonomy
-from streamrec_knowledge.grains import cut
+from streamrec_knowledge import Taxonomy
+from streamrec_knowledge.category_tree import cut
 
 from streamrec import Recommender
 from streamrec.errors import QueryError
@@ -19,9 +18,8 @@ def shop(**categories):
     return r
 
 
-@pytest.mark.parametrize("component", [Taxonomy, SameCategory])
-def test_conforms(component):
-    check_component(component)
+def test_conforms():
+    check_component(Taxonomy)
 
 
 def test_the_cut_is_at_no_fixed_depth():
@@ -74,30 +72,3 @@ def test_taxonomy_asks_for_categories_and_starts_once_they_come():
     for item in "ab":
         r.upsert_item(item, categories="A")
     assert r.recommend("ann", model="taxonomy").items[0].source == "model"
-
-
-def neighbors(r, item, selector="category"):
-    found = r.similar(item, 1000, similarity="jaccard", selector=selector).neighbors
-    return {each.id for each in found}
-
-
-def test_the_selector_keeps_the_item_s_own_category():
-    r = shop(a="M > Jazz", b="M > Jazz|Film", c="M > Rock", d="Film", e=None)
-    r.rate_many(["ann"] * 6, list("abcdef"))
-    assert [neighbors(r, item) for item in "abce"] == [{"b"}, {"a", "d"}, set(), {"f"}]
-    assert neighbors(r, "a", "category:depth=1") == {"b", "c"}
-    r.upsert_item("c", categories="M > Jazz")
-    assert neighbors(r, "a") == {"b", "c"}
-    with pytest.raises(QueryError, match="by item"):
-        r.similar("ann", by="user", selector="category")
-
-
-def test_the_selector_tells_many_categories_apart():
-    random = np.random.default_rng(0)
-    filed = {f"i{k}": set(random.integers(0, 300, 3).tolist()) for k in range(150)}
-    r = shop(**filed)
-    r.rate_many(["ann"] * len(filed), list(filed))
-    for item in list(filed)[:20]:
-        assert neighbors(r, item) == {other for other in filed if filed[other] & filed[item]} - {
-            item
-        }

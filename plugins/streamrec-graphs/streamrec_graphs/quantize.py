@@ -1,11 +1,11 @@
-"""Ratings as whole steps above the bottom of the scale, so that a shift is a whole number too."""
+"""Quantises ratings for horting: whole steps above the scale's bottom, so shifts are whole."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from streamrec.plugin import Floats, Scale
-from streamrec_graphs.tables import Codes
+from streamrec.plugin import Floats, Scale, exp_counts, log_counts
+from streamrec_graphs.csr import Codes
 
 FINEST = 20
 
@@ -29,7 +29,7 @@ class Grid:
 
     def ratings(self, codes: Floats) -> Floats:
         above = codes * self._height(self.scale.high) / self.steps
-        ratings: Floats = self.scale.low + (np.expm1(above) if self.scale.counts else above)
+        ratings: Floats = self.scale.low + exp_counts(above, self.scale)
         return ratings
 
     def _steps(self, ratings: Floats) -> Floats:
@@ -37,6 +37,4 @@ class Grid:
 
     def _height(self, ratings: Floats | float) -> Floats:
         """Counts differ by factors, so their steps are logarithmic."""
-        above = np.asarray(ratings) - self.scale.low
-        height: Floats = np.log1p(above) if self.scale.counts else above
-        return height
+        return log_counts(np.asarray(ratings) - self.scale.low, self.scale)

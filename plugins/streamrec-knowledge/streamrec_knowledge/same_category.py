@@ -1,4 +1,4 @@
-"""The selector that stays within a category."""
+"""The `category` selector, which keeps the neighbours that share a category with the item."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from streamrec.plugin import Candidates, Catalog, Mask, Record, Selector, Usage, with_ancestors
-from streamrec_knowledge.following import Follower
+from streamrec_knowledge.catalog_cache import CatalogCache
 
 BITS = 64
 
@@ -26,7 +26,7 @@ class SameCategory(Selector):
 
     def select(self, candidates: Candidates) -> Mask:
         data, left, right = candidates.data, candidates.left.number, candidates.right.number
-        matrix, bits = Filings.of(data.item_catalog).at(
+        matrix, bits = CategoryMatrices.of(data.item_catalog).at(
             self.depth, data.item_catalog, len(data.items)
         )
         shared: Mask = (bits[left] & bits[right]) != 0
@@ -35,28 +35,28 @@ class SameCategory(Selector):
         return shared
 
 
-class Filing(NamedTuple):
+class CategoryMatrix(NamedTuple):
     matrix: Any
     """Sparse, of items by categories. The first column is for those without any."""
     bits: NDArray[np.uint64]
     """Each row folded into one word, which rules out most pairs at once."""
 
 
-class Filings(Follower):
+class CategoryMatrices(CatalogCache):
     def __init__(self) -> None:
-        self._by_depth: dict[int | None, Filing] = {}
+        self._by_depth: dict[int | None, CategoryMatrix] = {}
 
     def change(self, number: int, record: Record | None) -> None:
         self._by_depth = {}
 
-    def at(self, depth: int | None, catalog: Catalog, items: int) -> Filing:
-        filing = self._by_depth.get(depth)
-        if filing is None or len(filing.bits) != items:
-            filing = self._by_depth[depth] = _filed(depth, catalog, items)
-        return filing
+    def at(self, depth: int | None, catalog: Catalog, items: int) -> CategoryMatrix:
+        cached = self._by_depth.get(depth)
+        if cached is None or len(cached.bits) != items:
+            cached = self._by_depth[depth] = _category_matrix(depth, catalog, items)
+        return cached
 
 
-def _filed(depth: int | None, catalog: Catalog, items: int) -> Filing:
+def _category_matrix(depth: int | None, catalog: Catalog, items: int) -> CategoryMatrix:
     from scipy.sparse import csr_array
 
     names, offsets, codes = catalog.categories
@@ -70,4 +70,4 @@ def _filed(depth: int | None, catalog: Catalog, items: int) -> Filing:
     bits = np.zeros(items, np.uint64)
     np.bitwise_or.at(bits, rows, np.uint64(1) << (columns % BITS).astype(np.uint64))
     matrix = csr_array((np.ones(len(rows)), (rows, columns)), shape=(items, len(column_of)))
-    return Filing(matrix, bits)
+    return CategoryMatrix(matrix, bits)

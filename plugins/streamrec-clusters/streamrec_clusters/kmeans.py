@@ -1,4 +1,4 @@
-"""k-means and k-medoids on points with gaps, which the usual libraries do not take."""
+"""k-means and k-medoids on points with missing values, which the usual libraries do not take."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from streamrec.plugin import Floats, Ints
 from streamrec_clusters.points import Points, average
 
-SETTLED = 0.002
+TOLERANCE = 0.002
 """k-means ends once no more than this share of the points moves in a pass."""
 
 
@@ -22,13 +22,13 @@ class Search(NamedTuple):
     ) -> Ints:
         """Each point's cluster, from the best of the restarts."""
         count, prior = min(count, len(points)), shrink * points.column_means(shrink)[:, None]
-        tries = (self._means(points, count, prior, shrink) for _ in rounds or range(self.restarts))
-        return by_size(min(tries, key=lambda found: found[1])[0])
+        runs = (self._means(points, count, prior, shrink) for _ in rounds or range(self.restarts))
+        return by_size(min(runs, key=lambda found: found[1])[0])
 
     def medoids(self, points: Points, count: int, rounds: Iterable[int]) -> tuple[Ints, Ints]:
         """Each point's cluster and each cluster's medoid, from the best of the restarts."""
-        tries = (self._medoids(points, min(count, len(points))) for _ in rounds)
-        found, _, medoids = min(tries, key=lambda each: each[1])
+        runs = (self._medoids(points, min(count, len(points))) for _ in rounds)
+        found, _, medoids = min(runs, key=lambda each: each[1])
         groups = by_size(found)
         return groups, medoids[np.argsort(groups[medoids])]
 
@@ -48,7 +48,7 @@ class Search(NamedTuple):
                 centers = average(sums, masses)
             before = groups.copy()
             reassign(*_entries(points), sums, masses, centers, groups, distances)
-            if np.mean(groups != before) <= SETTLED:
+            if np.mean(groups != before) <= TOLERANCE:
                 break
             is_stale = restart_empty(groups, distances, count)
         return groups, float(distances.sum())
@@ -91,7 +91,7 @@ def most_central(points: Points, groups: Ints, count: int) -> Ints:
 
 
 def rows_of(points: Points, chosen: Ints) -> Floats:
-    """The chosen points as centres, with NaN for their gaps."""
+    """The chosen points as centres, with NaN for their missing values."""
     centers = np.full((points.width, len(chosen)), np.nan)
     for center, row in zip(centers.T, chosen, strict=True):
         own = slice(*points.offsets[row : row + 2])
