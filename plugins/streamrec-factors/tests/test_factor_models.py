@@ -8,6 +8,7 @@ from streamrec_factors import Ease, GlobalEffects, Lsi, MatrixFactorization, Rbm
 
 from streamrec import Recommender
 from streamrec.errors import QueryError
+from streamrec.plugin import one_blas_thread
 from streamrec.testing import check_component
 
 LEARN_TASTES = ["lsi:rank=1", "lsi:neighbors=10", "mf", "rbm"]
@@ -121,7 +122,8 @@ def test_memory_does_not_grow_with_users_times_items(checkerboard, model):
     checkerboard().engine.recommend(0, model=model)  # loads libraries and kernels
     tracemalloc.start()
     try:
-        engine.recommend(users[0], model=model)
+        with one_blas_thread():  # more threads would spin while other tests hold the cores
+            engine.recommend(users[0], model=model)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
