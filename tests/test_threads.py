@@ -12,16 +12,8 @@ from streamrec import Recommender, threads
 from streamrec.engine.ratings.pool import Profiles
 
 
-@pytest.fixture
-def ctrl_c_raises():
-    """A shell starts a background job with SIGINT ignored, and Python then leaves it so."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_ctrl_c_leaves_no_job_running(monkeypatch, ctrl_c_raises):
+def test_ctrl_c_leaves_no_job_running(monkeypatch):
     monkeypatch.setattr(threads, "THREADS", 2)
     main, both, ended = threading.main_thread(), threading.Barrier(2), []
     caller_waits, wait = threading.Event(), threads.wait
@@ -40,7 +32,7 @@ def test_ctrl_c_leaves_no_job_running(monkeypatch, ctrl_c_raises):
     assert ended
 
 
-def test_ctrl_c_leaves_no_id_without_a_list(monkeypatch, ctrl_c_raises):
+def test_ctrl_c_leaves_no_id_without_a_list(monkeypatch):
     recommender, admit = Recommender(), Profiles.admit_new_owners
 
     def interrupted(profiles):

@@ -4,9 +4,7 @@ A row's owner is a user, whose entries are items, or the other way round. Unlike
 has spare capacity, and moves to a larger block of the shared arrays when it runs out.
 """
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from queue import Empty, SimpleQueue
+from collections.abc import Hashable
 from threading import Lock
 from typing import NamedTuple
 
@@ -72,7 +70,6 @@ class Profiles:
         """The features that have been seen to look at these owners' means or counts."""
         self._size_classes = np.empty(0, np.uint8)
         self._free_lists = np.full(len(CAPACITIES), -1)
-        self._zeros: dict[type, SimpleQueue[Array]] = {}
         self._counts = np.empty(0)
         self._sums = np.empty(0)
         self._means = np.empty(0)
@@ -131,17 +128,6 @@ class Profiles:
     def positions(self, owners: Ints) -> tuple[Ints, Ints]:
         """The offsets and pool positions of these owners' ratings."""
         return ranges(self.pool.start[owners], self.pool.length[owners])
-
-    @contextmanager
-    def zeros(self, dtype: type) -> Iterator[Array]:
-        """Lend a zero for each owner, to be left zero. Fresh pages cost more than a sparse row."""
-        spare = self._zeros.setdefault(dtype, SimpleQueue())
-        try:
-            array = grown(spare.get_nowait(), len(self))
-        except Empty:
-            array = np.zeros(len(self), dtype)
-        yield array[: len(self)]
-        spare.put(array)
 
     def span(self, owner: int) -> slice:
         """The pool positions of one owner's ratings. The owner -1 has none."""

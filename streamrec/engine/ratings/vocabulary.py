@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
 from itertools import count, islice, repeat
 from threading import Lock
 
@@ -68,7 +67,7 @@ class Vocabulary:
         known, size = len(self._ranks), len(self.names)
         name_of = self.names.__getitem__
         if size - known > known // 16:
-            order = np.array(sorted(_roughly_sorted(self.names), key=name_of), np.int32)
+            order = np.array(sorted(range(size), key=name_of), np.int32)
         else:
             new = sorted(range(known, size), key=name_of)
             old = self._sorted.data
@@ -77,10 +76,3 @@ class Vocabulary:
         ranks = np.empty(size, np.int32)
         ranks[order] = np.arange(size, dtype=np.int32)
         self._sorted, self._ranks = order, ranks
-
-
-def _roughly_sorted(names: Sequence[str]) -> list[int]:
-    """An order by the first eight characters, which Python's sort then finishes in one pass."""
-    letters = np.array(names, "U8").view(np.uint32).clip(max=255).astype(np.uint8)
-    order: list[int] = letters.view(">u8").astype(np.uint64).argsort().tolist()
-    return order

@@ -82,15 +82,14 @@ class SparseBuilder:
             if prefilter and prefilter.products == lead and {*others} <= {lead}
             else PASS_ALL
         )
-        with subjects.zeros(np.complex128) as cells:
-            self.offsets, self.ids, counts, sums = find_pairs(
-                (rows, self._entries, costs),
-                self._reach(reach),
-                self._terms(lead),
-                raters.pool,
-                criteria,
-                cells.view(np.float64).reshape(-1, 2),
-            )
+        self.offsets, self.ids, counts, sums = find_pairs(
+            (rows, self._entries, costs),
+            self._reach(reach),
+            self._terms(lead),
+            raters.pool,
+            criteria,
+            np.zeros((len(subjects), 2)),
+        )
         self.rows = rows[: len(self.offsets) - 1]
         """All the rows or, with a prefilter, at least the first."""
         self.columns: dict[Hashable, Any] = {lead: sums, counted: counts}
@@ -105,8 +104,8 @@ class SparseBuilder:
             return self._co_ratings()
         reach, terms = self._reach(reach_of(declared)), self._terms(declared)
         sums = np.empty(len(self.ids))
-        with self._subjects.zeros(np.float64) as row:
-            sum_pairs(self._layout, reach, terms, self._raters.pool, row, sums)
+        row = np.zeros(len(self._subjects))
+        sum_pairs(self._layout, reach, terms, self._raters.pool, row, sums)
         return sums
 
     def _terms(self, statistic: Statistic) -> Terms:

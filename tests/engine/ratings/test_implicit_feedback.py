@@ -12,7 +12,7 @@ from streamrec.synthetic import generate
 
 
 def implied_rating(recommender):
-    """What u1's one signal on A is worth: their rating of B is predicted from it alone."""
+    """What u1's one event on A is worth: their rating of B is predicted from it alone."""
     recommender.track_many(["u2", "u2"], ["A", "B"], "purchase")
     return recommender.predict("u1", "B", similarity="cosine", combiner="weighted-average").rating
 
@@ -29,13 +29,13 @@ def implied_rating(recommender):
         ("dwell", 30, 2.8051),
     ],
 )
-def test_a_signal_implies_a_rating(kind, seconds, rating):
+def test_behavior_implies_a_rating(kind, seconds, rating):
     recommender = Recommender()
     recommender.track("u1", "A", kind, seconds=seconds)
     assert implied_rating(recommender) == pytest.approx(rating, abs=1e-4)
 
 
-def test_signals_spread_over_the_declared_scale():
+def test_strengths_spread_over_the_declared_scale():
     recommender = Recommender(scale=(0, 10), event_types={"share": 0.5})
     recommender.track("u1", "A", "share")
     assert implied_rating(recommender) == 5
@@ -43,7 +43,7 @@ def test_signals_spread_over_the_declared_scale():
     assert implied_rating(recommender) == 50
 
 
-def test_the_strongest_signal_counts_and_repeats_change_nothing():
+def test_the_strongest_feedback_counts_and_repeats_change_nothing():
     recommender = Recommender()
     for time, kind in enumerate(["view", "cart", "view", "cart", "click"]):
         recommender.track("u1", "A", kind, time)
@@ -79,8 +79,8 @@ def expected_state(events):
     statement = max((e for e in events if e[1] in ("rate", "unrate")), default=(-1, "unrate", 0))
     if statement[1] == "rate":
         return statement[2], None
-    signals = [BEHAVIORS[kind] for time, kind, _ in events if time > statement[0]]
-    return (None, max(signals)) if signals else None
+    strengths = [BEHAVIORS[kind] for time, kind, _ in events if time > statement[0]]
+    return (None, max(strengths)) if strengths else None
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -126,7 +126,7 @@ def restored(recommender):
     return fresh
 
 
-def test_a_signal_at_the_time_of_an_unrate_survives_a_dump():
+def test_feedback_at_the_time_of_an_unrate_survives_a_dump():
     recommender = Recommender()
     recommender.unrate("u1", "A", 5)
     recommender.track("u1", "A", "view", 5)
@@ -151,7 +151,7 @@ def test_bad_behaviour_is_refused_with_the_reason():
         Recommender(event_types={"share": 2})
 
 
-def test_signals_that_change_no_rating_change_no_answer():
+def test_feedback_that_changes_no_rating_changes_no_answer():
     """They can still move the whole pool, which cached views of it must survive."""
     batch, recommender = generate(ratings=3000, users=100, items=120), Recommender()
     recommender.apply(batch)
