@@ -13,7 +13,6 @@ from numba.core import cgutils
 from numba.experimental import structref
 from numba.extending import intrinsic
 
-from streamrec.jit.compile import kernel
 from streamrec.jit.types import Array
 
 T = TypeVar("T")
@@ -36,11 +35,6 @@ class _BoxType(types.StructRef):  # type: ignore[misc]
 # Teach numba to pass boxes in and out of kernels, and to make them inside one.
 structref.register(_BoxType)
 structref.define_proxy(Box, _BoxType, ["content"])
-
-
-@kernel
-def boxed(content: T) -> Box[T]:
-    return Box(content)
 
 
 # An unsigned index spares a hot loop numba's test for negative ones.

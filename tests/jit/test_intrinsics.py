@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from streamrec.jit.intrinsics import boxed, move, prefetch
+from streamrec.jit.intrinsics import Box, move, prefetch
 
 
 @numba.njit
@@ -23,6 +23,6 @@ def test_overlapping_ranges_move_and_a_prefetch_out_of_bounds_is_harmless(dtype,
 
 
 def test_a_box_shares_its_arrays_with_the_kernel():
-    box = boxed((values := np.zeros(3), 2.0))
+    box = numba.njit(lambda content: Box(content))((values := np.zeros(3), 2.0))
     values[1] = 4
     assert numba.njit(lambda box: box.content[0].sum() * box.content[1])(box) == 8
