@@ -1,4 +1,4 @@
-"""Says, in people's ids and words, what a score is made of."""
+"""Puts into words what a score is made of, and lists what a model has learned."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
