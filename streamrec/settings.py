@@ -3,9 +3,8 @@
 import json
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -17,12 +16,14 @@ from pydantic import (
     FiniteFloat,
     SecretStr,
     ValidationError,
+    create_model,
     field_validator,
 )
 
 from streamrec.catalog import CATALOG_TYPES
 from streamrec.errors import SettingsError, unknown
 from streamrec.fields import STATEMENT_TYPES
+from streamrec.query import LIST_OPTIONS, PIPELINE_KEYS, PREDICT, N, Option
 
 ENV_PREFIX = "STREAMREC_"
 FILE_NAME = "streamrec.toml"
@@ -33,10 +34,6 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 By = Literal["item", "user"]
 # With a limit on its length inside, this pattern would take 40 ms to compile.
 _Name = Annotated[str, Field(pattern=r"^[\w.:-]+$")]
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
 
 
 def _split(value: object) -> object:
@@ -83,59 +80,34 @@ def _paired(value: object) -> object:
     return {name.strip(): number for name, _, number in pairs}
 
 
-class PipelineSpec(BaseModel):
-    """The components that answer a query. What it leaves out comes from the default pipeline."""
+Choices = dict[str, Any]
+"""A query's choice of components: a named `pipeline`, and parts to swap in it."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+if TYPE_CHECKING:
 
-    similarity: str | None = None
-    selector: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_listed)] | None = (
-        None
+    class PipelineSpec(BaseModel):
+        def __init__(self, **keys: Any) -> None: ...
+        def __getattr__(self, key: str) -> Any: ...
+
+else:
+
+    def _key(option: Option) -> Any:
+        def parse(value: object) -> object:
+            return None if value is None else option.parse(value)
+
+        return Annotated[Any, BeforeValidator(parse)], None
+
+    PipelineSpec = create_model(
+        "PipelineSpec",
+        __doc__="A pipeline's components and its defaults for queries. A key left out is None.",
+        __config__=ConfigDict(extra="forbid", frozen=True, defer_build=True),
+        **{option.name: _key(option) for option in PIPELINE_KEYS},
     )
-    combiner: str | None = None
-    by: By | None = None
-    history: Annotated[int, Field(ge=1)] | None = None
-    model: str | None = None
-    blend: dict[str, Annotated[FiniteFloat, Field(gt=0)]] | None = None
-    fallback: str | None = None
-    reranker: Annotated[tuple[str, ...], BeforeValidator(_listed)] | None = None
 
 
-class Choices(TypedDict, total=False):
-    """What one query may choose: a named pipeline, and parts to swap in it."""
-
-    pipeline: str | None
-    similarity: str | None
-    selector: str | list[str] | tuple[str, ...] | None
-    combiner: str | None
-    by: By | None
-    history: int | None
-    model: str | None
-    blend: Mapping[str, float] | None
-    fallback: str | None
-    reranker: str | list[str] | tuple[str, ...] | None
-
-
-class Narrowing(Choices, total=False):
-    """What a query for a list may choose besides its pipeline."""
-
-    categories: str | Iterable[str] | None
-    """Only items in one of these categories."""
-    exclude_categories: str | Iterable[str] | None
-    candidates: Iterable[str | int] | None
-    """Only these items."""
-    exclude: Iterable[str | int] | None
-    offset: int | None
-    """How many of the best to skip, for a later page."""
-
-
-class Shaping(Narrowing, total=False):
-    """What a query for recommendations may choose."""
-
-    keep_seen: bool | None
-    diversity: float | None
-    """From 0 to 1: how much an item loses for being like one that is listed before it."""
-    explain: bool | None
+def query_defaults(spec: PipelineSpec) -> dict[str, Any]:
+    """The defaults that a pipeline holds for the options of a list."""
+    return spec.model_dump(include={o.name for o in (N, *LIST_OPTIONS)}, exclude_none=True)
 
 
 class EngineSettings(BaseModel):
@@ -169,6 +141,14 @@ class EngineSettings(BaseModel):
         for name in types.keys() & {*STATEMENT_TYPES, *CATALOG_TYPES}:
             raise ValueError(f"the type {name!r} means something else; choose another name")
         return types
+
+    @field_validator("pipelines")
+    @classmethod
+    def _predict_lists_nothing(cls, named: dict[str, PipelineSpec]) -> dict[str, PipelineSpec]:
+        for key, value in named.get("predict", ()):
+            if value is not None and key not in PREDICT.options:
+                raise ValueError(f"[pipelines.predict] gives no list, so leave out its `{key}`")
+        return named
 
 
 class Settings(EngineSettings):

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from streamrec.errors import SettingsError
-from streamrec.settings import Choices, PipelineSpec, load_settings
+from streamrec.query import RECOMMEND
+from streamrec.settings import PipelineSpec, load_settings
 
 
 def write(text, name="streamrec.toml", encoding="utf-8"):
@@ -121,4 +122,4 @@ def test_secrets_show_in_no_text():
 
 
 def test_a_query_can_swap_every_part_of_a_pipeline():
-    assert Choices.__annotations__.keys() == {"pipeline", *PipelineSpec.model_fields}
+    assert RECOMMEND.options.keys() >= {"pipeline", *PipelineSpec.model_fields}

@@ -1,11 +1,14 @@
-"""The bodies of the replies that have no type among the results."""
+"""The bodies of the HTTP replies, and for each query how its answer is put into one."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
+from streamrec import query
 from streamrec.catalog import Record
-from streamrec.log.rejected import Rejection
-from streamrec.results import Rated
+from streamrec.query import Query, Request
+from streamrec.results import Description, Neighborhood, Prediction, Rated, Reason, Recommendations
 
 
 @dataclass(slots=True, kw_only=True)
@@ -36,12 +39,12 @@ class Categories(Timed):
     """How many items each holds."""
 
 
-@dataclass(slots=True)
+@dataclass
 class RatingColumn:
     rating: list[float]
 
 
-@dataclass(slots=True)
+@dataclass
 class RecommendationColumns:
     user: list[str]
     item: list[str]
@@ -49,7 +52,12 @@ class RecommendationColumns:
     source: list[str]
 
 
-@dataclass(slots=True)
+@dataclass
+class ExplainedColumns(RecommendationColumns):
+    because: list[list[Reason]]
+
+
+@dataclass
 class NeighborColumns:
     id: list[str]
     neighbor: list[str]
@@ -57,18 +65,24 @@ class NeighborColumns:
     support: list[int]
 
 
+@dataclass(slots=True, kw_only=True)
+class Many(Timed):
+    note: str | None = None
+    """Names any option that was given, but cannot change this answer."""
+
+
 @dataclass(slots=True)
-class ManyPredictions(Timed):
+class ManyPredictions(Many):
     columns: RatingColumn
 
 
 @dataclass(slots=True)
-class ManyRecommendations(Timed):
-    columns: RecommendationColumns
+class ManyRecommendations(Many):
+    columns: ExplainedColumns | RecommendationColumns
 
 
 @dataclass(slots=True)
-class ManyNeighbors(Timed):
+class ManyNeighbors(Many):
     columns: NeighborColumns
 
 
@@ -77,12 +91,6 @@ class Receipt:
     accepted: int
     position: str
     """Give it to a query as `after`, and the answer reflects these events."""
-
-
-@dataclass(slots=True)
-class Rejections:
-    rejections: list[Rejection]
-    """Newest first."""
 
 
 @dataclass(slots=True)
@@ -116,3 +124,53 @@ class Error:
     error: str
     type: str
     """The exception that `Client` raises for it."""
+
+
+class ReplyForm(NamedTuple):
+    """How a query's answer travels. By default the answer is the body."""
+
+    kind: type
+    body: Callable[[Any, Request], Any] = lambda answer, asked: answer
+    """The server's step: from the engine's answer to an instance of `kind`."""
+    answer: Callable[[Any], Any] = lambda body: body
+    """The client's step back. For a batch it gets the columns of all parts, as arrays."""
+
+
+def _history(ratings: list[Rated], asked: Request) -> History:
+    return History(asked["user"], ratings[: asked["n"]], len(ratings))
+
+
+def _recommendations(columns: Mapping[str, Any], asked: Request) -> ManyRecommendations:
+    kind = ExplainedColumns if "because" in columns else RecommendationColumns
+    return ManyRecommendations(kind(**_as_lists(columns)), note=asked.note())
+
+
+def _predictions(ratings: Any, asked: Request) -> ManyPredictions:
+    return ManyPredictions(RatingColumn(ratings.tolist()), note=asked.note())
+
+
+def _neighbors(columns: Mapping[str, Any], asked: Request) -> ManyNeighbors:
+    return ManyNeighbors(NeighborColumns(**_as_lists(columns)), note=asked.note())
+
+
+def _as_lists(columns: Mapping[str, Any]) -> dict[str, list[Any]]:
+    return {name: column.tolist() for name, column in columns.items()}
+
+
+REPLIES: dict[Query, ReplyForm] = {
+    query.RECOMMEND: ReplyForm(Recommendations),
+    query.TRENDING: ReplyForm(Recommendations),
+    query.SIMILAR: ReplyForm(Neighborhood),
+    query.PREDICT: ReplyForm(Prediction),
+    query.DESCRIBE: ReplyForm(Description),
+    query.HISTORY: ReplyForm(History, _history, attrgetter("ratings")),
+    query.RECORD: ReplyForm(
+        CatalogEntry, lambda record, _: CatalogEntry(record), attrgetter("record")
+    ),
+    query.CATEGORIES: ReplyForm(
+        Categories, lambda sizes, _: Categories(sizes), attrgetter("categories")
+    ),
+    query.RECOMMEND_MANY: ReplyForm(ManyRecommendations, _recommendations),
+    query.PREDICT_MANY: ReplyForm(ManyPredictions, _predictions, itemgetter("rating")),
+    query.SIMILAR_MANY: ReplyForm(ManyNeighbors, _neighbors),
+}

@@ -1,4 +1,4 @@
-"""The state of a log and of whoever folds it."""
+"""The state of a log and of the worker or client that replays it."""
 
 import time
 from collections.abc import Collection, Sequence

@@ -2,66 +2,74 @@
 
 import itertools
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 
 import typer
 
-from streamrec.cli.flags import PipelineFlags, expand_flags
+from streamrec import query
+from streamrec.cli.flags import expand_flags
+from streamrec.cli.query_flags import QueryFlags, takes_several, value_type
 from streamrec.errors import QueryError
+from streamrec.query import Option
 
-if TYPE_CHECKING:
-    from streamrec.settings import Choices
+Typed = dict[str, Any]
+"""One row's flags, as they were typed."""
 
-Many = list[str] | None
+_COMPARE = Option(
+    "compare", query.TEXT, "One more row, such as '--selector all --by user'.", "FLAGS"
+)
+_ROW = QueryFlags.of(query.EVALUATE)
+_STAGES = ("similarity", "selector", "combiner", "by", "history")
 
 
-def _entry(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Pipelines to compare")
+class _RowFlags(QueryFlags):
+    """Leaves the flags as they were typed, since a row is named after them."""
+
+    def read(self, typed: Mapping[str, Any]) -> Typed:
+        return dict(typed)
 
 
-@dataclass
-class EntryFlags:
+class _EntryFlags(QueryFlags):
     """A query's flags, of which most repeat here to make a row for each combination."""
 
-    pipeline: Annotated[Many, _entry("NAME", "A configured pipeline, or default; repeats.")] = None
-    similarity: Annotated[Many, _entry("SPEC", "Such as pearson:shrink=25; repeats.")] = None
-    combiner: Annotated[Many, _entry("SPEC", "Such as mean-centered; repeats.")] = None
-    by: Annotated[Many, _entry("item|user", "What to compare; repeats.")] = None
-    history: Annotated[list[int] | None, _entry("COUNT", "Ratings to go by; repeats.")] = None
-    model: Annotated[Many, _entry("SPEC", "A model, in a row of its own; repeats.")] = None
-    fallback: Annotated[Many, _entry("SPEC", "What answers without evidence; repeats.")] = None
-    selector: Annotated[Many, _entry("SPEC", "As in a query: repeats form a chain.")] = None
-    reranker: Annotated[Many, _entry("SPEC", "As in a query: repeats form a chain.")] = None
-    blend: Annotated[Many, _entry("SPEC=WEIGHT", "As in a query: repeats add up.")] = None
-    compare: Annotated[
-        Many, _entry("FLAGS", "One more row, such as '--selector all --by user'; repeats.")
-    ] = None
+    def flag(self, option: Option) -> Any:
+        several = takes_several(option)
+        text = f"{option.help.removesuffix('.')}; repeats {'in one row' if several else 'as rows'}."
+        kind = list[int] if value_type(option) is int else list[str]
+        flag = typer.Option(
+            metavar=option.metavar, help=text, rich_help_panel="Pipelines to compare"
+        )
+        return Annotated[kind | None, flag]
 
-    def entries(self) -> "dict[str, Choices]":
-        rows = [*self._combinations(), *map(_parse_flags, self.compare or [])]
-        return {_row_name(row): row.choices() for row in rows if row.choices()}
+    def read(self, typed: Mapping[str, Any]) -> dict[str, Any]:
+        """Each row's name and options."""
+        rows = [*self._combinations(typed), *map(_parse_flags, typed["compare"] or [])]
+        return {_row_name(row): options for row in rows if (options := _ROW.read(row))}
 
-    def _combinations(self) -> Iterator[PipelineFlags]:
-        def crossed(*keys: str) -> Iterator[dict[str, Any]]:
-            offers = [getattr(self, key) or [None] for key in keys]
+    def _combinations(self, typed: Mapping[str, Any]) -> Iterator[Typed]:
+        def crossed(*keys: str) -> Iterator[Typed]:
+            offers = [
+                [typed[key]] if takes_several(self.options[key]) else typed[key] or [None]
+                for key in keys
+            ]
             return (dict(zip(keys, each, strict=True)) for each in itertools.product(*offers))
 
-        stages = self.similarity or self.combiner or self.by or self.history or self.selector
-        for shared in crossed("pipeline", "fallback"):
-            shared["reranker"] = self.reranker
-            if stages or not self.model:
-                for parts in crossed("similarity", "combiner", "by", "history"):
-                    yield PipelineFlags(selector=self.selector, blend=self.blend, **shared, **parts)
-            for model in self.model or []:
-                yield PipelineFlags(model=model, blend=self.blend, **shared)
+        for shared in crossed(
+            *(k for k in self.options if k not in (*_STAGES, "model", "compare"))
+        ):
+            if any(typed[key] for key in _STAGES) or not typed["model"]:
+                yield from (shared | parts for parts in crossed(*_STAGES))
+            yield from (shared | {"model": model} for model in typed["model"] or [])
 
 
-def _parse_flags(text: str) -> PipelineFlags:
+EntryFlags = Annotated[dict[str, Any], _EntryFlags([*query.CHOICES, query.RERANKER, _COMPARE])]
+
+
+def _parse_flags(text: str) -> Typed:
     parsed, parser = [], typer.Typer(add_completion=False)
 
-    def read(flags: PipelineFlags) -> None:
+    def read(flags: Annotated[Typed, _RowFlags(_ROW.options.values())]) -> None:
         parsed.append(flags)
 
     parser.command(add_help_option=False)(expand_flags(read))
@@ -75,11 +83,11 @@ def _parse_flags(text: str) -> PipelineFlags:
     return parsed[0]
 
 
-def _row_name(flags: PipelineFlags) -> str:
-    """Components go by their own names; other choices also need their flag's."""
+def _row_name(flags: Typed) -> str:
+    """Components go by their own names; other options also need their flag's."""
     words = []
-    for key, given in vars(flags).items():
-        if given is not None:
+    for key in (parameter.name for parameter in _ROW.parameters()):
+        if (given := flags.get(key)) is not None:
             value = "+".join(given) if isinstance(given, list) else str(given)
             bare = key in ("pipeline", "similarity", "selector", "model")
             words.append(value if bare else f"{key}={value}")

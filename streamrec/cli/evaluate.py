@@ -118,7 +118,7 @@ def evaluate(
     from streamrec import evaluation
     from streamrec.evaluation.protocols import usual_protocol
 
-    loaded, rows = settings.load(), entries.entries()
+    loaded, rows = settings.load(), entries
     check_report(report)
     with output.stdout_diverted(), spreading(cluster) as (spread, _), progress_bar() as progress:
         data, source = load(file, reading, catalog, settings, progress)

@@ -3,21 +3,21 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, fields, is_dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from streamrec.cli.output import stdout_diverted
 from streamrec.cli.progress import progress_bar
-from streamrec.errors import QueryError
+from streamrec.cli.query_flags import QueryFlags
 
 if TYPE_CHECKING:
     from streamrec.client.client import Client
     from streamrec.client.queries import ClientQueries
-    from streamrec.settings import Choices, Settings
+    from streamrec.settings import Settings
 
 C = TypeVar("C", bound="ClientQueries")
 
@@ -28,10 +28,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print one line of JSON.")]
 
 def _setting(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Settings")
-
-
-def _choice(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Pipeline")
 
 
 Scale = Annotated[str | None, _setting("LOW,HIGH", "The rating scale, such as 1,5.")]
@@ -100,58 +96,27 @@ class SettingsFlags:
             yield client
 
 
-@dataclass
-class PipelineFlags:
-    """A query's `Choices`, as typed."""
-
-    pipeline: Annotated[str | None, _choice("NAME", "Start from this configured pipeline.")] = None
-    similarity: Annotated[str | None, _choice("SPEC", "Such as pearson:shrink=25.")] = None
-    selector: Annotated[list[str] | None, _choice("SPEC", "Such as top-k:k=30; repeats.")] = None
-    combiner: Annotated[str | None, _choice("SPEC", "Such as mean-centered.")] = None
-    by: Annotated[Literal["item", "user"] | None, _choice("item|user", "What to compare.")] = None
-    history: Annotated[int | None, _choice("COUNT", "How many latest ratings to go by.")] = None
-    model: Annotated[str | None, _choice("SPEC", "Answer with a model, such as popular.")] = None
-    blend: Annotated[
-        list[str] | None, _choice("SPEC=WEIGHT", "Mix in a model; repeats. 'none' mixes in none.")
-    ] = None
-    fallback: Annotated[str | None, _choice("SPEC", "What answers without evidence.")] = None
-    reranker: Annotated[list[str] | None, _choice("SPEC", "Reorders the list; repeats.")] = None
-
-    def choices(self) -> "Choices":
-        given = vars(self) | {"blend": _weights(self.blend) if self.blend else None}
-        return cast("Choices", {name: value for name, value in given.items() if value is not None})
-
-
-def _weights(blend: list[str]) -> dict[str, float]:
-    parts = [part for part in blend if part != "none"]
-    return named_numbers(parts, "--blend a model and its weight, as in trending=3")
-
-
-def named_numbers(pairs: list[str], wanted: str) -> dict[str, float]:
-    """Read the values of a flag that takes NAME=NUMBER."""
-    parts = [pair.rpartition("=") for pair in pairs]
-    with suppress(ValueError):
-        if all(name for name, _, _ in parts):
-            return {name: float(number) for name, _, number in parts}
-    raise QueryError(f"give {wanted}")
-
-
 def expand_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each dataclass parameter as its fields, and rebuild it for the call."""
-    groups: dict[str, Any] = {}
+    """Show Typer each group of flags as its members, and rebuild the group for the call.
+
+    A group is a parameter whose type is a dataclass, or is annotated with `QueryFlags`.
+    """
+    groups: dict[str, tuple[list[inspect.Parameter], Callable[[dict[str, Any]], Any]]] = {}
     parameters: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
-        if is_dataclass(parameter.annotation):
-            groups[name] = parameter.annotation
-            parameters += inspect.signature(groups[name], eval_str=True).parameters.values()
-        else:
-            parameters.append(parameter)
+        kind = parameter.annotation
+        if isinstance(flags := getattr(kind, "__metadata__", [None])[0], QueryFlags):
+            groups[name] = list(flags.parameters()), flags.read
+        elif is_dataclass(kind) and isinstance(kind, type):
+            members = inspect.signature(kind, eval_str=True).parameters.values()
+            groups[name] = list(members), functools.partial(_construct, kind)
+        parameters += groups[name][0] if name in groups else [parameter]
 
     @functools.wraps(command)
     def expanded(**given: Any) -> None:
         built = {
-            name: group(**{field.name: given.pop(field.name) for field in fields(group)})
-            for name, group in groups.items()
+            name: build({member.name: given.pop(member.name) for member in members})
+            for name, (members, build) in groups.items()
         }
         command(**given, **built)
 
@@ -159,3 +124,7 @@ def expand_flags(command: Callable[..., None]) -> Callable[..., None]:
     vars(expanded)["__signature__"] = inspect.Signature(parameters)
     expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return expanded
+
+
+def _construct(kind: type, typed: dict[str, Any]) -> Any:
+    return kind(**typed)

@@ -1,20 +1,21 @@
 """The commands that ask: for lists, a rating, a user's history or what a model has learned."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from streamrec import query
 from streamrec.cli import output
 from streamrec.cli.explanations import reason_lines
-from streamrec.cli.flags import Item, Json, PipelineFlags, SettingsFlags, User, named_numbers
+from streamrec.cli.flags import Item, Json, SettingsFlags, User
 from streamrec.cli.output import Cell, count, show_id, titled
-from streamrec.cli.shaping import Diversity, Explain, KeepSeen, NarrowingFlags, point_out_commas
+from streamrec.cli.query_flags import QueryFlags
 
 if TYPE_CHECKING:
     from streamrec.results import Answer, Rated, Recommendations
 
-Count = Annotated[int, typer.Option("-n", "--n", metavar="COUNT", help="List at most this many.")]
+Options = dict[str, Any]
 
 _REASONS_IN_A_LIST = 3
 _REASONS_OF_A_RATING = 6
@@ -22,62 +23,41 @@ _REASONS_OF_A_RATING = 6
 
 def recommend(
     context: typer.Context,
-    narrowing: NarrowingFlags,
-    pipeline: PipelineFlags,
+    options: Annotated[Options, QueryFlags.of(query.RECOMMEND, "user")],
     settings: SettingsFlags,
     user: Annotated[
         str | None, typer.Argument(metavar="USER", help="The user's id; none for a guest.")
     ] = None,
-    item: Annotated[
-        list[str] | None,
-        typer.Option("--item", metavar="ITEM", help="What a guest likes or has bought; repeats."),
-    ] = None,
-    n: Count = 10,
-    keep_seen: KeepSeen = False,
-    diversity: Diversity = None,
-    explain: Explain = False,
     as_json: Json = False,
 ) -> None:
     """List the items that a user, or a guest, should see next."""
-    if (user is None) == (not item):
+    if (user is None) == ("items" not in options):
         context.fail("Give either a USER, or --item for a guest.")
-    point_out_commas("--item", item)
-    shaping = narrowing.options(keep_seen=keep_seen, diversity=diversity, explain=explain)
-    options = {**shaping, **pipeline.choices()}
     with settings.queries() as client:
         if user is None:
-            answer = client.recommend_for(item, n, **options)
+            answer = client.recommend_for(**options)
         else:
-            answer = client.recommend(user, n, **options)
+            answer = client.recommend(user, **options)
     whom = "this guest" if user is None else f"user {show_id(user)}"
-    _print_list(answer, narrowing, as_json, f"There is nothing to recommend to {whom}.")
+    _print_list(answer, options, as_json, f"There is nothing to recommend to {whom}.")
 
 
 def trending(
-    narrowing: NarrowingFlags,
+    options: Annotated[Options, QueryFlags.of(query.TRENDING)],
     settings: SettingsFlags,
-    n: Count = 10,
-    model: Annotated[
-        str | None, typer.Option(metavar="SPEC", help="Such as trending:half_life=2, or popular.")
-    ] = None,
-    diversity: Diversity = None,
-    explain: Explain = False,
     as_json: Json = False,
 ) -> None:
     """List what is rated most just now, overall or in some categories."""
-    options = narrowing.options(model=model, diversity=diversity, explain=explain)
     with settings.queries() as client:
-        answer = client.trending(n, **options)
-    _print_list(answer, narrowing, as_json, "Nothing is trending.")
+        answer = client.trending(**options)
+    _print_list(answer, options, as_json, "Nothing is trending.")
 
 
-def _print_list(
-    answer: "Recommendations", narrowing: NarrowingFlags, as_json: bool, if_empty: str
-) -> None:
+def _print_list(answer: "Recommendations", options: Options, as_json: bool, if_empty: str) -> None:
     if as_json:
         output.print_json(answer)
     elif found := answer.items:
-        places = enumerate(found, 1 + (narrowing.offset or 0))
+        places = enumerate(found, 1 + options.get("offset", 0))
         rows = [(at, r.item, r.score, r.source) for at, r in places]
         table = titled(["#", "item", "score", "source"], rows, (r.title for r in found), 2)
         reasons = [reason_lines(r.because or [], r.score, _REASONS_IN_A_LIST) for r in found]
@@ -90,14 +70,13 @@ def _print_list(
 def predict(
     user: User,
     item: Item,
-    pipeline: PipelineFlags,
+    options: Annotated[Options, QueryFlags.of(query.PREDICT)],
     settings: SettingsFlags,
-    explain: Explain = False,
     as_json: Json = False,
 ) -> None:
     """Estimate the rating that a user would give an item."""
     with settings.queries() as client:
-        answer = client.predict(user, item, explain=explain, **pipeline.choices())
+        answer = client.predict(user, item, **options)
     if as_json:
         output.print_json(answer)
     else:
@@ -112,25 +91,22 @@ def similar(
     subject: Annotated[
         str, typer.Argument(metavar="ID", help="An item's id or, with --by user, a user's.")
     ],
-    narrowing: NarrowingFlags,
-    pipeline: PipelineFlags,
+    options: Annotated[Options, QueryFlags.of(query.SIMILAR)],
     settings: SettingsFlags,
-    n: Count = 10,
     as_json: Json = False,
 ) -> None:
     """List the nearest neighbours of an item or a user.
 
     Support is the number of users who rated both items, or of items that both users rated.
     """
-    options = {**narrowing.options(), **pipeline.choices()}
     with settings.queries() as client:
-        answer = client.similar(subject, n, **options)
+        answer = client.similar(subject, **options)
     if as_json:
         output.print_json(answer)
     elif found := answer.neighbors:
         if answer.title:
             output.say(f"Nearest to {output.show_title(answer.title)}")
-        places = enumerate(found, 1 + (narrowing.offset or 0))
+        places = enumerate(found, 1 + options.get("offset", 0))
         rows = [(at, other.id, other.similarity, other.support) for at, other in places]
         header = ["#", "id", "similarity", "support"]
         output.print_table(*titled(header, rows, (other.title for other in found), 2))
@@ -153,13 +129,13 @@ def history(
     if as_json:
         output.print_json({"user": user, "ratings": found})
     elif found:
-        rows = [(each.item, _deed(each), output.show_time(each.timestamp)) for each in found]
+        rows = [(each.item, _rating_text(each), output.show_time(each.timestamp)) for each in found]
         output.print_table(*titled(["item", "rating", "time"], rows, (r.title for r in found)))
     else:
         output.note(f"User {show_id(user)} has no history.")
 
 
-def _deed(rated: "Rated") -> str:
+def _rating_text(rated: "Rated") -> str:
     if rated.rating is not None:
         return f"{rated.rating:.15g}"
     return "like" if rated.strength is None else output.show_strength(rated.strength)
@@ -169,31 +145,20 @@ def describe(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A model, or a pipeline that has one.")
     ],
+    options: Annotated[Options, QueryFlags.of(query.DESCRIBE)],
     settings: SettingsFlags,
-    n: Count = 50,
-    item: Annotated[
-        str | None, typer.Option("--item", metavar="ITEM", help="Only rows about this item.")
-    ] = None,
-    contains: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Only rows that hold this text.")
-    ] = None,
-    at_least: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN=VALUE", help="Only rows that reach this value; repeats."),
-    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show what a model has learned: its rules, trees or clusters."""
-    least = named_numbers(at_least or [], "--at-least a column and a number, as in lift=2")
     with settings.queries() as client:
-        answer = client.describe(model, n, item=item, contains=contains, at_least=least)
+        answer = client.describe(model, **options)
     if as_json:
         output.print_json(answer)
     elif answer.rows:
         header = list(dict.fromkeys(name for row in answer.rows for name in row))
         output.print_table(header, [_cells([r.get(k, "") for k in header]) for r in answer.rows])
         if answer.more:
-            output.note(f"These are the first {count(n, 'row')}; see more with -n.")
+            output.note(f"These are the first {count(len(answer.rows), 'row')}; see more with -n.")
     elif not answer.note:
         output.note("No row matches.")
     _qualify(answer)

@@ -113,7 +113,7 @@ def list_bad_rows(file: "Report", again: str) -> None:
     shown = file.bad[:_BAD_ROWS_SHOWN]
     output.error(
         f"left out {output.count(file.bad_count, 'bad row')} of {file.name}; "
-        f"mend the file and {again} it again"
+        f"fix the file and {again} it again"
     )
     for line, reason in shown:
         output.note(f"  {file.unit} {line}: {reason}")

@@ -46,7 +46,7 @@ def ingest(
     """Load ratings or behaviour from CSV, TSV, JSON Lines or Parquet files.
 
     Bad rows are listed and left out, and make the exit status 1. Loading a file again changes
-    nothing, so an interrupted or mended one can simply be run again.
+    nothing, so an interrupted or corrected one can simply be run again.
     """
     options, facts = flags.options(), []
     for file in files:

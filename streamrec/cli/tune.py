@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from streamrec.cli import evaluate, output
-from streamrec.cli.entries import Many
 from streamrec.cli.evaluate import CatalogFiles, Cluster, File, Length, ProtocolFlags, ReportFile
 from streamrec.cli.flags import Json, SettingsFlags
 from streamrec.cli.output import count
@@ -15,6 +14,8 @@ from streamrec.cli.reading import ReadFlags
 
 if TYPE_CHECKING:
     from streamrec.evaluation import Tuning
+
+Many = list[str] | None
 
 
 def _only(metavar: str, text: str) -> Any:

@@ -51,7 +51,7 @@ def track(
     timestamp: Timestamp = None,
     as_json: Json = False,
 ) -> None:
-    """Record what a user did with an item. The strongest signal counts, and a rating overrides."""
+    """Record what a user did with an item. The strongest event counts, and a rating overrides."""
     with settings.client() as client:
         client.track(user, item, kind, timestamp=timestamp, seconds=seconds)
     said = f"Recorded user {show_id(user)}'s {kind} of item {show_id(item)}"

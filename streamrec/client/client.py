@@ -1,4 +1,4 @@
-"""`Client`: the methods of `Recommender`, against the log and its worker."""
+"""`Client`: writes to the log and maintains it. Its queries are in `queries.py`."""
 
 from __future__ import annotations
 
@@ -6,14 +6,18 @@ import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ValidationError
 
+from streamrec.api.status import Status
 from streamrec.catalog import CatalogEvent
-from streamrec.client.queries import ClientBase, ClientQueries, OwnLogs
+from streamrec.client import protocol
+from streamrec.client.logs import ClientLogs
+from streamrec.client.queries import ClientQueries
 from streamrec.errors import EventError, SettingsError
 from streamrec.events import Batch, Event, Kind
 from streamrec.log import append, entries, partitions, rejected, settings
@@ -29,75 +33,10 @@ if TYPE_CHECKING:
     from streamrec.worker.repartition import Move
 
 
-class ClientMaintenance(ClientBase):
-    def rejected(self) -> list[Rejection]:
-        """The latest events that were set aside, oldest first."""
-        self._read_to_the_end()
-        found = [each for log in self._logs.current() for each in rejected.listed(log)]
-        return sorted(found, key=lambda each: each.time)
-
-    def resend_rejected(self) -> int:
-        """Append again, with their first times, the rejected events that pass now."""
-        self._read_to_the_end()
-        rules, logs = self._logs.rules(self._named), self._logs.current()
-        return rejected.resend(logs, rules)
-
-    def clear_rejected(self) -> None:
-        self._read_to_the_end()
-        for log in self._logs.current():
-            rejected.clear(log)
-
-    def _read_to_the_end(self) -> None:
-        """Have every entry so far looked at, by the worker if it can do so in time."""
-        self._require_store()
-        if self._ask(lambda worker: worker.status(self._settings.wait).stale, lambda: True):
-            for fold in self._own().current().folds:
-                fold.keep_rejections()
-
-    def compact(self) -> Compaction:
-        """Replace every snapshot and trim the whole log, so that only current ratings remain."""
-        from streamrec.worker import maintenance
-
-        logs = self._prepare_maintenance()
-        done = [maintenance.compact(log, self._settings, self._progress) for log in logs]
-        return maintenance.Compaction.total(done)
-
-    def repair(self) -> Repair:
-        """Append again what the log lost and workers still hold, and accept what none holds."""
-        from streamrec.worker import maintenance
-
-        done = [
-            maintenance.repair(log, self._settings, self._progress, own.restore())
-            for log, own in zip(self._prepare_maintenance(), self._own().each, strict=True)
-        ]
-        return maintenance.Repair.total(done)
-
-    def repartition(self, partitions: int) -> Move:
-        """Move the log to so many partitions, and bring over what was sent to former ones."""
-        from streamrec.worker.repartition import repartition
-
-        try:
-            count = Settings(partitions=partitions).partitions
-        except ValidationError as error:
-            raise SettingsError(explain(error, "number of", Settings)) from None
-        self._drop_folds()
-        done = repartition(self._settings, count or 1, self._progress)
-        self._settings = self._settings.model_copy(update={"partitions": None})
-        self._logs.close()
-        self._logs = OwnLogs(self._settings)
-        return done
-
-    def _prepare_maintenance(self) -> Sequence[Log]:
-        self._require_store()
-        rules, logs = self._logs.rules(self._named), self._logs.current()
-        partitions.establish(logs, self._settings, rules)
-        return logs
-
-
 logger = logging.getLogger(__name__)
 
 
-class Client(ClientQueries, ClientMaintenance, Writer):
+class Client(ClientQueries, Writer):
     """Writes go to the log. Queries go to its worker or, if none runs, are answered from the log.
 
     A query sees every event that was appended before it began. `settings` are those of
@@ -168,21 +107,86 @@ class Client(ClientQueries, ClientMaintenance, Writer):
         self._named = named._replace(**{name: Rules._field_defaults[name] for name in changes})
 
     def dump(self) -> Iterator[Batch]:
-        """Every rating, like, signal and unrate marker in the log, as dated events."""
+        """Every rating, like, behaviour and unrate tombstone in the log, as dated events."""
         self._prepare_dump()
         beats = [beat for log in self._logs.current() for beat in heartbeats(log)]
         for problem in {problem for beat in beats for problem in beat.problems}:
             logger.warning("a worker reports that %s", problem)
-        return self._sound(self._own().detached()).engine.dump()
+        return self._with_data(self._local().detached()).engine.dump()
 
     def dump_catalog(self) -> list[CatalogEvent]:
         """Events that restore the catalog. Call it before `dump`, and the log is read only once."""
         self._prepare_dump()
-        return self._sound(self._own().current()).engine.dump_catalog()
+        return self._with_data(self._local().current()).engine.dump_catalog()
 
     def _prepare_dump(self) -> None:
         self._require_store()
         self._rules()
+
+    def rejected(self) -> list[Rejection]:
+        """The latest events that were set aside, oldest first."""
+        self._read_to_the_end()
+        found = [each for log in self._logs.current() for each in rejected.listed(log)]
+        return sorted(found, key=lambda each: each.time)
+
+    def resend_rejected(self) -> int:
+        """Append again, with their first times, the rejected events that pass now."""
+        self._read_to_the_end()
+        rules, logs = self._logs.rules(self._named), self._logs.current()
+        return rejected.resend(logs, rules)
+
+    def clear_rejected(self) -> None:
+        self._read_to_the_end()
+        for log in self._logs.current():
+            rejected.clear(log)
+
+    def _read_to_the_end(self) -> None:
+        """Have every entry so far looked at, by the worker if it can do so in time."""
+        self._require_store()
+        ask = partial(protocol.get, "status", Status, fresh=True, wait=self._settings.wait)
+        status: Status | None = self._send(ask, lambda: None)
+        if status is None or status.stale:
+            for replay in self._local().current().replays:
+                replay.keep_rejections()
+
+    def compact(self) -> Compaction:
+        """Replace every snapshot and trim the whole log, so that only current ratings remain."""
+        from streamrec.worker import maintenance
+
+        logs = self._prepare_maintenance()
+        done = [maintenance.compact(log, self._settings, self._progress) for log in logs]
+        return maintenance.Compaction.total(done)
+
+    def repair(self) -> Repair:
+        """Append again what the log lost and workers still hold, and accept what none holds."""
+        from streamrec.worker import maintenance
+
+        done = [
+            maintenance.repair(log, self._settings, self._progress, own.restore())
+            for log, own in zip(self._prepare_maintenance(), self._local().each, strict=True)
+        ]
+        return maintenance.Repair.total(done)
+
+    def repartition(self, partitions: int) -> Move:
+        """Move the log to so many partitions, and bring over what was sent to former ones."""
+        from streamrec.worker.repartition import repartition
+
+        try:
+            count = Settings(partitions=partitions).partitions
+        except ValidationError as error:
+            raise SettingsError(explain(error, "number of", Settings)) from None
+        self._drop_replays()
+        done = repartition(self._settings, count or 1, self._progress)
+        self._settings = self._settings.model_copy(update={"partitions": None})
+        self._logs.close()
+        self._logs = ClientLogs(self._settings)
+        return done
+
+    def _prepare_maintenance(self) -> Sequence[Log]:
+        self._require_store()
+        rules, logs = self._logs.rules(self._named), self._logs.current()
+        partitions.establish(logs, self._settings, rules)
+        return logs
 
 
 def _checked(**given: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A `Client`'s own folds of the logs, for when no worker runs."""
+"""A `Client`'s own replays of the logs, for when no worker runs."""
 
 import math
 import threading
@@ -21,42 +21,42 @@ from streamrec.worker.replay import Progress, Replay
 from streamrec.worker.snapshotter import Snapshotter
 
 
-class Folded(NamedTuple):
-    """Each partition's fold, and the engine that answers for all."""
+class Replayed(NamedTuple):
+    """Each partition's replay, and the engine that answers for all."""
 
-    folds: Sequence[Replay]
+    replays: Sequence[Replay]
     engine: Recommender
 
     @property
     def is_empty(self) -> bool:
-        return not any(fold.position.count or fold.events for fold in self.folds)
+        return not any(replay.position.count or replay.events for replay in self.replays)
 
     @property
     def is_stale(self) -> bool:
-        return any(fold.losses.missed for fold in self.folds)
+        return any(replay.losses.missed for replay in self.replays)
 
     def problems(self) -> list[str]:
-        return of_partitions([fold.losses.describe() for fold in self.folds])
+        return of_partitions([replay.losses.describe() for replay in self.replays])
 
 
 class LocalReplays:
-    """An `LocalReplay` of each partition, as the shards of one engine."""
+    """A `LocalReplay` of each partition, as the shards of one engine."""
 
     def __init__(self, logs: Sequence[Log], settings: Settings, progress: Progress | None) -> None:
         self.logs, self._settings = logs, settings
         self.each = [LocalReplay(log, settings, progress) for log in logs]
         self._lock = threading.Lock()
-        self._latest: Folded | None = None
+        self._latest: Replayed | None = None
 
-    def current(self) -> Folded:
+    def current(self) -> Replayed:
         with self._lock:
             self._establish()
-            folds = [own.current() for own in self.each]
-            if not self._latest or list(self._latest.folds) != folds:
-                self._latest = self._joined(folds)
+            replays = [own.current() for own in self.each]
+            if not self._latest or list(self._latest.replays) != replays:
+                self._latest = self._joined(replays)
             return self._latest
 
-    def detached(self) -> Folded:
+    def detached(self) -> Replayed:
         with self._lock:
             self._establish()
             self._latest = None
@@ -68,12 +68,12 @@ class LocalReplays:
             with suppress(LogError):  # a reader may have no right to write
                 partitions.establish(self.logs, self._settings, Rules.of(self._settings))
 
-    def _joined(self, folds: Sequence[Replay]) -> Folded:
-        if len(folds) == 1:
-            return Folded(folds, folds[0].engine)
-        links = [LocalLink(Shard(partial(getattr, fold, "engine"))) for fold in folds]
-        home = partial(partition_of, partitions=len(folds))
-        return Folded(folds, ShardedRecommender(self._settings, links, home))
+    def _joined(self, replays: Sequence[Replay]) -> Replayed:
+        if len(replays) == 1:
+            return Replayed(replays, replays[0].engine)
+        links = [LocalLink(Shard(partial(getattr, replay, "engine"))) for replay in replays]
+        home = partial(partition_of, partitions=len(replays))
+        return Replayed(replays, ShardedRecommender(self._settings, links, home))
 
     def close(self) -> None:
         self._latest = None
@@ -90,48 +90,48 @@ class LocalReplay:
         keep_all = {"retention": math.inf} if settings.redis_url else {}
         self._snapshotter = Snapshotter(log, settings.model_copy(update=keep_all))
         self._lock = threading.RLock()
-        self._fold: Replay | None = None
+        self._replay: Replay | None = None
 
     def current(self) -> Replay:
-        """The fold of all that has been appended so far."""
+        """The replay of all that has been appended so far."""
         with self._lock:
-            fold = self._fold
-            if fold and fold.position.identity is None and not fold.losses:
-                fold = None  # it began before the log had its first settings
+            replay = self._replay
+            if replay and replay.position.identity is None and not replay.losses:
+                replay = None  # it began before the log had its first settings
             try:
-                self._fold = fold = fold or self._load()
-                fold.catch_up()
+                self._replay = replay = replay or self._load()
+                replay.catch_up()
             except BaseException as error:
                 if not isinstance(error, LogError):
-                    self._fold = None  # it may have stopped in the middle of a batch
+                    self._replay = None  # it may have stopped in the middle of a batch
                 raise
-            self._fold = fold = fold.recovered() or fold
-            self._snapshotter.save_if_it_pays(fold)
-            return fold
+            self._replay = replay = replay.recovered() or replay
+            self._snapshotter.save_if_it_pays(replay)
+            return replay
 
     def detached(self) -> Replay:
         """As `current`, but no later query will advance it."""
         with self._lock:
-            fold = self.current()
-            if not fold.losses.withdrawals:
-                self._fold = None
-            return fold
+            replay = self.current()
+            if not replay.losses.withdrawals:
+                self._replay = None
+            return replay
 
     def restore(self) -> int:
         """Append again whatever the log has lost and this process still holds."""
         with self._lock:
-            if self._fold is None or not (fold := self.current()).losses.withdrawals:
+            if self._replay is None or not (replay := self.current()).losses.withdrawals:
                 return 0
-            return maintenance.restore(self._log, fold)
+            return maintenance.restore(self._log, replay)
 
     def _load(self) -> Replay:
         if self._log.state().added:
             with suppress(LogError):  # a reader may have no right to write
                 recorded.establish(self._log, Rules.of(self._settings))
-        fold = Replay(self._log, self._settings, self._progress)
-        fold.load()
-        return fold
+        replay = Replay(self._log, self._settings, self._progress)
+        replay.load()
+        return replay
 
     def close(self) -> None:
         self._snapshotter.close()
-        self._fold = None
+        self._replay = None

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from streamrec.builtin.pipelines import Task
 from streamrec.engine.models.fits import Progress
-from streamrec.engine.query.filters import checked_n
 from streamrec.errors import NoDataError, QueryError, StreamrecError, unknown
 from streamrec.evaluation.dataset import Dataset
 from streamrec.evaluation.engines import Engines, Entrance, Entrant, Entries
@@ -14,6 +13,7 @@ from streamrec.evaluation.jobs import Answers, Job, Map, run_jobs, silent
 from streamrec.evaluation.protocols import Protocol, usual_protocol
 from streamrec.evaluation.results import Evaluation
 from streamrec.evaluation.scoring import Scorer, score
+from streamrec.query import N
 
 Metrics = Literal["all", "ranking", "rating"]
 _TASKS: dict[str, tuple[Task, ...]] = {
@@ -41,7 +41,7 @@ def evaluate(
 ) -> Evaluation:
     """Measure pipelines beside the popular, trending and baseline models.
 
-    `compare` maps the name of each row to a query's choices, or lists configured pipelines.
+    `compare` maps the name of each row to a query's options, or lists configured pipelines.
     `plugins` and `settings` are as for `Recommender`. `map` runs the jobs, one for each pipeline
     and fold, and may be an executor's.
     """
@@ -58,7 +58,7 @@ class Exam:
     def __init__(
         self, data: Dataset, protocol: Protocol, tasks: Sequence[Task], n: int, engines: Engines
     ) -> None:
-        self._data, self._protocol, self._n, self._engines = data, protocol, checked_n(n), engines
+        self._data, self._protocol, self._n, self._engines = data, protocol, N.parse(n), engines
         self.entrance, self.folds = Entrance(engines), protocol.divide(data)
         for fold in self.folds:
             if not 0 < len(fold.train) < len(data):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -14,7 +14,8 @@ from streamrec.errors import QueryError, SettingsError
 from streamrec.evaluation.dataset import Dataset
 from streamrec.plugin import Model
 from streamrec.plugin.registry import Registry
-from streamrec.settings import Choices, EngineSettings, PipelineSpec, explain
+from streamrec.query import EVALUATE, PREDICT, RERANKER
+from streamrec.settings import Choices, EngineSettings, PipelineSpec, explain, query_defaults
 
 DEFAULT = "default"
 """The name of the row that answers as a query without choices does."""
@@ -87,7 +88,7 @@ class Entrance:
         self, name: str, choices: Choices, tasks: Sequence[Task], reference: bool = False
     ) -> Entrant:
         if choices.get("pipeline") == DEFAULT and DEFAULT not in self._configured:
-            choices = cast(Choices, {k: value for k, value in choices.items() if k != "pipeline"})
+            choices = {k: value for k, value in choices.items() if k != "pipeline"}
         able, note = {}, None
         for task in tasks:
             try:
@@ -99,6 +100,8 @@ class Entrance:
                 except QueryError as error:
                     raise QueryError(f"in {name!r}: {error}") from error
                 note = f"no RMSE or MAE: {str(refusal).partition(';')[0]}"
+        if list(able) == ["predict"] and (unused := choices.keys() - for_predict(choices).keys()):
+            note = f"{' and '.join(f'`{key}`' for key in sorted(unused))} cannot change RMSE or MAE"
         return Entrant(name, choices, able, note, reference, self._helpers(list(able.values())))
 
     def _helpers(self, specs: list[PipelineSpec]) -> tuple[str, ...]:
@@ -115,7 +118,26 @@ class Entrance:
 
     def spell_out(self, task: Task, choices: Choices) -> PipelineSpec:
         """The pipeline with nothing left to a default."""
-        return _spec(self._pipelines.resolve(task, choices))
+        request = EVALUATE.request(choices)
+        parts = request.choices()
+        if task == "predict":
+            parts.pop(RERANKER.name, None)
+            return _spec(self._pipelines.resolve(task, parts))
+        spec = _spec(self._pipelines.resolve(task, parts))
+        named = self._configured.get(request.pipeline or "", PipelineSpec())
+        given = request.with_defaults(query_defaults(named)).values
+        rerankers = parts.get(RERANKER.name, named.reranker) or None
+        options = {key: value for key, value in given.items() if key not in parts}
+        return spec.model_copy(update=options | {RERANKER.name: rerankers})
+
+
+def for_predict(choices: Choices) -> Choices:
+    """Those of a row's options that bear on a predicted rating."""
+    used = PREDICT.options.keys() - PREDICT.unused
+    # An empty `blend` is what lets a pipeline that has one predict at all.
+    return {
+        key: value for key, value in choices.items() if key in used or (key, value) == ("blend", {})
+    }
 
 
 def _spec(pipeline: Pipeline) -> PipelineSpec:

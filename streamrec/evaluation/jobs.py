@@ -12,7 +12,7 @@ from streamrec.engine import Recommender
 from streamrec.engine.models.fits import Progress
 from streamrec.errors import QueryError, StreamrecError
 from streamrec.evaluation.dataset import Dataset
-from streamrec.evaluation.engines import Engines, Entrant
+from streamrec.evaluation.engines import Engines, Entrant, for_predict
 from streamrec.evaluation.metrics import NO_ITEM
 from streamrec.evaluation.protocols import Fold
 from streamrec.events import Kind
@@ -73,6 +73,7 @@ class _Run:
     def __init__(self, job: Job) -> None:
         self._job, self._fold, self._events = job, job.fold, job.data.events
         self._choices, tasks = job.entrant.choices, job.entrant.tasks
+        self._predicting = for_predict(self._choices)
         self._users = np.array(self._events.users.names, object)
         self._items = np.array(job.data.all_items, object)
         self._item_numbers = {name: number for number, name in enumerate(self._items)}
@@ -119,7 +120,7 @@ class _Run:
         for model in entrant.helpers:
             engine.recommend(known.user, 1, model=model)
         if "predict" in entrant.tasks:
-            engine.predict(known.user, known.item, **self._choices)
+            engine.predict(known.user, known.item, **self._predicting)
         if "recommend" in entrant.tasks:
             engine.recommend(known.user, 1, **self._choices)
 
@@ -138,7 +139,7 @@ class _Run:
         data, rows = self._job.data, self._fold.predicted[part]
         users, items = self._users[data.users[rows]], self._items[data.items[rows]]
         with self._timing("predict"):
-            found = self._engine.predict_detailed(users, items, **self._choices)
+            found = self._engine.predict_detailed(users, items, **self._predicting)
         self._answers.ratings[part], self._answers.fell_back[part] = found.ratings, found.fell_back
 
     def _ask(self, question: int) -> None:

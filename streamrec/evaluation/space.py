@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from streamrec.builtin.pipelines import Task
 from streamrec.errors import QueryError, StreamrecError, unknown
 from streamrec.evaluation.engines import Entrance
 from streamrec.plugin import Combiner, Model, Selector, Similarity
 from streamrec.plugin.components import Component, spelled
-from streamrec.settings import Choices, PipelineSpec
+from streamrec.settings import PipelineSpec
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -145,8 +145,8 @@ class Space:
         search = {k: [v] if isinstance(v, str) else v for k, v in search.items() if v}
         self._current = current = entrance.spell_out(task, {})
         self._sides = list(search.get("by") or [current.by or "item"])
-        self._stages = entrance.spell_out(task, cast(Choices, {"by": self._sides[0]}))
-        selector, *self._later_selectors = self._stages.selector or ()
+        self._stages = entrance.spell_out(task, {"by": self._sides[0]})
+        selector, *self._later_selectors = self._stages.selector
         parts: dict[str, Any] = dict(self._stages, selector=selector, model=current.model)
         self._offers = {kind: self._offered(kind, parts[kind], search.get(kind)) for kind in KINDS}
         models = list(self._offers["model"]) if "model" in search or not search else []

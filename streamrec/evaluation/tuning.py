@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from streamrec.builtin.pipelines import Task
 from streamrec.engine.models.fits import Progress
@@ -17,6 +17,7 @@ from streamrec.evaluation.metrics import average
 from streamrec.evaluation.protocols import Holdout, Protocol, usual_protocol
 from streamrec.evaluation.results import ERRORS, METRICS, Evaluation
 from streamrec.evaluation.space import Search, Space
+from streamrec.query import COMPONENTS
 from streamrec.settings import Choices, PipelineSpec
 
 GOALS: dict[str, Task] = {
@@ -96,8 +97,9 @@ def tune(
         if timeout is not None and time.monotonic() - start >= timeout:
             break
     best = _best(tried, metric)
-    entries = {CURRENT: Choices(), TUNED: cast(Choices, best.pipeline)}
-    return Tuning(metric, best, tried, test.compare(entries, map, progress), _toml(task, best))
+    entries = {CURRENT: Choices(), TUNED: best.pipeline}
+    toml = _toml(task, best, engines.settings.pipelines.get(task, PipelineSpec()))
+    return Tuning(metric, best, tried, test.compare(entries, map, progress), toml)
 
 
 def usual_tuning_protocol(data: Dataset, metric: str) -> type[Protocol]:
@@ -125,7 +127,7 @@ class _Judge:
         return [self._judged[str(spec)] for spec in specs]
 
     def _entrant(self, spec: PipelineSpec) -> Entrant:
-        choices = cast(Choices, spec.model_dump(mode="json", exclude_none=True))
+        choices = spec.model_dump(mode="json", exclude_none=True)
         try:
             return self._exam.entrance.admit("a trial", choices, [self._task])
         except QueryError as error:
@@ -144,8 +146,10 @@ def _best(trials: list[Trial], metric: str) -> Trial:
     return trials[min(losses, key=losses.__getitem__)]
 
 
-def _toml(task: Task, trial: Trial) -> str:
-    lines = [f"{key} = {_toml_value(value)}" for key, value in trial.pipeline.items()]
+def _toml(task: Task, trial: Trial, current: PipelineSpec) -> str:
+    """The trial's components, and the current pipeline's other keys, under which it ran."""
+    kept = current.model_dump(exclude={part.name for part in COMPONENTS}, exclude_none=True)
+    lines = [f"{key} = {_toml_value(value)}" for key, value in (trial.pipeline | kept).items()]
     return "\n".join([f"[pipelines.{task}]", *lines, ""])
 
 

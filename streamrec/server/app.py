@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from streamrec.api import replies, wire
+from streamrec.api import replies, requests, wire
 from streamrec.errors import QueryError, StreamrecError
 from streamrec.server import dashboard, openapi
 from streamrec.server.auth import Auth, Headers, RefusedError
@@ -35,16 +35,16 @@ class App:
         self._worker, self._metrics = worker, Metrics()
         table = Routes(worker, settings, address, self._metrics).table()
         self._routes = {route.path: route for route in table}
-        self._guard, self._has_key = Auth(settings, worker.logs[0].name), bool(settings.api_key)
+        self._auth, self._has_key = Auth(settings, worker.logs[0].name), bool(settings.api_key)
 
     def close(self) -> None:
-        self._guard.close()
+        self._auth.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, route = time.perf_counter(), self._routes.get(scope["path"])
         headers = dict(scope["headers"])
         try:
-            self._guard.check_address(headers)
+            self._auth.check_address(headers)
             if route:
                 body = await self._answer(route, headers, scope, receive)
                 response = Response(body, media_type=_TEXT if route.gives is bytes else _JSON)
@@ -63,8 +63,8 @@ class App:
     ) -> bytes:
         _check_method(scope, route.methods)
         if route.is_open:  # a probe may add parameters of its own
-            return await route.answer(route.asks(), self._guard.owner)
-        caller = self._guard.identify(headers)
+            return await route.answer(route.asks.request({}), self._auth.owner)
+        caller = self._auth.identify(headers)
         caller.admit(route.writes)
         caller.under_way += 1
         try:
@@ -72,7 +72,7 @@ class App:
                 given = await _body(Request(scope, receive), caller.max_body_bytes)
             else:
                 given = _parameters(scope["query_string"])
-            asked = route.asks.parse(given)
+            asked = requests.with_page(requests.parse(route.asks, given), self._worker.pipelines)
             caller.check(asked, self._worker.pipelines)
             return await route.answer(asked, caller)
         finally:

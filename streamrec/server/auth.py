@@ -10,6 +10,7 @@ from pydantic import SecretStr
 
 from streamrec.api import requests, wire
 from streamrec.errors import QueryError, SettingsError, StreamrecError
+from streamrec.query import DESCRIBE, Request
 from streamrec.server.executors import Executors
 from streamrec.settings import PipelineSpec, Settings
 
@@ -51,20 +52,20 @@ class Caller:
             message = f"the read-only key has {READER_REQUESTS} requests under way; try again"
             raise RefusedError(429, QueryError(message), retry_after="1")
 
-    def check(self, asked: requests.Asked, pipelines: Mapping[str, PipelineSpec]) -> None:
-        if (rows := asked.rows()) > self.max_rows:
+    def check(self, asked: Request, pipelines: Mapping[str, PipelineSpec]) -> None:
+        if (rows := requests.rows(asked)) > self.max_rows:
             message = f"a batch may ask for {self.max_rows} rows, not {rows}; split it"
             raise RefusedError(413, QueryError(message))
         if not self.read_only:
             return
         # Each new component may cost a fit, or statistics that crowd out the configured ones.
-        for part in asked.components():
+        for part in requests.swapped_parts(asked):
             raise _needs_api_key(f"choose `{part}`; name a configured `pipeline`")
-        if isinstance(asked, requests.Describe) and not any(
-            spec.model and asked.model in (name, spec.model) for name, spec in pipelines.items()
+        if asked.query.name == DESCRIBE.name and not any(
+            spec.model and asked["model"] in (name, spec.model) for name, spec in pipelines.items()
         ):
             raise _needs_api_key("describe this model; name a configured pipeline that has one")
-        if asked.depth() > READER_DEPTH:
+        if requests.depth(asked) > READER_DEPTH:
             raise _needs_api_key(f"look beyond the best {READER_DEPTH}; lower `n` or `offset`")
 
 
@@ -97,7 +98,7 @@ class Auth:
 
     def identify(self, headers: Headers) -> Caller:
         if not self._keys:
-            # Another site's page could not read the answer, but it could start dear work.
+            # Another site's page could not read the answer, but it could start expensive work.
             if headers.get(b"sec-fetch-site", b"none") not in (b"none", b"same-origin"):
                 message = "this worker answers no other site's pages; call it from your server"
                 raise RefusedError(403, SettingsError(message))

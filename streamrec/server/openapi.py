@@ -10,6 +10,7 @@ from pydantic.json_schema import JsonSchemaMode
 from streamrec.api import replies, requests
 from streamrec.catalog import CATALOG_TYPES
 from streamrec.fields import BEHAVIORS, STATEMENT_TYPES
+from streamrec.query import Option, Query
 from streamrec.server.routes import Route
 
 Json = dict[str, Any]
@@ -85,28 +86,45 @@ def _operation(route: Route, method: str, schemas: dict[Any, Json]) -> Json:
         return operation | {"security": []}
     if method == "POST":
         return operation | {"requestBody": {"required": True, **_content(_body(route))}}
-    return operation | {"parameters": _parameters(route.asks.model_json_schema())}
+    return operation | {"parameters": _parameters(route.asks)}
 
 
 def _body(route: Route) -> Json:
-    if route.asks is not requests.Events:
-        return route.asks.model_json_schema()
+    if route.asks is not requests.EVENTS:
+        return {
+            "type": "object",
+            "properties": {name: _schema(option) for name, option in _names(route.asks).items()},
+            "required": list(route.asks.required),
+            "additionalProperties": False,
+        }
     one = {"$ref": _REFERENCE.format(model="Event")}
     many = {"type": "array", "items": one, "minItems": 1, "maxItems": requests.MAX_EVENTS}
     return {"oneOf": [one, many]}
 
 
-def _parameters(asked: Json) -> list[Json]:
+def _parameters(asks: Query) -> list[Json]:
     parameters = []
-    for name, field in asked["properties"].items():
-        # A URL cannot say null; it leaves the parameter out.
-        schema = field.pop("anyOf", [{}])[0] | {k: v for k, v in field.items() if v is not None}
-        parameter = {"name": name, "in": "query", "required": name in asked.get("required", ())}
-        if description := schema.pop("description", None):
-            parameter["description"] = description
-        is_json = schema.get("type") == "object"
+    for name, option in _names(asks).items():
+        schema = _schema(option)
+        parameter = {"name": name, "in": "query", "required": option.required}
+        parameter["description"] = schema.pop("description")
+        is_json = schema["type"] == "object"
         parameters.append(parameter | (_content(schema) if is_json else {"schema": schema}))
     return parameters
+
+
+def _names(asks: Query) -> dict[str, Option]:
+    """The options by each name that the route takes them by."""
+    return asks.options | {
+        alias: asks.options[name]._replace(help=f"The same as `{name}`.")
+        for alias, name in asks.aliases.items()
+    }
+
+
+def _schema(option: Option) -> Json:
+    """A default is given in words, or generated clients would send it and override a pipeline's."""
+    usual = f" By default {option.default}." if option.default else ""
+    return option.type.schema | {"description": option.help + usual}
 
 
 def _content(schema: Json) -> Json:

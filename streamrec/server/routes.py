@@ -1,133 +1,37 @@
-"""The table of routes, from which both the server and the OpenAPI document are made."""
+"""The routes and their handlers. The server and the OpenAPI document are made from this table.
+
+Each query in `query.QUERIES` gets its route without a handler of its own.
+"""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
-from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from streamrec.api import replies, requests, wire
 from streamrec.api.status import Status
-from streamrec.engine import Recommender
 from streamrec.errors import LogError, NoDataError, QueryError
-from streamrec.fields import parse_id
 from streamrec.log import rejected
 from streamrec.log.append import submit
 from streamrec.log.partitions import describe
 from streamrec.log.position import EntryId
-from streamrec.results import Description, Neighborhood, Plugins, Prediction, Recommendations
+from streamrec.query import MAX_STALENESS, QUERIES, Option, Query, Request, whole_number
+from streamrec.results import Plugins
 from streamrec.server.auth import Caller
 from streamrec.server.metrics import Metrics
 from streamrec.settings import Settings
 from streamrec.worker.freshness import Staleness
 from streamrec.worker.loop import Follower
 
-_USERS_TO_TRY = 8
-_RATINGS_TO_FIND_THEM = 2000
-
-
-class Queries:
-    """Each runs on a executor, and picks up the engine only then, as a recovery may replace it."""
-
-    def __init__(self, worker: Follower, settings: Settings) -> None:
-        self._worker, self._max_staleness = worker, settings.max_staleness
-
-    @property
-    def _engine(self) -> Recommender:
-        return self._worker.engine
-
-    def recommend(self, asked: requests.Recommend) -> Recommendations:
-        """The best items for a user, or for a guest who likes some items."""
-        if asked.user is None and asked.item is None:
-            raise QueryError("parameter user is missing; for a guest, give what they like as item")
-        if asked.user is not None and asked.item is not None:
-            raise QueryError("give user or item, not both; to rank some items, give candidates")
-        engine, reuse, options = self._engine, self._reuse(asked), asked.options()
-        if asked.item is None:
-            return engine.recommend(asked.user, asked.n, max_staleness=reuse, **options)
-        return engine.recommend_for(asked.item, asked.n, max_staleness=reuse, **options)
-
-    def trending(self, asked: requests.Shaped) -> Recommendations:
-        """What is rated most just now."""
-        return self._engine.trending(asked.n, **asked.options())
-
-    def similar(self, asked: requests.Similar) -> Neighborhood:
-        """An item's nearest items, or a user's nearest users."""
-        reuse = self._reuse(asked)
-        return self._engine.similar(asked.id, asked.n, max_staleness=reuse, **asked.options())
-
-    def predict(self, asked: requests.Predict) -> Prediction:
-        """The rating that a user would give an item."""
-        return self._engine.predict(asked.user, asked.item, **asked.options())
-
-    def describe(self, asked: requests.Describe) -> Description:
-        """What a model has learned, as a table."""
-        return self._engine.describe(
-            asked.model, asked.n, item=asked.item, contains=asked.contains, at_least=asked.at_least
-        )
-
-    def history(self, asked: requests.History) -> replies.History:
-        """A user's ratings, likes and behaviour."""
-        ratings = self._engine.history(asked.user)
-        return replies.History(parse_id(asked.user), ratings[: asked.n], len(ratings))
-
-    def record(self, asked: requests.Lookup) -> replies.CatalogEntry:
-        """An item's or a user's entry in the catalog."""
-        return replies.CatalogEntry(self._engine.record(asked.id, asked.of))
-
-    def categories(self, asked: requests.Timing) -> replies.Categories:
-        """The items' categories."""
-        return replies.Categories(self._engine.categories())
-
-    def predict_many(self, asked: requests.PredictMany) -> replies.ManyPredictions:
-        """A predicted rating for each user and the item beside it."""
-        ratings = self._engine.predict_many(asked.users, asked.items, **asked.options())
-        return replies.ManyPredictions(replies.RatingColumn(ratings.tolist()))
-
-    def recommend_many(self, asked: requests.RecommendMany) -> replies.ManyRecommendations:
-        """The best items for each of many users."""
-        columns = self._engine.recommend_many(asked.users, asked.n, **asked.options())
-        return replies.ManyRecommendations(replies.RecommendationColumns(**_listed(columns)))
-
-    def similar_many(self, asked: requests.SimilarMany) -> replies.ManyNeighbors:
-        """The nearest neighbours of each of many items or users."""
-        columns = self._engine.similar_many(asked.ids, asked.n, **asked.options())
-        return replies.ManyNeighbors(replies.NeighborColumns(**_listed(columns)))
-
-    def plugins(self, asked: requests.Asked) -> Plugins:
-        """The components that the worker has, and the plugins that failed to load."""
-        return self._engine.plugins()
-
-    def rejected(self, asked: requests.Latest) -> replies.Rejections:
-        """The latest entries of the log that were set aside."""
-        kept = [each for log in self._worker.logs for each in rejected.listed(log)]
-        return replies.Rejections(sorted(kept, key=lambda each: each.time)[::-1][: asked.n])
-
-    def overview(self, asked: requests.Survey) -> replies.Overview:
-        """The configured pipelines, and some users to try them on."""
-        named = {
-            n: spec.model_dump(exclude_none=True) for n, spec in self._worker.pipelines.items()
-        }
-        some = next(self._engine.dump(_RATINGS_TO_FIND_THEM), None)
-        users = list(dict.fromkeys(some.users.tolist()))[:_USERS_TO_TRY] if some else []
-        return replies.Overview({"recommend": {}, "predict": {}} | named, users)
-
-    def _reuse(self, asked: requests.Reusing) -> float:
-        if asked.max_staleness is not None:
-            return asked.max_staleness
-        return 0.0 if asked.fresh or asked.after else self._max_staleness
-
-
-def _listed(columns: Mapping[str, NDArray[Any]]) -> dict[str, list[Any]]:
-    return {name: column.tolist() for name, column in columns.items()}
-
-
 GET, POST, BOTH = ("GET",), ("POST",), ("GET", "POST")
 
+_USERS_TO_TRY = 8
+_RATINGS_TO_FIND_THEM = 2000
+_LATEST = Option("n", whole_number(1, 1000), "Only the newest n.", default=20)
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.001, 0.05
 
 
@@ -136,13 +40,20 @@ class Route:
     path: str
     methods: tuple[str, ...]
     summary: str
-    asks: type[requests.Asked]
+    asks: Query
     gives: Any
     """The reply's type. `bytes` is plain text."""
-    answer: Callable[[Any, Caller], Awaitable[bytes]]
+    answer: Callable[[Request, Caller], Awaitable[bytes]]
     is_open: bool = False
     """Whether it needs no key."""
     writes: bool = False
+
+
+# Not in `api.replies`, which clients import: `log.rejected` would make them load numpy.
+@dataclass(slots=True)
+class Rejections:
+    rejections: list[rejected.Rejection]
+    """Newest first."""
 
 
 class Routes:
@@ -153,66 +64,34 @@ class Routes:
         self._metrics = metrics
 
     def table(self) -> list[Route]:
-        ask = Queries(self._worker, self._settings)
-        lists = ask.recommend, ask.trending, ask.similar, ask.predict, ask.describe
-        lookups = ask.history, ask.record, ask.categories, ask.plugins, ask.rejected, ask.overview
-        batches = ask.recommend_many, ask.predict_many, ask.similar_many
         return [
-            _route("/v1/events", POST, self.events, writes=True),
-            *(self._query(query, BOTH) for query in lists),
-            *(self._query(query, POST) for query in batches),
-            *(self._query(query, GET) for query in lookups),
-            _route("/v1/status", GET, self.status),
+            _route("/v1/events", POST, self.events, asks=requests.EVENTS, writes=True),
+            *map(self._query_route, QUERIES),
+            _route("/v1/plugins", GET, self.plugins),
+            _route("/v1/rejected", GET, self.rejected, _LATEST),
+            _route("/v1/overview", GET, self.overview),
+            _route("/v1/status", GET, self.status, *requests.FRESHNESS),
             _route("/v1/access", GET, self.access),
             _route("/metrics", GET, self.metrics),
             _route("/healthz", GET, self.healthz, is_open=True),
             _route("/readyz", GET, self.readyz, is_open=True),
         ]
 
-    async def events(self, asked: requests.Events, caller: Caller) -> replies.Receipt:
-        """Append one event or a list; none, if one is bad. It answers once the log has them."""
-        position = await caller.executors.append(lambda: submit(self._worker.logs, asked.events))
-        return replies.Receipt(len(asked.events), position)
+    def _query_route(self, kind: Query) -> Route:
+        form = replies.REPLIES[kind]
+        encode = _encoder(form.kind)
 
-    async def status(self, asked: requests.Timing, caller: Caller) -> Status:
-        """What the worker holds, how far behind it is, and what needs an operator."""
-        staleness = await self._staleness(asked, caller)
-        return await caller.executors.wait(lambda: self._status(staleness, asked.fresh))
-
-    async def access(self, asked: requests.Asked, caller: Caller) -> replies.Access:
-        """What the request's key may do."""
-        return replies.Access(caller.read_only)
-
-    async def metrics(self, asked: requests.Asked, caller: Caller) -> bytes:
-        """Metrics for Prometheus."""
-        status = await self.status(requests.Timing(), caller)
-        return await caller.executors.wait(lambda: self._metrics.render(status, self._worker))
-
-    async def healthz(self, asked: requests.Asked, caller: Caller) -> replies.Health:
-        """Answers while the process serves."""
-        store = wire.fingerprint(self._worker.logs[0].name)
-        return replies.Health("ok", self._worker.id, store)
-
-    async def readyz(self, asked: requests.Asked, caller: Caller) -> replies.Readiness:
-        """Answers 503 until the first catch-up, and 200 from then on."""
-        if not self._worker.ready.is_set():
-            raise _still_loading()
-        return replies.Readiness("ready")
-
-    def _query(self, query: Callable[[Any], Any], methods: tuple[str, ...]) -> Route:
-        hints = get_type_hints(query)
-        encode, is_timed = _encoder(hints["return"]), issubclass(hints["asked"], requests.Timing)
-
-        async def answer(asked: Any, caller: Caller) -> bytes:
-            staleness = await self._staleness(asked, caller) if is_timed else None
+        async def answer(asked: Request, caller: Caller) -> bytes:
+            staleness, request = await self._staleness(asked, caller), self._for_engine(kind, asked)
 
             def work() -> bytes:
-                found = query(asked)
-                if staleness:
-                    found.stale, found.lag = staleness
-                return encode(found)
+                # The engine is looked up only now, as a recovery may replace it.
+                body = form.body(self._worker.engine.answer(request), asked)
+                body.stale, body.lag = staleness
+                return encode(body)
 
-            executor = caller.executors.heavy if asked.is_heavy() else caller.executors.quick
+            executors = caller.executors
+            executor = executors.heavy if requests.is_heavy(asked) else executors.quick
             try:
                 return await executor.run(work)
             except NoDataError:
@@ -220,18 +99,82 @@ class Routes:
                     raise
                 raise _still_loading() from None
 
-        path, summary = f"/v1/{query.__name__}", query.__doc__ or ""
-        return Route(path, methods, summary, hints["asked"], hints["return"], answer)
+        methods, asks = POST if kind.batch else BOTH, requests.over_http(kind)
+        return Route(f"/v1/{kind.name}", methods, kind.summary, asks, form.kind, answer)
 
-    async def _staleness(self, asked: requests.Timing, caller: Caller) -> Staleness:
-        freshness = self._worker.freshness
-        if not asked.fresh and not asked.after:
+    def _for_engine(self, kind: Query, asked: Request) -> Request:
+        """Without the parameters that only HTTP has, and with the worker's `max_staleness`."""
+        values = {name: value for name, value in asked.values.items() if name in kind.options}
+        if MAX_STALENESS.name in kind.options and not (asked["fresh"] or asked["after"]):
+            values.setdefault(MAX_STALENESS.name, self._settings.max_staleness)
+        return Request(kind, values)
+
+    async def events(self, asked: Request, caller: Caller) -> replies.Receipt:
+        """Append one event or a list; none, if one is bad. It answers once the log has them."""
+        events = asked["events"]
+        position = await caller.executors.append(lambda: submit(self._worker.logs, events))
+        return replies.Receipt(len(events), position)
+
+    async def plugins(self, asked: Request, caller: Caller) -> Plugins:
+        """The components that the worker has, and the plugins that failed to load."""
+        return await caller.executors.quick.run(lambda: self._worker.engine.plugins())
+
+    async def rejected(self, asked: Request, caller: Caller) -> Rejections:
+        """The latest entries of the log that were set aside."""
+
+        def work() -> Rejections:
+            kept = [each for log in self._worker.logs for each in rejected.listed(log)]
+            return Rejections(sorted(kept, key=lambda each: each.time)[::-1][: asked["n"]])
+
+        return await caller.executors.heavy.run(work)
+
+    async def overview(self, asked: Request, caller: Caller) -> replies.Overview:
+        """The configured pipelines, and some users to try them on."""
+
+        def work() -> replies.Overview:
+            pipelines = self._worker.pipelines.items()
+            named = {name: spec.model_dump(exclude_none=True) for name, spec in pipelines}
+            some = next(self._worker.engine.dump(_RATINGS_TO_FIND_THEM), None)
+            users = list(dict.fromkeys(some.users.tolist()))[:_USERS_TO_TRY] if some else []
+            return replies.Overview({"recommend": {}, "predict": {}} | named, users)
+
+        return await caller.executors.heavy.run(work)
+
+    async def status(self, asked: Request, caller: Caller) -> Status:
+        """What the worker holds, how far behind it is, and what needs an operator."""
+        staleness = await self._staleness(asked, caller)
+        return await caller.executors.wait(lambda: self._status(staleness, asked["fresh"]))
+
+    async def access(self, asked: Request, caller: Caller) -> replies.Access:
+        """What the request's key may do."""
+        return replies.Access(caller.read_only)
+
+    async def metrics(self, asked: Request, caller: Caller) -> bytes:
+        """Metrics for Prometheus."""
+        staleness = self._worker.freshness.current()
+        status = await caller.executors.wait(lambda: self._status(staleness, is_fresh=False))
+        return await caller.executors.wait(lambda: self._metrics.render(status, self._worker))
+
+    async def healthz(self, asked: Request, caller: Caller) -> replies.Health:
+        """Answers while the process serves."""
+        store = wire.fingerprint(self._worker.logs[0].name)
+        return replies.Health("ok", self._worker.id, store)
+
+    async def readyz(self, asked: Request, caller: Caller) -> replies.Readiness:
+        """Answers 503 until the first catch-up, and 200 from then on."""
+        if not self._worker.ready.is_set():
+            raise _still_loading()
+        return replies.Readiness("ready")
+
+    async def _staleness(self, asked: Request, caller: Caller) -> Staleness:
+        freshness, fresh, after = self._worker.freshness, asked["fresh"], asked["after"]
+        if not fresh and not after:
             return freshness.current()
-        seconds = self._settings.wait if asked.wait is None else asked.wait
+        seconds = self._settings.wait if asked["wait"] is None else asked["wait"]
         deadline = time.monotonic() + min(seconds, caller.max_wait)
-        if asked.after and not await self._reaches(self._entries(asked.after), deadline):
+        if after and not await self._reaches(self._entries(after), deadline):
             return Staleness(True, freshness.current().lag)
-        if not asked.fresh:
+        if not fresh:
             return freshness.current()
         return await caller.executors.wait(
             lambda: freshness.wait(max(deadline - time.monotonic(), 0))
@@ -274,17 +217,21 @@ class Routes:
 def _route(
     path: str,
     methods: tuple[str, ...],
-    handler: Callable[[Any, Caller], Awaitable[Any]],
-    **traits: bool,
+    handler: Callable[[Request, Caller], Awaitable[Any]],
+    *options: Option,
+    asks: Query | None = None,
+    is_open: bool = False,
+    writes: bool = False,
 ) -> Route:
     hints = get_type_hints(handler)
     encode = bytes if hints["return"] is bytes else _encoder(hints["return"])
 
-    async def answer(asked: Any, caller: Caller) -> bytes:
+    async def answer(asked: Request, caller: Caller) -> bytes:
         return encode(await handler(asked, caller))
 
     summary = handler.__doc__ or ""
-    return Route(path, methods, summary, hints["asked"], hints["return"], answer, **traits)
+    asks = asks or Query(handler.__name__, summary, *options)
+    return Route(path, methods, summary, asks, hints["return"], answer, is_open, writes)
 
 
 def _encoder(kind: Any) -> Callable[[Any], bytes]:

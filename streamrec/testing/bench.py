@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import groupby, product
 from math import isclose
 from types import ModuleType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from streamrec.engine import Recommender
 from streamrec.errors import PluginError, QueryError, StreamrecError
@@ -111,10 +111,10 @@ class Bench:
     def _accepted(self) -> list[Choices]:
         own = {**self._beside, self.component.kind: self.spec}
         if isinstance(self.component, Model | Reranker):
-            return [cast(Choices, own)]
+            return [own]
         engine, accepted, refusal = self.engine(), [], None
         for by, companions in product(("item", "user"), COMPANIONS):
-            choices = cast(Choices, {"by": by, **companions, **own})
+            choices: Choices = {"by": by, **companions, **own}
             try:
                 engine.similar("nobody", **choices)
             except QueryError as error:

@@ -6,17 +6,19 @@ from dataclasses import fields
 import pytest
 from typer.main import get_command
 
+from streamrec import query
 from streamrec.cli.app import build_app
-from streamrec.cli.flags import PipelineFlags, SettingsFlags
+from streamrec.cli.flags import SettingsFlags
 from streamrec.cli.reading import CatalogFlags, ReadFlags
 from streamrec.files import CatalogOptions, ReadOptions
-from streamrec.settings import Choices, Narrowing, Settings, Shaping
+from streamrec.settings import Settings
 
 
 def test_help_imports_nothing_heavy():
     # Without `words`, every command's flags are built.
     helps = [[], ["recommend"], ["demo"], ["plugins"], ["catalog", "items"]]
-    script = f"""from streamrec.cli.app import build_app
+    script = f"""from streamrec import query
+from streamrec.cli.app import build_app
 for words in {helps}: build_app()([*words, "--help"], "streamrec", standalone_mode=False)
 from streamrec.cli import main; main(["--help"])"""
     command = [sys.executable, "-X", "importtime", "-c", script]
@@ -39,19 +41,19 @@ def test_version(cli):
     assert cli("--version").out.startswith("streamrec 0.")
 
 
-def test_every_setting_and_choice_has_a_flag():
+def test_every_setting_has_a_flag():
     flags = {field.name for field in fields(SettingsFlags)}
     assert flags ^ Settings.model_fields.keys() == {"config", "pipelines"}
-    assert {field.name for field in fields(PipelineFlags)} == Choices.__annotations__.keys()
     for typed, options in (ReadFlags, ReadOptions), (CatalogFlags, CatalogOptions):
         assert vars(typed()).keys() == vars(options()).keys()
 
 
 def test_every_option_of_a_query_is_a_flag_of_the_same_name():
-    commands = get_command(build_app(["recommend", "similar"])).commands
-    for command, options in ("recommend", Shaping), ("similar", Narrowing):
-        flags = {flag for parameter in commands[command].params for flag in parameter.opts}
-        assert {f"--{name.replace('_', '-')}" for name in options.__annotations__} <= flags
+    commands = get_command(build_app()).commands
+    for kind in query.RECOMMEND, query.TRENDING, query.SIMILAR, query.PREDICT, query.DESCRIBE:
+        flags = {flag for parameter in commands[kind.name].params for flag in parameter.opts}
+        names = kind.options.keys() - {*kind.required, "user"}
+        assert {f"--{name.replace('_', '-')}" for name in names} <= flags
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ class TestWithRatings:
 
 def test_a_stale_answer_says_so(cli, monkeypatch):
     answer = Recommendations("u", [Recommendation("A", 1.0, "neighbors")], stale=True, lag=1200)
-    monkeypatch.setattr(ClientQueries, "recommend", lambda *arguments: answer)
+    monkeypatch.setattr(ClientQueries, "recommend", lambda *_, **__: answer)
     run = cli("recommend", "u", "--json")
     assert run.json()["stale"]
     assert run.err.startswith("warning: this answer is stale")

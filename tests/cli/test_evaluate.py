@@ -1,13 +1,10 @@
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
-from streamrec import evaluation
-from streamrec.cli.entries import EntryFlags
+from streamrec import evaluation, query
 from streamrec.files import write_ratings
-from streamrec.settings import Choices
 from streamrec.synthetic import generate
 
 REFERENCES = ["popular", "trending", "baseline"]
@@ -81,8 +78,16 @@ def test_any_number_of_pipelines_from_the_settings_or_inline(cli):
     assert inline["pearson by=user"] == configured["mine"] != inline["cosine by=user"]
 
 
-def test_every_choice_of_a_query_can_be_compared():
-    assert {field.name for field in fields(EntryFlags)} == {*Choices.__annotations__, "compare"}
+def test_every_choice_of_a_query_can_be_compared(cli):
+    shown = cli("evaluate", "--help").out
+    assert all(f"--{option.name} " in shown for option in (*query.CHOICES, query.RERANKER))
+
+
+def test_a_row_may_hold_the_options_of_a_list(cli):
+    Path("streamrec.toml").write_text("[pipelines.later]\noffset = 20\n")
+    flags = "--pipeline", "default", "--pipeline", "later", "--compare", "--offset 20"
+    rows = metrics(cli("evaluate", *HOLDOUT, "--json", *flags).json())
+    assert rows["later"] == rows["offset=20"] != rows["default"]
 
 
 @pytest.mark.parametrize(

@@ -267,12 +267,14 @@ def test_queries_and_writes_from_several_threads_end_in_the_same_state():
     fresh.apply(batch)
     users = some_users(fresh, 10)
 
-    def write_and_ask(lane):
-        for start in range(lane * 50, len(batch), 150):
+    def write_and_ask(thread_number):
+        for start in range(thread_number * 50, len(batch), 150):
             shared.apply(batch.take(slice(start, start + 50)))
-            shared.recommend(users[lane])
+            shared.recommend(users[thread_number])
 
-    threads = [threading.Thread(target=write_and_ask, args=(lane,)) for lane in range(3)]
+    threads = [
+        threading.Thread(target=write_and_ask, args=(thread_number,)) for thread_number in range(3)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:

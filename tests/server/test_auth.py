@@ -1,4 +1,4 @@
-"""The second key reads, and can neither write nor make the worker do dear things."""
+"""The second key reads, and can neither write nor make the worker do expensive things."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -50,12 +50,13 @@ def test_every_route_with_data_needs_a_key(http):
     assert unguarded == {"/healthz", "/readyz"}
 
 
-def test_dear_requests_are_for_the_first_key_alone(http):
+def test_expensive_requests_are_for_the_first_key_alone(http):
     many = ["42"] * (wire.READER_ROWS + 1)
     for route, body, status in [
         ("recommend", {"user": 42, "similarity": "pearson"}, 403),
         ("recommend", {"user": 42, "history": 10**6}, 403),
         ("recommend", {"user": 42, "blend": {"popular": 1}}, 403),
+        ("recommend", {"user": 42, "reranker": []}, 403),
         ("trending", {"model": "trending:half_life=1"}, 403),
         ("trending", {"n": 1000, "offset": 1}, 403),
         ("similar", {"id": "ann", "by": "user"}, 403),
@@ -79,12 +80,15 @@ def test_its_requests_under_way_are_limited(http, monkeypatch):
     monkeypatch.setattr(auth, "READER_REQUESTS", 1)
     entered, release = threading.Event(), threading.Event()
 
-    def stuck(_):
-        entered.set()
-        release.wait()
-        return {}
+    answer = Recommender.answer
 
-    monkeypatch.setattr(Recommender, "categories", stuck)
+    def stuck(engine, request):
+        if request.query.name == "categories":
+            entered.set()
+            release.wait()
+        return answer(engine, request)
+
+    monkeypatch.setattr(Recommender, "answer", stuck)
     with ThreadPoolExecutor(1) as thread:
         thread.submit(http.get, "/v1/categories", headers=READER)
         try:
@@ -97,7 +101,7 @@ def test_its_requests_under_way_are_limited(http, monkeypatch):
     assert listed(http.get("/v1/trending", headers=READER))
 
 
-def test_its_dear_queries_are_followed_by_a_rest(store, monkeypatch):
+def test_its_expensive_queries_are_followed_by_a_rest(store, monkeypatch):
     rests, ticks = SimpleQueue(), count()
     # By these clocks every query takes a second.
     clocks = SimpleNamespace(monotonic=ticks.__next__, thread_time=ticks.__next__, sleep=rests.put)

@@ -53,15 +53,17 @@ def test_errors_are_json_with_a_fitting_status(http):
         ("/v1/recommend", 400, "parameter user is missing"),
         ("/v1/recommend?usr=1", 400, "did you mean 'user'"),
         ("/v1/recommend?user=", 400, "user is empty"),
-        ("/v1/recommend?user=1&n=ten", 400, "invalid parameter n"),
+        ("/v1/recommend?user=1&n=ten", 400, "n must be a whole number"),
         ("/v1/recommend?user=1&n=10001", 400, "from 1 to 10000"),
         ("/v1/recommend?user=1&blend=x", 400, "JSON object"),
         ("/v1/recommend?user=1&blend=[1]", 400, "blend"),
-        ("/v1/recommend?user=1&wait=nan", 400, "invalid parameter wait"),
+        ("/v1/recommend?user=1&wait=nan", 400, "wait must be a number of seconds"),
         ("/v1/recommend?user=1&item=A", 400, "not both"),
+        ("/v1/recommend?item=A&items=B", 400, "give item or items, not both"),
+        ("/v1/predict?user=1", 400, "parameter item is missing"),
         ("/v1/recommend?user=1&user=2", 400, "neither text nor a whole number"),
         ("/v1/recommend?user=%ff", 400, "not valid UTF-8"),
-        ("/v1/recommend?user=1&after=now", 400, "give a position"),
+        ("/v1/recommend?user=1&after=now", 400, "after must be a position"),
         ("/v1/recommend?user=1&diversity=2", 400, "diversity"),
         ("/v1/similar?id=A&explain=true", 400, "unknown parameter 'explain'"),
         ("/v1/similar?id=A&similarity=cosin", 400, "did you mean 'cosine'"),
@@ -154,13 +156,13 @@ def test_a_fresh_query_sees_what_a_producer_just_sent(http, log):
 
 
 def test_only_a_query_that_is_not_fresh_may_reuse_lists(http, client, monkeypatch):
-    allowed, similar = [], Recommender.similar
+    allowed, answer = [], Recommender.answer
 
-    def recording(*arguments, max_staleness, **choices):
-        allowed.append(max_staleness)
-        return similar(*arguments, **choices)
+    def recording(engine, request):
+        allowed.append(request["max_staleness"] or 0)
+        return answer(engine, request)
 
-    monkeypatch.setattr(Recommender, "similar", recording)
+    monkeypatch.setattr(Recommender, "answer", recording)
     for options in "", "&max_staleness=0.25", "&fresh=true", "&after=0-0":
         http.get(f"/v1/similar?id=A{options}")
     client.similar("A")
@@ -168,7 +170,7 @@ def test_only_a_query_that_is_not_fresh_may_reuse_lists(http, client, monkeypatc
 
 
 def test_a_worker_that_is_behind_answers_and_says_so(http, store, log, monkeypatch):
-    release, advance = threading.Event(), loop.Fold.advance
+    release, advance = threading.Event(), loop.Replay.advance
     stalled = threading.Event()
 
     def stall(*arguments):
@@ -176,7 +178,7 @@ def test_a_worker_that_is_behind_answers_and_says_so(http, store, log, monkeypat
         release.wait()
         return advance(*arguments)
 
-    monkeypatch.setattr(loop.Fold, "advance", stall)
+    monkeypatch.setattr(loop.Replay, "advance", stall)
     try:
         stalled.wait()
         log.append([entry(user="new", item=item, rating=5) for item in "AB"])

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, get_args
-
-from pydantic import ValidationError
+from typing import get_args
 
 from streamrec.builtin.pipelines import Task, defaults_for
 from streamrec.engine.neighbors.select import Stages
@@ -12,7 +10,7 @@ from streamrec.engine.plugin_calls import describe, guarded
 from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
 from streamrec.plugin import Combiner, Model, Reranker, Scale, Selector, Similarity, Usage
 from streamrec.plugin.registry import Registry
-from streamrec.settings import Choices, PipelineSpec, explain
+from streamrec.settings import By, Choices, PipelineSpec
 
 MAX_REMEMBERED = 256
 NEIGHBORHOOD_PARTS = ("similarity", "selector", "combiner", "by")
@@ -122,14 +120,11 @@ class Pipelines:
 
     def _chosen(self, task: Task, choices: Choices) -> PipelineSpec:
         """The named pipeline, with the query's parts swapped in."""
-        given: dict[str, Any] = {k: v for k, v in choices.items() if v not in (None, [], ())}
+        given = dict(choices)
         name = given.pop("pipeline", task)
-        if not isinstance(name, str) or name not in self._named:
-            raise QueryError(unknown("pipeline", str(name), self._named))
-        try:
-            swapped = PipelineSpec(**given)
-        except ValidationError as error:
-            raise QueryError(explain(error, "choice", PipelineSpec)) from None
+        if name not in self._named:
+            raise QueryError(unknown("pipeline", name, self._named))
+        swapped = PipelineSpec(**given)
         displaced: list[str] = []
         if swapped.model:
             displaced += [*NEIGHBORHOOD_PARTS, "blend"]
@@ -141,7 +136,8 @@ class Pipelines:
         return self._named[name].model_copy(update=update)
 
     def _build(self, task: Task, spec: PipelineSpec, within: tuple[str, ...] = ()) -> Pipeline:
-        create, by = self._registry.create, spec.by or "item"
+        create = self._registry.create
+        by: By = spec.by or "item"
         parts = defaults_for(task, spec).model_dump() | spec.model_dump(exclude_none=True)
         main: Usage | Model
         if spec.model:

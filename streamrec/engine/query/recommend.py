@@ -100,9 +100,8 @@ class Recommending:
 
     def _unknown(self, filters: Filters, ranked: Ranked) -> list[Recommendation]:
         """The candidates of which nothing is known. They come last, so that none goes missing."""
-        if not filters.candidates or filters.categories:
+        if not (names := filters.unknown_candidates()):
             return []
-        names = sorted({*filters.candidates} - {*filters.exclude})
         catalog, score = self._catalog, float(ranked.scores.min(initial=0.0)) - 1
         is_known = np.append(
             (self._ratings.items.counts > 0) | catalog.listed | catalog.hidden, False

@@ -1,28 +1,28 @@
 """A `Recommender` whose ratings stay in shards."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any, NoReturn
 
 import numpy as np
 
-from streamrec.catalog import CatalogEvent, Record, Subject
+from streamrec import query
+from streamrec.catalog import CatalogEvent
 from streamrec.engine.plugin_calls import describe
+from streamrec.engine.query import batches
 from streamrec.engine.query.pipelines import Pipeline
 from streamrec.engine.query.predict import Predicted
-from streamrec.engine.recommender import USERS_AT_ONCE, Recommender
+from streamrec.engine.recommender import Recommender
 from streamrec.engine.shards.shard import ShardLink
 from streamrec.engine.shards.store import SummedStore, refuse
 from streamrec.errors import EventError
-from streamrec.events import Batch, Column, Ids
-from streamrec.fields import parse_id
-from streamrec.jit.types import Array
+from streamrec.events import Batch
 from streamrec.plugin import Usage
-from streamrec.results import Description, Neighborhood, Prediction, Rated, Recommendations, Summary
-from streamrec.settings import Choices, EngineSettings
-from streamrec.writing import Id
+from streamrec.query import Request
+from streamrec.results import Summary
+from streamrec.settings import EngineSettings
 
 
 class ShardedRecommender(Recommender):
@@ -39,33 +39,30 @@ class ShardedRecommender(Recommender):
     ) -> None:
         self._start(settings, SummedStore(settings, links, partition_of), plugins, None)
 
-    def predict(self, user: Id, item: Id, **options: Any) -> Prediction:
-        with self._store.held([parse_id(user, "user")]):
-            return super().predict(user, item, **options)
+    def _ask(self, request: Request) -> Any:
+        """A batch goes some users at a time, so that the front never holds everyone's ratings."""
+        if request.query is query.RECOMMEND_MANY:
+            return batches.by_slices(request, self._ask_held)
+        if request.query is query.PREDICT_MANY:
+            return self._predict_in_parts(request).ratings
+        if request.query is query.PREDICT_DETAILED:
+            return self._predict_in_parts(request)
+        return self._ask_held(request)
 
-    def similar(self, id: Id, n: int = 10, **options: Any) -> Neighborhood:
-        with self._store.held():
-            return super().similar(id, n, **options)
+    def _ask_held(self, request: Request) -> Any:
+        with self._store.held(_users_of(request)):
+            return super()._ask(request)
 
-    def similar_many(self, ids: Column, n: int = 100, **choices: Any) -> dict[str, Array]:
-        with self._store.held():
-            return super().similar_many(ids, n, **choices)
-
-    def describe(self, model: str, n: int = 50, **options: Any) -> Description:
-        with self._store.held():
-            return super().describe(model, n, **options)
-
-    def history(self, user: Id) -> list[Rated]:
-        with self._store.held([parse_id(user, "user")]):
-            return super().history(user)
-
-    def record(self, id: Id, of: Subject = "item") -> Record | None:
-        with self._store.held([parse_id(id, of)] if of == "user" else []):
-            return super().record(id, of)
-
-    def categories(self) -> dict[str, int]:
-        with self._store.held():
-            return super().categories()
+    def _predict_in_parts(self, request: Request) -> Predicted:
+        users, items = batches.column(request, "users"), batches.column(request, "items")
+        size, step = len(users.codes), batches.USERS_AT_ONCE
+        whole = Predicted(np.empty(size), np.empty(size, np.bool_), np.empty(size), None)
+        for first in range(0, max(len(users.names), 1), step):
+            rows = np.flatnonzero((users.codes >= first) & (users.codes < first + step))
+            some = request.values | {"users": users.take(rows), "items": items.take(rows)}
+            part = self._ask_held(Request(query.PREDICT_DETAILED, some))
+            whole.ratings[rows], whole.fell_back[rows], whole.unclipped[rows], _ = part
+        return whole
 
     def summary(self) -> Summary:
         with self._store.held():
@@ -107,23 +104,12 @@ class ShardedRecommender(Recommender):
             if not model.live:
                 refuse(f"the fitted {describe(model)}")
 
-    def _recommend(
-        self, who: str | list[str], n: int, max_age: float, options: Mapping[str, Any]
-    ) -> Recommendations:
-        with self._store.held([who] if isinstance(who, str) else []):
-            return super()._recommend(who, n, max_age, options)
 
-    def _recommend_some(self, users: Ids, n: int, options: Mapping[str, Any]) -> dict[str, Array]:
-        with self._store.held(users.names):
-            return super()._recommend_some(users, n, options)
-
-    def _predict(self, users: Ids, items: Ids, choices: Choices) -> Predicted:
-        size = len(users.codes)
-        whole = Predicted(np.empty(size), np.empty(size, np.bool_), np.empty(size), None)
-        # Some users at a time, so that the front never holds everyone's ratings.
-        for first in range(0, max(len(users.names), 1), USERS_AT_ONCE):
-            rows = np.flatnonzero((users.codes >= first) & (users.codes < first + USERS_AT_ONCE))
-            with self._store.held((some := users.take(rows)).names):
-                part = super()._predict(some, items.take(rows), choices)
-            whole.ratings[rows], whole.fell_back[rows], whole.unclipped[rows], _ = part
-        return whole
+def _users_of(request: Request) -> Sequence[str]:
+    """The users whose ratings or record the front must borrow from their shards."""
+    values = request.values
+    if "users" in values:
+        return batches.column(request, "users").names
+    if values.get("of") == "user":
+        return [values["id"]]
+    return [values["user"]] if "user" in values else []

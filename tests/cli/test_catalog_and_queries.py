@@ -213,13 +213,27 @@ def test_describe_hands_on_its_filters_and_prints_a_table(cli, monkeypatch):
     assert "lift=2" in cli("describe", "popular", "--at-least", "lift").error()
     asked = []
 
-    def describe(self, model, n, **filters):
-        asked.append((model, n, filters))
-        return Description(model, [{"if": "\x1b[2J", "lift": 2.5}], more=True)
+    def describe(self, request):
+        asked.append(request.values)
+        return Description(request["model"], [{"if": "\x1b[2J", "lift": 2.5}], more=True)
 
-    monkeypatch.setattr(Recommender, "describe", describe)
+    monkeypatch.setattr(Recommender, "answer", describe)
     run = cli("describe", "rules", "-n1", "--item", "A", "--contains", "x", "--at-least", "lift=2")
-    assert asked == [("rules", 1, {"item": "A", "contains": "x", "at_least": {"lift": 2}})]
+    assert asked == [
+        {"model": "rules", "n": 1, "item": "A", "contains": "x", "at_least": {"lift": 2}}
+    ]
     assert run.out.splitlines() == ["if         lift", r"\x1b[2J  2.5000"]
     assert "see more with -n" in run.err
     assert json.loads(cli("describe", "rules", "--json").out)["rows"][0]["lift"] == 2.5
+
+
+def test_a_flag_overrides_a_pipelines_default(cli):
+    Path("streamrec.toml").write_text("[pipelines.recommend]\nkeep_seen = true\nn = 1\n")
+    for user, item in ("ann", "A"), ("bob", "A"), ("bob", "B"):
+        cli("rate", user, item, "5")
+
+    def listed(*flags):
+        return {each["item"] for each in cli("recommend", "ann", "--json", *flags).json()["items"]}
+
+    assert len(listed()) == 1
+    assert (listed("-n", "5"), listed("-n", "5", "--no-keep-seen")) == ({"A", "B"}, {"B"})

@@ -1,6 +1,5 @@
 """What a shop does over HTTP: sending events, a product page's queries, and watching it all."""
 
-import inspect
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
@@ -9,10 +8,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from pydantic_core import to_jsonable_python
 
-from streamrec import Recommender
+from streamrec import Client, query
 from streamrec.api import requests, wire
-from streamrec.client.http import WorkerQueries, find_worker
-from streamrec.settings import Choices, Narrowing, Shaping
 from tests.support.serving import SHOP, TITLES, listed, post, serving
 from tests.support.stores import entry, snapshot
 
@@ -95,8 +92,9 @@ def test_answers_that_travel_together_reach_their_own_callers(http):
         assert [reply.get("user", "") for reply in replies] == users
 
 
-def test_the_worker_answers_every_query_as_its_engine_does(http, log, settings):
-    worker, engine = WorkerQueries(find_worker(log, settings), 30), http.worker.engine
+def test_the_worker_answers_every_query_as_its_engine_does(http, store):
+    worker, engine = Client(**store), http.worker.engine
+    assert worker.status().worker
     asked = {
         "recommend": {"user": 42, "candidates": np.array(list(TITLES)), "explain": True},
         "recommend_for": {"items": "kettle", "exclude": {"lamp"}, "categories": {"Home"}},
@@ -110,9 +108,6 @@ def test_the_worker_answers_every_query_as_its_engine_does(http, log, settings):
         "recommend_many": {"users": ["ann", 42, "cy"], "n": 5000, "categories": "Books"},
         "similar_many": {"ids": ["kettle", "atlas"]},
     }
-    for name in *asked, "describe":
-        ours, theirs = (inspect.signature(getattr(c, name)) for c in (WorkerQueries, Recommender))
-        assert list(ours.parameters) == list(theirs.parameters)
     for name, given in asked.items():
         ours, theirs = (getattr(source, name)(**given) for source in (worker, engine))
         ours, theirs = (to_jsonable_python(x, fallback=np.ndarray.tolist) for x in (ours, theirs))
@@ -121,14 +116,39 @@ def test_the_worker_answers_every_query_as_its_engine_does(http, log, settings):
     worker.close()
 
 
-def test_each_route_takes_all_the_options_of_its_query(store):
-    for asked, options in [
-        (requests.Recommend, Shaping),
-        (requests.RecommendMany, Shaping),
-        (requests.Similar, Narrowing),
-        (requests.Predict, Choices),
-    ]:
-        assert asked.model_fields.keys() >= options.__annotations__.keys()
+def test_openapi_lists_every_option_of_every_query(http):
+    paths = http.get("/openapi.json").json()["paths"]
+    for kind in query.QUERIES:
+        methods, names = paths[f"/v1/{kind.name}"], {*kind.options, *kind.aliases}
+        body = methods["post"]["requestBody"]["content"]["application/json"]["schema"]
+        assert body["properties"].keys() >= names
+        if not kind.batch:
+            assert {parameter["name"] for parameter in methods["get"]["parameters"]} >= names
+
+
+def test_a_batch_carries_reasons_and_notes(http, store):
+    with Client(**store) as client:
+        ours, theirs = (
+            source.recommend_many(["ann", 42], explain=True)["because"].tolist()
+            for source in (client, http.worker.engine)
+        )
+    assert ours and ours == theirs
+    plain = http.post("/v1/recommend_many", json={"users": 42}).json()
+    assert list(plain["columns"]) == ["user", "item", "score", "source"]
+    noted = http.post("/v1/similar_many", json={"ids": ["kettle"], "history": 3}).json()
+    assert noted["note"] == "`history` cannot change this answer"
+
+
+def test_a_pipelines_n_counts_towards_the_limit_of_a_batch(store):
+    users = ["42"] * (wire.MAX_ROWS // 10_000 + 1)
+    with (
+        serving(SHOP, **store, pipelines={"long": {"n": 10_000}}) as http,
+        Client(**store) as client,
+    ):
+        asked = {"users": users, "pipeline": "long"}
+        assert http.post("/v1/recommend_many", json=asked).status_code == 413
+        each = [found.item for found in client.recommend(42, pipeline="long").items]
+        assert client.recommend_many(**asked)["item"].tolist() == each * len(users)
 
 
 def test_a_batch_of_too_many_rows_is_refused(http):

@@ -1,0 +1,116 @@
+"""The query methods, written once for `Recommender`, the sharded engine and `Client`.
+
+Each builds a checked `Request` and returns whatever `_ask` gives for it. Nothing is done to the
+answer here, so a subclass's `_ask` may also be a coroutine.
+"""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from streamrec import query
+from streamrec.fields import parse_id
+from streamrec.query import Query, Request
+
+# A query to a running worker should not wait for numpy to load.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from streamrec.catalog import Record, Subject
+    from streamrec.events import Column
+    from streamrec.results import Description, Neighborhood, Prediction, Rated, Recommendations
+
+    Id = str | int
+    Columns = dict[str, NDArray[Any]]
+
+# mypy: disable-error-code="no-any-return"
+
+
+class Queries(ABC):
+    """`options` are those that `streamrec.query` declares; see docs/reference/queries.md.
+
+    An option that is left out or None comes from the pipeline, or else has its usual default.
+    """
+
+    @abstractmethod
+    def _ask(self, request: Request) -> Any:
+        """Answer a request, in the form that the method of its name returns."""
+
+    def answer(self, request: Request) -> Any:
+        """For a caller that already has a checked request, such as the HTTP server."""
+        return self._ask(request)
+
+    def recommend(self, user: Id, n: int | None = None, **options: Any) -> Recommendations:
+        """The best n items, 10 by default, that the user has not rated."""
+        user = parse_id(user, "user")
+        if options:
+            return self._ask(query.RECOMMEND.request({"user": user, "n": n, **options}))
+        # The usual call takes about 12 µs in all, to which the general check would add a tenth.
+        values = {"user": user} if n is None else {"user": user, "n": query.N.parse(n)}
+        return self._ask(Request(query.RECOMMEND, values))
+
+    def recommend_for(self, items: Column, n: int | None = None, **options: Any) -> Recommendations:
+        """For a guest who likes these items: "people who bought these also bought"."""
+        items = query.ITEM_IDS.parse(items)  # here a bad id is an EventError, as a bad user is
+        return self._ask(query.RECOMMEND.request({"items": items, "n": n, **options}))
+
+    def trending(self, n: int | None = None, **options: Any) -> Recommendations:
+        """What is rated most just now, overall or in some `categories`."""
+        return self._ask(query.TRENDING.request({"n": n, **options}))
+
+    def similar(self, id: Id, n: int | None = None, **options: Any) -> Neighborhood:
+        """An item's nearest items or, with `by="user"`, a user's nearest users."""
+        return self._ask(query.SIMILAR.request({"id": id, "n": n, **options}))
+
+    def predict(self, user: Id, item: Id, **options: Any) -> Prediction:
+        """The rating that the user would give the item."""
+        return self._ask(query.PREDICT.request({"user": user, "item": item, **options}))
+
+    def describe(self, model: str, n: int | None = None, **options: Any) -> Description:
+        """What a model, or a named pipeline's, has learned: its rules, trees or clusters.
+
+        Rows may be limited to those about an `item`, those that `contains` some text, and those
+        whose named columns are `at_least` so high. There are at most n, 50 by default.
+        """
+        return self._ask(query.DESCRIBE.request({"model": model, "n": n, **options}))
+
+    def history(self, user: Id) -> list[Rated]:
+        """The user's ratings, likes and behaviour, newest first."""
+        return self._ask(query.HISTORY.request({"user": user}))
+
+    def record(self, id: Id, of: Subject = "item") -> Record | None:
+        """An item's or a user's entry in the catalog."""
+        return self._ask(query.RECORD.request({"id": id, "of": of}))
+
+    def categories(self) -> dict[str, int]:
+        """The items' categories, and how many items each holds."""
+        return self._ask(query.CATEGORIES.request({}))
+
+    def recommend_many(self, users: Column, n: int | None = None, **options: Any) -> Columns:
+        """The columns user, item, score and source, with up to n rows for each user.
+
+        With `explain`, there is also a column `because`.
+        """
+        return self._ask(batch_request(query.RECOMMEND_MANY, {"users": users, "n": n, **options}))
+
+    def predict_many(self, users: Column, items: Column, **options: Any) -> NDArray[np.float64]:
+        """A predicted rating for each user and the item beside it."""
+        return self._ask(
+            batch_request(query.PREDICT_MANY, {"users": users, "items": items, **options})
+        )
+
+    def similar_many(self, ids: Column, n: int | None = None, **options: Any) -> Columns:
+        """The columns id, neighbor, similarity and support, with up to n (100) rows for each id."""
+        return self._ask(batch_request(query.SIMILAR_MANY, {"ids": ids, "n": n, **options}))
+
+
+def batch_request(kind: Query, given: Mapping[str, Any]) -> Request:
+    """A batch's request. Columns have no place for a note, so that becomes a warning."""
+    request = kind.request(given)
+    if note := request.note():
+        warnings.warn(f"{kind.name}: {note}", stacklevel=3)
+    return request
