@@ -48,7 +48,8 @@ def _text(value: object) -> str:
 
 
 def _finite(value: Any) -> float:
-    _require(isinstance(value, str | Real) and not isinstance(value, bool))
+    if type(value) is not float:  # the check for Real is slow
+        _require(isinstance(value, str | Real) and not isinstance(value, bool))
     _require(math.isfinite(number := float(value)))
     return number
 
