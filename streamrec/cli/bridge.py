@@ -68,7 +68,7 @@ def bridge(
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: running.stop()))
         running.start(from_start)
         (running.catch_up if once else running.follow)()
-    done, store = running.crossing, partitions.name_of(logs)
+    done, store = running.counts, partitions.name_of(logs)
     if as_json:
         output.print_json(asdict(done) | {"store": store})
     else:

@@ -113,14 +113,14 @@ class LocalReplay:
         """As `current`, but no later query will advance it."""
         with self._lock:
             replay = self.current()
-            if not replay.losses.withdrawals:
+            if not replay.losses.rollbacks:
                 self._replay = None
             return replay
 
     def restore(self) -> int:
         """Append again whatever the log has lost and this process still holds."""
         with self._lock:
-            if self._replay is None or not (replay := self.current()).losses.withdrawals:
+            if self._replay is None or not (replay := self.current()).losses.rollbacks:
                 return 0
             return maintenance.restore(self._log, replay)
 

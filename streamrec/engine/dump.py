@@ -32,7 +32,7 @@ class Dump:
         self._lock = threading.Lock()
 
     @contextmanager
-    def shielded_from(self, batch: Batch) -> Iterator[None]:
+    def copy_before(self, batch: Batch) -> Iterator[None]:
         """Apply `batch` within this block."""
         with self._lock:
             users = np.unique(self._ratings.users.vocabulary.find(batch.users))

@@ -76,7 +76,7 @@ class Recommender(Writer, Queries):
     def apply(self, batch: Batch) -> None:
         """Apply events that are already checked."""
         with self._lock:
-            self._answers.let_go()
+            self._answers.release_arrays()
             self._current().apply(batch)
             self._fits.tend()
 
@@ -204,7 +204,7 @@ class Recommender(Writer, Queries):
     def _current(self) -> Store:
         """The store, with the buffered writes applied. The caller holds the lock."""
         if self._buffer.weight:
-            self._answers.let_go()
+            self._answers.release_arrays()
             self._store.apply(self._buffer.joined())
             self._buffer = WriteBuffer()
         return self._store

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.data import Consultant, DataView, sides_of
-from streamrec.engine.neighbors.cache import Computed, Lists
+from streamrec.engine.neighbors.cache import Computed, ListCache
 from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.neighbors.views import PairLists
 from streamrec.engine.ratings.matrix import MAX_BATCH, Changes, Implied, Ratings
@@ -50,7 +50,7 @@ class Store:
         self._rows_budget = int(settings.memory) - self.lists_budget
         # Both are in order of last use.
         self._tables: dict[tuple[By, CachedStatistics], Rows] = {}
-        self._lists: dict[Hashable, Lists] = {}
+        self._lists: dict[Hashable, ListCache] = {}
         self._last_read: dict[Rows, int] = {}
         self._reads = self._shared = 0
         self.hidings = 0
@@ -141,16 +141,16 @@ class Store:
 
     def lists(self, stages: Stages, rows: Ints, max_age: float) -> PairLists:
         """The selected neighbours of each row, with the columns of `Stages.evidence`."""
-        with self.stocked(stages, rows, max_age) as lists:
+        with self.cached_lists(stages, rows, max_age) as lists:
             offsets, positions = lists.locate(rows)
             side = self.sides[stages.usage.by]
             return PairLists(side, self.data, rows, offsets, dict(lists.columns), positions)
 
     @contextmanager
-    def stocked(self, stages: Stages, rows: Ints, max_age: float) -> Iterator[Lists]:
+    def cached_lists(self, stages: Stages, rows: Ints, max_age: float) -> Iterator[ListCache]:
         """A cache that holds these rows' lists, even beyond the budget until the block ends."""
-        size, version = len(self.sides[stages.usage.by].subjects), self.ratings.edition
-        lists = self._lists.pop(stages.identity, None) or Lists()
+        size, version = len(self.sides[stages.usage.by].subjects), self.ratings.lists_version
+        lists = self._lists.pop(stages.identity, None) or ListCache()
         self._lists[stages.identity] = lists
 
         def listed(selected: PairLists) -> Computed:

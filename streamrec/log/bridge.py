@@ -131,7 +131,7 @@ class Bridge:
         self._readers = [Reader(self.source, Position()) for _ in logs]
         self._stopping, self._quiet_until = False, 0.0
         self._missed = [0] * len(logs)
-        self.crossing = BridgeCounts()
+        self.counts = BridgeCounts()
 
     def start(self, from_start: bool = False) -> None:
         """Refuse what cannot work, before any entry is passed over."""
@@ -246,7 +246,7 @@ class Bridge:
         page, drained = reader.peek(_BYTES_AT_ONCE, wait)
         losses, reader.losses = reader.losses, Losses()
         state = reader.state
-        if losses.withdrawals and state.first < at.first:
+        if losses.rollbacks and state.first < at.first:
             reader.position, page, drained = (
                 Position(count=state.removed),
                 page.part(0, 0),
@@ -269,12 +269,12 @@ class Bridge:
         if not log.swap(self._record, stored, moved.change(entries=ours)):
             return False
         reader.position = position
-        self.crossing.appended += done.appended
-        self.crossing.set_aside += done.set_aside
+        self.counts.appended += done.appended
+        self.counts.set_aside += done.set_aside
         if not log.partition:  # the others pass over the same entries
-            self.crossing.skipped += done.skipped
+            self.counts.skipped += done.skipped
         self._missed[log.partition] += losses.missed
-        self.crossing.missed = max(self._missed)
+        self.counts.missed = max(self._missed)
         return drained
 
     def _translate(self, page: Entries, log: Log) -> tuple[list[Fields], BridgeCounts]:
@@ -312,7 +312,7 @@ class Bridge:
     def _report(self, losses: Losses, position: Position) -> None:
         if losses.missed:
             logger.error("%s: %s; keep more of that stream", self.source.name, losses.gap())
-        if losses.withdrawals:
+        if losses.rollbacks:
             logger.warning(
                 "%s was recreated or lost its tail; going on after %s",
                 self.source.name,

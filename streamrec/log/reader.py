@@ -30,20 +30,20 @@ class Losses:
     """How many entries were gone before they could be read."""
     missed_after: EntryId = START
     missed_before: EntryId | None = None
-    withdrawals: list[str] = field(default_factory=list)
+    rollbacks: list[str] = field(default_factory=list)
     """Each time that the log lost entries which had been read, in words."""
     rolled_back_after: EntryId | None = None
     recoverable_at: int | None = None
     """A snapshot of at least this many entries makes up for it all. None if none can."""
 
     def __bool__(self) -> bool:
-        return bool(self.missed or self.withdrawals)
+        return bool(self.missed or self.rollbacks)
 
     def describe(self) -> list[str]:
         problems = [
             f"{rollback}; their ratings are still held, but snapshots have stopped: "
             "run `streamrec repair` to append them again"
-            for rollback in self.withdrawals
+            for rollback in self.rollbacks
         ]
         if self.missed:
             problems.append(
@@ -162,7 +162,7 @@ class Reader:
             self._needs_snapshot_at(self.position.count)
 
     def _needs_snapshot_at(self, count: int) -> None:
-        if self.losses.recoverable_at is not None or not self.losses.withdrawals:
+        if self.losses.recoverable_at is not None or not self.losses.rollbacks:
             self.losses.recoverable_at = count
 
     def _start_over(self, state: LogState) -> None:
@@ -188,7 +188,7 @@ class Reader:
 
     def _roll_back(self, what: str, back: Position) -> None:
         losses = self.losses
-        losses.withdrawals = [*losses.withdrawals[-9:], what]
+        losses.rollbacks = [*losses.rollbacks[-9:], what]
         losses.rolled_back_after = min(back.entry, losses.rolled_back_after or back.entry)
         losses.recoverable_at = None
         self.position = back

@@ -296,7 +296,7 @@ class Worker:
             logger.warning("rejected entry %s%s: %s; see `streamrec rejected`", entry, more, reason)
 
     def _shut_down(self) -> None:
-        if self._replay.losses.withdrawals and self._replay.losses.recoverable_at is None:
+        if self._replay.losses.rollbacks and self._replay.losses.recoverable_at is None:
             logger.error("stopping without a repair: what only this worker held is now lost")
         if self._loaded:
             self._snapshotter.save_now(self._replay)

@@ -102,7 +102,7 @@ def repair(
     problems = list(dict.fromkeys(problems + replay.losses.describe()))
     if not problems and not restored and not replay.damaged:
         return Repair([])
-    if replay.losses.withdrawals and not restored:
+    if replay.losses.rollbacks and not restored:
         restored = restore(log, replay)
     # The entry that recorded the settings may be among those that are gone.
     end = log.append([log_settings.entry(log_settings.agreed(log, Rules()))])

@@ -195,7 +195,7 @@ class Replay:
         self.events += len(batch)
         with ExitStack() as shields:
             for dump in self._dumps:
-                shields.enter_context(dump.shielded_from(batch))
+                shields.enter_context(dump.copy_before(batch))
             if pacer:
                 pacer.apply(self.engine, batch)
             else:

@@ -220,8 +220,8 @@ def test_ctrl_c_waits_until_a_batch_is_whole(monkeypatch):
         signal.raise_signal(signal.SIGINT)
         store(*arguments)
 
-    store, recommender = by_item.Raters.store, Recommender()
-    monkeypatch.setattr(by_item.Raters, "store", interrupted)
+    store, recommender = by_item.ItemProfiles.store, Recommender()
+    monkeypatch.setattr(by_item.ItemProfiles, "store", interrupted)
     with pytest.raises(KeyboardInterrupt):
         recommender.apply(Batch.parse(["u1", "u2"], ["A", "B"], [1, 5], None, 0.0))
     assert (recommender.summary().ratings, recommender.summary().items) == (2, 2)

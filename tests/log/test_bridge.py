@@ -55,7 +55,7 @@ def cross(log, settings, shop):
         with closing(Bridge([log], settings, key, translation, source, name)) as bridge:
             bridge.start(from_start)
             bridge.catch_up()
-            return bridge.crossing
+            return bridge.counts
 
     return run
 
@@ -157,7 +157,7 @@ def test_in_the_log_s_own_redis_it_leaves_their_stream_alone_and_refuses_ours(re
         bridge = Bridge([log], settings, KEY, Translation(default_type="view"))
         bridge.start()
         bridge.catch_up()
-    assert (bridge.crossing, theirs.dump(KEY)) == (BridgeCounts(appended=1), before)
+    assert (bridge.counts, theirs.dump(KEY)) == (BridgeCounts(appended=1), before)
 
 
 def test_it_goes_on_after_an_outage_of_either_side(shop, start_redis, caplog):
@@ -174,7 +174,7 @@ def test_it_goes_on_after_an_outage_of_either_side(shop, start_redis, caplog):
                 until(lambda count=count: caplog.text.count("waiting") == count)
                 server.start()
                 shop.send(sku=sku)
-                until(lambda count=count: bridge.crossing.appended == count)
+                until(lambda count=count: bridge.counts.appended == count)
         finally:
             bridge.stop()
             thread.join()

@@ -59,4 +59,4 @@ def test_a_bridge_goes_on_where_it_was(log, settings):
     bridge = Bridge([log], settings, "clicks", Translation(skipped={"login"}))
     bridge.start()
     bridge.catch_up()
-    assert (bridge.crossing, bridge.source.state().length) == (BridgeCounts(), 1)
+    assert (bridge.counts, bridge.source.state().length) == (BridgeCounts(), 1)

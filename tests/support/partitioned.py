@@ -52,4 +52,4 @@ def cross(store, source):
     ):
         bridge.start()
         bridge.catch_up()
-        return bridge.crossing
+        return bridge.counts

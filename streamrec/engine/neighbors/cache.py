@@ -19,13 +19,13 @@ class NeighborLists(NamedTuple):
     """The lists as a kernel reads them: four arrays by row, and two columns.
 
     Row r has `size[r]` entries from `start[r]`. It was made at the ratings' `version[r]`, and at
-    the monotonic time `born[r]`.
+    the monotonic time `computed_at[r]`.
     """
 
     start: Ints
     size: Ints
     version: Ints
-    born: Floats
+    computed_at: Floats
     ids: Ints
     similarity: Floats
 
@@ -37,15 +37,15 @@ class NeighborLists(NamedTuple):
 
 
 class Reader(Protocol):
-    def let_go(self) -> None: ...
+    def release_arrays(self) -> None: ...
 
 
-class Lists:
+class ListCache:
     """One pipeline's lists, end to end in a pool of columns."""
 
     def __init__(self) -> None:
         self.readers: WeakSet[Reader] = WeakSet()
-        """Those who keep `shelf`, and are told when it is replaced."""
+        """Those who keep `arrays`, and are told when it is replaced."""
         self.release()
 
     def release(self) -> None:
@@ -61,7 +61,7 @@ class Lists:
 
     @property
     def bytes(self) -> int:
-        return sum(column.nbytes for column in (*self.columns.values(), *self.shelf[:4]))
+        return sum(column.nbytes for column in (*self.columns.values(), *self.arrays[:4]))
 
     def missing(self, rows: Ints, size: int, version: int, max_age: float) -> Ints:
         """Those of `rows` whose list is neither of this version nor younger than `max_age`."""
@@ -108,7 +108,7 @@ class Lists:
     def _repack(
         self, like: dict[Hashable, Array], extra: int, version: int, needed: Ints, limit: int
     ) -> None:
-        most = (limit - sum(by_row.nbytes for by_row in self.shelf[:4])) // sum(
+        most = (limit - sum(by_row.nbytes for by_row in self.arrays[:4])) // sum(
             int(np.prod(c.shape[1:])) * c.itemsize for c in like.values()
         )
         held = np.unique(np.concatenate([needed[:0], *self._held]))
@@ -132,8 +132,8 @@ class Lists:
     def _publish(self) -> None:
         ids = self.columns.get("ids", np.empty(0, np.int32))
         similarity = self.columns.get("similarity", np.empty(0))
-        self.shelf = NeighborLists(
+        self.arrays = NeighborLists(
             self._start, self._size, self._version, self._born, ids, similarity
         )
         for reader in self.readers:
-            reader.let_go()
+            reader.release_arrays()

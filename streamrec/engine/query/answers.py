@@ -161,7 +161,7 @@ class Answers(Recommending):
         return {name: column[places >= filters.offset] for name, column in columns.items()}
 
     def _history(self, request: Request) -> list[Rated]:
-        _, pool, span = self._viewer(request["user"])
+        _, pool, span = self._history_of(request["user"])
         columns = (
             column[span].tolist() for column in (pool.ids, pool.values, pool.times, pool.kinds)
         )

@@ -42,7 +42,7 @@ class Recommending:
 
         if filters.explain:
             max_age = 0.0  # or a neighbour list might expire between a score and its reasons
-        request = ListRequest(pipeline, user, self._viewer(who), filters, max_age)
+        request = ListRequest(pipeline, user, self._history_of(who), filters, max_age)
         scored = ScoredItems(self._store, self._fits, request)
 
         # Mask, sources and merge: in the fused kernel if that applies, or else over all items.
@@ -83,11 +83,11 @@ class Recommending:
             return {}, np.zeros(len(users.codes), np.int64)
         return self._fused.top_of_many(pipeline, self._ratings.find("user", users), n, filters)
 
-    def let_go(self) -> None:
+    def release_arrays(self) -> None:
         """Call this before a write, so that no array which it replaces is kept alive."""
-        self._fused.let_go()
+        self._fused.release_arrays()
 
-    def _viewer(self, who: str | list[str]) -> UserHistory:
+    def _history_of(self, who: str | list[str]) -> UserHistory:
         if isinstance(who, str):
             return UserHistory.of_user(self._ratings, self._users.number(who))
         items = self._ratings.find("item", Ids.of(who))

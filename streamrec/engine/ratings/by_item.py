@@ -17,7 +17,7 @@ AHEAD = 12
 SCANNED_AT_ONCE = 64
 
 
-class Raters(Profiles):
+class ItemProfiles(Profiles):
     """Patched with each delta or, after a bulk change, transposed afresh when next read.
 
     So a load in many parts lays each item's row out once. The counts are always current.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.catalog import CatalogEvent, Subject
-from streamrec.engine.ratings.by_item import Raters
+from streamrec.engine.ratings.by_item import ItemProfiles
 from streamrec.engine.ratings.by_user import apply_events
 from streamrec.engine.ratings.catalog import CatalogStore
 from streamrec.engine.ratings.conflicts import Events
@@ -56,7 +56,7 @@ class Ratings:
 
     def __init__(self, scale: tuple[float, float] | None) -> None:
         self.users = Profiles()
-        self.items = Raters(self.users)
+        self.items = ItemProfiles(self.users)
         self.catalogs: dict[Subject, CatalogStore] = {
             "item": CatalogStore("item", self.items.vocabulary),
             "user": CatalogStore("user", self.users.vocabulary),
@@ -76,7 +76,7 @@ class Ratings:
         """How many ratings are likes or implicit feedback."""
 
     @property
-    def edition(self) -> int:
+    def lists_version(self) -> int:
         """Equal for as long as neighbour lists are."""
         return self.version
 

@@ -48,7 +48,7 @@ class SummedRatings(Ratings):
     """How often the shards' ratings have been seen to change."""
 
     @property
-    def edition(self) -> int:
+    def lists_version(self) -> int:
         return self.editions
 
     def dump(self, users: Ints) -> NoReturn:

@@ -241,7 +241,7 @@ class QueryArgs(NamedTuple):
     history: int
     """How many of a user's latest ratings count."""
     cache: WeightCache
-    edition: int
+    lists_version: int
     """The version that a current neighbour list has."""
     inputs: Inputs
     best: TopN
@@ -260,7 +260,7 @@ def rank_user(args: Box[QueryArgs], user: int, n: int, oldest: float) -> int:
 
     CACHE_MISS if a weight is missing, or a list is neither current nor made since `oldest`.
     """
-    pool, history, cache, edition, inputs, best = args.content
+    pool, history, cache, lists_version, inputs, best = args.content
     lists, start = inputs.lists, pool.start[user]
     stop = start + pool.length[user]
     for at in range(stop - 1, max(start, stop - 64) - 8, -8):  # so that these misses overlap
@@ -279,7 +279,7 @@ def rank_user(args: Box[QueryArgs], user: int, n: int, oldest: float) -> int:
         prefetch(lists.start, int(row))
         prefetch(lists.size, int(row))
         if row >= len(lists.version) or (
-            lists.version[row] != edition and lists.born[row] < oldest
+            lists.version[row] != lists_version and lists.computed_at[row] < oldest
         ):
             return CACHE_MISS
     return sum_and_cut(inputs, rows, weights, seen, n, best)

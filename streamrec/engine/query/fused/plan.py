@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.engine.neighbors.cache import Lists, NeighborLists
+from streamrec.engine.neighbors.cache import ListCache, NeighborLists
 from streamrec.engine.query.filters import NO_FILTERS, Filters
 from streamrec.engine.query.fused.context import FusedContext
 from streamrec.engine.query.fused.kernel import (
@@ -75,7 +75,7 @@ class Plan:
         columns = (self._column(request, size), *blend.columns) if request.filters.explain else ()
         return self._context.ranked(size, self.sources, columns)
 
-    def let_go(self) -> None:
+    def release_arrays(self) -> None:
         """Drop the prepared arguments, as one of their arrays is about to be replaced."""
         self._args: Box[QueryArgs] | None = None
         self._version, self._fitted_at = -1, math.inf
@@ -168,26 +168,31 @@ class Plan:
             self._pipeline.history,
             self._current_weigher().cache,
         )
-        inputs = self._context.inputs(self._lists.shelf, blend.scores, filters)
+        inputs = self._context.inputs(self._lists.arrays, blend.scores, filters)
         return boxed(
             QueryArgs(
-                ratings.users.pool, history, cache, ratings.edition, inputs, self._context.best
+                ratings.users.pool,
+                history,
+                cache,
+                ratings.lists_version,
+                inputs,
+                self._context.best,
             )
         )
 
     @contextmanager
     def _cached(self, rows: Ints, max_age: float) -> Iterator[NeighborLists]:
-        with self._store.stocked(self._stages, rows, max_age) as lists:
+        with self._store.cached_lists(self._stages, rows, max_age) as lists:
             if lists is not self._lists:
                 self._adopt_lists(lists)
-            yield lists.shelf
+            yield lists.arrays
 
     def _weigh(self, pool: Pool, starts: Ints, stops: Ints) -> HistoryWeights:
         weigher = self._current_weigher()
         cache = weigher.cache
         histories = weigher.weigh(pool, starts, stops, self._ratings.items.vocabulary.ranks)
         if weigher.cache is not cache:
-            self.let_go()
+            self.release_arrays()
         return histories
 
     def _current_weigher(self) -> Weigher:
@@ -199,12 +204,12 @@ class Plan:
         pipeline, scale = self._pipeline, self._ratings.scale_tracker.scale
         self._stages = pipeline.stages(scale)
         self._weigher = Weigher(self._combiner, pipeline.history, scale)
-        self._adopt_lists(Lists())
+        self._adopt_lists(ListCache())
 
-    def _adopt_lists(self, lists: Lists) -> None:
+    def _adopt_lists(self, lists: ListCache) -> None:
         self._lists = lists
         lists.readers.add(self)
-        self.let_go()
+        self.release_arrays()
 
 
 def _oldest(max_age: float) -> float:

@@ -60,10 +60,10 @@ class FusedSource:
             "source": np.array(plan.sources, object)[found.reached[filled].astype(np.intp)],
         }, sizes
 
-    def let_go(self) -> None:
+    def release_arrays(self) -> None:
         """Keep no array of the ratings alive, as a write is about to replace it."""
         for plan in filter(None, self._plans.values()):
-            plan.let_go()
+            plan.release_arrays()
 
     def _plan(self, pipeline: Pipeline) -> Plan | None:
         if pipeline not in self._plans:
