@@ -41,7 +41,7 @@ class Status(Summary):
         """Fill in what the store knows, the problems of other workers included."""
         for log in logs:
             self._add_partition(log, own_workers)
-        self.problems += partitions.late_entry_problems(settings)
+        self.problems += partitions.unread_streams(settings)
         self.entries = sum(log.state().length for log in logs)
 
     def _add_partition(self, log: Log, own_workers: Collection[str]) -> None:

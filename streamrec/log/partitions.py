@@ -142,7 +142,7 @@ def establish(logs: Sequence[Log], settings: Settings, named: Rules) -> None:
 def reclaim(settings: Settings, partitions: int) -> None:
     """Record again the count that a running worker follows, if the store has lost it.
 
-    Other processes would go on with one partition. What they have sent there shows in `late_entry_problems`.
+    Other processes would go on with one partition. What they have sent there shows in `unread_streams`.
     """
     with closing(open_log(settings)) as base_log:
         is_lost = base_log.record(Layout.name) is None
@@ -163,7 +163,7 @@ def _claim(settings: Settings, partitions: int, check: bool = True) -> None:
         )  # for a process that found the namespace empty, and assumed one
 
 
-def late_entry_problems(settings: Settings) -> list[str]:
+def unread_streams(settings: Settings) -> list[str]:
     """A problem for each stream that is out of use, and has been sent entries all the same."""
     found, problems = layout(settings), []
     for partitions, marks in found.retired.items():

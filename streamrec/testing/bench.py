@@ -13,6 +13,7 @@ from streamrec.plugin import FitRefused, Model, Reranker, hookimpl
 from streamrec.plugin.components import Component
 from streamrec.plugin.hooks import KINDS, PROJECT
 from streamrec.plugin.registry import Registry
+from streamrec.query import SIMILAR
 from streamrec.settings import Choices
 from streamrec.testing.samples import Row, catalog
 
@@ -200,6 +201,7 @@ def _predictions(engine: Recommender, cells: list[tuple[str, str]], choices: Cho
 
 
 def _neighbors(engine: Recommender, ids: list[str], choices: Choices) -> _Found:
-    found = engine.similar_many(ids, EVERYTHING, **choices)
+    used = {name: choice for name, choice in choices.items() if name not in SIMILAR.unused}
+    found = engine.similar_many(ids, EVERYTHING, **used)
     for row in zip(found["id"], found["neighbor"], found["similarity"].tolist(), strict=True):
         yield "similar", *row
