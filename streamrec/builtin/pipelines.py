@@ -1,5 +1,6 @@
 """The default pipelines."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from streamrec.settings import PipelineSpec
@@ -32,3 +33,10 @@ def defaults_for(task: Task, spec: PipelineSpec) -> PipelineSpec:
         return _RECOMMEND
     # The budget is weighed for the default similarity.
     return _RECOMMEND.model_copy(update={"similarity": similarity, "selector": ("top-k:k=100",)})
+
+
+BUILT_IN: dict[str, PipelineSpec] = {"recommend": PipelineSpec(), "predict": PipelineSpec()}
+"""The pipelines that need no settings. A configured one of the same name replaces it."""
+
+Learned = Mapping[str, Mapping[str, float]]
+"""What `learn` has found: for each pipeline's name, the weight of each of the ranker's features."""
