@@ -23,7 +23,7 @@ demo: $(VENV)/.runtime ## Watch recommendations follow a user's ratings; FILE=..
 
 test: $(VENV)/.dev ## Run the tests on all cores, the plugins' too; ARGS=... goes to pytest
 	$(BIN)/python deploy/precompile.py
-	$(BIN)/python -m pytest --numprocesses auto --dist worksteal tests $(wildcard plugins/*/tests) $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist worksteal tests $(wildcard plugins/*/tests) $(ARGS)
 
 test-install: $(VENV)/.dev ## Install a wheel and the last commit elsewhere, and run the demo there
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m install tests/test_install.py tests/test_plugin_wheels.py

@@ -13,6 +13,11 @@ from tests.support.stores import client, log, settings, store  # noqa: F401
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Parallel runs need the same test names in each process, and gzip's bytes hold the time."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def _clean_surroundings(tmp_path, monkeypatch):
     """Run in an empty directory, without the developer's own settings."""
