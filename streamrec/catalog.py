@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,25 +13,31 @@ from typing import Literal, NamedTuple
 from streamrec.errors import EventError
 from streamrec.fields import parse_id
 
+logger = logging.getLogger("streamrec")
+
 MAX_RECORD_LENGTH = 100_000
 MAX_LEVELS = 32
 CATEGORY_SEPARATOR = "|"
 LEVEL_SEPARATOR = ">"
 
 Subject = Literal["item", "user"]
-Action = Literal["upsert", "delete", "hide", "unhide"]
+Action = Literal["upsert", "update", "delete", "hide", "unhide"]
 Attribute = str | int | float | bool
 
 CATALOG_TYPES: dict[str, tuple[Action, Subject]] = {
     "item": ("upsert", "item"),
     "user": ("upsert", "user"),
+    "update-item": ("update", "item"),
     "delete-item": ("delete", "item"),
     "delete-user": ("delete", "user"),
     "hide": ("hide", "item"),
     "unhide": ("unhide", "item"),
 }
 """The values of an event's `type` that concern the catalog."""
-_NOT_ATTRIBUTES = {"type", "timestamp", "title", "categories", "text", "attributes"}
+REMOVED = ""
+"""In an update's record, the value of an attribute that is to go. No stored one is blank."""
+_NAMED_FIELDS = ("title", "categories", "text")
+_NOT_ATTRIBUTES = {"type", "timestamp", "attributes", *_NAMED_FIELDS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +50,17 @@ class Record:
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, given: Mapping[str, object]) -> Record:
-        """Fields besides title, categories and text are attributes, as are those so nested."""
+    def parse(cls, given: Mapping[str, object], as_update: bool = False) -> Record:
+        """Fields besides title, categories and text are attributes, as are those so nested.
+
+        A blank field is left out. In an update it becomes an attribute that is `REMOVED`, even if
+        it is the title, the categories or the text.
+        """
         loose = {name: value for name, value in given.items() if name not in _NOT_ATTRIBUTES}
         attributes = {
             _text(name, "an attribute's name"): _attribute(name, value)
             for name, value in (loose | _nested(given.get("attributes"))).items()
-            if not _is_blank(value)
+            if as_update or not _is_blank(value)
         }
         record = cls(
             _text(given.get("title"), "title"),
@@ -57,14 +68,36 @@ class Record:
             _text(given.get("text"), "text"),
             attributes,
         )
-        parts = (record.title, record.text, *record.categories, *attributes, *attributes.values())
-        if sum(len(str(part)) for part in parts) > MAX_RECORD_LENGTH:
+        for name in _NAMED_FIELDS if as_update else ():
+            if name in given and not getattr(record, name):
+                attributes[name] = REMOVED
+        if record.is_too_long():
             raise EventError(f"a catalog record holds at most {MAX_RECORD_LENGTH} characters")
         return record
 
+    def is_too_long(self) -> bool:
+        parts = self.title, self.text, *self.categories, *self.attributes
+        return len("".join([*parts, *map(str, self.attributes.values())])) > MAX_RECORD_LENGTH
+
+    def updated(self, changes: Record) -> Record:
+        """With the fields that an update's record sets, and without those that it removes."""
+        removed = {name for name, value in changes.attributes.items() if value == REMOVED}
+        attributes = {**self.attributes, **changes.attributes}
+        for name in removed:
+            del attributes[name]
+        return Record(
+            changes.title or ("" if "title" in removed else self.title),
+            changes.categories or (() if "categories" in removed else self.categories),
+            changes.text or ("" if "text" in removed else self.text),
+            attributes,
+        )
+
 
 class CatalogEvent(NamedTuple):
-    """One change to the catalog. These go by log order; an upsert replaces the whole record."""
+    """One change to the catalog. These go by log order.
+
+    An upsert replaces the whole record. An update's record holds only what changes.
+    """
 
     action: Action
     subject: Subject
@@ -75,9 +108,28 @@ class CatalogEvent(NamedTuple):
     def parse(cls, given: Mapping[str, object]) -> CatalogEvent:
         """Read a producer's fields, whose `type` is one of `CATALOG_TYPES`."""
         action, subject = CATALOG_TYPES[str(given["type"])]
+        id = parse_id(given.get(subject), subject)
         rest = {name: value for name, value in given.items() if name != subject}
-        record = Record.parse(rest) if action == "upsert" else None
-        return cls(action, subject, parse_id(given.get(subject), subject), record)
+        if action in ("upsert", "update"):
+            return cls(action, subject, id, Record.parse(rest, as_update=action == "update"))
+        if action != "delete":
+            _refuse_conditions(action, rest)
+        return cls(action, subject, id)
+
+    def applied_to(self, old: Record | None) -> Record | None:
+        """The record after an upsert, an update or a delete."""
+        if self.action != "update":
+            return self.record
+        new = (old or Record()).updated(self.record or Record())
+        if new.is_too_long():
+            # Its writer could not know. Keeping it would make a record that no snapshot can hold.
+            logger.warning(
+                "skipped an update of item %r: a catalog record holds at most %d characters",
+                self.id,
+                MAX_RECORD_LENGTH,
+            )
+            return old
+        return new if old or new != Record() else None
 
     def fields(self) -> dict[str, object]:
         """What `parse` reads back to this event, ready for JSON."""
@@ -90,6 +142,16 @@ class CatalogEvent(NamedTuple):
             "attributes": dict(record.attributes),
         }
         return {"type": kind, self.subject: self.id} | {k: v for k, v in known.items() if v}
+
+
+def _refuse_conditions(action: str, given: Mapping[str, object]) -> None:
+    """`hide` with a `country` would seem to hide the item only there."""
+    for name, value in given.items():
+        if name not in ("type", "timestamp") and not _is_blank(value):
+            raise EventError(
+                f"`{action}` holds for everyone, so it takes no field {str(name)[:40]!r}; to keep "
+                "an item out of some lists, give it an attribute and give those queries a `filter`"
+            )
 
 
 def parse_categories(given: object) -> tuple[str, ...]:

@@ -25,6 +25,9 @@ class CatalogStore:
         self._members: dict[str, set[int]] = defaultdict(set)
         self._member_arrays: dict[str, Ints] = {}
         self._categories: Categories | None = None
+        self.only_listed = False
+        """The setting `catalog_only`."""
+        self._was_read = self._outdates_caches = False
 
     def apply(self, event: CatalogEvent, number: int) -> bool:
         """Make the change, and say whether it was one."""
@@ -32,10 +35,13 @@ class CatalogStore:
             hide, was_hidden = event.action == "hide", bool(self.hidden[number])
             self._hidden[number] = hide
             self.hidden_count += hide - was_hidden
+            self._outdates_caches |= hide != was_hidden
             return hide != was_hidden
-        old, new = self.records.get(number), event.record
+        old = self.records.get(number)
+        new = event.applied_to(old)
         if old == new:
             return False
+        self._outdates_caches |= self._was_read or old is None or new is None
         for category in _filed_under(old):
             self._members[category].discard(number)
             self._member_arrays.pop(category, None)
@@ -57,6 +63,25 @@ class CatalogStore:
         self._changed_at = grown(self._changed_at, len(self._vocabulary))
         self._changed_at[number] = self.version
         return True
+
+    def for_components(self) -> "CatalogStore":
+        """Itself, noting that a neighbour list or a fit may now rest on the records."""
+        self._was_read = True
+        return self
+
+    def outdated_caches(self) -> bool:
+        """Whether the changes since the last call outdate what was computed from the ratings.
+
+        A new price or stock level does so only if a component has read the records.
+        """
+        if outdated := self._outdates_caches:
+            self._was_read = self._outdates_caches = False
+        return outdated
+
+    def shown(self, exists: Mask) -> Mask:
+        """Which of the items that exist a list may hold."""
+        shown = self.listed.copy() if self.only_listed else exists
+        return shown & ~self.hidden if self.hidden_count else shown
 
     def changed_since(self, version: int) -> Ints:
         return np.flatnonzero(self._changed_at > version)
