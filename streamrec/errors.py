@@ -20,6 +20,10 @@ class QueryError(StreamrecError, ValueError):
     """A query or pipeline that cannot be answered as asked."""
 
 
+class DeadlineError(QueryError):
+    """A query that needs more than `query_timeout`, or a fit that needs more than `fit_timeout`."""
+
+
 class PluginError(StreamrecError):
     """A plugin that failed to load, or a component that broke its contract."""
 

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 from itertools import chain, islice
 from threading import Lock
@@ -89,7 +90,7 @@ def run_all(work: Callable[[J], T], jobs: Sequence[J], threaded_from: int = 2) -
     try:
         with suppress(RuntimeError):  # once the main thread has ended, no pool takes jobs
             for _ in range(min(THREADS, len(jobs)) - 1):
-                futures.append(_pool.submit(take_jobs))
+                futures.append(_pool.submit(copy_context().run, take_jobs))  # with its deadline
         take_jobs()
     finally:
         with uninterrupted():  # a kernel may be writing to arrays that the next call frees

@@ -14,6 +14,7 @@ STORE_HEADER = "streamrec-store"
 
 STATUSES: dict[type[errors.StreamrecError], int] = {
     errors.EventError: 400,
+    errors.DeadlineError: 504,
     errors.QueryError: 400,
     errors.SettingsError: 400,
     errors.NoDataError: 409,

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from streamrec.deadlines import check_deadline
 from streamrec.errors import PluginError, StreamrecError
 from streamrec.jit.arrays import as_plain
 from streamrec.jit.types import Array
@@ -16,7 +17,11 @@ T = TypeVar("T")
 
 
 def guarded(owner: object, function: Callable[..., T], *arguments: Any) -> T:
-    """Call a component's method or a feature. NaN means no evidence, so numpy stays quiet."""
+    """Call a component's method or a feature. NaN means no evidence, so numpy stays quiet.
+
+    Components are called a block at a time, so this is also where most work keeps its deadline.
+    """
+    check_deadline()
     try:
         with np.errstate(all="ignore"):
             return function(*arguments)
