@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -33,10 +36,15 @@ class Ids:
 
     @classmethod
     def parse(cls, column: Any, role: str) -> Ids:
-        """Check and encode a user's column of ids."""
+        """Check and encode a user's column of ids. An error names the first bad row."""
         if isinstance(column, str | bytes) or not isinstance(column, Iterable):
             raise EventError(f"expected a list of {role}s, not a single {role}")
-        if hasattr(column, "__array__"):
+        if not hasattr(column, "__array__"):
+            column = column if isinstance(column, list) else list(column)
+        elif (encoded := _encoded_by_its_library(column)) is not None:
+            with suppress(EventError):
+                return cls(fields.parse_ids(encoded[0], role), encoded[1])
+        if not isinstance(column, list):
             array = np.asarray(column)
             if array.ndim != 1:
                 raise EventError(f"the {role}s must be one column, not of shape {array.shape}")
@@ -46,13 +54,14 @@ class Ids:
             if array.dtype == object and len(array) >= _MANY_OBJECTS:
                 rows, codes = _distinct_objects(array)
                 if len(rows) < len(array) // 3:
-                    return cls(fields.parse_ids(array[rows].tolist(), role), codes)
+                    with suppress(EventError):
+                        return cls(fields.parse_ids(array[rows].tolist(), role), codes)
             column = array.tolist()
-        try:
-            raw = cls.of(column if isinstance(column, list) else list(column))
-        except TypeError:
-            raise EventError(f"each {role} must be text or a whole number") from None
-        return cls(fields.parse_ids(raw.names, role), raw.codes)
+        with suppress(EventError, TypeError):
+            raw = cls.of(column)
+            return cls(fields.parse_ids(raw.names, role), raw.codes)
+        # The ways above see distinct values only, so they cannot say which row is bad.
+        return cls.of(fields.parse_each(partial(fields.parse_id, role=role), column))
 
     @classmethod
     def join(cls, columns: Sequence[Ids]) -> Ids:
@@ -80,6 +89,33 @@ def distinct_integers(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.in
         return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[values]
     distinct, codes = np.unique(values, return_inverse=True)
     return distinct, codes.astype(np.int32)
+
+
+def _encoded_by_its_library(column: Any) -> tuple[list[Any], NDArray[np.int32]] | None:
+    """The distinct values and codes of a pandas, polars or Arrow column that has no gaps.
+
+    Such a column holds text in a buffer of its own, and making a Python string of each row would
+    take several times as long as all the rest. None for any other column.
+    """
+    library = type(column).__module__.partition(".")[0]
+    if library == "pandas" and column.ndim == 1:
+        if column.dtype.name == "category" or getattr(column.dtype, "storage", "") == "pyarrow":
+            codes, distinct = column.factorize()
+            return None if (codes < 0).any() else (distinct.tolist(), codes.astype(np.int32))
+    elif library == "polars" and hasattr(column, "dtype") and not column.null_count():
+        polars = sys.modules["polars"]
+        if column.dtype in (polars.String, polars.Categorical, polars.Enum):
+            coded = column.cast(polars.Categorical) if column.dtype == polars.String else column
+            used, codes = distinct_integers(coded.to_physical().to_numpy())
+            rows = np.empty(len(used), np.int64)
+            rows[codes] = np.arange(len(codes))
+            return column.gather(rows).to_list(), codes
+    elif library == "pyarrow" and hasattr(column, "dictionary_encode") and not column.null_count:
+        whole = column.combine_chunks() if hasattr(column, "chunks") else column
+        coded = whole.dictionary_encode()
+        used, codes = distinct_integers(coded.indices.to_numpy())
+        return coded.dictionary.take(used).to_pylist(), codes
+    return None
 
 
 def _distinct_objects(objects: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:

@@ -9,11 +9,20 @@ _FORMULA_SIGNS = ("=", "+", "-", "@")
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
 # What a data frame makes of whole numbers, once their column has a gap.
 WHOLE_FLOAT = r"\d+\.0"
-_MISTAKABLE = re.compile(f"{_ROUNDED.pattern}|{WHOLE_FLOAT}")
+# What databases, R and data frames write for a missing value.
+NULL = "\\N"
+NULL_WORDS = ("NULL", "null", "Null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "<NA>")
+_MISTAKABLE = re.compile(
+    "|".join([_ROUNDED.pattern, WHOLE_FLOAT, *map(re.escape, (NULL, *NULL_WORDS))])
+)
 
 
 def protect(name: str) -> str:
     """The cell for an id: `'=1+1` stays text in a spreadsheet, and `' a '` keeps its spaces."""
+    return name if re.fullmatch("-[0-9]+", name) else _marked(name)
+
+
+def _marked(name: str) -> str:
     core = name.strip("'")
     if core != core.strip().lstrip("\ufeff") or _holds_rows(core):
         return f"'{name}'"
@@ -24,7 +33,7 @@ def restore(cell: str) -> str:
     """The id in a cell: the reverse of `protect`, without the spaces around it."""
     cell = cell.strip()
     if cell.startswith("'"):
-        return next((name for name in (cell[1:], cell[1:-1]) if protect(name) == cell), cell)
+        return next((name for name in (cell[1:], cell[1:-1]) if _marked(name) == cell), cell)
     if _holds_rows(cell):
         raise EventError("an id holds the rows below it; close the quote that this line opens")
     if "E+" in cell and _ROUNDED.fullmatch(cell):
