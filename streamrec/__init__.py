@@ -7,12 +7,12 @@ from streamrec.errors import StreamrecError
 
 if TYPE_CHECKING:
     from streamrec.client.client import Client
-    from streamrec.engine import Recommender
+    from streamrec.recommender import Recommender
 
 __all__ = ["Client", "Recommender", "StreamrecError"]
 
 # Imported on first use, so that the command line starts without numba or redis.
-_HOMES = {"Client": "streamrec.client.client", "Recommender": "streamrec.engine"}
+_HOMES = {"Client": "streamrec.client.client", "Recommender": "streamrec.recommender"}
 
 
 def __getattr__(name: str) -> object:

@@ -5,6 +5,7 @@ import os
 import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -68,6 +69,20 @@ def _seconds(value: object) -> object:
 
 
 Seconds = Annotated[FiniteFloat, Field(ge=0), BeforeValidator(_seconds)]
+Duration = Annotated[FiniteFloat, Field(gt=0), BeforeValidator(_seconds)]
+
+
+def _none_if_never(value: object) -> object:
+    return None if value == "never" else value
+
+
+def _worker_url(url: str) -> str:
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("give a worker's address, as in http://localhost:8377")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("give only the address and any path; the key goes in api_key")
+    return url.rstrip("/")
 
 
 def _paired(value: object) -> object:
@@ -121,8 +136,13 @@ class EngineSettings(BaseModel):
         BeforeValidator(_paired),
     ] = {}
     """Types of behaviour to add to the built-in ones, or new strengths for those."""
+    expire_after: Annotated[Duration | None, BeforeValidator(_none_if_never)] = None
+    """Ratings and behaviour older than this are dropped."""
+    catalog_only: bool = False
+    """List only items that have a catalog record."""
     memory: ByteSize = ByteSize(10**9)
     fit_memory: ByteSize = ByteSize(2 * 10**9)
+    fit_timeout: Duration = 1800.0
     refit_share: Annotated[FiniteFloat, Field(ge=0)] = 0.05
     refit_interval: Seconds = 3600.0
     pipelines: Annotated[dict[str, PipelineSpec], BeforeValidator(_from_json)] = {}
@@ -154,6 +174,8 @@ class EngineSettings(BaseModel):
 class Settings(EngineSettings):
     """Every setting of a worker, a `Client` or a command. Build one with `load_settings`."""
 
+    url: Annotated[str, AfterValidator(_worker_url)] | None = None
+    """The worker that a client uses in place of a store."""
     redis_url: SecretStr | None = None
     data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path(".streamrec")
     namespace: Annotated[_Name, Field(max_length=100)] = "streamrec"
@@ -165,6 +187,7 @@ class Settings(EngineSettings):
     read_key: Annotated[SecretStr, Field(min_length=1)] | None = None
     max_staleness: Seconds = 1.0
     wait: Seconds = 30.0
+    query_timeout: Duration = 5.0
     snapshot_interval: Seconds = 300.0
     retention: Seconds = 7 * 86_400.0
 
@@ -181,9 +204,24 @@ def load_settings(config: Path | str | None = None, **given: Any) -> Settings:
         raise SettingsError(unknown("environment variable", ENV_PREFIX + name.upper(), known))
     named = {name: value for name, value in given.items() if value is not None}
     try:
-        return Settings.model_validate(_read_file(config) | environment | named)
+        return Settings.model_validate(_combined(_read_file(config), environment, named))
     except ValidationError as error:
         raise SettingsError(explain(error, "setting", Settings)) from None
+
+
+def _combined(
+    file: dict[str, Any], environment: dict[str, Any], named: dict[str, Any]
+) -> dict[str, Any]:
+    """Later sources win, also where two settings name different stores."""
+    combined: dict[str, Any] = {}
+    for source in file, environment, named:
+        if source.keys() & {"redis_url", "data_dir"}:
+            combined.pop("url", None)
+        combined |= source
+    if "data_dir" in named and "redis_url" not in named and combined.get("redis_url"):
+        source = f"{ENV_PREFIX}REDIS_URL" if "redis_url" in environment else "the settings file"
+        raise SettingsError(f"data_dir is given, but {source} names a Redis; drop one of them")
+    return combined
 
 
 def _read_file(config: Path | str | None) -> dict[str, Any]:

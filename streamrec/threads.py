@@ -1,9 +1,11 @@
 """Threading tools for the engine, the worker and the file readers.
 
-`uninterrupted` defers Ctrl-C, `FairLock` guards an engine, `run_all` spreads jobs that release the
-GIL over the cores, and `map_ahead` reads ahead of a consumer.
+`uninterrupted` defers Ctrl-C, `FairLock` guards an engine, `after_fork` renews an object in a
+child, `run_all` spreads jobs that release the GIL over the cores, and `map_ahead` reads ahead of a
+consumer.
 """
 
+import math
 import os
 import signal
 import threading
@@ -14,14 +16,35 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from itertools import chain, islice
+from operator import attrgetter
+from pathlib import Path, PurePosixPath
 from threading import Lock
-from typing import TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 J = TypeVar("J")
 T = TypeVar("T")
 
+
+def cpu_quota(membership: Path, mount: Path) -> float:
+    """How many cores this process's Linux control groups allow it, as in a container."""
+    quota, groups = math.inf, {"/"}
+    with suppress(OSError):
+        groups |= {line.split(":", 2)[2] for line in membership.read_text().splitlines()}
+    for group in {each for own in map(PurePosixPath, groups) for each in (own, *own.parents)}:
+        for root, files in _QUOTA_FILES.items():
+            with suppress(OSError, ValueError):  # no limit is written as `max` or -1
+                texts = [(mount / root / str(group)[1:] / name).read_text() for name in files]
+                allowed, period = map(int, " ".join(texts).split())
+                quota = min(quota, allowed / period) if allowed > 0 else quota
+    return quota
+
+
+# For version 2 of control groups, and for version 1.
+_QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-THREADS = min(8, _CORES or 1)
+CORES = math.ceil(min(_CORES or 1, cpu_quota(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))))
+THREADS = min(8, CORES)
 # Each job also needs the GIL now and then, so more threads would mostly wait for each other.
 READ_AHEAD_THREADS = 2
 
@@ -45,17 +68,74 @@ def uninterrupted() -> Iterator[None]:
 
 
 class FairLock:
-    """A lock whose holder cannot take it again ahead of a waiter, so a busy writer starves none."""
+    """A lock whose holder cannot take it again ahead of a waiter, so a busy writer starves none.
+
+    Ctrl-C can strike anywhere in a Python `__enter__` or `__exit__`, and would leave the lock held
+    for good. So here both are properties, which hand `with` the C methods of a plain lock.
+    """
 
     def __init__(self) -> None:
-        self._turn, self._held = Lock(), Lock()
+        self._after_fork()
+        after_fork(self)
 
-    def __enter__(self) -> None:
-        with self._turn:
-            self._held.acquire()
+    def _after_fork(self) -> None:
+        self._turnstile, self._held = Lock(), Lock()
+        self._take, self._give = self._held.__enter__, self._held.__exit__
+        self.release = self._held.release
 
-    def __exit__(self, *_: object) -> None:
-        self._held.release()
+    def is_held(self) -> bool:
+        return self._held.locked()
+
+    def is_wanted(self) -> bool:
+        """Whether a thread waits for it."""
+        return self._turnstile.locked()
+
+    def acquire(self, seconds: float) -> bool:
+        """Take it if it comes free within this time. `release` gives it back."""
+        if not self._turnstile.acquire(timeout=seconds):
+            return False
+        try:
+            return self._held.acquire(timeout=seconds)
+        finally:
+            self._turnstile.release()
+
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> None: ...
+        def __exit__(self, *_: object) -> None: ...
+
+    else:
+
+        @property
+        def __enter__(self):
+            if self._held.locked() or self._turnstile.locked():
+                with self._turnstile, self._held:
+                    pass
+            return self._take
+
+        __exit__ = property(attrgetter("_give"))
+
+
+class _ForkAware(Protocol):
+    def _after_fork(self) -> None: ...
+
+
+_fork_aware: WeakValueDictionary[int, _ForkAware] = WeakValueDictionary()
+
+
+def after_fork(owner: _ForkAware) -> None:
+    """Call `owner._after_fork()` in every forked child, for as long as `owner` lives.
+
+    A child has none of the other threads, so what they held stays locked. It also shares each
+    socket with its parent.
+    """
+    _fork_aware[id(owner)] = owner
+
+
+def _in_child() -> None:
+    _start_pool()
+    for owner in list(_fork_aware.values()):
+        owner._after_fork()
 
 
 def _start_pool() -> None:
@@ -67,7 +147,7 @@ def _start_pool() -> None:
 _pool: ThreadPoolExecutor
 _start_pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_pool)
+    os.register_at_fork(after_in_child=_in_child)
 
 
 def run_all(work: Callable[[J], T], jobs: Sequence[J], threaded_from: int = 2) -> list[T]:

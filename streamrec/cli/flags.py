@@ -39,6 +39,7 @@ class SettingsFlags:
     """The settings, as typed. `load_settings` checks them and fills in the rest."""
 
     config: Annotated[Path | None, _setting("FILE", "Read this instead of streamrec.toml.")] = None
+    url: Annotated[str | None, _setting("URL", "Use this worker, and no store.")] = None
     redis_url: Annotated[str | None, _setting("URL", "Keep the log in this Redis.")] = None
     data_dir: Annotated[Path | None, _setting("DIR", "Where the log is without Redis.")] = None
     namespace: Annotated[str | None, _setting("NAME", "Which log of the store to use.")] = None
@@ -46,6 +47,13 @@ class SettingsFlags:
     scale: Scale = None
     event_types: Annotated[
         str | None, _setting("TYPE=STRENGTH,...", "Kinds of behaviour, such as share=0.8.")
+    ] = None
+    expire_after: Annotated[
+        str | None, _setting("TIME", "Drop ratings and behaviour older than this, as in 90d.")
+    ] = None
+    catalog_only: Annotated[
+        bool | None,
+        typer.Option(help="List only items that have a record.", rich_help_panel="Settings"),
     ] = None
     memory: Memory = None
     host: Annotated[str | None, _setting("ADDRESS", "Where the worker listens.")] = None
@@ -58,6 +66,8 @@ class SettingsFlags:
     max_staleness: Annotated[
         float | None, _setting("SECONDS", "How long HTTP may reuse a neighbour list.")
     ] = None
+    query_timeout: Annotated[str | None, _setting("TIME", "When a worker ends a query.")] = None
+    fit_timeout: Annotated[str | None, _setting("TIME", "When a model's fit is ended.")] = None
     fit_memory: Annotated[str | None, _setting("SIZE", "Budget for fitting one model.")] = None
     refit_share: Annotated[
         float | None, _setting("SHARE", "Refit once this share of the ratings has changed.")

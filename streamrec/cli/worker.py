@@ -34,7 +34,9 @@ def worker(
 
     SIGTERM and Ctrl-C stop it cleanly. SIGHUP reloads the pipelines of the settings file.
     """
-    loaded = settings.load()
+    if settings.url:
+        raise typer.BadParameter("a worker listens at --host and --port", param_hint="--url")
+    loaded = settings.load().model_copy(update={"url": None})
     handler = logging.StreamHandler()
     handler.setFormatter(_LineFormatter("%(asctime)s %(levelname)-7s %(message)s"))
     logging.basicConfig(handlers=[handler])

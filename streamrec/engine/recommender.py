@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -58,11 +59,13 @@ class Recommender(Writer, Queries):
         progress: Progress | None,
     ) -> None:
         self._settings, self._store = settings, store
+        store.ratings.catalogs["item"].only_listed = settings.catalog_only
         self._registry = Registry(plugins, settings.blocked_plugins)
         self._fits = Fits(self._store, self._settings, progress)
         self._lock = FairLock()
         self._buffer = WriteBuffer()
         self._warm_after = 0.0
+        self._weights: dict[str, dict[str, Any]] = {}
         self.set_event_types(self._settings.event_types)
         self.set_pipelines(self._settings.pipelines)
 
@@ -150,11 +153,22 @@ class Recommender(Writer, Queries):
         named = _checked(pipelines=pipelines).pipelines
         checked = Pipelines(self._registry, named, self._vet)
         with self._lock:
-            self._pipelines, self._warm_after = checked, 0.0
+            self._named, self._pipelines, self._warm_after = named, checked, 0.0
             self._answers = Answers(self._store, self._fits, checked, named)
             self._consulting = Consulting(self._store, self._fits, checked)
             self._store.consult(self._consulting)
             self._fits.configure(model for each in checked.configured for model in each.models)
+
+    def weights(self) -> dict[str, dict[str, Any]]:
+        """What `learn` has found, by pipeline."""
+        return deepcopy(self._weights)
+
+    def set_weights(self, weights: Mapping[str, Mapping[str, Any]]) -> None:
+        """Replace all learned weights."""
+        own = {name: deepcopy(dict(document)) for name, document in weights.items()}
+        if own != self._weights:
+            self._weights = own
+            self.set_pipelines(self._named)
 
     def fit_in_background(self) -> None:
         """From now on, fit models in a subprocess, and fall back until a first fit is ready."""

@@ -45,7 +45,8 @@ class BackgroundWorker:
     worker: Follower
 
     def __init__(self, settings: Settings, start_shard: StartShard | None = None) -> None:
-        self._settings, self._start_shard = settings, start_shard
+        # `url` is for the clients that share a worker's settings file.
+        self._settings, self._start_shard = settings.model_copy(update={"url": None}), start_shard
         self._running = ExitStack()
         self._failure: BaseException | None = None
         self.ended = threading.Event()
