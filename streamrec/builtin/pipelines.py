@@ -1,8 +1,9 @@
 """The default pipelines."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
+from streamrec.query import COMPONENTS, RERANKER
 from streamrec.settings import PipelineSpec
 
 Task = Literal["recommend", "predict"]
@@ -36,7 +37,18 @@ def defaults_for(task: Task, spec: PipelineSpec) -> PipelineSpec:
 
 
 BUILT_IN: dict[str, PipelineSpec] = {"recommend": PipelineSpec(), "predict": PipelineSpec()}
-"""The pipelines that need no settings. A configured one of the same name replaces it."""
+"""The pipelines that need no settings."""
 
-Learned = Mapping[str, Mapping[str, float]]
-"""What `learn` has found: for each pipeline's name, the weight of each of the ranker's features."""
+Learned = Mapping[str, Mapping[str, Any]]
+"""What `learn` has recorded: for each pipeline's name, the ranker's weights as a JSON object."""
+
+
+def with_built_ins(configured: Mapping[str, PipelineSpec]) -> dict[str, PipelineSpec]:
+    """All pipelines by name. One that is configured under a built-in name replaces that pipeline
+    if it names a component, and otherwise adds its options to it."""
+    named = BUILT_IN | dict(configured)
+    for name in BUILT_IN.keys() & configured.keys():
+        given = configured[name].model_dump(exclude_none=True)
+        if not any(option.name in given for option in (*COMPONENTS, RERANKER)):
+            named[name] = BUILT_IN[name].model_copy(update=given)
+    return named

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
-from streamrec.builtin.pipelines import Task, defaults_for
+from streamrec.builtin.pipelines import Learned, Task, defaults_for, with_built_ins
 from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.plugin_calls import describe, guarded
 from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
@@ -46,19 +46,24 @@ class Pipeline:
 
 
 class Pipelines:
-    """The configured pipelines, all checked, and the variations that queries make of them."""
+    """The named pipelines, and the variations that queries make of them.
+
+    Those that are configured are checked at once.
+    """
 
     def __init__(
         self,
         registry: Registry,
         named: Mapping[str, PipelineSpec],
         vet: Callable[[Pipeline], None] = lambda pipeline: None,
+        weights: Learned | None = None,
     ) -> None:
-        self._registry, self._vet = registry, vet
-        self._named = {"recommend": PipelineSpec(), "predict": PipelineSpec(), **named}
+        self._registry, self._vet, self._weights = registry, vet, weights or {}
+        self.named = with_built_ins(named)
+        """The built-in pipelines and the configured ones."""
         self._remembered: dict[Hashable, Pipeline] = {}
         self._built_in = self._build("recommend", PipelineSpec())
-        self.configured = [self._check(name) for name in self._named]
+        self.configured = [self._check(name) for name in dict.fromkeys([*get_args(Task), *named])]
 
     def resolve(self, task: Task, choices: Choices) -> Pipeline:
         key = (task, repr(choices)) if choices else task
@@ -85,7 +90,7 @@ class Pipelines:
         return self._built_in
 
     def part(self, task: Task, name: str, within: tuple[str, ...] = ()) -> Pipeline:
-        """What a live model consults by this name: a configured pipeline, or else a model."""
+        """What is consulted by this name: a named pipeline, or else a model or a similarity."""
         if name in within:
             raise QueryError(f"pipeline {name!r} is among its own parts")
         if (key := (task, name, "part")) not in self._remembered:
@@ -93,13 +98,17 @@ class Pipelines:
         return self._remembered[key]
 
     def _part_spec(self, name: str) -> PipelineSpec:
-        if name not in self._named:
+        if name not in self.named:
             offers = self._registry.describe().components
             models = [offer.name for offer in offers if offer.kind == Model.kind]
-            if name not in models:
-                raise QueryError(unknown("pipeline or model", name, [*self._named, *models]))
-            return PipelineSpec(model=name)
-        spec = self._named[name]
+            similarities = [offer.name for offer in offers if offer.kind == Similarity.kind]
+            component = name.partition(":")[0].strip()
+            if component in models:
+                return PipelineSpec(model=name)
+            if component in similarities:
+                return PipelineSpec(similarity=name, blend={})
+            raise QueryError(unknown("pipeline or model", name, [*self.named, *models]))
+        spec = self.named[name]
         # A default pipeline that lists itself means the built-in one, which it replaces.
         if name in get_args(Task) and spec.model and name in _consulted(self.model(name), False):
             return PipelineSpec()
@@ -107,14 +116,14 @@ class Pipelines:
 
     def model(self, name: str) -> Model:
         """A configured pipeline's model, or the model that `name` specifies."""
-        if name in self._named and (spec := self._named[name].model):
+        if name in self.named and (spec := self.named[name].model):
             name = spec
         return self._registry.create(Model, name)
 
     def _check(self, name: str) -> Pipeline:
         task: Task = "predict" if name == "predict" else "recommend"
         try:
-            return self._build(task, self._named[name])
+            return self._build(task, self.named[name])
         except StreamrecError as error:
             raise SettingsError(f"in [pipelines.{name}]: {error}") from error
 
@@ -122,8 +131,8 @@ class Pipelines:
         """The named pipeline, with the query's parts swapped in."""
         given = dict(choices)
         name = given.pop("pipeline", task)
-        if name not in self._named:
-            raise QueryError(unknown("pipeline", name, self._named))
+        if name not in self.named:
+            raise QueryError(unknown("pipeline", name, self.named))
         swapped = PipelineSpec(**given)
         displaced: list[str] = []
         if swapped.model:
@@ -133,7 +142,7 @@ class Pipelines:
         if any(getattr(swapped, part) for part in NEIGHBORHOOD_PARTS):
             displaced.append("model")
         update = dict.fromkeys(displaced) | swapped.model_dump(exclude_none=True)
-        return self._named[name].model_copy(update=update)
+        return self.named[name].model_copy(update=update)
 
     def _build(self, task: Task, spec: PipelineSpec, within: tuple[str, ...] = ()) -> Pipeline:
         create = self._registry.create
