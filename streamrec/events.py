@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from dataclasses import fields as fields_of
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -33,12 +34,16 @@ class Kind(IntEnum):
 _KINDS = dict(zip(fields.STATEMENT_TYPES, Kind, strict=True))
 _RATE, _BEHAVIOR = Kind.RATE, Kind.BEHAVIOR  # looking a member up is slow
 
+UNTYPED, PURCHASE, REFUND, IMPRESSION = "behavior", "purchase", "refund", "impression"
+"""The types of interaction that have rules of their own."""
+
 
 class Event(NamedTuple):
     """One event. `item` is empty for `forget`, and `rating` is NaN for all but `rate`, and for
     behaviour, where it is its strength as implicit feedback.
 
     An event that is not `dated` carries the time of its arrival, and wins by log order.
+    Only behaviour, also called an interaction, has the fields from `type` on.
     """
 
     kind: Kind
@@ -47,6 +52,12 @@ class Event(NamedTuple):
     rating: float
     time: float
     dated: bool
+    type: str = ""
+    """Such as `view`. It is empty for behaviour that has a strength alone."""
+    order: str = ""
+    value: float | None = None
+    recommendation: str = ""
+    """The id of the list that showed the item."""
 
     @classmethod
     def parse(
@@ -67,6 +78,7 @@ class Event(NamedTuple):
             _value(kind, name, given, behaviors),
             now if stamp is None else fields.parse_time(stamp),
             stamp is not None,
+            *(_details(name, given) if kind is Kind.BEHAVIOR else ()),
         )
 
     @classmethod
@@ -82,6 +94,27 @@ class Event(NamedTuple):
             now if stamp is None else fields.parse_time(stamp),
             stamp is not None,
         )
+
+    @property
+    def type_name(self) -> str:
+        """The `type` that a producer would send."""
+        return self.type or fields.STATEMENT_TYPES[self.kind]
+
+    def fields(self) -> dict[str, str | float]:
+        """What `parse` reads this event from, whatever strengths the types have by then."""
+        given: dict[str, str | float | None] = {
+            "type": None if self.kind is _RATE else fields.STATEMENT_TYPES[self.kind],
+            "user": self.user,
+            "item": self.item,
+            "rating": self.rating if self.kind is _RATE else None,
+            "strength": self.rating if self.kind is _BEHAVIOR else None,
+            "timestamp": self.time if self.dated else None,
+            "behavior": self.type,
+            "order": self.order,
+            "value": self.value,
+            "recommendation": self.recommendation,
+        }
+        return {name: value for name, value in given.items() if value is not None and value != ""}
 
     def fault(self, scale: tuple[float, float] | None, now: float) -> str | None:
         """Why this event is refused on `scale` when it arrives at `now`, if it is."""
@@ -108,9 +141,42 @@ def _value(
     )
 
 
+def _details(name: str, given: Mapping[str, object]) -> tuple[str, str, float | None, str]:
+    """An interaction's type, order, value and recommendation."""
+    if name == UNTYPED:
+        name = _optional_id(given.get("behavior"), "behavior") or UNTYPED
+        if name != UNTYPED and name in _KINDS:
+            raise EventError(f"{name!r} is not a type of behavior")
+    return (
+        "" if name == UNTYPED else name,
+        _optional_id(given.get("order"), "order"),
+        _optional_value(given.get("value")),
+        _optional_id(given.get("recommendation"), "recommendation"),
+    )
+
+
+def _is_blank(cell: object) -> bool:
+    """Data frames mark a missing cell by NaN, or by pandas' NA."""
+    if isinstance(cell, str):
+        return not cell
+    return cell is None or str(cell) in ("nan", "<NA>")
+
+
+def _optional_id(cell: object, role: str) -> str:
+    return "" if _is_blank(cell) else fields.parse_id(cell, role)
+
+
+def _optional_value(cell: object) -> float | None:
+    return None if _is_blank(cell) else fields.parse_rating(cell, "value")
+
+
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Events in log order, as one column for each field of `Event`."""
+    """Events in log order, as one column for each field of `Event`.
+
+    A column from `types` on may be None, if no event has that field. Otherwise an event lacks it
+    where the column has an empty text, or NaN.
+    """
 
     kinds: NDArray[np.uint8]
     users: Ids
@@ -118,10 +184,14 @@ class Batch:
     ratings: NDArray[np.float64]
     times: NDArray[np.float64]
     dated: NDArray[np.bool_]
+    types: Ids | None = None
+    orders: Ids | None = None
+    values: NDArray[np.float64] | None = None
+    recommendations: Ids | None = None
 
     @classmethod
     def of(cls, events: Sequence[Event]) -> Batch:
-        kinds, users, items, ratings, times, dated = (
+        kinds, users, items, ratings, times, dated, types, orders, values, recommendations = (
             zip(*events, strict=True) if events else [()] * len(Event._fields)
         )
         return cls(
@@ -131,6 +201,10 @@ class Batch:
             np.array(ratings, np.float64),
             np.array(times, np.float64),
             np.array(dated, np.bool_),
+            Ids.of(types) if any(types) else None,
+            Ids.of(orders) if any(orders) else None,
+            np.array(values, np.float64) if values.count(None) < len(values) else None,
+            Ids.of(recommendations) if any(recommendations) else None,
         )
 
     @classmethod
@@ -164,17 +238,29 @@ class Batch:
         """One batch of all the events in `batches`, in order."""
         if len(batches) <= 1:
             return batches[0] if batches else cls.of([])
-        return cls(
-            np.concatenate([batch.kinds for batch in batches]),
-            Ids.join([batch.users for batch in batches]),
-            Ids.join([batch.items for batch in batches]),
-            np.concatenate([batch.ratings for batch in batches]),
-            np.concatenate([batch.times for batch in batches]),
-            np.concatenate([batch.dated for batch in batches]),
-        )
+        columns: dict[str, Any] = {}
+        for name in COLUMNS:
+            if any(getattr(batch, name) is not None for batch in batches):
+                parts = [batch.column(name) for batch in batches]
+                is_text = isinstance(parts[0], Ids)
+                columns[name] = Ids.join(parts) if is_text else np.concatenate(parts)
+        return cls(**columns)
+
+    def column(self, name: str) -> Any:
+        """A column by name. An absent one is made, with every row empty."""
+        if (column := getattr(self, name)) is not None:
+            return column
+        size = len(self)
+        return np.full(size, math.nan) if name == "values" else Ids([""], np.zeros(size, np.int32))
 
     def as_behavior(
-        self, types: str | Column, seconds: Column, behaviors: Mapping[str, float]
+        self,
+        types: str | Column,
+        seconds: Column,
+        behaviors: Mapping[str, float],
+        orders: Column = None,
+        values: Column = None,
+        recommendations: Column = None,
     ) -> Batch:
         """The same users, items and times as behaviour of one type, or of a column of types."""
         size = len(self)
@@ -183,41 +269,46 @@ class Batch:
             if isinstance(types, str)
             else Ids.parse(types, "type")
         )
-        durations = np.full(size, None) if seconds is None else _as_array(seconds, "duration")
-        if {len(named.codes), len(durations)} != {size}:
+        durations = None if seconds is None else _as_array(seconds, "duration")
+        if len(named.codes) != size or (durations is not None and len(durations) != size):
             raise EventError(f"there are {size} users, but not as many types or durations")
         for name in set(named.names) - behaviors.keys():
             raise EventError(unknown("type of behavior", name[:40], behaviors))
-        strengths = np.array([behaviors[name] for name in named.names])[named.codes]
-        dwells = np.array([name == "dwell" for name in named.names], np.bool_)[named.codes]
-        strengths[dwells] = [
-            fields.parse_strength("dwell", s, behaviors) for s in durations[dwells].tolist()
-        ]
-        return replace(self, kinds=np.full(size, Kind.BEHAVIOR, np.uint8), ratings=strengths)
+        strengths = np.array([behaviors[name] for name in named.names]).take(named.codes)
+        if "dwell" in named.names:
+            dwells = np.array([name == "dwell" for name in named.names])[named.codes]
+            lengths = [None] * dwells.sum() if durations is None else durations[dwells].tolist()
+            strengths[dwells] = [fields.parse_strength("dwell", s, behaviors) for s in lengths]
+        details: dict[str, Any] = {
+            "orders": _parse_optional_ids(orders, "order"),
+            "values": _parse_values(values),
+            "recommendations": _parse_optional_ids(recommendations, "recommendation"),
+        }
+        for name, column in details.items():
+            if column is not None and (length := len(getattr(column, "codes", column))) != size:
+                raise EventError(f"there are {size} users but {length} {name}")
+        kinds = np.full(size, Kind.BEHAVIOR, np.uint8)
+        return replace(self, kinds=kinds, ratings=strengths, types=named, **details)
+
+    def merged_into(self, user: str) -> Batch:
+        """A guest's stored events as `user`'s, but no tombstone: it would erase `user`'s own."""
+        kept = self.take(self.kinds != Kind.UNRATE.value)
+        return replace(kept, users=Ids([user], np.zeros(len(kept), np.int32)))
 
     def __len__(self) -> int:
         return len(self.kinds)
 
     def take(self, rows: slice | NDArray[Any]) -> Batch:
         """The events at a slice, a mask or an array of row numbers."""
-        return Batch(
-            self.kinds[rows],
-            self.users.take(rows),
-            self.items.take(rows),
-            self.ratings[rows],
-            self.times[rows],
-            self.dated[rows],
-        )
+        return Batch(*(_take(getattr(self, name), rows) for name in COLUMNS))
 
     def event(self, row: int) -> Event:
-        return Event(
-            Kind(self.kinds[row]),
-            self.users.names[self.users.codes[row]],
-            self.items.names[self.items.codes[row]],
-            float(self.ratings[row]),
-            float(self.times[row]),
-            bool(self.dated[row]),
+        kind, user, item, rating, time, dated, type, order, value, recommendation = (
+            _cell(getattr(self, name), row) for name in COLUMNS
         )
+        value = None if value is None or math.isnan(value) else value
+        details = type or "", order or "", value, recommendation or ""
+        return Event(Kind(kind), user, item, rating, time, dated, *details)
 
     def faults(self, scale: tuple[float, float] | None, now: float) -> dict[int, str]:
         """`Event.fault` for each row that has one."""
@@ -230,6 +321,40 @@ class Batch:
             suspect |= implicit & ~((ratings >= 0) & (ratings <= 1))
         rows = np.flatnonzero(suspect).tolist()
         return {row: fault for row in rows if (fault := self.event(row).fault(scale, now))}
+
+
+COLUMNS = tuple(field.name for field in fields_of(Batch))
+
+
+def _take(column: Any, rows: slice | NDArray[Any]) -> Any:
+    if column is None:
+        return None
+    return column.take(rows) if isinstance(column, Ids) else column[rows]
+
+
+def _cell(column: Any, row: int) -> Any:
+    if column is None:
+        return None
+    return column.names[column.codes[row]] if isinstance(column, Ids) else column[row].item()
+
+
+def _parse_optional_ids(column: Column, role: str) -> Ids | None:
+    if column is None:
+        return None
+    try:
+        return Ids.parse(column, role)
+    except EventError:  # some rows have none, or one is bad
+        cells = np.asarray(column, object)
+        return Ids.of([_optional_id(cell, role) for cell in _as_array(cells, role).tolist()])
+
+
+def _parse_values(column: Column) -> NDArray[np.float64] | None:
+    if column is None:
+        return None
+    array = _as_array(column, "value")
+    if array.dtype.kind in "iuf" and not (np.abs(array) > fields.MAX_RATING).any():
+        return array.astype(np.float64)
+    return np.array(list(map(_optional_value, np.asarray(column, object).tolist())), np.float64)
 
 
 def _as_array(column: Column, role: str) -> NDArray[Any]:

@@ -27,7 +27,15 @@ ZONE_NAME = r" ?([-+]\d\d:?\d\d)( [A-Z]+| [-+]\d+)?( m=.*)?$"
 
 STATEMENT_TYPES = ("rate", "unrate", "forget", "like", "behavior")
 """The values of an event's `type` that name a `Kind`, in the order of their numbers."""
-BEHAVIORS = {"view": 0.1, "click": 0.25, "cart": 0.75, "purchase": 1.0, "dwell": 0.75}
+BEHAVIORS = {
+    "view": 0.1,
+    "click": 0.25,
+    "cart": 0.75,
+    "purchase": 1.0,
+    "dwell": 0.75,
+    "refund": 0.0,
+    "impression": 0.0,
+}
 """The built-in types of behaviour, and their strengths."""
 FULL_DWELL_SECONDS = 300
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError, unknown
 from streamrec.events import Batch, Column, Event
+from streamrec.fields import parse_id
 
 Id = str | int
 
@@ -41,13 +42,35 @@ class Writer(ABC):
         """Remove all that the user has so far, their catalog record too."""
         self._event(type="forget", user=user)
 
+    def merge(self, guest: Id, into: Id) -> None:
+        """Give a guest's ratings and behaviour to a user, and forget the guest. Safe to retry."""
+        source, target = parse_id(guest, "guest"), parse_id(into, "user")
+        if source == target:
+            raise EventError(f"user {source[:40]!r} cannot be merged into itself")
+        self._merge(source, target)
+
     def track(
-        self, user: Id, item: Id, type: str, timestamp: object = None, seconds: float | None = None
+        self,
+        user: Id,
+        item: Id,
+        type: str,
+        timestamp: object = None,
+        seconds: float | None = None,
+        *,
+        order: Id | None = None,
+        value: float | None = None,
+        recommendation: str | None = None,
     ) -> None:
-        """Record behaviour, such as a `view`, a `purchase`, or a `dwell` of some `seconds`."""
+        """Record behaviour, such as a `view`, a `purchase`, or a `dwell` of some `seconds`.
+
+        It may name its `order`, its `value` in money, and the `recommendation` that led to it.
+        """
         if type not in (behaviors := self._rules()[1]):
             raise EventError(unknown("type of behavior", str(type)[:40], behaviors))
-        self._event(type=type, user=user, item=item, timestamp=timestamp, seconds=seconds)
+        details = {"order": order, "value": value, "recommendation": recommendation}
+        self._event(
+            type=type, user=user, item=item, timestamp=timestamp, seconds=seconds, **details
+        )
 
     def rate_many(
         self, users: Column, items: Column, ratings: Column = None, timestamps: Column = None
@@ -62,17 +85,26 @@ class Writer(ABC):
         types: str | Column,
         timestamps: Column = None,
         seconds: Column = None,
+        *,
+        orders: Column = None,
+        values: Column = None,
+        recommendations: Column = None,
     ) -> None:
         """Add columns of behaviour, of one type or of a column of types."""
         likes = Batch.parse(users, items, None, timestamps, time.time())
-        self._batch(likes.as_behavior(types, seconds, self._rules()[1]))
+        details = orders, values, recommendations
+        self._batch(likes.as_behavior(types, seconds, self._rules()[1], *details))
 
     def upsert_item(self, item: Id, /, **fields: object) -> None:
         """Set an item's whole record: `title`, `categories`, `text` and any attributes."""
-        self._upsert("item", item, fields)
+        self._upsert("item", "item", item, fields)
+
+    def update_item(self, item: Id, /, **fields: object) -> None:
+        """Change these fields of an item's record, and keep the others."""
+        self._upsert("update-item", "item", item, fields)
 
     def upsert_user(self, user: Id, /, **fields: object) -> None:
-        self._upsert("user", user, fields)
+        self._upsert("user", "user", user, fields)
 
     def delete_item(self, item: Id) -> None:
         """Remove an item's record. Its ratings stay; `hide` keeps it out of lists."""
@@ -89,6 +121,16 @@ class Writer(ABC):
     def unhide(self, item: Id) -> None:
         self._catalog(type="unhide", item=item)
 
+    def _events_of(self, user: str) -> Batch:
+        """All that is stored of a user, as dated events."""
+        raise NotImplementedError
+
+    def _merge(self, guest: str, into: str) -> None:
+        # The copies are dated, so after an interruption a second run adds nothing twice.
+        if len(copies := self._events_of(guest).merged_into(into)):
+            self._write_batch(copies)
+        self.forget(guest)
+
     def _event(self, **fields: object) -> None:
         now = time.time()
         self._accept(Event.parse(fields, now, self._rules()[1]), now)
@@ -103,13 +145,13 @@ class Writer(ABC):
             raise EventError(f"row {row}: {fault}")
         self._write_batch(batch)
 
-    def _upsert(self, subject: str, id: Id, fields: dict[str, object]) -> None:
+    def _upsert(self, type: str, subject: str, id: Id, fields: dict[str, object]) -> None:
         # Nested, so that an attribute may be called `type` or `item`.
         named = {key: fields.pop(key, None) for key in ("title", "categories", "text")}
         nested = fields.pop("attributes", None) or {}
         if not isinstance(nested, Mapping):
             raise EventError("`attributes` must be a mapping")
-        self._catalog(type=subject, **{subject: id}, **named, attributes={**fields, **nested})
+        self._catalog(type=type, **{subject: id}, **named, attributes={**fields, **nested})
 
     def _catalog(self, **fields: object) -> None:
         self.apply_catalog([CatalogEvent.parse(fields)])

@@ -94,8 +94,10 @@ def test_what_is_no_time(value):
 
 def test_an_entry_is_dated_only_by_its_own_timestamp():
     given = {"user": 42, "item": "318", "rating": "4.5", "trace": "ignored"}
-    assert Event.parse(given, NOW) == (Kind.RATE, "42", "318", 4.5, NOW, False)
-    assert Event.parse(given | {"timestamp": "5"}, NOW) == (Kind.RATE, "42", "318", 4.5, 5, True)
+    assert Event.parse(given, NOW) == Event(Kind.RATE, "42", "318", 4.5, NOW, False)
+    assert Event.parse(given | {"timestamp": "5"}, NOW) == Event(
+        Kind.RATE, "42", "318", 4.5, 5, True
+    )
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,10 @@ class Observed(Protocol):
         """False where the user gave no rating, as with a bare like."""
 
     @property
+    def strength(self) -> Floats:
+        """Of behaviour, from 0 to 1. It is 1 for a rating or a like."""
+
+    @property
     def mean(self) -> Floats:
         """The mean of all the ratings of the user who gave this one."""
 
@@ -55,6 +59,10 @@ def rating(observed: Observed) -> Floats:
     return observed.rating
 
 
+def strength(observed: Observed) -> Floats:
+    return observed.strength
+
+
 def squared(observed: Observed) -> Floats:
     return observed.rating**2
 
@@ -66,6 +74,26 @@ def centered(observed: Observed) -> Floats:
 
 def centered_squared(observed: Observed) -> Floats:
     return centered(observed) ** 2
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What statistics are summed over. By default it is one entry for each user and item.
+
+    That entry is the user's rating or like. Without one, it is their behaviour, with the greatest
+    of its strengths and the latest of its times.
+    """
+
+    events: tuple[str, ...] = ()
+    """Only these types count, such as `purchase` or `rate`. None named means all."""
+    repeats: bool = False
+    """Each interaction is an entry of its own, so a window follows the user's real path."""
+    orders: bool = False
+    """Orders take the place of users. Without an order id, a user's timestamp makes an order."""
+
+    def __post_init__(self) -> None:
+        named = [self.events] if isinstance(self.events, str) else self.events
+        object.__setattr__(self, "events", tuple(sorted(set(named))))
 
 
 @dataclass(frozen=True)

@@ -178,6 +178,30 @@ class Table(NamedTuple):
     stated: Mask
 
 
+class Interactions(NamedTuple):
+    """What users did, in compressed rows like a `Table`: oldest first, and with every repeat.
+
+    A rating or like is one row. Impressions, refunds, refunded purchases and types of strength 0
+    are left out.
+    """
+
+    offsets: Ints
+    items: Ints
+    times: Floats
+    strengths: Floats
+    """1 for a rating or a like."""
+    ratings: Floats
+    """For behaviour and likes, the value that stands for them on the scale."""
+    stated: Mask
+    types: Ints
+    """Places in `type_names`."""
+    type_names: Sequence[str]
+    orders: Ints
+    """Equal for the lines of one order, and 0 where there is none."""
+    values: Floats
+    """NaN where there is none."""
+
+
 class Profile(NamedTuple):
     """One user's current ratings, oldest first."""
 
