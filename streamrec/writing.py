@@ -100,7 +100,7 @@ class Writer(ABC):
         self._upsert("item", "item", item, fields)
 
     def update_item(self, item: Id, /, **fields: object) -> None:
-        """Change these fields of an item's record, and keep the others."""
+        """Change these fields of an item's record, and keep the others. None removes a field."""
         self._upsert("update-item", "item", item, fields)
 
     def upsert_user(self, user: Id, /, **fields: object) -> None:
@@ -147,7 +147,7 @@ class Writer(ABC):
 
     def _upsert(self, type: str, subject: str, id: Id, fields: dict[str, object]) -> None:
         # Nested, so that an attribute may be called `type` or `item`.
-        named = {key: fields.pop(key, None) for key in ("title", "categories", "text")}
+        named = {key: fields.pop(key) for key in ("title", "categories", "text") if key in fields}
         nested = fields.pop("attributes", None) or {}
         if not isinstance(nested, Mapping):
             raise EventError("`attributes` must be a mapping")

@@ -167,6 +167,9 @@ class Nearby(Similarity):
     def objection(self, usage: Usage) -> str | None:
         return "steps in a history exist only between items" if usage.by == "user" else None
 
+    def calibrated(self) -> bool:
+        return True  # its damping makes weak evidence small, which lets the blend take over
+
     def declare(self, scale: Scale) -> tuple[Statistic]:
         return (self.quotient(scale).products,)
 

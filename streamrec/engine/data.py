@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from streamrec.deadlines import check_deadline
 from streamrec.engine.neighbors.views import PairLists, TotalsView
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.ratings.pool import Pool, Profiles
@@ -55,7 +56,7 @@ class DataView:
         self._ratings, self._sides, self._report = ratings, sides, report
         self.version, self.size, self.memory = ratings.version, ratings.size, memory
         self.scale, self.now = ratings.scale_tracker.scale, ratings.scale_tracker.newest
-        self.items, self.item_catalog = TotalsView(sides["item"]), ratings.catalogs["item"]
+        self.items = TotalsView(sides["item"])
         self.consultant: Consultant | None = None
         self._biases: dict[float, tuple[Floats, Floats]] = {}
 
@@ -64,8 +65,12 @@ class DataView:
         return TotalsView(self._sides["user"])
 
     @property
+    def item_catalog(self) -> Catalog:
+        return self._ratings.catalogs["item"].for_components()
+
+    @property
     def user_catalog(self) -> Catalog:
-        return self._ratings.catalogs["user"]
+        return self._ratings.catalogs["user"].for_components()
 
     @lazy
     def mean(self) -> float:
@@ -74,13 +79,12 @@ class DataView:
     @lazy
     def exists(self) -> Mask:
         """By item. One that is gone must leave no trace, as a fresh build never heard of it."""
-        return (self._ratings.items.counts > 0) | self.item_catalog.listed
+        return (self._ratings.items.counts > 0) | self._ratings.catalogs["item"].listed
 
     @lazy
     def shown(self) -> Mask:
         """The items that a list may hold."""
-        catalog = self.item_catalog
-        return self.exists & ~catalog.hidden if catalog.hidden_count else self.exists
+        return self._ratings.catalogs["item"].shown(self.exists)
 
     def by_user(self, users: Ints | None = None) -> Table:
         return _table(self._ratings.users, users)
@@ -111,6 +115,7 @@ class DataView:
         rows = side.subjects.numbers if rows is None else _within(rows, len(side.subjects), 0)
         costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
         for part in chunks(side.effort(costs, CO_RATINGS in statistics), BLOCK_PAIRS):
+            check_deadline()
             block = side.build(rows[part], counted, statistics)
             columns = block.columns | {"ids": block.ids, "support": block.columns[counted]}
             yield PairLists(side, self, block.rows, block.offsets, columns)
@@ -130,6 +135,7 @@ class DataView:
 
     def rounds(self, total: int) -> Iterator[int]:
         for done in range(total):
+            check_deadline()
             self._report(done, total)
             yield done
 

@@ -87,6 +87,12 @@ class Store:
             for lists in self._lists.values():
                 lists.release()  # not even a query that allows stale lists may miss this
 
+    def user_ids(self, after: str, n: int) -> list[str]:
+        """The first n users with ratings whose ids come after `after`, in text order."""
+        users = self.ratings.users
+        numbers = users.vocabulary.sorted_after(after)
+        return users.vocabulary.names_of(numbers[users.counts[numbers] > 0][:n])
+
     def consult(self, consultant: Consultant) -> None:
         """Name who answers when a live model asks another pipeline."""
         # Held weakly: a cycle would keep a dropped engine's memory until a full collection.

@@ -90,6 +90,8 @@ class Scope:
     """Each interaction is an entry of its own, so a window follows the user's real path."""
     orders: bool = False
     """Orders take the place of users. Without an order id, a user's timestamp makes an order."""
+    latest: int = 20
+    """With `repeats`, only so many count of a user's interactions with an item: a bound on bots."""
 
     def __post_init__(self) -> None:
         named = [self.events] if isinstance(self.events, str) else self.events

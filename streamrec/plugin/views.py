@@ -77,6 +77,24 @@ class Pairs(Protocol):
     @property
     def scale(self) -> Scale: ...
 
+    @property
+    def n_users(self) -> int:
+        """How many users have ratings. By user, this counts the items, and `n_items` the users."""
+
+    @property
+    def n_items(self) -> int:
+        """How many items have ratings."""
+
+    @property
+    def n_ratings(self) -> int: ...
+
+    def mean_total(self, statistic: Statistic) -> float:
+        """The mean of `left[statistic]` over all items that have ratings."""
+
+    @property
+    def co_rater_counts(self) -> Floats:
+        """With `CO_RATINGS`: for each co-rating, how many ratings its co-rater has."""
+
 
 class Grouped(Pairs, Protocol):
     """Scored pairs that fall into groups, each of which is decided by itself."""
@@ -213,6 +231,15 @@ class Profile(NamedTuple):
     stated: Mask
 
 
+class NeighborLists(NamedTuple):
+    """List r is `starts[r]:starts[r] + sizes[r]` of `ids` and `similarity`, in no set order."""
+
+    starts: Ints
+    sizes: Ints
+    ids: Ints
+    similarity: Floats
+
+
 class Ranking(Protocol):
     """One window of a user's list, best first, for a reranker. One array element an item.
 
@@ -227,6 +254,13 @@ class Ranking(Protocol):
     @property
     def scores(self) -> Floats:
         """The scores so far. NaN only for an added item that the pipeline does not score."""
+
+    @property
+    def given_scores(self) -> Floats:
+        """`scores` without those of added items, which take a pass over all items to find."""
+
+    def neighbors(self, similarity: Any, items: Ints, k: int) -> NeighborLists:
+        """The k items that a `Similarity` finds for each of `items`. Valid until the next call."""
 
     @property
     def above(self) -> Ints:

@@ -99,9 +99,9 @@ class Ratings:
         for subject, profiles in (("item", self.items), ("user", self.users)):
             if own := [event for event in events if event.subject == subject]:
                 numbers = self.number(profiles, Ids.of([event.id for event in own])).tolist()
-                changes = sum(map(self.catalogs[own[0].subject].apply, own, numbers))
-                self.changes += changes
-                self.version += changes
+                catalog = self.catalogs[own[0].subject]
+                self.changes += sum(map(catalog.apply, own, numbers))
+                self.version += catalog.outdated_caches()
 
     def find(self, subject: Subject, ids: Ids) -> Ints:
         """The ids' numbers, and -1 for any that a fresh build would never have heard of."""

@@ -1,6 +1,6 @@
 """Translates ids to the dense numbers that kernels use, and back. Each `Profiles` has one."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from itertools import count, islice, repeat
 from threading import Lock
@@ -62,6 +62,11 @@ class Vocabulary:
             if len(self._ranks) < len(self.names):
                 self._rank_new_names()
         return self._ranks
+
+    def sorted_after(self, name: str) -> Ints:
+        """The numbers of the ids that come after `name`, in text order."""
+        _ = self.ranks
+        return self._sorted[bisect_right(self._sorted.data, name, key=self.names.__getitem__) :]
 
     def _rank_new_names(self) -> None:
         known, size = len(self._ranks), len(self.names)

@@ -118,6 +118,9 @@ class Shard:
     def impose(self, implied: Implied) -> None:
         self._holding().impose(implied)
 
+    def user_ids(self, after: str, n: int) -> list[str]:
+        return self._holding().user_ids(after, n)
+
     def total(self, statistic: Statistic) -> Floats:
         return self._holding().sides["item"].total(statistic)
 

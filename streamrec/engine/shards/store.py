@@ -6,6 +6,7 @@ It holds no ratings of its own: it adds up the shards' rows, and borrows each qu
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import NoReturn, TypeVar
 
 import numpy as np
@@ -70,6 +71,9 @@ class SummedSide(Side):
             self.totals[statistic] = self._shards.add(parts, len(self.subjects))
         return self.totals[statistic]
 
+    def count_raters(self) -> int:
+        return sum(peer.figures.users for peer in self._shards.peers if peer.figures)
+
 
 class SummedData(DataView):
     """What would show only the borrowed users is refused."""
@@ -107,6 +111,9 @@ class SummedStore(Store):
     @property
     def users(self) -> int:
         return sum(peer.figures.users for peer in self.shards.peers if peer.figures)
+
+    def user_ids(self, after: str, n: int) -> list[str]:
+        return sorted(chain(*self.shards.ask_alike("user_ids", after, n)))[:n]
 
     @contextmanager
     def held(self, users: Sequence[str] = ()) -> Iterator[None]:

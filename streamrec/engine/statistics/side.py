@@ -35,6 +35,10 @@ class Side:
         """Each subject's sum over its own raters."""
         return self.diagonals.read(statistic)
 
+    def count_raters(self) -> int:
+        """How many raters have ratings."""
+        return int(np.count_nonzero(self.raters.counts))
+
     @property
     def column_bytes(self) -> int:
         return sum(column.bytes for column in self._columns.values())
