@@ -156,10 +156,7 @@ def _details(name: str, given: Mapping[str, object]) -> tuple[str, str, float | 
 
 
 def _is_blank(cell: object) -> bool:
-    """Data frames mark a missing cell by NaN, or by pandas' NA."""
-    if isinstance(cell, str):
-        return not cell
-    return cell is None or str(cell) in ("nan", "<NA>")
+    return not cell if isinstance(cell, str) else fields.is_missing(cell)
 
 
 def _optional_id(cell: object, role: str) -> str:
@@ -272,6 +269,7 @@ class Batch:
         durations = None if seconds is None else _as_array(seconds, "duration")
         if len(named.codes) != size or (durations is not None and len(durations) != size):
             raise EventError(f"there are {size} users, but not as many types or durations")
+        named = Ids([fields.known_name(name, behaviors) for name in named.names], named.codes)
         for name in set(named.names) - behaviors.keys():
             raise EventError(unknown("type of behavior", name[:40], behaviors))
         strengths = np.array([behaviors[name] for name in named.names]).take(named.codes)
@@ -344,8 +342,8 @@ def _parse_optional_ids(column: Column, role: str) -> Ids | None:
     try:
         return Ids.parse(column, role)
     except EventError:  # some rows have none, or one is bad
-        cells = np.asarray(column, object)
-        return Ids.of([_optional_id(cell, role) for cell in _as_array(cells, role).tolist()])
+        cells = _as_array(np.asarray(column, object), role).tolist()
+        return Ids.of(fields.parse_each(lambda cell: _optional_id(cell, role), cells))
 
 
 def _parse_values(column: Column) -> NDArray[np.float64] | None:
@@ -354,7 +352,9 @@ def _parse_values(column: Column) -> NDArray[np.float64] | None:
     array = _as_array(column, "value")
     if array.dtype.kind in "iuf" and not (np.abs(array) > fields.MAX_RATING).any():
         return array.astype(np.float64)
-    return np.array(list(map(_optional_value, np.asarray(column, object).tolist())), np.float64)
+    return np.array(
+        fields.parse_each(_optional_value, np.asarray(column, object).tolist()), np.float64
+    )
 
 
 def _as_array(column: Column, role: str) -> NDArray[Any]:
@@ -374,17 +374,19 @@ def _parse_ratings(column: Column) -> NDArray[np.float64]:
         low, high = ratings.min(initial=0), ratings.max(initial=0)
         if -fields.MAX_RATING <= low <= high <= fields.MAX_RATING:
             return ratings
-    return np.array([fields.parse_rating(value) for value in array.tolist()], np.float64)
+    return np.array(fields.parse_each(fields.parse_rating, array.tolist()), np.float64)
 
 
 def _parse_times(column: Column) -> NDArray[np.float64]:
     array = _as_array(column, "timestamp")
     if array.dtype.kind == "M":
         array = (array.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    is_whole = array.dtype.kind in "iu" and len(array) > 0
+    if is_whole and fields.may_be_date(array.min()) and fields.may_be_date(array.max()):
+        distinct, codes = distinct_integers(array)
+        return np.array([fields.parse_time(number) for number in distinct.tolist()]).take(codes)
     if array.dtype.kind in "iuf":
         times = array.astype(np.float64)
-        if times.min(initial=0) >= 0 and (latest := times.max(initial=0)) < math.inf:
-            if latest >= fields.MILLISECONDS_FROM:
-                np.divide(times, 1000, out=times, where=times >= fields.MILLISECONDS_FROM)
-            return times
-    return np.array([fields.parse_time(value) for value in array.tolist()], np.float64)
+        if times.min(initial=0) >= 0 and (latest := times.max(initial=0)) < fields.MAX_EPOCH:
+            return fields.in_seconds(times) if latest >= fields.MILLISECONDS_FROM else times
+    return np.array(fields.parse_each(fields.parse_time, array.tolist()), np.float64)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError, unknown
 from streamrec.events import Batch, Column, Event
-from streamrec.fields import parse_id
+from streamrec.fields import known_name, parse_id
 
 Id = str | int
 
@@ -65,8 +65,9 @@ class Writer(ABC):
 
         It may name its `order`, its `value` in money, and the `recommendation` that led to it.
         """
-        if type not in (behaviors := self._rules()[1]):
-            raise EventError(unknown("type of behavior", str(type)[:40], behaviors))
+        behaviors = self._rules()[1]
+        if type not in behaviors and (type := known_name(str(type), behaviors)) not in behaviors:
+            raise EventError(unknown("type of behavior", type[:40], behaviors))
         details = {"order": order, "value": value, "recommendation": recommendation}
         self._event(
             type=type, user=user, item=item, timestamp=timestamp, seconds=seconds, **details

@@ -36,7 +36,7 @@ def test_a_whole_number_is_its_digits(number):
     "value", [None, "", True, 7.5, math.nan, 2.0**53, b"7", "\ud800", "x" * (MAX_ID_LENGTH + 1)]
 )
 def test_what_is_no_id(value):
-    with pytest.raises(EventError, match=r"^user "):
+    with pytest.raises(EventError, match=r"^row 1: user is missing"):
         parse_id(value, "user")
 
 
@@ -162,7 +162,7 @@ def test_parsing_leaves_the_callers_arrays_alone():
         (["a", "b"], [1, math.nan], "not a finite number"),
         (["a", "b"], 5, "must be a list"),
         (np.zeros((2, 2), int), [1, 2], "one column"),
-        ([["a"], ["b"]], [1, 2], "text or a whole number"),
+        ([["a"], ["b"]], [1, 2], "text nor a whole number"),
         (pd.Series(["a", None]), [1, 2], "^user "),
     ],
 )
