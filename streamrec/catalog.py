@@ -7,11 +7,14 @@ import logging
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
 from numbers import Integral, Real
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+from uuid import UUID
 
 from streamrec.errors import EventError
-from streamrec.fields import parse_id
+from streamrec.fields import is_missing, parse_id
 
 logger = logging.getLogger("streamrec")
 
@@ -176,15 +179,13 @@ def with_ancestors(category: str) -> list[str]:
 
 def _is_blank(value: object) -> bool:
     """Whether a value is left out, as JSON, a CSV file or a data frame leaves one out."""
-    if isinstance(value, float):
-        return math.isnan(value)
-    return value is None or (isinstance(value, str) and not value)
+    return not value if isinstance(value, str) else is_missing(value)
 
 
 def _text(value: object, role: str) -> str:
     if _is_blank(value):
         return ""
-    if not isinstance(value, str | Real):
+    if not isinstance(value, str | Real | UUID):
         raise EventError(f"{role} must be text, not a {type(value).__name__}")
     try:
         return str(value).encode().decode()
@@ -192,9 +193,15 @@ def _text(value: object, role: str) -> str:
         raise EventError(f"{role} is not valid Unicode") from None
 
 
-def _attribute(name: object, value: object) -> Attribute:
-    if getattr(value, "shape", None) == ():  # one of numpy's scalars
-        value = value.item()  # type: ignore[attr-defined]
+def _attribute(name: object, value: Any) -> Attribute:
+    if _is_blank(value):
+        return REMOVED
+    if isinstance(value, date):
+        return value.isoformat()
+    if hasattr(value, "dtype"):  # one of numpy's scalars or arrays
+        value = str(value) if value.dtype.kind == "M" else value.tolist()
+    if isinstance(value, Decimal):
+        value = float(value)
     if isinstance(value, bool):
         return value
     if isinstance(value, Integral):

@@ -21,6 +21,8 @@ from streamrec.fields import parse_id, parse_ids
 MAX_N = 10_000
 MAX_IDS = 100_000
 MAX_NAMES = 1000
+MAX_HISTORY = 10**9
+MAX_WEIGHT = 10**6
 
 # Types of value
 
@@ -153,8 +155,8 @@ def id_column(role: str) -> ValueType:
     return ValueType(parse, "a list of ids", {"type": "array", "items": _ID})
 
 
-def _positive(value: object) -> float:
-    _require((found := _finite(value)) > 0)
+def _weight(value: object) -> float:
+    _require(0 < (found := _finite(value)) <= MAX_WEIGHT)
     return found
 
 
@@ -164,7 +166,11 @@ _TEXTS = {"type": "array", "items": {"type": "string"}, "maxItems": MAX_NAMES}
 TEXT = ValueType(_text, "text", {"type": "string"})
 FLAG = ValueType(_flag, "true or false", {"type": "boolean"})
 NUMBER = ValueType(_finite, "a number", {"type": "number"})
-WEIGHT = ValueType(_positive, "a number above 0", {"type": "number", "exclusiveMinimum": 0})
+WEIGHT = ValueType(
+    _weight,
+    f"a number above 0 and up to {MAX_WEIGHT}",
+    {"type": "number", "exclusiveMinimum": 0, "maximum": MAX_WEIGHT},
+)
 SECONDS = number(0, noun="a number of seconds")
 NAMES = ValueType(_names, f"a name or a list of up to {MAX_NAMES}", _TEXTS)
 CATEGORY_NAMES = NAMES._replace(parse=_categories)
@@ -206,7 +212,12 @@ COMPONENTS = (
     Option("selector", SELECTORS, "Which neighbours to keep, such as top-k:k=30.", "SPEC"),
     Option("combiner", TEXT, "How neighbours give a score, such as mean-centered.", "SPEC"),
     Option("by", one_of("item", "user"), "What to compare.", "item|user"),
-    Option("history", whole_number(1), "How many of the user's latest ratings count.", "COUNT"),
+    Option(
+        "history",
+        whole_number(1, MAX_HISTORY),
+        "How many of the user's latest ratings count.",
+        "COUNT",
+    ),
     Option("model", TEXT, "Answer with a model, such as popular.", "SPEC"),
     Option("blend", mapping(WEIGHT, {"trending": 3}), "Models to mix in, or none.", "SPEC=WEIGHT"),
     Option("fallback", TEXT, "What answers without evidence.", "SPEC"),

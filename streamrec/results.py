@@ -17,6 +17,11 @@ class Answer:
     note: str | None = None
     """Why a fallback answered, when one did."""
 
+    def _repr_html_(self) -> str:
+        from streamrec.notebook import as_html
+
+        return as_html(self)
+
 
 @dataclass(slots=True)
 class Reason:
@@ -105,6 +110,8 @@ class FitStatus:
     fitting: bool
     error: str | None
     """Why the latest fit failed, if it did."""
+    configured: bool = True
+    """False for a model that only a query has named."""
 
 
 @dataclass(slots=True)

@@ -45,7 +45,7 @@ class Answers(Recommending):
         self, store: Store, fits: Fits, pipelines: Pipelines, named: Mapping[str, PipelineSpec]
     ) -> None:
         super().__init__(store, fits, pipelines)
-        defaults = {name: query_defaults(spec) for name, spec in named.items()}
+        defaults = {name: query_defaults(spec) for name, spec in (pipelines.named | named).items()}
         self._defaults = {name: own for name, own in defaults.items() if own}
 
     def with_defaults(self, request: Request, filters: bool = True) -> Request:

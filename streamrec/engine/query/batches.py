@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamrec import query
+from streamrec.deadlines import check_deadline
 from streamrec.engine.query.answers import Answers
 from streamrec.engine.query.explain import describe_fit
 from streamrec.engine.query.filters import Filters
@@ -47,6 +48,7 @@ def _recommend_many(request: Request, locked: Locked) -> dict[str, Array]:
 
 
 def _recommend_some(request: Request, locked: Locked) -> dict[str, Array]:
+    check_deadline()
     users = request["users"]
     names = np.array(users.tolist(), object)
     with locked() as answers:
@@ -58,6 +60,7 @@ def _recommend_some(request: Request, locked: Locked) -> dict[str, Array]:
             fused, sizes = answers.recommend_many(pipeline, users, n, filters)
     rest = []
     for name in names[sizes == 0]:
+        check_deadline()
         with locked() as answers:
             rest.append(answers.recommend(pipeline, name, n, filters, 0.0).items)
     columns = as_columns(names, fused, sizes, rest)

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
+from streamrec.deadlines import check_deadline
 from streamrec.engine.models.fits import Fitted
 from streamrec.engine.neighbors.views import NeighborView
 from streamrec.engine.plugin_calls import describe, guarded
@@ -61,6 +62,7 @@ def list_reasons(
         return NeighborReasons(neighbors, main.combiner, labels)
 
     for item in ranked.items[page].tolist():
+        check_deadline()
         reasons = []
         for source, values, factor, origin in ranked.columns:
             if np.isnan(value := float(values[item])):
@@ -222,6 +224,7 @@ def _rows(
 
     def matching() -> Iterator[dict[str, Cell]]:
         for given in fit.describe(labels, item):
+            check_deadline()
             row = {str(name): _cell(value) for name, value in given.items()}
             numbers = {name: value for name, value in row.items() if not isinstance(value, str)}
             for name in at_least.keys() - numbers.keys():
