@@ -65,6 +65,18 @@ class Sum(WeightedSum):
         return denoised(given.place - self.floor, given.place) * (1.0 + given.age) ** -self.decay
 
 
+class RatingSum(WeightedSum):
+    """A ranking score: each similarity times its rating, added up.
+
+    Σ s·r, over the ratings above 0. This is the score of most papers on top-n recommendation.
+    """
+
+    name = "weighted-sum"
+
+    def weigh(self, given: Given) -> Floats:
+        return given.rating
+
+
 def _averaged(neighbors: Neighbors, values: Floats, damping: float = 0.0) -> Floats:
     """Each term of Σ s·v / (Σ|s| + damping). A signed sum of weights could cancel."""
     weights = neighbors.sum(np.abs(neighbors.similarity))

@@ -1,6 +1,7 @@
 """All that a plugin imports."""
 
 from streamrec.catalog import Record, with_ancestors
+from streamrec.deadlines import check_deadline
 from streamrec.jit.types import Floats, Ints, Mask
 from streamrec.plugin.arrays import denoised, ratio
 from streamrec.plugin.components import (
@@ -8,6 +9,7 @@ from streamrec.plugin.components import (
     Fit,
     FitRefused,
     ItemScores,
+    Metric,
     Model,
     Reranker,
     Selector,
@@ -19,6 +21,7 @@ from streamrec.plugin.components import (
 from streamrec.plugin.fitting import one_blas_thread, rated_by_id, require_memory, slots_of
 from streamrec.plugin.hooks import API_VERSION, hookimpl
 from streamrec.plugin.insight import Cause, Labels, Row
+from streamrec.plugin.lists import TopLists
 from streamrec.plugin.quotient import Quotient
 from streamrec.plugin.scale import LIKE, Scale
 from streamrec.plugin.statistics import (
@@ -95,6 +98,7 @@ __all__ = [
     "ItemScores",
     "Labels",
     "Mask",
+    "Metric",
     "Model",
     "Neighbors",
     "Observed",
@@ -111,12 +115,14 @@ __all__ = [
     "Similarity",
     "Statistic",
     "Table",
+    "TopLists",
     "Totals",
     "TrainingMatrix",
     "Usage",
     "WeightedSum",
     "centered",
     "centered_squared",
+    "check_deadline",
     "denoised",
     "exp_counts",
     "hookimpl",

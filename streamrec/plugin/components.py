@@ -1,4 +1,4 @@
-"""The five kinds of component. A component's fields are its options."""
+"""The kinds of component. A component's fields are its options."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from streamrec.errors import QueryError
 from streamrec.jit.types import Floats, Ints, Mask
 from streamrec.plugin.arrays import ratio
+from streamrec.plugin.lists import TopLists
 from streamrec.plugin.quotient import Quotient
 from streamrec.plugin.scale import Scale
 from streamrec.plugin.statistics import Declared
@@ -77,7 +78,12 @@ class Stage(Component):
 
 
 class Similarity(Stage):
-    """Says how alike the two sides of each pair are."""
+    """Says how alike the two sides of each pair are.
+
+    An asymmetric one goes from `left` to `right` in every query: `right` is a neighbour to show
+    in the list of `left`. So by item, `left` is an item that the user rated and `right` the item
+    to score. By user, `left` is the user who asks.
+    """
 
     kind = "similarity"
 
@@ -93,6 +99,13 @@ class Similarity(Stage):
     def quotient(self, scale: Scale) -> Quotient | None:
         """What `score` computes, if it has this form. The core then scores only the best pairs."""
         return None
+
+    def calibrated(self) -> bool:
+        """Whether a blend may add its models to the neighbours' scores as those are.
+
+        Otherwise they are first scaled to a fixed sum, so the similarity's unit does not matter.
+        """
+        return False
 
 
 class Selector(Stage):
@@ -198,6 +211,8 @@ class Reranker(Component):
     kind = "reranker"
     reason: ClassVar[str] = ""
     """What an explanation says of the difference that it made to a score."""
+    replaces_scores: ClassVar[bool] = False
+    """True if its scores do not scale with those that it is given. A boost then comes after it."""
 
     window: int = Field(
         default=200, ge=1, le=1000, description="How many of the best items compete at a time."
@@ -218,6 +233,16 @@ class Reranker(Component):
     def extra_items(self, ranking: Ranking) -> Ints:
         """Items to add to this window. The core skips those that are filtered out or listed."""
         return np.empty(0, np.int32)
+
+
+class Metric(Component):
+    """Judges the top-n lists of an evaluation."""
+
+    kind = "metric"
+
+    @abstractmethod
+    def measure(self, lists: TopLists) -> Floats:
+        """One finite value a list, from that list alone, or NaN to leave it out of the mean."""
 
 
 @dataclass(frozen=True)

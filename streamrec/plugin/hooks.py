@@ -5,7 +5,15 @@ from typing import Protocol
 
 import pluggy
 
-from streamrec.plugin.components import Combiner, Component, Model, Reranker, Selector, Similarity
+from streamrec.plugin.components import (
+    Combiner,
+    Component,
+    Metric,
+    Model,
+    Reranker,
+    Selector,
+    Similarity,
+)
 
 PROJECT = "streamrec"
 API_VERSION = 1
@@ -33,6 +41,9 @@ class Hooks(Protocol):
     @hookspec
     def streamrec_rerankers(self) -> Iterable[type[Reranker]]: ...
 
+    @hookspec
+    def streamrec_metrics(self) -> Iterable[type[Metric]]: ...
+
 
 KINDS: dict[str, type[Component]] = {
     "streamrec_similarities": Similarity,
@@ -40,4 +51,5 @@ KINDS: dict[str, type[Component]] = {
     "streamrec_combiners": Combiner,
     "streamrec_models": Model,
     "streamrec_rerankers": Reranker,
+    "streamrec_metrics": Metric,
 }

@@ -24,6 +24,9 @@ from streamrec.settings import explain
 
 C = TypeVar("C", bound=Component)
 
+LARGEST = {int: 2**63 - 1, float: 1e100}
+"""For any option: numpy holds no larger integer, and a few such floats can still be multiplied."""
+
 
 class Origin(NamedTuple):
     plugin: str
@@ -77,6 +80,11 @@ class Registry:
             raise PluginError(
                 f"{kind.kind} {name!r} has faulty options: {one_line(error)}"
             ) from error
+        for key in options.keys() & created.model_fields_set:
+            if _is_too_large(getattr(created, key)):
+                raise QueryError(
+                    f"{kind.kind} {name!r}: option {key!r} is too large to compute with"
+                )
         return cast(C, created)
 
     def describe(self) -> Plugins:
@@ -130,6 +138,12 @@ class Registry:
 
 def one_line(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
+
+
+def _is_too_large(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_too_large, value))
+    return type(value) in LARGEST and abs(value) > LARGEST[type(value)]
 
 
 def _installed() -> list[tuple[Origin, Callable[[], object]]]:

@@ -4,8 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from streamrec.errors import StreamrecError
-from streamrec.plugin.components import Component
-from streamrec.testing import model_checks, reranker_checks, shared_checks
+from streamrec.plugin.components import Component, Metric, Similarity
+from streamrec.testing import (
+    metric_checks,
+    model_checks,
+    reranker_checks,
+    shared_checks,
+    similarity_checks,
+)
 from streamrec.testing.bench import Bench, NonconformingError
 
 __all__ = ["check_component"]
@@ -23,11 +29,9 @@ def check_component(
         bench = Bench(component, options, beside or {})
     except StreamrecError as error:
         raise AssertionError(f"{component!r} fails the check 'loads': {error}") from error
-    checks = shared_checks.CHECKS | (model_checks.CHECKS if bench.is_fitted else {})
-    checks |= reranker_checks.CHECKS if bench.reranks else {}
     failed: dict[str, list[str]] = defaultdict(list)
     first: Exception | None = None
-    for name, check in checks.items():
+    for name, check in _checks_for(bench).items():
         try:
             check(bench)
         except (NonconformingError, StreamrecError) as error:
@@ -37,3 +41,13 @@ def check_component(
         lines = [f"  {', '.join(names)}: {reason}" for reason, names in failed.items()]
         title = f"{component.kind} {bench.spec!r} fails these checks:"
         raise AssertionError("\n".join([title, *lines])) from first
+
+
+def _checks_for(bench: Bench) -> dict[str, shared_checks.Check]:
+    if isinstance(bench.component, Metric):
+        return metric_checks.CHECKS
+    if isinstance(bench.component, Similarity):
+        return shared_checks.CHECKS | similarity_checks.CHECKS
+    if bench.reranks:
+        return shared_checks.CHECKS | reranker_checks.CHECKS
+    return shared_checks.CHECKS | (model_checks.CHECKS if bench.is_fitted else {})

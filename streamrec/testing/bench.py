@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from streamrec.engine import Recommender
 from streamrec.errors import PluginError, QueryError, StreamrecError
-from streamrec.plugin import FitRefused, Model, Reranker, hookimpl
+from streamrec.plugin import FitRefused, Metric, Model, Reranker, hookimpl
 from streamrec.plugin.components import Component
 from streamrec.plugin.hooks import KINDS, PROJECT
 from streamrec.plugin.registry import Registry
@@ -111,7 +111,7 @@ class Bench:
 
     def _accepted(self) -> list[Choices]:
         own = {**self._beside, self.component.kind: self.spec}
-        if isinstance(self.component, Model | Reranker):
+        if isinstance(self.component, Model | Reranker | Metric):
             return [own]
         engine, accepted, refusal = self.engine(), [], None
         for by, companions in product(("item", "user"), COMPANIONS):
@@ -165,7 +165,7 @@ def _plugin_of(component: type[Component]) -> ModuleType:
             plugin = ModuleType("under test")
             setattr(plugin, hook, hookimpl(lambda: [component]))
             return plugin
-    raise PluginError("pass a subclass of Similarity, Selector, Combiner, Model or Reranker")
+    raise PluginError("pass a subclass of Similarity, Model or another kind of component")
 
 
 _Found = Iterator[tuple[str, str, str, float]]

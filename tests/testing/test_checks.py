@@ -13,11 +13,18 @@ from streamrec.builtin.selectors import TopK
 from streamrec.builtin.similarities import Cosine, Jaccard, Nearby, Pearson
 from streamrec.plugin import COUNT, SUM_X, SUM_XX, SUM_XY, ItemScores
 from streamrec.plugin.hooks import KINDS
-from streamrec.testing import check_component, model_checks, reranker_checks, shared_checks
+from streamrec.testing import (
+    check_component,
+    metric_checks,
+    model_checks,
+    reranker_checks,
+    shared_checks,
+    similarity_checks,
+)
 from tests.testing import wrong
-from tests.testing.wrong import combiner, model, reranker, selector, similarity
+from tests.testing.wrong import combiner, metric, model, reranker, selector, similarity
 
-BUILT_IN = [component for hook in KINDS for component in getattr(builtin, hook)()]
+BUILT_IN = [component for hook in KINDS for component in getattr(builtin, hook, list)()]
 
 
 def means(data):
@@ -60,6 +67,12 @@ FAULTS = [
     ("later windows", reranker(wrong.counting_from_the_top), "indexes from 0 to"),
     ("pages agree", reranker(wrong.rotating), "page by page"),
     ("explanations", reranker(wrong.unchanged, explain=lambda *_: [1 / 0]), "ZeroDivisionError"),
+    ("one direction", similarity(wrong.assumes_runs_on_the_left), "from the similarities"),
+    ("mirrored by user", similarity(lambda p: p[COUNT] / len(p.data.users)), "pairs.n_users"),
+    ("ordinary ratings", metric(lambda lists: lists.users * np.nan), "no value"),
+    ("short lists", metric(lambda t: t.data.items.count[t.items].sum(axis=1)), "padding"),
+    ("batch equals single", metric(lambda t: t.hits.sum(axis=1) - t.hits.mean()), "alone"),
+    ("repeatable", metric(lambda lists: lists.users + next(wrong.CALLS)), "asked again"),
 ]
 
 
@@ -94,7 +107,9 @@ def test_a_fault_fails_its_check(check, component, reason):
 def test_every_check_has_a_fault_that_proves_it():
     assert {check for check, *_ in FAULTS} == {
         *shared_checks.CHECKS,
+        *metric_checks.CHECKS,
         *model_checks.CHECKS,
+        *similarity_checks.CHECKS,
         *reranker_checks.CHECKS,
     }
 

@@ -12,6 +12,7 @@ from streamrec.plugin import (
     Combiner,
     FitRefused,
     ItemScores,
+    Metric,
     Model,
     Reranker,
     Selector,
@@ -60,6 +61,24 @@ def reranker(rerank, **methods):
             return rerank(ranking)
 
     return type("Wrong", (Wrong,), methods)
+
+
+def metric(measure):
+    class Wrong(Metric):
+        name = "wrong"
+
+        def measure(self, lists):
+            return measure(lists)
+
+    return Wrong
+
+
+def assumes_runs_on_the_left(pairs):
+    left = pairs.left.number
+    starts = np.flatnonzero(np.diff(left, prepend=-1))
+    return pairs[COUNT] / np.add.reduceat(pairs[COUNT], starts).repeat(
+        np.diff([*starts, len(left)])
+    )
 
 
 def unchanged(ranking):

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamrec.engine.neighbors.views import Columns, PairLists
+from streamrec.engine.neighbors.names import name_of
+from streamrec.engine.neighbors.views import Columns, PairLists, SwappedPairs
 from streamrec.engine.plugin_calls import checked_mask, checked_values, describe, guarded
 from streamrec.engine.statistics.build import Block
 from streamrec.engine.statistics.prefilter import EVERYONE, Criteria, Prefilter
@@ -17,22 +18,31 @@ from streamrec.jit.arrays import as_plain
 from streamrec.plugin import CO_RATINGS, Data, Declared, Mask, Quotient, Scale, Statistic, Usage
 from streamrec.plugin.components import Stage
 
+NEIGHBORS_TOTAL = 10.0
+"""In a blend, what the neighbours' scores add up to. A model's add up to at most its weight."""
+
 
 class Stages:
     """A neighbourhood pipeline on one scale, and the statistics that it needs.
 
     With `reverse`, rows belong to the neighbours and not to the targets, as when recommending
-    walks out from a user's items. The combiner's statistics are then kept transposed.
+    walks out from a user's items. The combiner's statistics are then kept transposed. By item, a
+    similarity always goes from the rated item to the target, so without `reverse` its own are.
     """
 
     def __init__(self, usage: Usage, scale: Scale, reverse: bool) -> None:
         self.usage, self.reverse = usage, reverse
         scoring = _declared(usage.similarity, usage, scale)
+        self._swaps: dict[Declared, Declared] = {}
+        """What the similarity reads and what is kept in its place, if rows are on its right."""
+        if usage.by == "item" and not reverse:
+            self._swaps = {each: _transposed(each) for each in (counter(scoring), *scoring)}
+        stored = [self._swaps.get(each, each) for each in scoring]
         selecting = [each for stage in usage.selectors for each in _declared(stage, usage, scale)]
         self.combining = _declared(usage.combiner, usage, scale)
         combining = [_transposed(each) if reverse else each for each in self.combining]
         self._support = counter(scoring)
-        self.wanted = tuple(dict.fromkeys((self._support, *scoring, *selecting, *combining)))
+        self.wanted = tuple(dict.fromkeys((self._support, *stored, *selecting, *combining)))
         self.kept = statistics_to_cache(self.wanted)
         self.identity = (
             usage.by,
@@ -43,6 +53,9 @@ class Stages:
             reverse,
         )
         """Equal for stages that give the same neighbour lists."""
+        is_calibrated = _promise(usage.similarity, "score", "calibrated")
+        self.blend_total = 0.0 if is_calibrated else NEIGHBORS_TOTAL
+        """What a blend scales the neighbours' scores to add up to; 0 leaves them as they are."""
         self._quotient = _promise(usage.similarity, "score", "quotient", scale)
         self._among = _promise(usage.selectors[0], "select", "among")
         if self._quotient is not None and not (
@@ -57,7 +70,7 @@ class Stages:
     def prefilter(self, side: Side, allowed: Mask | None) -> Prefilter | None:
         """What spares scoring most pairs, where only the selected ones are of use."""
         quotient, similarity = self._quotient, self.usage.similarity
-        if not (quotient and self._among) or self._support != self.kept[0]:
+        if not (quotient and self._among) or self._swaps or self._support != self.kept[0]:
             return None
         criteria = Criteria(
             min(self._among, len(side.subjects)),
@@ -77,7 +90,8 @@ class Stages:
         scores = np.empty(0)
         if len(block.ids):
             pairs = PairLists(side, data, block.rows, block.offsets, columns)
-            scores = guarded(similarity, similarity.score, pairs)
+            seen = self._swapped(pairs) if self._swaps else pairs
+            scores = guarded(similarity, similarity.score, seen)
         offsets, positions, ids, values = topk.eligible(
             checked_values(similarity, scores, len(block.ids)),
             support,
@@ -109,15 +123,23 @@ class Stages:
         }
         for each in self.combining:
             column = lists.column(_transposed(each) if self.reverse else each)
-            columns[each] = column.swapaxes(1, 2) if self.reverse and column.ndim == 3 else column
+            columns[each] = _sides_swapped(column) if self.reverse else column
         return columns
+
+    def _swapped(self, pairs: PairLists) -> SwappedPairs:
+        columns: dict[Hashable, Any] = {key: pairs.column(key) for key in ("ids", "support")}
+        for read, kept in self._swaps.items():
+            columns[read] = _sides_swapped(pairs.shared[kept])
+        return SwappedPairs(pairs, columns)
 
 
 def _declared(stage: Stage, usage: Usage, scale: Scale) -> tuple[Declared, ...]:
     declared = guarded(stage, lambda: tuple(dict.fromkeys(stage.declare(scale))))
     for each in declared:
         if not isinstance(each, Declared):
-            raise PluginError(f"{describe(stage)} declares {each!r}, which is not a statistic")
+            raise PluginError(
+                f"{describe(stage)} declares {name_of(each)}, which is not a statistic"
+            )
         if each == CO_RATINGS and stage is not usage.similarity:
             raise PluginError(f"{describe(stage)} declares CO_RATINGS, which only a similarity may")
         if isinstance(each, Statistic) and each.window and usage.by == "user":
@@ -133,3 +155,11 @@ def _promise(stage: Stage, method: str, about_it: str, *arguments: object) -> An
 
 def _transposed(declared: Declared) -> Declared:
     return declared.transposed if isinstance(declared, Statistic) else declared
+
+
+def _sides_swapped(column: Any) -> Any:
+    """Co-ratings and histograms are their own transposes, with left and right exchanged."""
+    if isinstance(column, tuple):
+        offsets, left, right, *rest = column
+        return offsets, right, left, *rest
+    return column.swapaxes(1, 2) if column.ndim == 3 else column

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamrec.engine.neighbors.names import name_of
 from streamrec.engine.plugin_calls import checked_values, guarded
 from streamrec.engine.ratings.pool import Pool
 from streamrec.engine.statistics.side import Side
@@ -18,6 +19,7 @@ from streamrec.jit import topk
 from streamrec.jit.arrays import as_numbers, lazy, offsets_of, readonly
 from streamrec.jit.types import Array
 from streamrec.plugin import (
+    CO_RATINGS,
     Cells,
     Circle,
     Combiner,
@@ -95,9 +97,34 @@ class PairView:
 
     def __getitem__(self, statistic: Declared) -> Any:
         if statistic not in self.shared:
-            raise LookupError(f"it reads a statistic that it does not declare: {statistic}")
+            raise LookupError(
+                f"it reads a statistic that it does not declare: {name_of(statistic)}"
+            )
         column = self.column(statistic)
-        return CoRatings(*map(readonly, column)) if isinstance(column, tuple) else readonly(column)
+        if isinstance(column, tuple):
+            return CoRatings(*map(readonly, column[:3]))
+        return readonly(column)
+
+    @property
+    def co_rater_counts(self) -> Floats:
+        self[CO_RATINGS]  # fails unless it is declared
+        counts: Floats = readonly(self.column(CO_RATINGS)[3])
+        return counts
+
+    @property
+    def n_users(self) -> int:
+        return self.side.count_raters()
+
+    @property
+    def n_items(self) -> int:
+        return int(np.count_nonzero(self.side.subjects.counts))
+
+    @property
+    def n_ratings(self) -> int:
+        return int(self.side.subjects.counts.sum())
+
+    def mean_total(self, statistic: Statistic) -> float:
+        return float(TotalsView(self.side)[statistic].sum()) / self.n_items
 
     def column(self, key: Hashable) -> Any:
         if key not in self._own:
@@ -178,6 +205,22 @@ class PairLists(PairView):
     def keep(self, positions: Ints) -> PairLists:
         """The same runs, with only the pairs at these rising positions."""
         return self.take(positions, self.rows, positions.searchsorted(self.offsets))
+
+
+class SwappedPairs(PairView):
+    """`Pairs` with the rows of some lists on the right. Its columns must be `transposed` ones."""
+
+    def __init__(self, lists: PairLists, columns: Columns) -> None:
+        super().__init__(lists.side, lists.data, columns, None, {})
+        self._lists = lists
+
+    @lazy
+    def left(self) -> TotalsView:
+        return self._lists.right
+
+    @lazy
+    def right(self) -> TotalsView:
+        return self._lists.left
 
 
 class Evidence(NamedTuple):
