@@ -16,7 +16,7 @@ from streamrec.plugin.arrays import ratio
 from streamrec.plugin.lists import TopLists
 from streamrec.plugin.quotient import Quotient
 from streamrec.plugin.scale import Scale
-from streamrec.plugin.statistics import Declared
+from streamrec.plugin.statistics import Declared, Scope
 from streamrec.plugin.views import Candidates, Data, Given, Neighbors, Pairs, Profile, Ranking
 from streamrec.settings import By
 
@@ -99,6 +99,10 @@ class Similarity(Stage):
     def quotient(self, scale: Scale) -> Quotient | None:
         """What `score` computes, if it has this form. The core then scores only the best pairs."""
         return None
+
+    def scope(self) -> Scope:
+        """What its statistics and totals are summed over, such as only purchases."""
+        return Scope()
 
     def calibrated(self) -> bool:
         """Whether a blend may add its models to the neighbours' scores as those are.

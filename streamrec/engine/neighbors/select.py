@@ -15,7 +15,17 @@ from streamrec.engine.statistics.side import Side
 from streamrec.errors import PluginError, QueryError
 from streamrec.jit import topk
 from streamrec.jit.arrays import as_plain
-from streamrec.plugin import CO_RATINGS, Data, Declared, Mask, Quotient, Scale, Statistic, Usage
+from streamrec.plugin import (
+    CO_RATINGS,
+    Data,
+    Declared,
+    Mask,
+    Quotient,
+    Scale,
+    Scope,
+    Statistic,
+    Usage,
+)
 from streamrec.plugin.components import Stage
 
 NEIGHBORS_TOTAL = 10.0
@@ -44,8 +54,12 @@ class Stages:
         self._support = counter(scoring)
         self.wanted = tuple(dict.fromkeys((self._support, *stored, *selecting, *combining)))
         self.kept = statistics_to_cache(self.wanted)
+        self.scope = guarded(usage.similarity, usage.similarity.scope)
+        if not isinstance(self.scope, Scope):
+            raise PluginError(f"{describe(usage.similarity)} must return a Scope from `scope`")
         self.identity = (
             usage.by,
+            self.scope,
             usage.similarity,
             usage.selectors,
             self.wanted,
