@@ -36,7 +36,7 @@ def test_a_whole_number_is_its_digits(number):
     "value", [None, "", True, 7.5, math.nan, 2.0**53, b"7", "\ud800", "x" * (MAX_ID_LENGTH + 1)]
 )
 def test_what_is_no_id(value):
-    with pytest.raises(EventError, match=r"^row 1: user is missing"):
+    with pytest.raises(EventError, match=r"^user "):
         parse_id(value, "user")
 
 
@@ -88,7 +88,7 @@ def test_a_date_is_its_midnight_in_utc():
 
 @pytest.mark.parametrize("value", ["03-04-2021", "soon", "", -1, math.nan, math.inf, pd.NaT])
 def test_what_is_no_time(value):
-    with pytest.raises(EventError, match=r"^timestamp "):
+    with pytest.raises(EventError, match=r"^(row 0: )?timestamp "):
         Batch.parse(["u"], ["i"], [1], [value], NOW)
 
 
@@ -163,7 +163,7 @@ def test_parsing_leaves_the_callers_arrays_alone():
         (["a", "b"], 5, "must be a list"),
         (np.zeros((2, 2), int), [1, 2], "one column"),
         ([["a"], ["b"]], [1, 2], "text nor a whole number"),
-        (pd.Series(["a", None]), [1, 2], "^user "),
+        (pd.Series(["a", None]), [1, 2], "^row 1: user is missing"),
     ],
 )
 def test_bad_columns_are_refused(users, ratings, reason):
