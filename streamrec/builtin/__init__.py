@@ -1,7 +1,7 @@
 """The default components: an ordinary plugin that ships with the core."""
 
-from streamrec.builtin import combiners, models, rerankers, selectors, similarities
-from streamrec.plugin import Combiner, Model, Reranker, Selector, Similarity, hookimpl
+from streamrec.builtin import combiners, metrics, models, rerankers, selectors, similarities
+from streamrec.plugin import Combiner, Metric, Model, Reranker, Selector, Similarity, hookimpl
 
 
 @hookimpl
@@ -23,7 +23,13 @@ def streamrec_selectors() -> list[type[Selector]]:
 
 @hookimpl
 def streamrec_combiners() -> list[type[Combiner]]:
-    return [combiners.WeightedAverage, combiners.MeanCentered, combiners.Baseline, combiners.Sum]
+    return [
+        combiners.WeightedAverage,
+        combiners.MeanCentered,
+        combiners.Baseline,
+        combiners.Sum,
+        combiners.RatingSum,
+    ]
 
 
 @hookimpl
@@ -34,3 +40,8 @@ def streamrec_models() -> list[type[Model]]:
 @hookimpl
 def streamrec_rerankers() -> list[type[Reranker]]:
     return [rerankers.Diversity]
+
+
+@hookimpl
+def streamrec_metrics() -> list[type[Metric]]:
+    return [metrics.Novelty, metrics.IntraListDiversity]
