@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Ids, Kind
-from streamrec.log import entries
+from streamrec.log import entries, keys
 from streamrec.log import settings as log_settings
 from streamrec.log.entries import AnyEvent
 from streamrec.log.position import START, EntryId
@@ -27,6 +27,12 @@ from streamrec.log.types import Fields
 def partitions_of(users: Ids, partitions: int) -> NDArray[np.int32]:
     """`partition_of` for each row."""
     return np.array([partition_of(name, partitions) for name in users.names], np.int32)[users.codes]
+
+
+def rows_of(batch: Batch, users: Iterable[str]) -> NDArray[np.bool_]:
+    """A mask of the events of `users`."""
+    wanted = set(users)
+    return np.array([name in wanted for name in batch.users.names], np.bool_)[batch.users.codes]
 
 
 def user_of(event: AnyEvent) -> str | None:
@@ -41,6 +47,12 @@ def belongs(event: AnyEvent, log: Log) -> bool:
 
 
 def encode(events: Sequence[AnyEvent], log: Log) -> Iterator[Fields]:
+    """Entries for events that come late, each dated so that it cannot beat a newer one."""
+    dated = [event._replace(dated=True) if isinstance(event, Event) else event for event in events]
+    return _encode_share(dated, log)
+
+
+def _encode_share(events: Sequence[AnyEvent], log: Log) -> Iterator[Fields]:
     """`entries.encode` of the share of `log`."""
     if log.partitions == 1:
         yield from entries.encode(events)
@@ -51,14 +63,28 @@ def encode(events: Sequence[AnyEvent], log: Log) -> Iterator[Fields]:
     yield from entries.packed(Batch.of([event for event in forgets if not belongs(event, log)]))
 
 
+def send(logs: Sequence[Log], events: Sequence[AnyEvent], key: str | None = None) -> str:
+    """Append events that happen now. One without a timestamp wins over all that is stored.
+
+    A second call with the same `key` changes nothing. Return what a query can wait for: the id of
+    the last entry in each partition, joined by commas, and 0-0 for one that got none.
+    """
+    shares = [(log, list(keys.keyed(_encode_share(events, log), key))) for log in logs]
+    return ",".join(str(log.append(share) if share else START) for log, share in shares)
+
+
 def append_events(logs: Sequence[Log], events: Sequence[AnyEvent]) -> None:
+    """Append events that come late: see `encode`."""
     for log in logs:
         entries.append(log, encode(events, log))
 
 
-def append_batch(logs: Sequence[Log], batch: Batch, restored_at: EntryId | None = None) -> None:
+def append_batch(
+    logs: Sequence[Log], batch: Batch, restored_at: EntryId | None = None, key: str | None = None
+) -> None:
+    """A second call with the same `key` changes nothing."""
     for log, share in zip(logs, _shares(batch, len(logs)), strict=True):
-        entries.append(log, entries.packed(share, restored_at))
+        entries.append(log, entries.packed(share, restored_at), key)
 
 
 def _shares(batch: Batch, partitions: int) -> Iterable[Batch]:
@@ -69,11 +95,14 @@ def _shares(batch: Batch, partitions: int) -> Iterable[Batch]:
 
 
 def append_catalog(
-    logs: Sequence[Log], events: Sequence[CatalogEvent], restored_at: EntryId | None = None
+    logs: Sequence[Log],
+    events: Sequence[CatalogEvent],
+    restored_at: EntryId | None = None,
+    key: str | None = None,
 ) -> None:
-    """If one event is not valid, none is appended."""
+    """If one event is not valid, none is appended. `key` is as in `append_batch`."""
     for log, share in zip(logs, pack_catalog(logs, events, restored_at), strict=True):
-        entries.append(log, share)
+        entries.append(log, share, key)
 
 
 def pack_catalog(
@@ -87,12 +116,10 @@ def pack_catalog(
     ]
 
 
-def submit(logs: Sequence[Log], events: Sequence[Mapping[str, object]]) -> str:
-    """Check and date events of any type, and append them in order: all, or none if one is bad.
-
-    Return what a query can wait for: the id of the last entry in each partition, joined by commas.
-    That of a partition which got none of the events is 0-0.
-    """
+def submit(
+    logs: Sequence[Log], events: Sequence[Mapping[str, object]], key: str | None = None
+) -> str:
+    """Check events of any type, and `send` them: all, or none if one is bad."""
     rules, now = log_settings.agreed(logs[0], Rules()), time.time()
     accepted = []
     for index, given in enumerate(events):
@@ -104,5 +131,5 @@ def submit(logs: Sequence[Log], events: Sequence[Mapping[str, object]]) -> str:
             raise EventError(f"event {index}: {error}") from None
     if not accepted:
         return ",".join(str(log.state().last) for log in logs)
-    shares = [(log, list(encode(accepted, log))) for log in logs]
-    return ",".join(str(log.append(share) if share else START) for log, share in shares)
+    # With the events in it, a key that a caller reuses by mistake loses nothing.
+    return send(logs, accepted, key and ascii((key, events)))

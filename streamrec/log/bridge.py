@@ -35,6 +35,7 @@ _FOR_ALL = {"forget", *CATALOG_TYPES}
 
 FIELDS = (
     *("type", "user", "item", "rating", "timestamp", "seconds", "strength"),
+    *("order", "value", "recommendation"),
     *("title", "categories", "text", "attributes"),
 )
 # Marks a name of theirs that would otherwise be taken for one of ours.
@@ -77,6 +78,8 @@ class Translation:
         else:
             # Their `hide` or `user` is likely something else, and ours would affect everyone.
             given["type"] = self.types.get(named, _THEIRS * (named in CATALOG_TYPES) + named)
+        if given["type"] in ("hide", "unhide"):  # they refuse other fields, as conditions
+            return {name: given[name] for name in ("type", "item") if name in given}
         return given
 
 

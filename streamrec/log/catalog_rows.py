@@ -35,6 +35,7 @@ Row = tuple[
 
 _TYPES = {meaning: name for name, meaning in CATALOG_TYPES.items()}
 _BLANK = Record()
+_WITH_RECORD = "upsert", "update"
 
 
 def as_row(event: CatalogEvent) -> Row:
@@ -50,13 +51,12 @@ def as_events(rows: Iterable[Row]) -> list[CatalogEvent]:
             raise EventError("a row has an unknown type")
         action, subject = CATALOG_TYPES[name]
         record = _within_limit(Record(title, spelled(categories), text, attributes))
-        events.append(CatalogEvent(action, subject, id, record if action == "upsert" else None))
+        events.append(CatalogEvent(action, subject, id, record if action in _WITH_RECORD else None))
     return events
 
 
 def _within_limit(record: Record) -> Record:
     """Whatever a replay takes in must fit a frame of its snapshots."""
-    parts = record.title, record.text, *record.categories, *record.attributes
-    if len("".join([*parts, *map(str, record.attributes.values())])) > MAX_RECORD_LENGTH:
+    if record.is_too_long():
         raise EventError(f"a catalog record holds at most {MAX_RECORD_LENGTH} characters")
     return record

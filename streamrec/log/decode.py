@@ -7,18 +7,19 @@ a packed entry is a binary frame of many.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from streamrec import fields
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import EventError
-from streamrec.events import Batch, Event, Ids, Kind
+from streamrec.events import UNTYPED, Batch, Event, Ids, Kind
 from streamrec.log import append, entries, frames
 from streamrec.log.backends.resp import PageReplies
+from streamrec.log.keys import KEY, RecentKeys
 from streamrec.log.page import Column, Entries
-from streamrec.log.position import EntryId
+from streamrec.log.position import START, EntryId
 from streamrec.log.protocol import Place
 from streamrec.log.records import Rules
 from streamrec.log.rejected import Refusal
@@ -27,8 +28,18 @@ from streamrec.threads import map_ahead
 
 T = TypeVar("T")
 
+
+class _Meaning(NamedTuple):
+    """What a value of the field `type` says of an event."""
+
+    kind: Kind
+    strength: float = math.nan
+    type: str = ""
+
+
+_RATING = _Meaning(Kind.RATE)
 # A forget is read singly, as is an entry whose type alone does not say what it is worth.
-_NOT_SIMPLE = Kind.FORGET, math.nan
+_NOT_SIMPLE = _Meaning(Kind.FORGET)
 _UNPARTITIONED = Place("")
 
 
@@ -46,25 +57,47 @@ class Step:
     catalog: list[tuple[EntryId, CatalogEvent]] = field(default_factory=list)
 
 
-def decode(page: Entries, rules: Rules, place: Place = _UNPARTITIONED) -> Iterator[Step]:
+def decode(
+    page: Entries,
+    rules: Rules,
+    place: Place = _UNPARTITIONED,
+    keys: RecentKeys | None = None,
+    upgraded_at: EntryId = START,
+) -> Iterator[Step]:
     """Decode entries that begin under `rules`, refusing users who do not belong in `place`.
 
+    An entry whose key is in `keys` is passed over, and each step adds its own as it is yielded.
+    Entries up to `upgraded_at` were sent to an earlier release, and what that accepted is accepted.
     Only a frame of a later release raises.
     """
     if not len(page):
         return
+    keys = keys or RecentKeys()
+
+    def plain(start: int, end: int) -> Step:
+        run = page.part(start, end)
+        return _decode_plain(run, _repeats(run, keys), rules, place, upgraded_at)
+
     start, too_large = 0, page.sizes() > frames.MAX_BYTES
     rows = np.flatnonzero(too_large | page.begin_with(entries.PACKED)).tolist()
     unpacked = map_ahead(lambda row: _unpack(page.entry(row), too_large[row]), rows)
     for row in rows:
         if start < row:
-            yield _decode_plain(page.part(start, row), rules, place)
-        step, start = _decode_packed(*next(unpacked), rules, place), row + 1
+            yield plain(start, row)
+        (source, frame), start = next(unpacked), row + 1
+        is_restored = isinstance(frame, frames.Frame) and getattr(frame.header, "restored_at", None)
+        is_repeat = not is_restored and _repeats(page.part(row, start), keys)
+        step = Step(source) if is_repeat else _decode_packed(source, frame, rules, place)
         if isinstance(step.header, frames.Configuration):
             rules = Rules.of(step.header)
         yield step
     if start < len(page):
-        yield _decode_plain(page.part(start, len(page)), rules, place)
+        yield plain(start, len(page))
+
+
+def _repeats(run: Entries, keys: RecentKeys) -> list[int]:
+    """The rows whose keys have come before."""
+    return [row for row, key in run.column(KEY).present().items() if not keys.add(key)]
 
 
 def compile_kernels() -> None:
@@ -95,7 +128,7 @@ def _decode_packed(
     if batch is None or not isinstance(header, frames.Events):
         return Step(source, header, catalog=[(source, event) for event in catalog])
     # Restored ratings were accepted once, perhaps under another scale.
-    faults = {} if header.restored_at else batch.faults(rules.scale, source.time)
+    faults = {} if header.restored_at else batch.faults(rules.scale, source.latest_time)
     if place.partitions > 1:
         misrouted = _misrouted(batch, place) & (batch.kinds != Kind.FORGET)
         for row in np.flatnonzero(misrouted).tolist():
@@ -117,23 +150,27 @@ def _forgets(batch: Batch) -> dict[int, str]:
     return {row: batch.users.names[batch.users.codes[row]] for row in rows}
 
 
-def _decode_plain(run: Entries, rules: Rules, place: Place) -> Step:
+def _decode_plain(
+    run: Entries, repeats: list[int], rules: Rules, place: Place, upgraded_at: EntryId
+) -> Step:
     """Read well-formed events by the column, and leave every other entry to `entries.checked`."""
-    arrivals = run.arrivals()
+    arrivals, latest = run.arrivals()
     batch, simple = _read_columns(run, arrivals, rules)
     # Each event is held against its own arrival, so measure times from there.
-    simple[list(replace(batch, times=batch.times - arrivals).faults(rules.scale, 0))] = False
+    simple[list(replace(batch, times=batch.times - latest).faults(rules.scale, 0))] = False
     if place.partitions > 1:
         simple &= ~_misrouted(batch, place)
     step = Step(run.last, batch=batch, entries=len(run))
-    if simple.all():
+    if simple.all() and not repeats:
         return step
     others: dict[int, Event] = {}
-    for row in np.flatnonzero(~simple).tolist():
+    singly = ~simple
+    simple[repeats] = singly[repeats] = False
+    for row in np.flatnonzero(singly).tolist():
         entry, given = run.entry(row)
         source = EntryId.parse(entry)
         try:
-            event = entries.checked(entries.as_mapping(given), source.time, rules)
+            event = _checked(entries.as_mapping(given), source, rules, upgraded_at)
             if fault := place.fault(append.user_of(event)):
                 raise EventError(fault)
         except EventError as error:
@@ -151,37 +188,106 @@ def _decode_plain(run: Entries, rules: Rules, place: Place) -> Step:
     return step
 
 
+def _checked(
+    given: dict[str, str], source: EntryId, rules: Rules, upgraded_at: EntryId
+) -> entries.AnyEvent:
+    try:
+        return entries.checked(given, source.time, rules, source.latest_time)
+    except EventError:
+        if source > upgraded_at:
+            raise
+    return entries.checked(
+        entries.as_before_format_3(given), source.time, rules, source.latest_time
+    )
+
+
 def _read_columns(run: Entries, arrivals: np.ndarray, rules: Rules) -> tuple[Batch, np.ndarray]:
-    """Every entry as if its type, ids, rating and time said all, and a mask of where they do."""
+    """Every entry as if its commonest fields said all, and a mask of where they do."""
     users = Ids(*_parse_distinct(run.column(b"user"), fields.parse_id, "", ""))
     items = Ids(*_parse_distinct(run.column(b"item"), fields.parse_id, "", ""))
     meanings, types = _parse_distinct(
-        run.column(b"type"), lambda name: _meaning(name, rules), _NOT_SIMPLE, (Kind.RATE, math.nan)
+        run.column(b"type"), lambda name: _meaning(name, rules), _NOT_SIMPLE, _RATING
     )
-    kinds, values = np.array(meanings, np.float64).T[:, types]
-    stated = np.take(
-        *_parse_distinct(run.column(b"rating"), fields.parse_rating, math.nan, math.nan)
-    )
-    stamps, is_rating = _times(run.column(b"timestamp")), kinds == Kind.RATE.value
-    simple = (kinds != _NOT_SIMPLE[0]) & ~np.isnan(stamps) & ~(is_rating & np.isnan(stated))
+    kinds, values = np.array([meaning[:2] for meaning in meanings], np.float64).T[:, types]
+    stated, is_rating = _numbers(run.column(b"rating")), kinds == Kind.RATE.value
+    stamps, sent = _times(run.column(b"timestamp")), _times(run.column(entries.SENT))
+    simple = (kinds != _NOT_SIMPLE.kind) & ~np.isnan(stamps + sent)
+    simple &= np.isfinite(stated) | ~is_rating
     for ids in users, items:
         if "" in ids.names:
             simple &= np.take([bool(name) for name in ids.names], ids.codes)
     dated = np.isfinite(stamps)
-    values, times = np.where(is_rating, stated, values), np.where(dated, stamps, arrivals)
-    return Batch(kinds.astype(np.uint8), users, items, values, times, dated), simple
+    times = np.where(dated, stamps, np.where(np.isfinite(sent), sent, arrivals))
+    values = np.where(is_rating, stated, values)
+    batch = Batch(kinds.astype(np.uint8), users, items, values, times, dated)
+    if any(meaning.kind is Kind.BEHAVIOR for meaning in meanings):
+        names = Ids([meaning.type for meaning in meanings], types)
+        batch, well_formed = _with_details(run, replace(batch, types=names))
+        simple &= well_formed
+    return batch, simple
 
 
-def _meaning(name: str, rules: Rules) -> tuple[Kind, float]:
-    """The kind and strength of a type. It fails for one that needs more fields than these."""
+def _with_details(run: Entries, batch: Batch) -> tuple[Batch, np.ndarray]:
+    """Add the fields that only interactions have, and say where they are well formed."""
+    is_behavior, well_formed = batch.kinds == Kind.BEHAVIOR.value, np.ones(len(run), np.bool_)
+
+    def optional_ids(column: Column) -> Ids | None:
+        if column.is_absent():
+            return None
+        names, codes = _parse_distinct(
+            column, lambda text: text and fields.parse_id(text), None, ""
+        )
+        if None in names:
+            well_formed[np.take([name is None for name in names], codes)] = False
+        return Ids([name or "" for name in names], codes)
+
+    orders = optional_ids(run.column(b"order").only(is_behavior))
+    recommendations = optional_ids(run.column(b"recommendation").only(is_behavior))
+    batch = replace(batch, orders=orders, recommendations=recommendations)
+    if not (column := run.column(b"value").only(is_behavior)).is_absent():
+        values = _numbers(column)
+        well_formed &= ~np.isnan(values)
+        batch = replace(batch, values=np.where(np.isfinite(values), values, math.nan))
+    # The type `behavior` brings its own strength, and may name the type that it stands for.
+    if (own := is_behavior & np.isnan(batch.ratings)).any():
+        strengths = np.where(own, _numbers(run.column(b"strength")), batch.ratings)
+        names, codes = _parse_distinct(run.column(b"behavior").only(own), _named_type, None, "")
+        well_formed &= np.take([name is not None for name in names], codes)
+        well_formed &= np.isfinite(strengths) | ~own
+        types = batch.column("types")
+        codes = np.where(own, codes + len(types.names), types.codes)
+        types = Ids([*types.names, *(name or "" for name in names)], codes)
+        batch = replace(batch, ratings=strengths, types=types)
+    return batch, well_formed
+
+
+def _meaning(name: str, rules: Rules) -> _Meaning:
+    """It fails for a type that needs more fields than the columns hold."""
+    if name == UNTYPED:
+        return _Meaning(Kind.BEHAVIOR)
     event = Event.parse({"type": name, "user": "u", "item": "i", "rating": 0}, 0, rules.behaviors)
-    return event.kind, event.rating
+    return _Meaning(event.kind, event.rating, event.type)
+
+
+def _named_type(name: str) -> str:
+    given = {"type": UNTYPED, "behavior": name, "user": "u", "item": "i", "strength": 0}
+    return Event.parse(given, 0).type
+
+
+def _numbers(column: Column) -> np.ndarray:
+    """Infinite where there is none, and NaN where it is bad."""
+    return np.take(*_parse_distinct(column, fields.parse_rating, math.nan, math.inf))
 
 
 def _times(column: Column) -> np.ndarray:
-    """Infinite where there is none. They seldom repeat, so plain digits are read all at once."""
+    """As `_numbers`. Times seldom repeat, so plain digits are read all at once."""
+    if column.is_absent():
+        return np.full(len(column.spans), math.inf)
     times = column.whole_numbers()
-    np.divide(times, 1000, out=times, where=times >= fields.MILLISECONDS_FROM)
+    # A column of epoch seconds, which lie above dates such as 20240301, needs no closer look.
+    if not 1e8 <= times.min() <= times.max() < fields.MILLISECONDS_FROM:
+        times[fields.may_be_date(times)] = math.nan
+        times = fields.in_seconds(times)
     if (rest := np.isnan(times)).any():
         others = column._replace(spans=column.spans[rest])
         times[rest] = np.take(*_parse_distinct(others, fields.parse_time, math.nan, math.inf))

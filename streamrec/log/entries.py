@@ -13,10 +13,11 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrec import fields as event_fields
 from streamrec.catalog import CATALOG_TYPES, CatalogEvent
 from streamrec.errors import EventError
-from streamrec.events import Batch, Event, Ids, Kind
-from streamrec.log import frames
+from streamrec.events import Batch, Event, Ids
+from streamrec.log import frames, keys
 from streamrec.log.position import EntryId
 from streamrec.log.protocol import Log
 from streamrec.log.records import Rules
@@ -25,22 +26,36 @@ from streamrec.threads import map_ahead
 
 AnyEvent = Event | CatalogEvent
 
-# The only field of an entry that holds a frame. Its value is Base64, so that other programs
+# The first field of an entry that holds a frame. Its value is Base64, so that other programs
 # can read the stream with a client that expects text.
 PACKED = b"streamrec:packed"
+# The writer's clock, on an event that has no timestamp. It stands in for the time of arrival.
+SENT = b"streamrec:sent"
 EVENTS_PER_ENTRY = 50_000
 _ENTRIES_PER_WRITE = 25
 _WORTH_PACKING = 16
+_OUR_FIELDS = SENT.decode(), keys.KEY.decode()
 
 
 def checked(given: Mapping[str, object], arrival: float, rules: Rules, now: float = 0) -> AnyEvent:
     """The event of any type that a producer's fields mean, if `rules` accept it then or `now`."""
     if str(given.get("type")) in CATALOG_TYPES:
-        return CatalogEvent.parse(given)
-    event = Event.parse(given, arrival, rules.behaviors)
+        return CatalogEvent.parse({k: v for k, v in given.items() if k not in _OUR_FIELDS})
+    sent = given.get(SENT.decode())
+    event = Event.parse(given, event_fields.parse_time(sent) if sent else arrival, rules.behaviors)
     if fault := event.fault(rules.scale, max(arrival, now)):
         raise EventError(fault)
     return event
+
+
+def as_before_format_3(given: Mapping[str, str]) -> dict[str, str]:
+    """Without the fields that earlier releases ignored, and that may now be refused."""
+    if given.get("type") in ("hide", "unhide"):
+        return {name: given[name] for name in ("type", "item") if name in given}
+    if given.get("type") in CATALOG_TYPES:
+        return dict(given)
+    added = "order", "value", "recommendation", "behavior"
+    return {name: value for name, value in given.items() if name not in added}
 
 
 def as_mapping(given: Fields) -> dict[str, str]:
@@ -58,33 +73,27 @@ def as_text(raw: bytes) -> str:
 
 
 def encode(events: Iterable[AnyEvent]) -> Iterator[Fields]:
-    """Entries that hold `events` in order, each dated so that a retry cannot beat a later one."""
+    """Entries that hold `events` in order."""
     for kind, run in groupby(events, type):
         if kind is CatalogEvent:
             yield from packed_catalog(cast(list[CatalogEvent], list(run)))
             continue
-        dated = [cast(Event, event)._replace(dated=True) for event in run]
-        yield from packed(Batch.of(dated)) if len(dated) >= _WORTH_PACKING else map(plain, dated)
+        some = cast(list[Event], list(run))
+        yield from packed(Batch.of(some)) if len(some) >= _WORTH_PACKING else map(plain, some)
 
 
 def plain(event: Event) -> Fields:
     """The entry that any producer would send for `event`."""
-    given = {
-        "type": "" if event.kind is Kind.RATE else event.kind.name.lower(),
-        "user": event.user,
-        "item": event.item,
-        "rating": repr(event.rating) if event.kind is Kind.RATE else "",
-        "strength": repr(event.rating) if event.kind is Kind.BEHAVIOR else "",
-        "timestamp": repr(event.time) if event.dated else "",
-    }
-    return [text.encode() for field in given.items() if field[1] for text in field]
+    given = event.fields() | ({} if event.dated else {SENT.decode(): event.time})
+    return [str(part).encode() for field in given.items() for part in field]
 
 
 def packed(batch: Batch, restored_at: EntryId | None = None) -> Iterator[Fields]:
     """Entries that hold `batch`, with each user's events in their order."""
 
     def pack(rows: NDArray[np.int64]) -> list[Fields]:
-        return list(map(_wrap, frames.serialize_batch(batch.take(rows), restored_at)))
+        payloads = frames.serialize_batch(batch.take(rows), restored_at)
+        return [_wrap(payload, frames.version_of(batch)) for payload in payloads]
 
     order = _by_user(batch.users) if len(batch) > EVENTS_PER_ENTRY else np.arange(len(batch))
     parts = np.split(order, range(EVENTS_PER_ENTRY, len(order), EVENTS_PER_ENTRY))
@@ -106,22 +115,22 @@ def packed_catalog(
     events: Sequence[CatalogEvent], restored_at: EntryId | None = None
 ) -> list[Fields]:
     """Even one event is packed, since a reader of version 1 would set a plain one aside."""
-    return [_wrap(payload, 2) for payload in frames.serialize_catalog(events, restored_at)]
+    version = 3 if any(event.action == "update" for event in events) else 2
+    return [_wrap(payload, version) for payload in frames.serialize_catalog(events, restored_at)]
 
 
-def append(log: Log, entries: Iterable[Fields]) -> None:
-    """Add large entries, a few at a time."""
-    waiting = iter(entries)
+def append(log: Log, entries: Iterable[Fields], key: str | None = None) -> None:
+    """Add entries that may be large, a few at a time, each with an idempotency key."""
+    waiting = keys.keyed(entries, key)
     while some := list(islice(waiting, _ENTRIES_PER_WRITE)):
         log.append(some)
 
 
 def control(header: frames.Configuration | frames.ControlEntry) -> Fields:
-    has_types = isinstance(header, frames.Configuration) and header.event_types
-    return _wrap(frames.serialize(header), 2 if has_types else 1)
+    return _wrap(frames.serialize(header), frames.version_of(header))
 
 
-def _wrap(payload: bytes, version: int = 1) -> Fields:
+def _wrap(payload: bytes, version: int) -> Fields:
     return [PACKED, base64.b64encode(frames.seal(payload, version))]
 
 

@@ -7,12 +7,14 @@
 
 Numbers are little-endian. A release that adds a kind of header or of event writes a higher
 version on the frames that hold one, so that older releases stop instead of skipping it.
-Version 2 brought the catalog and recorded types of behaviour.
+Version 2 brought the catalog and recorded types of behaviour. Version 3 brought the type, order,
+value and recommendation of an interaction, refunds, impressions, `update-item`, expiry, learned
+weights and idempotency keys.
 """
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
@@ -30,13 +32,13 @@ from streamrec.catalog import (
     CatalogEvent,
 )
 from streamrec.errors import EventError
-from streamrec.events import Batch, Ids, Kind
+from streamrec.events import COLUMNS, UNTYPED, Batch, Ids, Kind
 from streamrec.log.catalog_rows import Row, as_events, as_row
 from streamrec.log.position import EntryId, Position
 from streamrec.log.protocol import NewerFormatError
-from streamrec.log.records import EventTypes, Scale, Stored
+from streamrec.log.records import Rules, Stored, StoredRules
 
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 16 * 2**20
 
 # Few enough that reading or writing them holds the GIL for only a few milliseconds.
@@ -44,16 +46,22 @@ _RECORDS_PER_FRAME = 1000
 _PREFIX = struct.Struct("<4sHI")
 _MAGIC = b"SREC"
 _Type = Literal["<u1", "<u2", "<u4", "<f4", "<f8"]
-_COLUMNS = ("kinds", "users", "items", "ratings", "times", "dated")
+_REQUIRED_COLUMNS = "kinds", "users", "items", "ratings", "times", "dated"
+# An interaction's columns. Each is left out unless some event has that field.
+_DETAILS = "types", "orders", "values", "recommendations"
+_OptionalIds = list[Annotated[str, Field(max_length=fields.MAX_ID_LENGTH)]]
 
 
 class Events(Stored):
-    """Heads the columns of a `Batch`."""
+    """Heads the columns of a `Batch`. A column of text holds places in the list of its name."""
 
     kind: Literal["events"] = "events"
     size: Annotated[int, Field(ge=1, le=2**20)]
     users: list[str]
     items: list[str]
+    types: _OptionalIds = Field(default_factory=list)
+    orders: _OptionalIds = Field(default_factory=list)
+    recommendations: _OptionalIds = Field(default_factory=list)
     columns: dict[str, _Type]
     restored_at: EntryId | None = None
     """For ratings that a repair appends again, the entry at which they were held."""
@@ -69,28 +77,31 @@ class Catalog(Stored):
     restored_at: EntryId | None = None
 
 
-class Configuration(Stored):
+class Configuration(StoredRules):
     """The recorded settings from here on."""
 
     kind: Literal["configuration"] = "configuration"
-    scale: Scale
-    event_types: EventTypes = Field(default_factory=dict)
 
 
 class ControlEntry(Stored):
-    """An entry without events. `repair` asks every worker to append what only it holds."""
+    """An entry without events. `repair` asks every worker to append what only it holds.
+
+    A `clock` entry is appended for its id, which tells the store's time.
+    """
 
     kind: Literal["marker"] = "marker"
-    purpose: Literal["compact", "repair"]
+    purpose: Literal["compact", "repair", "clock"]
 
 
-class Manifest(Stored):
+class Manifest(StoredRules):
     """The first chunk of a snapshot."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     kind: Literal["manifest"] = "manifest"
     position: Position
-    scale: Scale
-    event_types: EventTypes = Field(default_factory=dict)
+    keys: bytes = b""
+    """The latest idempotency keys, as `RecentKeys` stores them."""
     checksums: list[int]
     """The CRC-32 of each later chunk's payload, which fixes their number and order."""
 
@@ -108,6 +119,15 @@ class DamageError(EventError):
     """Bytes that are not what streamrec wrote."""
 
 
+def version_of(content: Batch | Configuration | ControlEntry) -> int:
+    """The lowest that can hold it."""
+    if isinstance(content, Batch):
+        return 3 if any(getattr(content, name) is not None for name in _DETAILS) else 1
+    if isinstance(content, Configuration):
+        return Rules.of(content).version
+    return 3 if content.purpose == "clock" else 1
+
+
 def serialize(header: Header, *columns: NDArray[Any]) -> bytes:
     text = header.model_dump_json().encode()
     return b"".join([len(text).to_bytes(4, "little"), text, *(c.tobytes() for c in columns)])
@@ -117,15 +137,14 @@ def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterato
     """Payloads that hold `batch` between them: one, unless its ids are very long."""
     if not len(batch):
         return
-    codes = batch.users.codes, batch.items.codes
-    values: list[NDArray[Any]] = [batch.kinds, *codes, batch.ratings, batch.times, batch.dated]
-    columns = {name: _narrow(column) for name, column in zip(_COLUMNS, values, strict=True)}
+    present = {name: column for name in COLUMNS if (column := getattr(batch, name)) is not None}
+    columns = {name: _narrow(getattr(column, "codes", column)) for name, column in present.items()}
+    tables: dict[str, Any] = {n: list(c.names) for n, c in present.items() if isinstance(c, Ids)}
     header = Events.model_construct(
         size=len(batch),
-        users=list(batch.users.names),
-        items=list(batch.items.names),
         columns={name: kind for name, (kind, _) in columns.items()},
         restored_at=restored_at,
+        **tables,
     )
     payload = serialize(header, *(column for _, column in columns.values()))
     if len(payload) <= MAX_BYTES // 2:
@@ -139,7 +158,7 @@ def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterato
 def serialize_catalog(
     events: Sequence[CatalogEvent], restored_at: EntryId | None = None
 ) -> Iterator[bytes]:
-    """Payloads that hold `events` between them. They need version 2."""
+    """Payloads that hold `events` between them."""
     for start in range(0, len(events), _RECORDS_PER_FRAME):
         some = events[start : start + _RECORDS_PER_FRAME]
         try:
@@ -213,43 +232,62 @@ def parse(payload: bytes) -> Frame:
             return Frame(header, catalog=as_events(header.rows))
         if isinstance(header, Events):
             with np.errstate(invalid="ignore"):
-                return Frame(header, _as_batch(header, *_columns(header, payload, end)))
+                return Frame(header, _as_batch(header, _columns(header, payload, end)))
     except EventError as error:
         raise DamageError(str(error)) from None
     return Frame(header)
 
 
-def _columns(header: Events, payload: bytes, end: int) -> list[NDArray[Any]]:
+def _columns(header: Events, payload: bytes, end: int) -> dict[str, NDArray[Any]]:
+    expected = [*_REQUIRED_COLUMNS, *(name for name in _DETAILS if name in header.columns)]
     widths = [np.dtype(kind).itemsize for kind in header.columns.values()]
-    if tuple(header.columns) != _COLUMNS or end + header.size * sum(widths) != len(payload):
+    if list(header.columns) != expected or end + header.size * sum(widths) != len(payload):
         raise DamageError("its columns do not match its header")
-    columns = []
-    for kind in header.columns.values():
-        columns.append(np.frombuffer(payload, kind, header.size, end))
-        end += columns[-1].nbytes
+    columns = {}
+    for name, kind in header.columns.items():
+        columns[name] = np.frombuffer(payload, kind, header.size, end)
+        end += columns[name].nbytes
     return columns
 
 
-def _as_batch(header: Events, *columns: NDArray[Any]) -> Batch:
-    kinds, users, items, ratings, times, dated = columns
-    for codes, choices in (kinds, Kind), (users, header.users), (items, header.items):
-        if codes.dtype.kind != "u" or codes.max() >= len(choices):
+def _as_batch(header: Events, columns: dict[str, NDArray[Any]]) -> Batch:
+    def codes(name: str, choices: Sized) -> NDArray[Any]:
+        if columns[name].dtype.kind != "u" or columns[name].max() >= len(choices):
             raise EventError("a column points outside its table")
+        return columns[name]
+
+    def ids(name: str) -> Ids:
+        table = getattr(header, name)
+        return Ids(table, codes(name, table).astype(np.int32))
+
+    kinds, ratings = codes("kinds", Kind), columns["ratings"]
     valued = (kinds == Kind.RATE.value) | (kinds == Kind.BEHAVIOR.value)
+    times = columns["times"].astype(np.float64)
+    details: dict[str, Any] = {
+        name: columns[name].astype(np.float64) if name == "values" else ids(name)
+        for name in _DETAILS
+        if name in columns
+    }
+    # Each rule is a range, so a column whose extremes keep it keeps it throughout.
+    fields.parse_rating(float(np.abs(ratings).max(initial=0, where=valued)))
+    fields.parse_time(float(times.min()))
+    fields.parse_time(latest := float(times.max()))
     batch = Batch(
         kinds.astype(np.uint8),
-        Ids(header.users, users.astype(np.int32)),
-        Ids(header.items, items.astype(np.int32)),
+        ids("users"),
+        ids("items"),
         np.where(valued, ratings, np.float64("nan")),
-        times.astype(np.float64),
-        dated.astype(np.bool_),
+        # Before version 3, an entry id in microseconds could leave times in milliseconds.
+        times if latest < fields.MILLISECONDS_FROM else fields.in_seconds(times),
+        columns["dated"].astype(np.bool_),
+        **details,
     )
-    # Each rule is a range, so a column whose extremes keep it keeps it throughout.
     _check_ids(batch.users, slice(None), "user")
     _check_ids(batch.items, kinds != Kind.FORGET.value, "item")
-    fields.parse_rating(float(np.abs(ratings).max(initial=0, where=valued)))
-    fields.parse_time(float(batch.times.min()))
-    fields.parse_time(float(batch.times.max()))
+    if batch.values is not None:
+        fields.parse_rating(float(np.fmax.reduce(np.abs(batch.values), initial=0)), "value")
+    for name in set(header.types) & set(fields.STATEMENT_TYPES) - {UNTYPED}:
+        raise EventError(f"{name!r} is not a type of behavior")
     return batch
 
 

@@ -68,8 +68,13 @@ class Entries:
         """The bytes in each entry's names and values."""
         return _sizes(self.spans, self.firsts)
 
-    def arrivals(self) -> Floats:
-        return _milliseconds(_view(self.data), self.spans, self.firsts) / 1000
+    def arrivals(self) -> tuple[Floats, Floats]:
+        """The `time` and the `latest_time` of each entry's id."""
+        if not len(self) or self.last.time == self.last.latest_time:
+            times = _milliseconds(_view(self.data), self.spans, self.firsts) / 1000
+            return times, times
+        ids = list(map(EntryId.parse, _texts(self.data, self.spans[self.firsts[:-1]])))
+        return np.array([each.time for each in ids]), np.array([each.latest_time for each in ids])
 
     def begin_with(self, name: bytes) -> Array:
         """Which entries have this as their first field."""
@@ -85,6 +90,18 @@ class Column(NamedTuple):
     data: bytes
     spans: Ints
     """Both are -1 where an entry lacks the field."""
+
+    def only(self, rows: Array) -> Column:
+        """As if the entries outside this mask lacked the field."""
+        return self if rows.all() else self._replace(spans=np.where(rows[:, None], self.spans, -1))
+
+    def is_absent(self) -> bool:
+        return bool(self.spans.max(initial=-1) < 0)
+
+    def present(self) -> dict[int, bytes]:
+        """The value of each row that has one, and not an empty one."""
+        rows = np.flatnonzero(self.spans[:, 1] > self.spans[:, 0])
+        return dict(zip(rows.tolist(), _texts(self.data, self.spans[rows]), strict=True))
 
     def distinct(self) -> tuple[list[bytes | None], Array]:
         """Each value once, None standing for no value, and each row's place among them."""

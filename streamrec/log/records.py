@@ -8,15 +8,16 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, FiniteFloat, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from streamrec.fields import BEHAVIORS
 from streamrec.log.position import START, EntryId, Position
 from streamrec.log.protocol import Change, Log, NewerFormatError
 from streamrec.settings import EngineSettings
 
-# Version 2 brought types of behaviour. A record that holds none is still written as version 1.
-_VERSION = 2
+# Version 2 brought types of behaviour, and version 3 expiry and learned weights. A record is
+# written in the lowest version that holds it.
+_VERSION = 3
 
 
 # In seconds: how often a worker sends a heartbeat, and how long one counts.
@@ -28,21 +29,42 @@ Scale = Annotated[
     AfterValidator(lambda scale: EngineSettings(scale=scale).scale),
 ]
 EventTypes = Annotated[
-    dict[str, float], AfterValidator(lambda types: EngineSettings(event_types=types).event_types)
+    dict[str, float],
+    AfterValidator(lambda types: EngineSettings(event_types=still_free(types)).event_types),
 ]
+Weights = Mapping[str, Mapping[str, Any]]
+"""A JSON document for each pipeline that has learned its ranker's weights."""
+
+
+def still_free(event_types: Mapping[str, float]) -> dict[str, float]:
+    """Stored types of behaviour, without those whose names format 3 has given a meaning."""
+    taken = "impression", "refund", "update-item"
+    return {name: strength for name, strength in event_types.items() if name not in taken}
 
 
 class Rules(NamedTuple):
-    """The settings that decide what is stored."""
+    """The settings that the log records, so that all processes follow the same ones."""
 
     scale: Scale = None
     event_types: Mapping[str, float] = {}
     """Those that are added to the built-in ones, or change their strengths."""
+    expire_after: float | None = None
+    expired_before: float = 0.0
+    """The cutoff that `expire_after` has led to so far. Older events are dropped."""
+    weights: Mapping[str, Mapping[str, Any]] = {}
+    """As `Weights`."""
 
     @classmethod
     def of(cls, holder: Any) -> Self:
-        """From settings, or from anything stored that has both."""
-        return cls(holder.scale, holder.event_types)
+        """From anything stored, or from settings, which have only some of the fields."""
+        return cls._make(getattr(holder, *field) for field in cls._field_defaults.items())
+
+    @property
+    def version(self) -> int:
+        """The lowest format that can hold them."""
+        if self.expire_after or self.weights:
+            return 3
+        return 2 if self.event_types else 1
 
     @property
     def behaviors(self) -> dict[str, float]:
@@ -53,6 +75,16 @@ class Stored(BaseModel):
     """Anything that is stored as JSON."""
 
     model_config = ConfigDict(frozen=True)
+
+
+class StoredRules(Stored):
+    """The fields of `Rules`, wherever they are stored."""
+
+    scale: Scale
+    event_types: EventTypes = Field(default_factory=dict)
+    expire_after: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    expired_before: FiniteFloat = 0.0
+    weights: Weights = Field(default_factory=dict)
 
 
 class _Versioned(Stored):

@@ -15,7 +15,7 @@ from itertools import chain
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import LogError
 from streamrec.events import Batch
-from streamrec.log import frames
+from streamrec.log import clock, frames
 from streamrec.log.frames import DamageError, Manifest
 from streamrec.log.position import EntryId, Position
 from streamrec.log.protocol import Change, Log
@@ -44,6 +44,8 @@ class Capture:
     rules: Rules
     ratings: Iterable[Batch]
     catalog: Sequence[CatalogEvent]
+    keys: bytes = b""
+    """Of `RecentKeys`."""
 
 
 def kept(log: Log) -> list[Snapshot]:
@@ -84,7 +86,7 @@ def save(
     there first, or the log no longer leads up to the capture.
     """
     new = Snapshot(name=secrets.token_hex(8), position=capture.position, taken=time.time())
-    sealed = _sealed(capture)
+    stored = sealed(capture)
 
     def decide(index: SnapshotIndex | None) -> Change | None:
         others = [
@@ -97,7 +99,7 @@ def save(
         if not replacing and any(other.position.count >= new.position.count for other in others):
             return None
         blobs = log.blobs()
-        if blobs.get(new.name) != len(sealed) or not _continues(log, new.position):
+        if blobs.get(new.name) != len(stored) or not _continues(log, new.position):
             return None
         chosen = sorted([new, *others], key=lambda each: -each.position.count)[:KEPT]
         # This also clears what killed writers left. A live one notices by its blob's length.
@@ -105,7 +107,7 @@ def save(
         return SnapshotIndex(kept=chosen).change(dropped_blobs=list(dropped))
 
     try:
-        for chunk in sealed:
+        for chunk in stored:
             log.extend_blob(new.name, chunk)
         return SnapshotIndex.update(log, decide) or new in kept(log)
     finally:
@@ -115,16 +117,17 @@ def save(
                 log.drop_blob(new.name)
 
 
-def _sealed(capture: Capture) -> list[bytes]:
+def sealed(capture: Capture) -> list[bytes]:
     """All chunks. The manifest goes first and is known last, so they wait for it, compressed."""
-    version = 2 if capture.catalog or capture.rules.event_types else 1
     ratings = chain.from_iterable(map(frames.serialize_batch, capture.ratings))
-    checksums, sealed = [], []
+    checksums, later = [], []
     for payload in chain(ratings, frames.serialize_catalog(capture.catalog)):
         checksums.append(zlib.crc32(payload))
-        sealed.append(frames.seal(payload, version))
-    contents = Manifest(position=capture.position, checksums=checksums, **capture.rules._asdict())
-    return [frames.seal(frames.serialize(contents), version), *sealed]
+        later.append(frames.seal(payload, frames.VERSION))
+    contents = Manifest(
+        position=capture.position, checksums=checksums, keys=capture.keys, **capture.rules._asdict()
+    )
+    return [frames.seal(frames.serialize(contents), frames.VERSION), *later]
 
 
 def _continues(log: Log, position: Position) -> bool:
@@ -137,11 +140,13 @@ def _continues(log: Log, position: Position) -> bool:
 
 def trim(log: Log, retention: float) -> int:
     """Trim what every snapshot covers, every reader has read, and is `retention` seconds old."""
-    saved, identity = kept(log), log.state().identity
+    saved, state = kept(log), log.state()
     # Until there is a second snapshot, the fallback for a damaged one is the whole log.
-    if len(saved) < KEPT or any(each.position.identity != identity for each in saved):
+    if len(saved) < KEPT or any(each.position.identity != state.identity for each in saved):
         return 0
     # A position's own entry stays, since its absence is what shows a lost tail.
     positions = [each.position for each in saved] + [beat.position for beat in heartbeats(log)]
     aged = EntryId(int(max(time.time() - retention, 0) * 1000), 0)
+    if clock.is_stuck(state):
+        aged = state.last  # no entry would ever seem old, and the log would grow without end
     return log.trim(min(aged, *(p.entry for p in positions if p), *log.groups().values()))

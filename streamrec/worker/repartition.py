@@ -20,6 +20,7 @@ from streamrec.log import append, entries, frames, partitions, rejected, snapsho
 from streamrec.log import settings as log_settings
 from streamrec.log.append import partitions_of
 from streamrec.log.decode import Step, decode
+from streamrec.log.keys import RecentKeys
 from streamrec.log.page import Entries
 from streamrec.log.partitions import Layout, open_log
 from streamrec.log.position import START, EntryId, Position
@@ -139,9 +140,10 @@ class _Mover:
         rejected.hand_over(log, new)
         # The last entry has to stay, so let it be one that says nothing of anyone.
         log.append([entries.control(frames.ControlEntry(purpose="compact"))])
+        keys, upgraded_at = RecentKeys(), log_settings.upgraded_at(log)
         while True:
             page, state = log.inspect(after, _PAGE_ENTRIES)
-            for step in decode(Entries.of(page.entries), rules, log.place):
+            for step in decode(Entries.of(page.entries), rules, log.place, keys, upgraded_at):
                 self._forward(step, log, new)
             if len(page.entries) < _PAGE_ENTRIES:
                 break

@@ -4,20 +4,23 @@ The worker loop drives it, as do maintenance and a `Client` that finds no worker
 """
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Self
 from weakref import WeakSet
 
-import numpy as np
-
+from streamrec import expiry
 from streamrec.catalog import CatalogEvent
 from streamrec.engine import Recommender
 from streamrec.engine.dump import Dump
 from streamrec.errors import LogError
-from streamrec.events import Batch
+from streamrec.events import Batch, Kind
 from streamrec.log import frames, rejected, snapshots
+from streamrec.log import settings as log_settings
+from streamrec.log.append import rows_of as rows_of
 from streamrec.log.decode import Step, decode
+from streamrec.log.keys import RecentKeys
 from streamrec.log.page import Entries
 from streamrec.log.position import START, EntryId, Position
 from streamrec.log.protocol import MAX_REJECTIONS, Log, NewerFormatError
@@ -36,6 +39,7 @@ Progress = Callable[[str, int, int | None], None]
 # How many events one turn takes on while no query can come. Packed ones take about ten bytes each.
 _BULK_EVENTS = 8_000_000
 _BYTES_PER_EVENT = 10
+_CUTOFF_RETRY_SECONDS = 60.0
 
 
 class Replay:
@@ -47,7 +51,10 @@ class Replay:
         self._unstored_forgets: dict[str, EntryId] = {}
         self._tried: str | None = None
         self._dumps = WeakSet[Dump]()
-        self.engine = Recommender.from_settings(settings, progress)
+        self._keys, self._upgraded_at = RecentKeys(), START
+        self._cutoff_retry = 0.0
+        self._must_expire = False
+        self.engine = self._new_engine()
         self.reader = Reader(log, Position())
         self.rules = Rules.of(settings)
         self.origin: snapshots.Snapshot | None = None
@@ -71,6 +78,7 @@ class Replay:
 
     def load(self) -> None:
         """Start from the newest good snapshot, or else from the log's beginning."""
+        self._upgraded_at = log_settings.upgraded_at(self._log)
         # Listed afresh each time, since another process may replace them meanwhile.
         while usable := [s for s in snapshots.kept(self._log) if s.name not in self.damaged]:
             try:
@@ -95,17 +103,27 @@ class Replay:
                 self._apply(waiting, None)
         self._apply(waiting, None)
         self.reader, self.origin = Reader(self._log, manifest.position), snapshot
-        self.loaded_events = self.events
+        self._keys, self.loaded_events = RecentKeys(manifest.keys), self.events
 
     def _reset(self, rules: Rules) -> None:
         if self.events:
-            self.engine, self.events = Recommender.from_settings(self._settings, self._progress), 0
+            self.engine, self.events = self._new_engine(), 0
         self._set_rules(rules)
+        self._expire()
+
+    def _new_engine(self) -> Recommender:
+        """It expires events as the log says, and never by its own clock."""
+        settings = self._settings.model_copy(update={"expire_after": None})
+        return Recommender.from_settings(settings, self._progress)
 
     def _set_rules(self, rules: Rules) -> None:
+        self._must_expire |= rules.expired_before != self.rules.expired_before
+        if rules.expire_after != self.rules.expire_after:
+            self._cutoff_retry = 0.0
         self.rules = rules
         self.engine.set_scale(rules.scale)
         self.engine.set_event_types(rules.event_types)
+        self.engine.set_weights(rules.weights)
 
     def catch_up(self) -> None:
         """Apply all that was appended before this call, in batches as large as the backlog."""
@@ -124,7 +142,22 @@ class Replay:
         budget = pacer.events_a_turn() if pacer else _BULK_EVENTS
         entries, drained = self.reader.peek(budget * _BYTES_PER_EVENT, wait)
         with self.reader.reading_ahead(entries, budget * _BYTES_PER_EVENT):
-            return self._apply_entries(entries, budget, pacer) == len(entries) and drained
+            drained &= self._apply_entries(entries, budget, pacer) == len(entries)
+        return self.advance(0, pacer) if drained and self._moved_cutoff() else drained
+
+    def _moved_cutoff(self) -> bool:
+        """Record a new cutoff if one is due. It takes effect only once it is read from the log."""
+        period, cutoff = self.rules.expire_after, self.rules.expired_before
+        if not period or expiry.cutoff(period, time.time()) <= cutoff:
+            return False
+        if time.monotonic() < self._cutoff_retry:
+            return False
+        # The store's clock may disagree, and a reader may have no right to write.
+        self._cutoff_retry = time.monotonic() + min(expiry.step(period), _CUTOFF_RETRY_SECONDS)
+        with suppress(LogError):
+            log_settings.move_cutoff(self._log)
+            return True
+        return False
 
     def _apply_entries(self, entries: Entries, budget: int, pacer: Pacer | None) -> int:
         """Apply entries until they have brought `budget` events, and say how many that took."""
@@ -134,7 +167,10 @@ class Replay:
         last, taken, events = self.position.entry, 0, 0
         newer = None
         try:
-            for step in decode(entries, self.rules, self._log.place):
+            for step in decode(entries, self.rules, self._log.place, self._keys, self._upgraded_at):
+                if self._lowers_cutoff(step):
+                    self._apply(waiting, pacer)
+                    self._expire()
                 self._note(step)
                 waiting += [step.batch] if step.batch else []
                 changes += step.catalog
@@ -146,6 +182,7 @@ class Replay:
         except NewerFormatError as error:
             newer = error
         self._apply(waiting, pacer)
+        self._expire()
         # Only `forget` touches both, so the catalog can come last and leave the batch in one piece.
         self._apply_catalog([e for at, e in changes if not is_erased(e, at, forgotten)], pacer)
         self.reader.move(last, taken)
@@ -158,6 +195,18 @@ class Replay:
         if newer:
             raise newer
         return taken
+
+    def _lowers_cutoff(self, step: Step) -> bool:
+        """Of cutoffs that only rise, the last does the work of all."""
+        header, cutoff = step.header, self.rules.expired_before
+        return isinstance(header, frames.Configuration) and header.expired_before < cutoff
+
+    def _expire(self) -> None:
+        if self._must_expire:
+            # A snapshot under way may then lack old events, but this cutoff follows it in the log.
+            with self._shielding_dumps(Batch.of([])):
+                self.engine.expire(self.rules.expired_before)
+            self._must_expire = False
 
     def _note(self, step: Step) -> None:
         """Note all that `step` brings besides events, and drop those that come too late."""
@@ -174,6 +223,10 @@ class Replay:
                 step.catalog = [(at, e) for at, e in step.catalog if not outdated(e, held_at)]
             case _:
                 self.recent.note_changes(step.catalog)
+        # The engine learns the cutoff only at the end of the turn.
+        if step.batch and (cutoff := self.rules.expired_before) > step.batch.times.min():
+            is_forget = step.batch.kinds == Kind.FORGET.value
+            step.batch = step.batch.take((step.batch.times >= cutoff) | is_forget)
         if step.refusals:
             self._unstored_refusals += step.refusals
             self.on_refusals(step.refusals)
@@ -193,13 +246,19 @@ class Replay:
         batch = Batch.join(waiting)
         waiting.clear()
         self.events += len(batch)
-        with ExitStack() as shields:
-            for dump in self._dumps:
-                shields.enter_context(dump.copy_before(batch))
+        with self._shielding_dumps(batch):
             if pacer:
                 pacer.apply(self.engine, batch)
             else:
                 self.engine.apply(batch)
+
+    @contextmanager
+    def _shielding_dumps(self, batch: Batch) -> Iterator[None]:
+        """Keep the snapshots that are under way from seeing `batch`, or a change half made."""
+        with ExitStack() as shields:
+            for dump in self._dumps:
+                shields.enter_context(dump.copy_before(batch))
+            yield
 
     def keep_rejections(self) -> None:
         if self._unstored_refusals or self._unstored_forgets:
@@ -215,7 +274,8 @@ class Replay:
         """
         self.keep_rejections()
         self._dumps.add(dump := Dump(self.engine))
-        return snapshots.Capture(self.position, self.rules, dump, self.engine.dump_catalog())
+        catalog = self.engine.dump_catalog()
+        return snapshots.Capture(self.position, self.rules, dump, catalog, bytes(self._keys))
 
     def recovered(self) -> Self | None:
         """A replay without this one's losses, if a snapshot now makes up for them."""
@@ -235,9 +295,3 @@ class Replay:
     def _report(self, description: str, done: int, total: int) -> None:
         if self._progress:
             self._progress(description, done, total)
-
-
-def rows_of(batch: Batch, users: Iterable[str]) -> np.ndarray:
-    """A mask of the events of `users`."""
-    wanted = set(users)
-    return np.array([name in wanted for name in batch.users.names], np.bool_)[batch.users.codes]

@@ -9,7 +9,7 @@ from streamrec import Client
 from streamrec.catalog import CatalogEvent, Record
 from streamrec.errors import EventError, SettingsError
 from streamrec.fields import BEHAVIORS
-from streamrec.log import entries, frames, snapshots
+from streamrec.log import frames
 from streamrec.log.append import submit
 from streamrec.log.position import START
 from streamrec.log.protocol import NewerFormatError
@@ -105,7 +105,7 @@ def test_submit_appends_all_or_none_and_gives_the_last_entry(store, log):
         assert submit([log], good) == str(log.state().last)
         submitted = state(client)
         log.append([fields for _, fields in log.read(before.last, 100).entries])
-        assert state(client) == submitted  # they were dated, so a repeat changes nothing
+        assert state(client) == submitted  # they have keys, so a repeat changes nothing
         assert sorted(strengths(client)) == ["7", "A"]
 
 
@@ -130,25 +130,24 @@ def test_whatever_record_a_fold_accepts_survives_a_snapshot(client, log, setting
     assert (replay.engine.dump_catalog(), replay.damaged, len(expected)) == (expected, {}, 31)
 
 
-@pytest.mark.parametrize("news", [None, "catalog", "types"])
-def test_only_what_version_1_would_misread_is_closed_to_it(
-    client, log, settings, monkeypatch, news
+@pytest.mark.parametrize(
+    ("write", "version"),
+    [
+        (lambda client: client.rate_many(["u"], ["B"], [2]), 1),
+        (lambda client: client.hide("A"), 2),
+        (lambda client: client.configure(event_types={"share": 1}), 2),
+        (lambda client: client.track_many(["u"], ["B"], "cart"), 3),
+        (lambda client: client.update_item("A", stock=0), 3),
+    ],
+)
+def test_only_what_an_earlier_release_would_misread_is_closed_to_it(
+    client, log, monkeypatch, write, version
 ):
-    client.track("u", "A", "view")
-    client.track_many(["u"], ["B"], "cart")
-    client.configure((1, 5), event_types={"share": 1} if news == "types" else {})
-    if news == "catalog":
-        client.hide("A")
-    saved = snapshot(log, settings)
-    packed = [given for _, given in log.read(START, 9).entries if given[0] == entries.PACKED]
-    monkeypatch.setattr(frames, "VERSION", 1)
-    for read in (
-        lambda: snapshots.manifest(log, saved),
-        lambda: [frames.unseal(base64.b64decode(given[1]), "it") for given in packed],
-    ):
-        if news:
-            with pytest.raises(NewerFormatError, match="version 2"):
-                read()
-        else:
-            assert read()
-    assert (b'"version":2' in log.record("settings")) == (news == "types")
+    client.rate("u", "A", 1)
+    write(client)
+    frame = base64.b64decode(log.read(START, 9).entries[-1][1][1])
+    monkeypatch.setattr(frames, "VERSION", version)
+    assert frames.unseal(frame, "it")
+    monkeypatch.setattr(frames, "VERSION", version - 1)
+    with pytest.raises(NewerFormatError, match=f"version {version}"):
+        frames.unseal(frame, "it")

@@ -21,6 +21,14 @@ from tests.support.stores import entry, random_event
 
 NOW = 1_800_000_000
 LAMP = {"type": "item", "item": "7", "title": "Lamp", "categories": "A > B", "watts": 40}
+VISIT = [
+    {"type": "impression", "recommendation": "r1", "timestamp": 1},
+    {"type": "dwell", "seconds": 45},
+    {"type": "purchase", "order": "007", "value": 19.9, "timestamp": 3},
+    {"type": "refund", "order": "007", "value": 0},
+    {"type": "behavior", "strength": 0.3},
+    {"rating": 4},
+]
 
 
 def decoded(*given, scale=None):
@@ -49,13 +57,27 @@ def wrapped(frame):
 
 
 ODD_VALUES = {
-    "type": ["rate", "unrate", "forget", "like", "", "RATE", "view", "dwell", "behavior"],
+    "type": ["rate", "unrate", "forget", "like", "", "RATE", "view", "dwell", "behavior", "refund"],
     "user": ["", "007", "caf\u00e9", b"\xff", "x" * 1024, "x" * 1025],
     "item": ["", "7", b"\xc3", " "],
     "rating": ["nan", "-inf", "five", "", "4_5", " 3 ", "1e300", "0", "9", b"\xff"],
-    "timestamp": ["", "-1", "0", NOW * 1000, "2023-11-14T22:13:20", "2090-01-01", NOW + 86_420],
+    "timestamp": [
+        "",
+        "-1",
+        "0",
+        NOW * 1000,
+        NOW * 10**6,
+        20240301,
+        "2023-11-14T22:13:20",
+        "2090-01-01",
+        NOW + 86_420,
+    ],
     "seconds": ["30", "-1"],
-    "strength": ["0.5", "2"],
+    "strength": ["0.5", "2", ""],
+    "behavior": ["", "share", "rate", "behavior", b"\xff"],
+    "order": ["", "A17", "x" * 1025],
+    "value": ["", "19.90", "-3", "EUR 5", "inf"],
+    "recommendation": ["", "r1", b"\xff"],
     "other": ["ignored", b"\xff"],
 }
 
@@ -67,6 +89,8 @@ def test_reading_by_the_column_equals_reading_one_by_one(seed):
     given = []
     for _ in range(60):
         fields = {"user": rng.randrange(5), "item": rng.randrange(5), "rating": rng.randint(1, 5)}
+        if seed % 5 < 2:
+            fields |= {"type": rng.choice(["rate", "purchase", "behavior"]), "strength": 0.25}
         if seed % 3:
             fields["timestamp"] = rng.randrange(NOW)
         for name in rng.sample(list(fields if one_shape else ODD_VALUES), rng.randrange(3)):
@@ -113,14 +137,15 @@ def test_both_kinds_of_entry_keep_every_event_exactly():
     assert decoded(*(entries.plain(awkward.event(row)) for row in (0, 1))) == (listed(awkward), [])
 
 
-def test_both_kinds_of_entry_keep_the_strength_of_behavior():
-    view = Event.parse({"type": "view", "user": "u", "item": "A", "timestamp": 1}, NOW)
-    assert decoded(entries.plain(view), *entries.packed(Batch.of([view]))) == ([repr(view)] * 2, [])
+def test_both_kinds_of_entry_keep_all_of_an_interaction():
+    batch = Batch.of([Event.parse({"user": "u", "item": "A"} | each, NOW - 0.5) for each in VISIT])
+    assert decoded(*entries.packed(batch)) == (listed(batch), [])
+    assert decoded(*(entries.plain(batch.event(row)) for row in range(6))) == (listed(batch), [])
 
 
 def test_very_long_ids_make_more_entries_instead_of_oversized_ones():
     names = [f"{number:01024}" for number in range(9000)]
-    batch = Batch.parse(names, names, None, None, NOW)
+    batch = Batch.parse(names, names, None, None, float(NOW))
     packed = list(entries.packed(batch))
     assert len(packed) > 1
     assert decoded(*packed) == (listed(batch), [])
@@ -186,6 +211,9 @@ def test_a_sound_checksum_over_nonsense_gives_a_refusal_or_valid_events():
     payloads = [
         *(next(frames.serialize_batch(sample(rng))) for _ in range(4)),
         next(frames.serialize_batch(Batch.parse([1, 2], [3, 4], [0.1, 0.2], [0.1, 0.2], NOW))),
+        *frames.serialize_batch(
+            Batch.of([Event.parse({"user": 1, "item": 2} | e, 9) for e in VISIT])
+        ),
         frames.serialize(frames.Configuration(scale=(1, 5), event_types={"share": 0.5})),
         next(frames.serialize_catalog([CatalogEvent.parse(LAMP)])),
         frames.serialize(

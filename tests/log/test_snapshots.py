@@ -156,10 +156,10 @@ def test_with_every_snapshot_damaged_the_trimmed_entries_are_reported(client, lo
 @pytest.mark.parametrize("part", ["chunk", "record"])
 def test_a_snapshot_of_a_later_release_is_refused(client, log, settings, history, part):
     if part == "chunk":
-        rewrite(log, snapshots.kept(log)[0].name, lambda _: [frames.seal(b"?", version=3)])
+        rewrite(log, snapshots.kept(log)[0].name, lambda _: [frames.seal(b"?", version=4)])
     else:
-        log.swap("snapshots", log.record("snapshots"), Change(b'{"version": 3}'))
-    with pytest.raises(NewerFormatError, match=r"version 3.*upgrade"):
+        log.swap("snapshots", log.record("snapshots"), Change(b'{"version": 4}'))
+    with pytest.raises(NewerFormatError, match=r"version 4.*upgrade"):
         client.recommend("u1")
     with pytest.raises(NewerFormatError), BackgroundWorker(settings):
         pass
