@@ -6,11 +6,15 @@ from contextlib import closing
 
 import pytest
 
+from streamrec.jit import interpret
 from tests.support.servers import RedisCluster, RedisServer
 from tests.support.stores import client, log, settings, store  # noqa: F401
 
 # A shell starts background jobs with Ctrl-C ignored, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Tests have tiny data, and are to run the machine code. Whether it is cached must not show.
+interpret.stop_interpreting()
+interpret._has_announced = True
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -9,29 +9,33 @@ import re
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import is_jitted
+
+from streamrec.jit.interpret import interpret_tiny_calls
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _KERNEL_CODE = re.compile("@kernel|@bare|@inlined|NamedTuple|numba")
 _IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 _LIBRARIES = {"llvmlite", "numba", "numpy", "scipy", *sys.stdlib_module_names}
-QUICK_LOADING = numba.version_info.short == (0, 68) and not numba.config.DISABLE_JIT
+QUICK_LOADING = numba.version_info.short == (0, 68)
 """It reaches into numba, so it is on only for the release that it is tested with."""
 
 
 def kernel(function: F) -> F:
     """Compile on first use, keep the result on disk, and run without the GIL."""
-    return _quick_loading(compile_cached(function))
+    return compile_cached(function)
 
 
 def bare(function: F) -> F:
     """A kernel that allocates nothing, and so need not count references, which slows each call."""
-    return _quick_loading(compile_cached(function, _nrt=False))
+    return compile_cached(function, _nrt=False)
 
 
 def inlined(function: F) -> F:
@@ -43,13 +47,16 @@ def compile_cached(function: F, **options: Any) -> F:
     """`numba.njit` with a disk cache that also notices edits to the kernels that it calls."""
     # numba names the cache after the function, and would notice only edits to that one's own file.
     function.__qualname__ += f"_{_fingerprint(function.__module__):08x}"
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
-
-
-def _quick_loading(compiled: F) -> F:
-    if QUICK_LOADING:
-        _load_without_the_compiler(cast(Any, compiled)._cache)
-    return compiled
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    # With no folder to write to, as in a read-only install without a home, each run compiles anew.
+    with suppress(RuntimeError, AttributeError):  # the latter under NUMBA_DISABLE_JIT
+        compiled.enable_caching()
+    # Both tricks are tested on our own kernels only, and a plugin's may do anything.
+    if is_jitted(compiled) and function.__module__.startswith("streamrec."):
+        interpret_tiny_calls(compiled)
+        if QUICK_LOADING and compiled.stats.cache_path:
+            _load_without_the_compiler(compiled._cache)
+    return cast(F, compiled)
 
 
 @cache

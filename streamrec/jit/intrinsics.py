@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -71,3 +72,28 @@ def _move(_: Any, source: Any, start: Any, target: Any, to: Any, size: Any) -> A
 
 move: Callable[[Array, int, Array, int, int], None] = intrinsic(_move)
 """In a kernel: `move(source, start, target, to, size)` copies a range, which may overlap."""
+
+
+class PythonBox:
+    """What a kernel that runs as Python makes in place of a `Box`."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+def _move_in_python(source: Array, start: int, target: Array, to: int, size: int) -> None:
+    target[to : to + size] = source[start : start + size]
+
+
+IN_PYTHON: dict[Any, Callable[..., Any]] = {
+    Box: PythonBox,
+    unsigned: int,
+    np.uint64: int,
+    prefetch: lambda array, index: None,
+    move: _move_in_python,
+}
+"""What `interpret` puts in the place of each of the above."""
+
+
+def is_intrinsic(value: object) -> bool:
+    return isinstance(value, type(prefetch))
