@@ -121,7 +121,8 @@ class ListCache:
         offsets, positions = self.locate(held)
         self._start[held], self._end, self._held = offsets[:-1], len(positions), [held]
         size = self._end + extra
-        capacity = max(size, min(most, 2 * size + (1 << 17)))
+        spare = min(1 << 17, len(self._start) ** 2)  # there are no more pairs than that
+        capacity = max(size, min(most, 2 * size + spare))
         for key, column in like.items():
             packed = np.empty((capacity, *column.shape[1:]), column.dtype)
             if key in self.columns:
