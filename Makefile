@@ -31,7 +31,7 @@ test-install: $(VENV)/.dev ## Install a wheel and the last commit elsewhere, and
 test-faults: $(VENV)/.dev ## Kill the worker 100 times on each log, and soak its memory
 	KILLS=100 SOAK_ROUNDS=200 $(BIN)/python -m pytest -s tests/worker/test_kills.py tests/server/test_run.py
 
-bench: ## Time streamrec beside its peers; DATA=... holds ml-100k and ml-1m, ARGS=--help says more
+bench: ## Time streamrec beside its peers; DATA=... holds the real sets, ARGS=--help says more
 	@$(MAKE) --silent VENV=$(BENCH_VENV) $(BENCH_VENV)/.peers >&2
 	@$(BENCH_VENV)/bin/python -m benchmarks.suite $(if $(DATA),--data "$$DATA") $(ARGS)
 
@@ -67,8 +67,10 @@ $(VENV)/.dev: pyproject.toml $(PLUGIN_PROJECTS) | $(BIN)/pip
 	$(INSTALL_PLUGINS)
 	@touch $@ $(VENV)/.runtime
 
-$(VENV)/.peers: benchmarks/requirements.txt pyproject.toml $(PLUGIN_PROJECTS) | $(BIN)/pip
+$(VENV)/.peers: benchmarks/requirements.txt benchmarks/peers.txt pyproject.toml $(PLUGIN_PROJECTS) | $(BIN)/pip
 	@echo "Installing streamrec and its peers in $(VENV), which takes some minutes the first time"
 	$(INSTALL) . --requirement benchmarks/requirements.txt
 	$(INSTALL_PLUGINS)
+	@# One at a time, as a peer that does not install here costs only its own rows.
+	-grep -v '^#' benchmarks/peers.txt | xargs -L 1 $(BIN)/python -m pip install --quiet --constraint benchmarks/requirements.txt
 	@touch $@

@@ -61,11 +61,11 @@ class Case:
 
     @property
     def repeats(self) -> int:
-        return self.asked_repeats or (1 if self.is_large else 3)
+        return self.asked_repeats or (2 if self.is_large else 3)
 
     def target(self, usual: float, at_20m: float | None = None) -> float:
-        """Below a million ratings, the aim is only to be no slower than the peer."""
-        if len(self.frame) < 1_000_000:
+        """On a small set, the aim is only to be no slower than the peer."""
+        if len(self.frame) < 500_000:
             return 1
         return at_20m if at_20m and self.name == "20m" else usual
 

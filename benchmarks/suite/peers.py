@@ -2,6 +2,7 @@
 
 import warnings
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from streamrec.plugin import Floats
 from streamrec.threads import THREADS
 
 NAMES = ("implicit", "similaripy", "lenskit", "rtrec", "river", "surprise")
+INSTALLED = [name for name in NAMES if find_spec(name)]
 K = 100
 
 

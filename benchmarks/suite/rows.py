@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks.suite import growth, models, ranking, rating, service, wide
+from benchmarks.suite import first_use, growth, models, ranking, rating, service, wide
 from benchmarks.suite.case import Case
 from benchmarks.suite.measuring import COMPARISON, Lines
 
@@ -20,7 +20,8 @@ class Row(NamedTuple):
 
 
 _BUILDERS = "implicit similaripy lenskit"
-_EACH_SET = "ml-100k ml-100k* ml-1m ml-1m* 20m 20m* long-tail long-tail*"
+_SHOPS = "online-retail complete-journey"
+_EACH_SET = f"ml-100k ml-100k* ml-1m ml-1m* {_SHOPS} 20m 20m* long-tail long-tail*"
 
 ROWS = {
     "lists": Row(ranking.lists, _EACH_SET, _BUILDERS, limit=240),
@@ -31,7 +32,9 @@ ROWS = {
     "predict": Row(rating.predict, "ml-100k ml-1m 20m long-tail", "surprise lenskit", limit=240),
     "commands": Row(service.commands, "ml-100k"),
     "events": Row(ranking.events, "ml-1m ml-1m*", "river"),
-    "fit": Row(ranking.fit, "ml-1m", "implicit"),
+    "fit": Row(ranking.fit, f"ml-1m {_SHOPS}", "implicit"),
+    "frames": Row(first_use.frames, "ml-1m", _BUILDERS),
+    "first-run": Row(first_use.first_run, "small"),
     "same-answer": Row(rating.same_answer, "ml-100k", "surprise"),
     "five-fold": Row(rating.five_fold, "ml-1m", "surprise"),
     "http": Row(service.http, "ml-1m"),

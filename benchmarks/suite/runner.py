@@ -40,13 +40,13 @@ _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "LK")
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.suite", description=__doc__)
     add = parser.add_argument
-    add("--data", type=Path, help="holds ml-100k and ml-1m: ratings.csv, u.data or ratings.dat")
+    add("--data", type=Path, help="has a folder for each real set; see the page on performance")
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     add("--skip", nargs="+", choices=ROWS, default=[], metavar="ROW", help="rows to leave out")
-    add("--sets", nargs="+", choices=[*sets.MOVIELENS, *sets.GENERATED])
+    add("--sets", nargs="+", choices=[*sets.MOVIELENS, *sets.SHOPS, *sets.GENERATED])
     add("--orders", nargs="+", choices=ORDERS)
-    add("--peers", nargs="+", choices=peers.NAMES, default=list(peers.NAMES))
-    add("--repeats", type=int, help="by default 3, and 1 from two million ratings up")
+    add("--peers", nargs="+", choices=peers.NAMES, default=peers.INSTALLED)
+    add("--repeats", type=int, help="by default 3, and 2 from two million ratings up")
     add("--limit", type=int, help="seconds for a row on a set; by default 180 to 420")
     add("--cache", type=Path, default=Path("build/bench"), help="where generated sets are kept")
     add("--plan", action="store_true", help="list what would run")
@@ -113,7 +113,8 @@ def run_apart(name: str, case: Case, log: Path) -> bool:
 
 
 def describe_machine() -> str:
-    packages = ["streamrec", "numpy", "numba", *peers.NAMES[:-1], "scikit-surprise"]
+    used = ["scikit-surprise" if name == "surprise" else name for name in peers.INSTALLED]
+    packages = ["streamrec", "numpy", "numba", *used]
     return (
         f"{platform.machine()}, {THREADS} threads, {psutil.virtual_memory().total / 1e9:.0f} GB, "
         f"load {os.getloadavg()[0]:.1f} at the start; Python {platform.python_version()}, "
@@ -143,6 +144,8 @@ def main() -> None:
         return
 
     print(describe_machine(), flush=True)
+    if missing := sorted({*peers.NAMES} - {*peers.INSTALLED}):
+        print(f"Not installed, so their rows are left out: {', '.join(missing)}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running row ends too
     header, failures = None, 0
     with TemporaryDirectory() as shared:

@@ -11,6 +11,7 @@ from streamrec.synthetic import TASTES, generate
 
 COLUMNS = ["user", "item", "rating", "timestamp"]
 MOVIELENS = ("ml-100k", "ml-1m")
+SHOPS = ("complete-journey", "online-retail")
 GENERATED: dict[str, dict[str, Any]] = {
     "20m": {"ratings": 20_000_000, "users": 140_000, "items": 27_000},
     "long-tail": {"ratings": 5_000_000, "users": 200_000, "items": 500_000, "uuids": True},
@@ -25,6 +26,8 @@ def load(name: str, data: Path | None, cache: Path) -> pd.DataFrame:
     """Ids are integers, as pandas reads MovieLens's, or else UUIDs as text."""
     if name in MOVIELENS:
         return _read(data, name).sort_values("timestamp", kind="stable", ignore_index=True)
+    if name in SHOPS:
+        return _as_ratings(_purchases(data, name))
     stored = np.load(prepare(name, cache))
     frame = pd.DataFrame({column: stored[column] for column in COLUMNS})
     for side in "user", "item":
@@ -62,6 +65,28 @@ def _read(data: Path | None, name: str) -> pd.DataFrame:
             frame = pd.read_csv(path, sep=separator[0], header=header, usecols=used)
             return frame.set_axis(COLUMNS, axis=1).astype({"rating": float})
     raise FileNotFoundError(f"--data must name a folder with {name}/{' or '.join(_SEPARATORS)}")
+
+
+def _purchases(data: Path | None, name: str) -> pd.DataFrame:
+    """The user, item and time of each order line that has a customer and is no return."""
+    if not data:
+        raise FileNotFoundError(f"--data must name a folder with {name}/")
+    if name == "complete-journey":
+        columns = ["household_id", "product_id", "transaction_timestamp"]
+        lines = pd.read_parquet(data / name / "transactions.parquet", columns=columns)
+    else:
+        lines = pd.read_csv(data / name / "orders.csv.xz", parse_dates=["InvoiceDate"])
+        lines = lines[lines["Quantity"] > 0].dropna(subset="CustomerID")
+        lines = lines[["CustomerID", "StockCode", "InvoiceDate"]].astype({"CustomerID": int})
+    return lines.set_axis(["user", "item", "time"], axis=1)
+
+
+def _as_ratings(purchases: pd.DataFrame) -> pd.DataFrame:
+    """The peers take one number for each user and item: here the purchases, counted up to 5."""
+    pairs = purchases.groupby(["user", "item"], as_index=False)["time"].agg(["size", "max"])
+    pairs["rating"] = pairs["size"].clip(upper=5).astype(float)
+    pairs["timestamp"] = pairs["max"].astype("datetime64[s]").astype(int)
+    return pairs[COLUMNS].sort_values("timestamp", kind="stable", ignore_index=True)
 
 
 def catalog(name: str, data: Path | None, frame: pd.DataFrame) -> list[CatalogEvent]:
