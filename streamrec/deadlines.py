@@ -19,10 +19,8 @@ class Deadline:
 
     __slots__ = ("_is_abandoned", "_message", "ends_at", "on_check")
 
-    def __init__(
-        self, seconds: float, message: str, is_abandoned: Callable[[], bool] = lambda: False
-    ) -> None:
-        self._message, self._is_abandoned = message, is_abandoned
+    def __init__(self, seconds: float, message: str) -> None:
+        self._message, self._is_abandoned = message, False
         self.ends_at = time.monotonic() + seconds
         self.on_check: Callable[[], None] | None = None
         """Called by each check that passes. The engine uses it to make a query give way."""
@@ -37,7 +35,10 @@ class Deadline:
             current_deadline.reset(token)
 
     def has_passed(self, seconds_ahead: float = 0.0) -> bool:
-        return time.monotonic() + seconds_ahead > self.ends_at or self._is_abandoned()
+        return time.monotonic() + seconds_ahead > self.ends_at or self._is_abandoned
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
 
     def error(self) -> DeadlineError:
         return DeadlineError(self._message)

@@ -9,6 +9,7 @@ import math
 import os
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -82,13 +83,11 @@ class FairLock:
         self._turnstile, self._held = Lock(), Lock()
         self._take, self._give = self._held.__enter__, self._held.__exit__
         self.release = self._held.release
+        self.wanted_since: float | None = None
+        """Since when the next thread in line has been that."""
 
     def is_held(self) -> bool:
         return self._held.locked()
-
-    def is_wanted(self) -> bool:
-        """Whether a thread waits for it."""
-        return self._turnstile.locked()
 
     def acquire(self, seconds: float) -> bool:
         """Take it if it comes free within this time. `release` gives it back."""
@@ -109,8 +108,13 @@ class FairLock:
         @property
         def __enter__(self):
             if self._held.locked() or self._turnstile.locked():
-                with self._turnstile, self._held:
-                    pass
+                with self._turnstile:
+                    try:
+                        self.wanted_since = time.monotonic()
+                        with self._held:
+                            pass
+                    finally:
+                        self.wanted_since = None
             return self._take
 
         __exit__ = property(attrgetter("_give"))

@@ -10,6 +10,7 @@ from streamrec.query import FLAG, SECONDS, Option, Query, Request, ValueType, wh
 from streamrec.settings import PipelineSpec
 
 MAX_EVENTS = 10_000
+ABOUT_ALL_USERS = "audience", "users"
 # A longer list takes long enough to hold up the quick queries.
 _SHORT_LIST = 200
 _ENTRY = "[0-9]{1,20}-[0-9]{1,20}"
@@ -108,6 +109,6 @@ def rows(asked: Request) -> int:
 
 
 def is_heavy(asked: Request) -> bool:
-    if asked.query.batch or asked.query.name == query.DESCRIBE.name:
+    if asked.query.batch or asked.query.name in (query.DESCRIBE.name, *ABOUT_ALL_USERS):
         return True
     return depth(asked) > _SHORT_LIST or bool(swapped_parts(asked))

@@ -6,9 +6,10 @@ The methods that write come from `Writer`, and those that ask from `Queries`.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import deepcopy
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from pydantic import ValidationError
 
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.models.fits import Fits, Progress
+from streamrec.engine.models.process import RatingsCopy
 from streamrec.engine.query.answers import SHORT_QUERIES, Answers, Consulting
 from streamrec.engine.query.batches import LONG_QUERIES
 from streamrec.engine.query.pipelines import Pipeline, Pipelines
@@ -23,6 +25,7 @@ from streamrec.engine.query.predict import Predicted
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.ratings.write_buffer import MAX_BUFFERED, WriteBuffer
 from streamrec.engine.store import Store
+from streamrec.engine.turns import EngineLock
 from streamrec.errors import SettingsError, StreamrecError
 from streamrec.events import Batch, Column, Event
 from streamrec.fields import BEHAVIORS
@@ -35,6 +38,7 @@ from streamrec.threads import FairLock
 from streamrec.writing import Writer
 
 WARM_REST_SECONDS = 1.0
+DETACHED_MEMORY_SHARE = 0.25
 
 
 class Recommender(Writer, Queries):
@@ -60,9 +64,11 @@ class Recommender(Writer, Queries):
     ) -> None:
         self._settings, self._store = settings, store
         store.ratings.catalogs["item"].only_listed = settings.catalog_only
-        self._registry = Registry(plugins, settings.blocked_plugins)
+        self._plugins = tuple(plugins)
+        self._registry = Registry(self._plugins, settings.blocked_plugins)
         self._fits = Fits(self._store, self._settings, progress)
-        self._lock = FairLock()
+        self._lock = EngineLock()
+        self._configuring = FairLock()
         self._buffer = WriteBuffer()
         self._warm_after = 0.0
         self._weights: dict[str, dict[str, Any]] = {}
@@ -93,13 +99,44 @@ class Recommender(Writer, Queries):
             with self._lock:
                 self._current()
                 return short(self._answers, request)
-        return LONG_QUERIES[request.query](request, self._locked)
+        return self._ask_long(request)
 
-    @contextmanager
-    def _locked(self) -> Iterator[Answers]:
+    def _ask_long(self, request: Request) -> Any:
+        holding: Generator[Answers, None, None] | None = None
+
+        def locked() -> AbstractContextManager[Answers]:
+            nonlocal holding
+            own = holding = self._holding()
+            return contextmanager(lambda: own)()
+
+        try:
+            return LONG_QUERIES[request.query](request, locked)
+        finally:
+            if holding:  # Ctrl-C within `contextmanager` itself leaves the generator suspended
+                holding.close()
+
+    def _holding(self) -> Generator[Answers, None, None]:
         with self._lock:
             self._current()
             yield self._answers
+
+    def end_turn_if_due(self) -> None:
+        """Raise `TurnOver` if the query under way has kept another thread waiting for too long."""
+        self._lock.end_turn_if_due(self._store.ratings.size)
+
+    def detached(self) -> Recommender:
+        """An engine with a copy of the ratings as they are now, and the same fits."""
+        with self._lock:
+            store = self._current()
+            copy, fits = RatingsCopy.of(store.ratings, store.data), self._fits.finished()
+        memory = int(self._settings.memory * DETACHED_MEMORY_SHARE)
+        settings = self._settings.model_copy(update={"memory": memory})
+        twin = Recommender.__new__(Recommender)
+        twin._start(settings, Store(settings, copy.restored()), self._plugins, None)
+        twin._behaviors = self._behaviors
+        twin.set_weights(self._weights)
+        twin._fits.answer_only_from(fits)
+        return twin
 
     def predict_detailed(self, users: Column, items: Column, **options: Any) -> Predicted:
         """As `predict_many`, and which of the ratings came from the fallback."""
@@ -151,9 +188,16 @@ class Recommender(Writer, Queries):
     def set_pipelines(self, pipelines: Mapping[str, PipelineSpec | Mapping[str, Any]]) -> None:
         """Replace the configured pipelines, unless one of the new ones is invalid."""
         named = _checked(pipelines=pipelines).pipelines
-        checked = Pipelines(self._registry, named, self._vet)
+        with self._configuring:
+            self._configure(named, self._weights)
+
+    def _configure(
+        self, named: dict[str, PipelineSpec], weights: dict[str, dict[str, Any]]
+    ) -> None:
+        checked = Pipelines(self._registry, named, self._vet, weights=weights)
         with self._lock:
-            self._named, self._pipelines, self._warm_after = named, checked, 0.0
+            self._settings = self._settings.model_copy(update={"pipelines": named})
+            self._pipelines, self._weights, self._warm_after = checked, weights, 0.0
             self._answers = Answers(self._store, self._fits, checked, named)
             self._consulting = Consulting(self._store, self._fits, checked)
             self._store.consult(self._consulting)
@@ -166,9 +210,9 @@ class Recommender(Writer, Queries):
     def set_weights(self, weights: Mapping[str, Mapping[str, Any]]) -> None:
         """Replace all learned weights."""
         own = {name: deepcopy(dict(document)) for name, document in weights.items()}
-        if own != self._weights:
-            self._weights = own
-            self.set_pipelines(self._named)
+        with self._configuring:
+            if own != self._weights:
+                self._configure(self._settings.pipelines, own)
 
     def fit_in_background(self) -> None:
         """From now on, fit models in a subprocess, and fall back until a first fit is ready."""
@@ -176,6 +220,8 @@ class Recommender(Writer, Queries):
 
     def warm(self) -> bool:
         """Do a few milliseconds of work that speeds up later queries. False when none is left."""
+        if self._lock.is_held():  # waiting would keep the worker from reading the log
+            return False
         with self._lock:
             store = self._current()
             self._fits.start_configured()
@@ -217,6 +263,7 @@ class Recommender(Writer, Queries):
 
     def _current(self) -> Store:
         """The store, with the buffered writes applied. The caller holds the lock."""
+        self._lock.holder = get_ident()
         if self._buffer.weight:
             self._answers.release_arrays()
             self._store.apply(self._buffer.joined())

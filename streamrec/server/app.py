@@ -4,6 +4,7 @@ It dispatches by itself, as a framework's handling of a request takes many times
 warm query.
 """
 
+import asyncio
 import logging
 import time
 from functools import cached_property
@@ -19,8 +20,10 @@ from streamrec.api import replies, requests, wire
 from streamrec.errors import QueryError, StreamrecError
 from streamrec.server import dashboard, openapi
 from streamrec.server.auth import Auth, Headers, RefusedError
+from streamrec.server.connection import CANCEL_ON_DISCONNECT
 from streamrec.server.metrics import Metrics
 from streamrec.server.routes import Route, Routes
+from streamrec.server.watchdog import Watchdog
 from streamrec.settings import Settings
 from streamrec.worker.loop import Follower
 
@@ -33,16 +36,23 @@ _TEXT = "text/plain; version=0.0.4"
 class App:
     def __init__(self, worker: Follower, settings: Settings, address: str) -> None:
         self._worker, self._metrics = worker, Metrics()
-        table = Routes(worker, settings, address, self._metrics).table()
+        self._watchdog = Watchdog(worker, settings)
+        self.tick = self._watchdog.tick
+        table = Routes(worker, settings, address, self._metrics, self._watchdog).table()
+        self._metrics.expect(route.path for route in table if route.writes)
         self._routes = {route.path: route for route in table}
         self._auth, self._has_key = Auth(settings, worker.logs[0].name), bool(settings.api_key)
 
     def close(self) -> None:
         self._auth.close()
+        self._watchdog.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, route = time.perf_counter(), self._routes.get(scope["path"])
         headers = dict(scope["headers"])
+        task, cancellable = asyncio.current_task(), scope[CANCEL_ON_DISCONNECT]
+        if route and not route.writes:
+            cancellable.add(task)
         try:
             self._auth.check_address(headers)
             if route:
@@ -52,8 +62,14 @@ class App:
                 response = self._page(scope)
         except ClientDisconnect:
             return
+        except asyncio.CancelledError:
+            if task in cancellable or (route and route.writes):
+                raise  # the server is stopping
+            return
         except Exception as error:
             response = _error_response(error)
+        finally:
+            cancellable.discard(task)
         await response(scope, receive, send)
         seconds = time.perf_counter() - began
         self._metrics.observe(route.path if route else "other", response.status_code, seconds)

@@ -58,6 +58,8 @@ class Caller:
             raise RefusedError(413, QueryError(message))
         if not self.read_only:
             return
+        if asked.query.name in requests.ABOUT_ALL_USERS:
+            raise _needs_api_key("list users; ask about one user")
         # Each new component may cost a fit, or statistics that crowd out the configured ones.
         for part in requests.swapped_parts(asked):
             raise _needs_api_key(f"choose `{part}`; name a configured `pipeline`")

@@ -58,7 +58,7 @@ class Executor:
         clock, usual = (time.monotonic, 0.0) if self._singly else (time.thread_time, _USUAL_SECONDS)
         while jobs := self._queue.get():
             due = clock() + usual * len(jobs)
-            outcomes = [_attempt(*job) for job in jobs if not job[1].cancelled()]
+            outcomes = [_attempt(*job) for job in jobs if not job[1].done()]
             with suppress(RuntimeError):  # the loop has closed meanwhile
                 jobs[0][1].get_loop().call_soon_threadsafe(_deliver, outcomes)
             del jobs, outcomes  # a batch's answer may be large
@@ -70,10 +70,10 @@ class Executors:
     """The threads of one kind of caller, who therefore never queues behind the other kind."""
 
     def __init__(self, rest: float) -> None:
-        self.quick, self.heavy = (
-            Executor("quick", rest=rest),
-            Executor("heavy", singly=True, rest=rest),
-        )
+        self.quick = Executor("quick", rest=rest)
+        self.heavy = Executor("heavy", singly=True, rest=rest)
+        self.detached = Executor("detached", singly=True, rest=rest)
+        """For a heavy query that has given way, and runs on a copy of the engine."""
         self._waiting = ThreadPoolExecutor(_STORE_THREADS, "streamrec-waiting")
         self._appending = ThreadPoolExecutor(_STORE_THREADS, "streamrec-appending")
 
@@ -85,8 +85,8 @@ class Executors:
         return asyncio.get_running_loop().run_in_executor(self._appending, work)
 
     def close(self) -> None:
-        self.quick.close()
-        self.heavy.close()
+        for executor in self.quick, self.heavy, self.detached:
+            executor.close()
         for pool in self._waiting, self._appending:
             pool.shutdown(cancel_futures=True)
 
@@ -100,7 +100,7 @@ def _attempt(work: Callable[[], Any], future: asyncio.Future[Any]) -> Outcome:
 
 def _deliver(outcomes: list[Outcome]) -> None:
     for future, result, error in outcomes:
-        if future.cancelled():
+        if future.done():  # cancelled, or out of time
             continue
         if error:
             future.set_exception(error)

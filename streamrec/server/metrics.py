@@ -1,6 +1,6 @@
 """The Prometheus metrics: `app` records each request, and `routes` serves `/metrics`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
@@ -11,6 +11,7 @@ from streamrec.api.status import Status
 from streamrec.worker.loop import Follower
 
 _BUCKETS = 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30
+_ERRORS = 400, 401, 403, 413, 415, 500, 503
 
 
 class Metrics:
@@ -24,6 +25,12 @@ class Metrics:
             registry=self._registry,
             buckets=_BUCKETS,
         )
+
+    def expect(self, routes: Iterable[str]) -> None:
+        """Start the series of these routes' errors at 0, or `increase` would miss the first."""
+        for route in routes:
+            for status in _ERRORS:
+                self._durations.labels(route, status)
 
     def observe(self, route: str, status: int, seconds: float) -> None:
         self._durations.labels(route, status).observe(seconds)
@@ -48,6 +55,7 @@ class _State(Collector):
             ("problems", "Problems that need an operator now.", len(status.problems)),
             ("shards_down", "Shards that cannot answer.", len(worker.absences())),
             ("warnings", "Warnings in the status.", len(status.warnings)),
+            ("snapshot_failed", "1 if the latest snapshot failed.", bool(worker.warnings())),
             ("lag_entries", "Entries of the log that are not applied yet.", status.lag),
             ("log_entries", "Entries that the log holds.", status.entries),
             (
@@ -68,7 +76,7 @@ class _State(Collector):
         failed = GaugeMetricFamily(
             "streamrec_fit_failed", "1 if the last fit failed.", labels=["model"]
         )
-        for fit in status.models:
+        for fit in (each for each in status.models if each.configured):
             failed.add_metric([fit.model], bool(fit.error))
             if fit.age is not None:
                 ages.add_metric([fit.model], fit.age)

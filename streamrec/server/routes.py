@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
@@ -14,15 +15,18 @@ from pydantic import TypeAdapter
 
 from streamrec.api import replies, requests, wire
 from streamrec.api.status import Status
+from streamrec.engine import Recommender
 from streamrec.errors import LogError, NoDataError, QueryError
 from streamrec.log import rejected
-from streamrec.log.append import submit
 from streamrec.log.partitions import describe
 from streamrec.log.position import EntryId
 from streamrec.query import MAX_STALENESS, QUERIES, Option, Query, Request, whole_number
 from streamrec.results import Plugins
 from streamrec.server.auth import Caller
 from streamrec.server.metrics import Metrics
+from streamrec.server.queries import QueryRunner
+from streamrec.server.watchdog import Watchdog
+from streamrec.server.writes import Writes
 from streamrec.settings import Settings
 from streamrec.worker.freshness import Staleness
 from streamrec.worker.loop import Follower
@@ -33,6 +37,8 @@ _USERS_TO_TRY = 8
 _RATINGS_TO_FIND_THEM = 2000
 _LATEST = Option("n", whole_number(1, 1000), "Only the newest n.", default=20)
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.001, 0.05
+# How long the store may take over a question that it answers at once when it is well.
+_STORE_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,14 +64,20 @@ class Rejections:
 
 class Routes:
     def __init__(
-        self, worker: Follower, settings: Settings, address: str, metrics: Metrics
+        self,
+        worker: Follower,
+        settings: Settings,
+        address: str,
+        metrics: Metrics,
+        watchdog: Watchdog,
     ) -> None:
         self._worker, self._settings, self._address = worker, settings, address
-        self._metrics = metrics
+        self._metrics, self._watchdog = metrics, watchdog
+        self._runner, self._writes = QueryRunner(worker, watchdog), Writes(worker, settings)
 
     def table(self) -> list[Route]:
         return [
-            _route("/v1/events", POST, self.events, asks=requests.EVENTS, writes=True),
+            _route("/v1/events", POST, self._writes.events, asks=requests.EVENTS, writes=True),
             *map(self._query_route, QUERIES),
             _route("/v1/plugins", GET, self.plugins),
             _route("/v1/rejected", GET, self.rejected, _LATEST),
@@ -84,16 +96,13 @@ class Routes:
         async def answer(asked: Request, caller: Caller) -> bytes:
             staleness, request = await self._staleness(asked, caller), self._for_engine(kind, asked)
 
-            def work() -> bytes:
-                # The engine is looked up only now, as a recovery may replace it.
-                body = form.body(self._worker.engine.answer(request), asked)
+            def work(engine: Recommender) -> bytes:
+                body = form.body(engine.answer(request), asked)
                 body.stale, body.lag = staleness
                 return encode(body)
 
-            executors = caller.executors
-            executor = executors.heavy if requests.is_heavy(asked) else executors.quick
             try:
-                return await executor.run(work)
+                return await self._runner.run(request, caller.executors, work)
             except NoDataError:
                 if self._worker.ready.is_set():
                     raise
@@ -109,15 +118,9 @@ class Routes:
             values.setdefault(MAX_STALENESS.name, self._settings.max_staleness)
         return Request(kind, values)
 
-    async def events(self, asked: Request, caller: Caller) -> replies.Receipt:
-        """Append one event or a list; none, if one is bad. It answers once the log has them."""
-        events = asked["events"]
-        position = await caller.executors.append(lambda: submit(self._worker.logs, events))
-        return replies.Receipt(len(events), position)
-
     async def plugins(self, asked: Request, caller: Caller) -> Plugins:
         """The components that the worker has, and the plugins that failed to load."""
-        return await caller.executors.quick.run(lambda: self._worker.engine.plugins())
+        return await caller.executors.wait(lambda: self._worker.engine.plugins())
 
     async def rejected(self, asked: Request, caller: Caller) -> Rejections:
         """The latest entries of the log that were set aside."""
@@ -126,7 +129,7 @@ class Routes:
             kept = [each for log in self._worker.logs for each in rejected.listed(log)]
             return Rejections(sorted(kept, key=lambda each: each.time)[::-1][: asked["n"]])
 
-        return await caller.executors.heavy.run(work)
+        return await caller.executors.wait(work)
 
     async def overview(self, asked: Request, caller: Caller) -> replies.Overview:
         """The configured pipelines, and some users to try them on."""
@@ -138,12 +141,11 @@ class Routes:
             users = list(dict.fromkeys(some.users.tolist()))[:_USERS_TO_TRY] if some else []
             return replies.Overview({"recommend": {}, "predict": {}} | named, users)
 
-        return await caller.executors.heavy.run(work)
+        return await self._watchdog.run(caller.executors.heavy, work, self._watchdog.deadline())
 
     async def status(self, asked: Request, caller: Caller) -> Status:
         """What the worker holds, how far behind it is, and what needs an operator."""
-        staleness = await self._staleness(asked, caller)
-        return await caller.executors.wait(lambda: self._status(staleness, asked["fresh"]))
+        return await self._status(await self._staleness(asked, caller), asked["fresh"], caller)
 
     async def access(self, asked: Request, caller: Caller) -> replies.Access:
         """What the request's key may do."""
@@ -151,20 +153,25 @@ class Routes:
 
     async def metrics(self, asked: Request, caller: Caller) -> bytes:
         """Metrics for Prometheus."""
-        staleness = self._worker.freshness.current()
-        status = await caller.executors.wait(lambda: self._status(staleness, is_fresh=False))
-        return await caller.executors.wait(lambda: self._metrics.render(status, self._worker))
+        status = await self._status(self._worker.freshness.current(), False, caller)
+        return self._metrics.render(status, self._worker)
 
     async def healthz(self, asked: Request, caller: Caller) -> replies.Health:
-        """Answers while the process serves."""
+        """Answers 200 while the process serves, and 503 while it is stuck."""
+        self._require_unstuck()
         store = wire.fingerprint(self._worker.logs[0].name)
         return replies.Health("ok", self._worker.id, store)
 
     async def readyz(self, asked: Request, caller: Caller) -> replies.Readiness:
-        """Answers 503 until the first catch-up, and 200 from then on."""
+        """Answers 503 until the first catch-up, and 200 from then on unless it is stuck."""
+        self._require_unstuck()
         if not self._worker.ready.is_set():
             raise _still_loading()
         return replies.Readiness("ready")
+
+    def _require_unstuck(self) -> None:
+        if stuck := self._watchdog.stuck():
+            raise LogError(stuck)
 
     async def _staleness(self, asked: Request, caller: Caller) -> Staleness:
         freshness, fresh, after = self._worker.freshness, asked["fresh"], asked["after"]
@@ -176,9 +183,13 @@ class Routes:
             return Staleness(True, freshness.current().lag)
         if not fresh:
             return freshness.current()
-        return await caller.executors.wait(
-            lambda: freshness.wait(max(deadline - time.monotonic(), 0))
-        )
+        try:  # this asks the store for its end, and a paused one would take its own time
+            async with asyncio.timeout(max(deadline - time.monotonic(), _STORE_SECONDS)):
+                return await caller.executors.wait(
+                    lambda: freshness.wait(max(deadline - time.monotonic(), 0))
+                )
+        except TimeoutError:
+            return Staleness(True, freshness.current().lag)
 
     def _entries(self, position: str) -> list[EntryId]:
         entries = position.encode().split(b",")
@@ -199,18 +210,27 @@ class Routes:
             pause = min(1.2 * pause, _LAST_LOOK_SECONDS)
         return True
 
-    def _status(self, staleness: Staleness, is_fresh: bool) -> Status:
+    async def _status(self, staleness: Staleness, is_fresh: bool, caller: Caller) -> Status:
+        """It waits neither for a query nor for a store that is silent."""
         worker = self._worker
-        status = Status.of(worker.summary(), worker.logs)
-        status.worker, (status.stale, status.lag) = self._address, staleness
-        status.problems, status.warnings = worker.absences() + worker.problems(), worker.warnings()
-        with suppress(LogError):
-            if not worker.freshness.outage:
-                status.add_store(worker.logs, self._settings, worker.loops())
-                if not is_fresh:
-                    status.lag = worker.freshness.wait(0).lag
-        if status.entries is None and not status.problems:
-            status.problems.append("the worker is behind: the log cannot be reached")
+        summary, misses_events = await self._watchdog.summary()
+        status = Status.of(summary, worker.logs)
+        status.worker, status.lag = self._address, staleness.lag
+        status.stale = staleness.stale or misses_events
+        own = filter(None, [self._watchdog.stuck(), self._writes.problem()])
+        status.problems = [*worker.absences(), *worker.problems(), *own]
+        status.warnings = worker.warnings()
+
+        def with_store() -> Status:
+            whole = deepcopy(status)  # this thread may go on after the reply
+            whole.add_store(worker.logs, self._settings, worker.loops())
+            whole.lag = whole.lag if is_fresh else worker.freshness.wait(0).lag
+            return whole
+
+        if not worker.freshness.outage:
+            with suppress(LogError, TimeoutError):
+                return await asyncio.wait_for(caller.executors.wait(with_store), _STORE_SECONDS)
+        status.problems = status.problems or ["the worker is behind: the log cannot be reached"]
         return status
 
 

@@ -14,14 +14,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Self
 
-import uvicorn
-
 from streamrec.api import wire
 from streamrec.errors import SettingsError, StreamrecError
 from streamrec.log import partitions
 from streamrec.server.app import App
 from streamrec.server.auth import check_keys
-from streamrec.server.connection import Connection
+from streamrec.server.connection import BACKLOG, Server
+from streamrec.server.log_limit import limited_logging
 from streamrec.settings import Settings
 from streamrec.worker import memory
 from streamrec.worker.front import Front
@@ -30,7 +29,6 @@ from streamrec.worker.shard import StartShard, ThreadHost
 
 logger = logging.getLogger(__name__)
 
-_DRAIN_SECONDS = 5
 # Within the 30 s that supervisors usually allow. A start, which may be compiling, gets less.
 _STOP_SECONDS = 25
 _ABORT_SECONDS = 3
@@ -82,20 +80,8 @@ class BackgroundWorker:
             else:
                 self.worker = SoleWorker(logs[0], settings, address)
             app = stack.enter_context(closing(App(self.worker, settings, self.url)))
-            server = uvicorn.Server(
-                uvicorn.Config(
-                    app,
-                    interface="asgi3",
-                    http=Connection,
-                    log_config=None,
-                    access_log=False,
-                    lifespan="off",
-                    ws="none",
-                    proxy_headers=False,
-                    server_header=False,
-                    timeout_graceful_shutdown=_DRAIN_SECONDS,
-                )
-            )
+            stack.enter_context(limited_logging())
+            server = Server(app, app.tick)
             # Undone in reverse: the loop ends first, and queries are answered until it has.
             stack.callback(self._spawn("http", lambda: server.run([listener])).join)
             stack.callback(setattr, server, "should_exit", True)
@@ -183,7 +169,7 @@ def _listen(settings: Settings) -> socket.socket:
     host, port = settings.host, settings.port
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except (OSError, TypeError) as error:
         cause = str(error).partition(" (while")[0]
         raise SettingsError(

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from streamrec import Recommender
-from streamrec.errors import PluginError
+from streamrec.errors import DeadlineError, PluginError
 from streamrec.plugin import Model, hookimpl
 from tests.plugin import unruly
 from tests.plugin.steering import ROWS, fitted_size, fitting_processes, needs_proc, order, until
@@ -173,3 +173,40 @@ def test_trying_many_models_during_a_fit_stops_nothing(background, monkeypatch):
         assert fitted_size(r.recommend("u0", model=model)) is None
     order("")
     assert until(lambda: fitted_size(r.recommend("u0", model="steered"))) == 20
+
+
+@needs_proc
+def test_a_background_fit_ends_at_the_timeout(background):
+    order("wait")
+    r = background(fit_timeout=0.2)
+    assert "needs more than fit_timeout (0.2 s)" in until(lambda: state(r).error)
+    assert not fitting_processes()
+
+
+def test_a_fit_in_the_query_ends_at_the_timeout():
+    with pytest.raises(DeadlineError, match="raise fit_timeout"):
+        loaded(fit_timeout=1e-9).recommend("u0")
+
+
+def test_an_experiment_makes_way_for_a_configured_model(background):
+    r = background(pipelines={"recommend": {"model": "bad:how=well"}})
+    until(lambda: fitted_size(r.recommend("u0")))
+    order("wait")
+    r.recommend("u0", model="steered")
+    r.forget("u4")
+    until(lambda: fitted_size(r.recommend("u0")) == 16)
+    assert [model.configured for model in r.summary().models] == [True, False]
+
+
+def test_a_failed_experiment_starts_again_only_for_a_new_query(background, monkeypatch):
+    monkeypatch.setattr("streamrec.engine.models.fits.RETRY_SECONDS", 0)
+    order("wait")
+    r = background(pipelines={}, fit_timeout=0.05)
+    r.recommend("u0", model="steered")
+    until(lambda: state(r).error)
+    for slot in r._fits._slots.values():
+        slot.rest_until = 0
+    assert not state(r).fitting
+    with pytest.raises(DeadlineError):
+        r.recommend("u0", model="steered")
+    assert state(r).fitting

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from streamrec import Client, Recommender
+from streamrec import Client
+from streamrec.engine import Recommender
 from streamrec.api import wire
 from streamrec.errors import SettingsError
 from streamrec.server import auth, executors

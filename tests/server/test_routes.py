@@ -10,7 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx
 import pytest
 
-from streamrec import Client, Recommender
+from streamrec import Client
+from streamrec.engine import Recommender
 from streamrec.api import wire
 from streamrec.client import http as remote
 from streamrec.engine.query.answers import Answers

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamrec import Recommender
+from streamrec.engine import Recommender
 from streamrec.errors import QueryError
 from streamrec.log import snapshots
 from streamrec.server.run import BackgroundWorker

@@ -3,12 +3,13 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from streamrec.engine.models.process import FitProcess, RatingsCopy, checked_fit
+from streamrec.deadlines import Deadline
+from streamrec.engine.models.process import FitProcess, RatingsCopy, checked_fit, too_slow
 from streamrec.engine.plugin_calls import checked_values, guarded
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.store import Store
@@ -17,6 +18,7 @@ from streamrec.jit.arrays import readonly
 from streamrec.plugin import Fit, Floats, Ints, Model, Profile
 from streamrec.results import FitStatus
 from streamrec.settings import EngineSettings
+from streamrec.threads import after_fork
 
 log = logging.getLogger("streamrec")
 
@@ -80,6 +82,8 @@ class _Slot:
     attempt: RatingsState | None = None
     error: StreamrecError | None = None
     rest_until: float = 0.0
+    is_wanted: bool = True
+    """Whether a query has asked for it since its latest fit ended."""
 
 
 class Fits:
@@ -93,6 +97,20 @@ class Fits:
         self._live: dict[Model, Fitted] = {}
         self._slots: dict[Model, _Slot] = {}
         self._running: tuple[Model, FitProcess] | None = None
+        self._is_frozen = False
+        after_fork(self)
+
+    def _after_fork(self) -> None:
+        """A fit under way is the parent's to collect, and to end."""
+        if self._running:
+            self._slots[self._running[0]].attempt, self._running = None, None
+
+    def finished(self) -> dict[Model, _Slot]:
+        return {model: replace(slot) for model, slot in self._slots.items()}
+
+    def answer_only_from(self, finished: dict[Model, _Slot]) -> None:
+        """Use another engine's fits of the same ratings, and make none."""
+        self._slots, self._is_frozen = finished, True
 
     def configure(self, models: Iterable[Model]) -> None:
         """Name the models to keep fitted. Of any others, only the latest used are kept."""
@@ -108,9 +126,10 @@ class Fits:
         slot = self._slots[model] = self._slots.pop(model, _Slot())
         for spare in [m for m in self._slots if m not in self._configured][:-MAX_UNCONFIGURED]:
             self._drop(spare)
+        slot.is_wanted = True
         if self.in_background:
             self.tend()
-        elif self._is_due(slot):
+        elif not self._is_frozen and self._is_due(slot):
             self._fit_here(model, slot)
         if slot.error and not slot.fitted:
             raise type(slot.error)(str(slot.error))
@@ -126,16 +145,26 @@ class Fits:
         self.tend()
 
     def tend(self) -> None:
-        """Swap in a finished background fit, and start the one that has waited longest."""
+        """Swap in a finished background fit, and start the one that has waited longest.
+
+        Configured models come first: a fit that only a query has asked for makes way for them.
+        """
         if not self.in_background or not self._slots:
             return
         if self._running and self._running[1].outcome is not None:
             (model, process), self._running = self._running, None
             self._record_outcome(model, self._slots[model], process.outcome)
         due = [model for model, slot in self._slots.items() if self._is_due(slot)]
+        if configured := [model for model in due if model in self._configured]:
+            due = configured
+            if self._running and self._running[0] not in self._configured:
+                self._cancel()
+        else:  # one that failed is tried again only for a new query
+            due = [m for m in due if self._slots[m].is_wanted or not self._slots[m].error]
         if due and not self._running and self._store.ratings.size:
             model = min(due, key=lambda each: self._slots[each].rest_until)
-            self._running = model, FitProcess(model, self._copy_ratings(self._slots[model]))
+            copy = self._copy_ratings(self._slots[model])
+            self._running = model, FitProcess(model, copy, self._settings.fit_timeout)
 
     def status(self) -> list[FitStatus]:
         self.tend()
@@ -146,6 +175,7 @@ class Fits:
                 slot.fitted.age if slot.fitted else None,
                 model == running,
                 str(slot.error) if slot.error else None,
+                model in self._configured,
             )
             for model, slot in (dict.fromkeys(self._configured, _Slot()) | self._slots).items()
         ]
@@ -195,8 +225,10 @@ class Fits:
     def _fit_here(self, model: Model, slot: _Slot) -> None:
         report, before = partial(self._progress, f"Fitting {model.name}"), slot.attempt
         report(0, None)
+        seconds = self._settings.fit_timeout
         try:
-            self._record_outcome(model, slot, self._copy_ratings(slot).fit(model, report))
+            fit = partial(self._copy_ratings(slot).fit, model, report)
+            self._record_outcome(model, slot, Deadline(seconds, too_slow(model, seconds)).run(fit))
         except StreamrecError as error:
             self._record_outcome(model, slot, error)
         except BaseException:
@@ -210,7 +242,7 @@ class Fits:
         assert slot.attempt and outcome is not None
         took = time.monotonic() - slot.attempt.clock
         # Resting as long as the fit took leaves at least half of a core to the rest.
-        slot.rest_until = time.monotonic() + took
+        slot.rest_until, slot.is_wanted = time.monotonic() + took, False
         if isinstance(outcome, StreamrecError):
             slot.error = outcome
             if slot.fitted or self.in_background:

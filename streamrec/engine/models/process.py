@@ -15,14 +15,14 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from threading import Lock, Thread
+from threading import TIMEOUT_MAX, Lock, Thread, Timer
 from typing import Any
 
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.data import DataView, sides_of
 from streamrec.engine.plugin_calls import describe, guarded
 from streamrec.engine.ratings.matrix import Ratings
-from streamrec.errors import PluginError, StreamrecError
+from streamrec.errors import DeadlineError, PluginError, StreamrecError
 from streamrec.events import Batch, Ids
 from streamrec.plugin import Data, Fit, Model
 from streamrec.plugin.registry import one_line
@@ -52,11 +52,15 @@ class RatingsCopy:
             data.memory,
         )
 
-    def fit(self, model: Model, report: Callable[[int, int], None] = lambda *_: None) -> Fit:
+    def restored(self) -> Ratings:
         ratings = Ratings(self.scale)
         ratings.apply(self.events)
         ratings.apply_catalog(self.catalog)
         ratings.revalue_unstated()
+        return ratings
+
+    def fit(self, model: Model, report: Callable[[int, int], None] = lambda *_: None) -> Fit:
+        ratings = self.restored()
         return checked_fit(model, DataView(ratings, sides_of(ratings), self.memory, report))
 
 
@@ -67,14 +71,21 @@ def checked_fit(model: Model, data: Data) -> Fit:
     return fit
 
 
+def too_slow(model: Model, seconds: float) -> str:
+    return (
+        f"{describe(model)} needs more than fit_timeout ({seconds:g} s) to fit; "
+        "choose cheaper options, or raise fit_timeout"
+    )
+
+
 class FitProcess:
     """One fit under way. When it ends, `outcome` is the fit or the error."""
 
-    def __init__(self, model: Model, copy: RatingsCopy) -> None:
+    def __init__(self, model: Model, copy: RatingsCopy, timeout: float) -> None:
         self.outcome: Fit | StreamrecError | None = None
-        self._model, self._copy = model, [copy]
+        self._model, self._copy, self._timeout = model, [copy], timeout
         self._child: subprocess.Popen[bytes] | None = None
-        self._ended = False
+        self._ended = self._timed_out = False
         self._lock = Lock()
         self._thread = Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -84,12 +95,23 @@ class FitProcess:
         self._thread.join()
 
     def _run(self) -> None:
+        timer = Timer(min(self._timeout, TIMEOUT_MAX), self._time_out)
+        timer.daemon = True
+        timer.start()
         try:
-            self.outcome = self._fit()
+            outcome = self._fit()
         except StreamrecError as error:
-            self.outcome = error
+            outcome = error
         except (Exception, SystemExit) as error:
-            self.outcome = PluginError(f"{describe(self._model)} failed: {one_line(error)}")
+            outcome = PluginError(f"{describe(self._model)} failed: {one_line(error)}")
+        timer.cancel()
+        if self._timed_out:
+            outcome = DeadlineError(too_slow(self._model, self._timeout))
+        self.outcome = outcome
+
+    def _time_out(self) -> None:
+        self._timed_out = True
+        self._end()
 
     def _fit(self) -> Any:
         if type(self._model).__module__ == "__main__":
@@ -112,7 +134,9 @@ class FitProcess:
         with suppress(BrokenPipeError), child:
             try:
                 # Popped, so that this process holds no copy of the ratings during the fit.
-                pickle.dump((model, self._copy.pop()), child.stdin, pickle.HIGHEST_PROTOCOL)
+                pickle.dump(
+                    (os.getpid(), model, self._copy.pop()), child.stdin, pickle.HIGHEST_PROTOCOL
+                )
                 child.stdin.flush()
                 reply = child.stdout.read()
             finally:
@@ -175,8 +199,8 @@ def serve() -> None:
 
 
 def _outcome() -> bytes:
-    sent, copy = pickle.load(sys.stdin.buffer)
-    Thread(target=_exit_with_parent, daemon=True).start()
+    parent, sent, copy = pickle.load(sys.stdin.buffer)
+    Thread(target=_exit_with_parent, args=[parent], daemon=True).start()
     model = pickle.loads(sent)
     try:
         return packed(model, copy.fit(model))
@@ -184,8 +208,14 @@ def _outcome() -> bytes:
         return pickle.dumps(error)
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)
-    if sys.platform != "win32":
+def _exit_with_parent(parent: int) -> None:
+    if sys.platform == "win32":
+        import _winapi
+
+        # There, a pending read of standard input blocks the loading of scipy's libraries.
+        handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
+        _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
+    else:
+        os.read(0, 1)
         os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(1)

@@ -47,6 +47,8 @@ class ShardedRecommender(Recommender):
             return self._predict_in_parts(request).ratings
         if request.query is query.PREDICT_DETAILED:
             return self._predict_in_parts(request)
+        if request.query.name == "audience":
+            refuse("an audience")
         return self._ask_held(request)
 
     def _ask_held(self, request: Request) -> Any:
@@ -83,6 +85,9 @@ class ShardedRecommender(Recommender):
         with self._store.querying:
             first, *others = self._store.shards.ask_alike("dump_catalog")
         return [*first, *(event for each in others for event in each if event.subject == "user")]
+
+    def end_turn_if_due(self) -> None:
+        """The front has no ratings to copy, so a query keeps the shards until its deadline."""
 
     def fit_in_background(self) -> None:
         """There is nothing to fit."""

@@ -1,0 +1,70 @@
+"""Chooses the thread and the engine that answer a query, so that no query holds up the others."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from streamrec.api import requests
+from streamrec.deadlines import Deadline
+from streamrec.engine import Recommender
+from streamrec.engine.turns import TurnOver
+from streamrec.query import Request
+from streamrec.server.executors import Executors
+from streamrec.server.watchdog import Watchdog
+from streamrec.worker.loop import Follower
+
+T = TypeVar("T")
+
+# A query this slow has blocks that are too long for a turn. For a while, its like gets no turn.
+_SLOW_SECONDS, _REMEMBERED_SECONDS, _MAX_REMEMBERED = 0.5, 60.0, 256
+
+
+class QueryRunner:
+    """A quick query runs to its end. A heavy one that keeps others waiting moves to a copy."""
+
+    def __init__(self, worker: Follower, watchdog: Watchdog) -> None:
+        self._worker, self._watchdog = worker, watchdog
+        self._slow_until: dict[str, float] = {}
+
+    async def run(
+        self, request: Request, executors: Executors, work: Callable[[Recommender], T]
+    ) -> T:
+        """The engine is looked up only in the thread, as a recovery may replace it."""
+        watchdog, worker = self._watchdog, self._worker
+        deadline = watchdog.deadline()
+        if not requests.is_heavy(request):
+            return await watchdog.run(executors.quick, lambda: work(worker.engine), deadline)
+        kind = _kind_of(request)
+        if self._slow_until.get(kind, 0) < time.monotonic():
+            in_turn = await watchdog.run(
+                executors.heavy, lambda: self._in_turn(work, deadline), deadline
+            )
+            if in_turn:
+                return in_turn[0]
+        return await watchdog.run(executors.detached, lambda: self._on_copy(work, kind), deadline)
+
+    def _in_turn(self, work: Callable[[Recommender], T], deadline: Deadline) -> tuple[T] | None:
+        engine = self._worker.engine
+        deadline.on_check = engine.end_turn_if_due
+        try:
+            return (work(engine),)
+        except TurnOver:
+            return None
+        finally:
+            deadline.on_check = None
+
+    def _on_copy(self, work: Callable[[Recommender], T], kind: str) -> T:
+        engine, began = self._worker.engine.detached(), time.monotonic()
+        try:
+            return work(engine)
+        finally:
+            if len(self._slow_until) >= _MAX_REMEMBERED:
+                self._slow_until.clear()
+            now = time.monotonic()
+            self._slow_until[kind] = now + _REMEMBERED_SECONDS if now - began > _SLOW_SECONDS else 0
+
+
+def _kind_of(request: Request) -> str:
+    """The same for queries that cost about the same, whomever they are about."""
+    sizes = requests.rows(request).bit_length(), request.depth().bit_length()
+    return repr((request.query.name, request.choices(), request.values.get("explain"), sizes))

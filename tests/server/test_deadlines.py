@@ -1,0 +1,165 @@
+"""No query holds up a worker: each has a deadline, gives way, and ends when its client goes."""
+
+import json
+import logging
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+
+from streamrec import Client
+from streamrec.engine import Recommender
+from streamrec.errors import DeadlineError
+from streamrec.plugin import ItemScores, Model, check_deadline, hookimpl, registry
+from streamrec.server import watchdog
+from tests.plugin.steering import until
+from tests.support.serving import SHOP, listed, post, serving
+
+
+@pytest.fixture
+def slow(monkeypatch):
+    """The model `slow`, which runs until `release`, and notes how each of its runs ended."""
+    seen = SimpleNamespace(began=[], ended=[], release=threading.Event())
+
+    class Slow(Model):
+        name, gives, live = "slow", "score", True
+        checks: bool = True
+        ahead: float = 0.0
+
+        def fit(self, data):
+            seen.began.append(data.size)
+            try:
+                while not seen.release.wait(0.005):
+                    if self.checks:
+                        check_deadline(self.ahead)
+            except BaseException as error:
+                seen.ended.append(type(error).__name__)
+                raise
+            return ItemScores(data.items.count)
+
+    plugin = SimpleNamespace(streamrec_models=hookimpl(lambda: [Slow]))
+    installed = [*registry._installed(), (registry.Origin("slow", "slow", ""), lambda: plugin)]
+    monkeypatch.setattr(registry, "_installed", lambda: installed)
+    yield seen
+    seen.release.set()
+
+
+def test_a_query_ends_at_the_timeout_and_names_the_remedy(slow):
+    with serving(SHOP, port=0, query_timeout=0.3), Client() as client:
+        with pytest.raises(DeadlineError, match=r"query_timeout \(0.3 s\).*ask for less"):
+            client.recommend("42", model="slow")
+        until(lambda: len(slow.ended) == len(slow.began))
+
+
+def test_work_that_cannot_end_in_time_is_refused_at_once(slow):
+    with serving(SHOP, port=0, query_timeout="1h") as http:
+        assert http.get("/v1/recommend?user=42&model=slow:ahead=4000").status_code == 504
+
+
+def test_a_heavy_query_gives_way_to_queries_and_writes_and_is_still_exact(slow):
+    with serving(SHOP, port=0, query_timeout="1h") as http, ThreadPoolExecutor(1) as thread:
+        expected = listed(http.get("/v1/recommend?user=42"))
+        heavy = thread.submit(http.get, "/v1/recommend?user=42&model=slow")
+        try:
+            until(lambda: slow.began)
+            assert listed(http.get("/v1/recommend?user=42")) == expected
+            until(lambda: len(slow.began) == 2)
+            post(http, [{"type": "forget", "user": "ann"}, {"type": "hide", "item": "lamp"}])
+            assert http.get("/v1/history?user=ann").json()["total"] == 0
+            assert not heavy.done()
+        finally:
+            slow.release.set()
+        assert slow.ended == ["TurnOver"]
+        scores = {each["item"]: each["score"] for each in heavy.result().json()["items"]}
+        assert scores == {"lamp": 2, "novel": 2, "teapot": 2, "atlas": 1}
+
+
+def test_a_detached_engine_answers_alike():
+    engine = Recommender(catalog_only=True, pipelines={"short": {"n": 2, "keep_seen": True}})
+    engine.rate_many(list("uuvvvww"), list("ABABCCD"), [5, 4, 5, 2, 5, 4, 5])
+    engine.track("u", "D", "view")
+    for item in "ABC":
+        engine.upsert_item(item, title=item.lower())
+    twin = engine.detached()
+    for ask in (
+        lambda it: it.recommend("w", explain=True),
+        lambda it: it.recommend("u", pipeline="short"),
+        lambda it: it.predict("u", "C", by="user"),
+        lambda it: it.history("u"),
+    ):
+        assert ask(twin) == ask(engine)
+
+
+def test_work_for_clients_that_have_gone_is_dropped(slow, monkeypatch):
+    monkeypatch.setattr(Recommender, "end_turn_if_due", lambda engine: None)
+    # Long enough that the server pauses its reading.
+    body = json.dumps({"users": ["42"] * 20_000, "model": "slow"}).encode()
+    head = b"POST /v1/recommend_many HTTP/1.1\r\ncontent-type: application/json\r\n"
+    with serving(SHOP, port=0, query_timeout="1h") as http:
+        address = http.base_url.host, http.base_url.port
+        clients = [socket.create_connection(address) for _ in range(5)]
+        for client in clients:
+            client.sendall(head + b"content-length: %d\r\n\r\n%s" % (len(body), body))
+            until(lambda: slow.began)
+        for client in reversed(clients):
+            client.close()
+            http.get("/healthz")
+        assert listed(http.get("/v1/trending?n=500"))  # it queues behind them all
+        assert slow.ended == ["DeadlineError"] * len(slow.began)
+
+
+def test_status_answers_and_the_probes_fail_while_a_query_is_stuck(slow, monkeypatch):
+    monkeypatch.setattr(watchdog, "_LEAST_GRACE_SECONDS", 0)
+    with serving(SHOP, port=0, query_timeout=0.3) as http:
+        try:
+            assert http.get("/v1/recommend?user=42&model=slow:checks=false").status_code == 504
+            assert http.get("/v1/status").json()["ratings"] == 10
+            assert "streamrec_ratings 10.0" in http.get("/metrics").text
+            until(lambda: http.get("/healthz").status_code == 503)
+            assert http.get("/readyz").status_code == 503
+            assert "stuck" in http.get("/v1/status").json()["problems"][0]
+        finally:
+            slow.release.set()
+        until(lambda: http.get("/healthz").status_code == 200)
+
+
+def test_the_probes_fail_while_the_engine_is_stuck_without_a_query(monkeypatch):
+    monkeypatch.setattr(watchdog, "_LEAST_GRACE_SECONDS", 0)
+    monkeypatch.setattr(watchdog, "_SUMMARY_INTERVAL_SECONDS", 0)
+    with serving(SHOP, port=0, query_timeout=0.05) as http, http.worker.engine.paused():
+        until(lambda: http.get("/healthz").status_code == 503)
+
+
+def test_compiling_a_kernel_does_not_count(slow):
+    from numba.core.compiler_lock import global_compiler_lock
+
+    with serving(SHOP, port=0, query_timeout=0.3) as http, ThreadPoolExecutor(1) as thread:
+        with global_compiler_lock:
+            asked = thread.submit(http.get, "/v1/recommend?user=42&model=slow")
+            until(lambda: slow.began)
+            time.sleep(0.6)
+            assert not asked.done()
+        assert asked.result().status_code == 504
+
+
+@pytest.mark.parametrize("option", [f"history={10**30}", 'blend={"popular":1e308}'])
+def test_an_absurd_number_is_a_bad_request(option):
+    with serving(SHOP, port=0) as http:
+        assert http.get(f"/v1/recommend?user=42&{option}").status_code == 400
+
+
+def test_the_series_of_refused_events_starts_at_zero():
+    with serving(port=0) as http:
+        assert 'count{route="/v1/events",status="400"} 0.0' in http.get("/metrics").text
+
+
+def test_bad_requests_cannot_flood_the_log(caplog):
+    with serving(port=0) as http, caplog.at_level(logging.WARNING):
+        for _ in range(50):
+            with socket.create_connection((http.base_url.host, http.base_url.port)) as client:
+                client.sendall(b"hello there\r\n\r\n")
+                client.recv(1000)
+    assert 0 < caplog.text.count("Invalid HTTP request") <= 20
