@@ -25,10 +25,15 @@ _GONE = OSError, RuntimeError, CancelledError, KilledWorker
 class PartitionActor:
     """What runs on the Dask worker. Dask drops it when its front leaves or dies."""
 
-    def __init__(self, settings: Settings, number: int) -> None:
+    def start(self, settings: bytes, number: int) -> bytes:
+        """Not in `__init__`, whose arguments pass through the scheduler: these hold a password."""
         share_one_heap()  # as in a worker's own process
-        self._host = ThreadHost(settings, number)
+        try:
+            self._host = ThreadHost(pickle.loads(settings), number)
+        except Exception as error:
+            return pickle.dumps((None, error))
         weakref.finalize(self, self._host.release)
+        return pickle.dumps((None, None))
 
     async def run(self, request: bytes) -> bytes:
         """Async, since Dask gives other methods one thread, and a wait would hold up queries.
@@ -47,11 +52,17 @@ class ActorHost:
         self._client, self._held, self._actor = client, held, held.result()
         self.location = f"the Dask worker {worker}"
 
+    def start(self, settings: Settings, number: int) -> None:
+        self._call("start", pickle.dumps(settings), number).result()
+
     def submit(self, method: str, *args: Any) -> Future[Any]:
-        request = pickle.dumps((method, *args), pickle.HIGHEST_PROTOCOL)
+        return self._call("run", pickle.dumps((method, *args), pickle.HIGHEST_PROTOCOL))
+
+    def _call(self, method: str, *args: Any) -> Future[Any]:
+        """It goes straight to the Dask worker."""
         try:
             with self._client.as_current():
-                reply = self._actor.run(request)
+                reply = getattr(self._actor, method)(*args)
             loop = self._client.loop.asyncio_loop
             return asyncio.run_coroutine_threadsafe(self._outcome(reply), loop)
         except _GONE:
@@ -77,7 +88,7 @@ class ActorHost:
         return LostError(f"{self.location} was lost")
 
     def release(self) -> None:
-        # The actor's handle has a claim of its own, which a mere release would release standing.
+        # The actor's handle has a claim of its own, which a mere release would leave standing.
         try:
             self._client.cancel(self._held)
         except _GONE:
@@ -91,7 +102,7 @@ class Actors:
         if not settings.redis_url:
             raise SettingsError(
                 "--cluster needs a log that every machine can reach; set redis_url, "
-                "or release --cluster out to run the partitions in this process"
+                "or leave --cluster out to run the partitions in this process"
             )
         self._address, self._client = address, connect(address)
         self._placing = threading.Lock()
@@ -124,14 +135,18 @@ class Actors:
                 "start another `dask worker`"
             )
         worker, key = free[0], f"{_KEY}-{number}-{secrets.token_hex(8)}"
-        starting = client.submit(
-            PartitionActor, settings, number, actor=True, key=key, workers=[worker]
-        )
+        starting = client.submit(PartitionActor, actor=True, key=key, workers=[worker])
         try:
             while not _is_settled(starting):
                 if worker not in client.nthreads():
                     raise LostError(f"the Dask worker {worker} was lost")
-            return ActorHost(client, starting, worker)
+            host = ActorHost(client, starting, worker)
+            try:
+                host.start(settings, number)
+            except BaseException:
+                host.release()
+                raise
+            return host
         except (StreamrecError, *_GONE):
             starting.release()
             raise

@@ -89,14 +89,12 @@ class Processes:
 
 class Dask:
     def __init__(self, processes):
-        self._processes, self._port, self.workers = processes, free_port(), {}
-        self.address = f"tcp://127.0.0.1:{self._port}"
+        self._processes, self.port, self.workers = processes, free_port(), {}
+        self.address = f"tcp://127.0.0.1:{self.port}"
         self.start_scheduler()
 
     def start_scheduler(self):
-        self.scheduler = self._processes.start(
-            "dask", "scheduler", f"--port={self._port}", *PRIVATE
-        )
+        self.scheduler = self._processes.start("dask", "scheduler", f"--port={self.port}", *PRIVATE)
 
     def grow_to(self, count):
         """Start Dask workers until there are as many, and wait for them to join."""

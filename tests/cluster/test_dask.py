@@ -13,7 +13,7 @@ from streamrec.settings import load_settings
 from streamrec.synthetic import generate
 from tests.cluster.answers import answers, assert_same
 from tests.cluster.processes import Dask, Processes, logged, stop
-from tests.support.servers import free_port, until
+from tests.support.servers import Address, free_port, until
 from tests.support.serving import post, serving
 
 RATINGS = generate(3000, 120, 80, seed=3)
@@ -118,6 +118,17 @@ def test_a_front_outlives_its_scheduler(dask, processes, redis_url, expected):
     dask.grow_to(1)
     assert_same(answers(front.http, USERS, ITEMS), expected)
     stop(front)
+
+
+def test_the_password_of_redis_does_not_pass_through_the_scheduler(dask, processes, start_redis):
+    dask.grow_to(1)
+    url = start_redis("--requirepass", "hunter2").url.replace("//", "//:hunter2@")
+    with closing(Address(dask, record=True)) as scheduler:
+        address = scheduler.url.replace("redis", "tcp")
+        front = processes.worker(f"--cluster={address}", f"--redis-url={url}")
+        post(front.http, EARLY)
+        stop(front)
+    assert b"PartitionActor" in scheduler.heard and b"hunter2" not in scheduler.heard
 
 
 def test_evaluate_and_tune_spread_their_jobs(dask, processes):

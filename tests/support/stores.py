@@ -83,7 +83,12 @@ def rows(batches):
     """Dumped events, in a form that compares equal whatever their order."""
     batch = Batch.join(list(batches))
     events = map(batch.event, range(len(batch)))
-    return sorted((e.user, e.item, e.kind.name, repr(e.rating), e.time) for e in events)
+    return sorted(map(_row, events))
+
+
+def _row(e):
+    details = (e.type, e.order, repr(e.value), e.recommendation) if any(e[6:]) else ()
+    return e.user, e.item, e.kind.name, repr(e.rating), e.time, *details
 
 
 def built_from(events):
@@ -121,6 +126,8 @@ def random_shop_event(rng):
         return {"type": kind, "user": user, "item": item} | when
     kind = rng.choice(["item", "user", *CATALOG_TYPES])
     subject = {"user": user} if CATALOG_TYPES[kind][1] == "user" else {"item": item}
+    if kind in ("hide", "unhide"):
+        return {"type": kind} | subject
     return {
         "type": kind,
         "title": f"{roll:.3}",
