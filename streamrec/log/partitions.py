@@ -37,6 +37,10 @@ class Layout(Record):
 
 def open_log(settings: Settings, partition: int = 0, partitions: int = 1) -> Log:
     """One log, whatever count is in use: see `open_logs`. Nothing is connected to or created."""
+    if settings.url:
+        raise SettingsError(
+            "this needs the store itself, not a worker's url; give redis_url or data_dir instead"
+        )
     place = Place(settings.namespace, partition, partitions)
     # Imported here, since the embedded log should not pay for importing redis.
     if settings.redis_url:
@@ -142,7 +146,7 @@ def establish(logs: Sequence[Log], settings: Settings, named: Rules) -> None:
 def reclaim(settings: Settings, partitions: int) -> None:
     """Record again the count that a running worker follows, if the store has lost it.
 
-    Other processes would go on with one partition. What they have sent there shows in `unread_streams`.
+    Other processes would go on with one partition. `unread_streams` shows what they sent there.
     """
     with closing(open_log(settings)) as base_log:
         is_lost = base_log.record(Layout.name) is None

@@ -142,7 +142,7 @@ class Placed:
 
 
 class Log(Readable, Protocol):
-    """Safe to share between threads. Every method raises `LogError` if the store fails."""
+    """Safe across threads and forks. Every method raises `LogError` if the store fails."""
 
     name: str
     """Where the log is, fit for printing."""
@@ -160,11 +160,17 @@ class Log(Readable, Protocol):
     def append(self, entries: Sequence[Fields]) -> EntryId:
         """Add entries and return the last one's id. An error does not mean that none was added."""
 
+    def append_boundary(self, entry: Fields) -> EntryId:
+        """Add a packed entry, perhaps repeatedly, so that a trim up to it frees all before it."""
+
     def trim(self, before: EntryId) -> int:
         """Remove the entries before this id, and say how many there were."""
 
     def scrub(self) -> None:
-        """Clear what was removed out of the store's files, where a client can."""
+        """Clear what was removed out of the store's own structures."""
+
+    def rewrite_files(self, seconds: float) -> str | None:
+        """Have a server clear it out of its files too. Say why they still hold it, if they do."""
 
     def groups(self) -> dict[str, EntryId]:
         """The first entry that each of other programs' consumer groups still needs, if any."""
@@ -190,9 +196,14 @@ class Log(Readable, Protocol):
     def announce(self, worker: str, heartbeat: bytes, seconds: float) -> None:
         """Publish a worker's heartbeat, which expires after `seconds`."""
 
-    def heartbeats(self) -> list[bytes]: ...
+    def heartbeats(self) -> list[bytes]:
+        """While the store takes no writes, no worker can renew its own, so none expires."""
+
+    def problems(self) -> list[str]:
+        """Why the store takes no writes, as far as it can tell without one."""
 
     def warnings(self) -> list[str]:
         """How the store's own configuration puts the data at risk."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of connections. Calls in progress finish, and a later one connects again."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from streamrec.errors import LogError
 from streamrec.log.position import Position
 from streamrec.log.protocol import Log, LogState
+from streamrec.log.time_limit import time_limit
 
 # A worker that has not seen the end of the log for this long is behind.
 _BEHIND_SECONDS = 1.5
@@ -71,7 +72,8 @@ class Freshness:
         while True:
             here = self.position
             try:
-                end = self._log.state()
+                with time_limit(deadline - time.monotonic()):
+                    end = self._log.state()
             except LogError:
                 return self._staleness(self._added)
             if here and here.identity == end.identity and here.count <= end.added:

@@ -91,6 +91,8 @@ class Front:
         self.id, self.logs = secrets.token_hex(8), logs
         self.freshness = JointFreshness(self._supervisors, self._stopping)
         self.ready = threading.Event()
+        self.unsaved: str | None = None
+        self._patience = 0.0
 
     @property
     def events(self) -> int:
@@ -142,7 +144,8 @@ class Front:
         for supervisor in self._supervisors:
             supervisor.settings = _for_shards(self._settings)
 
-    def stop(self) -> None:
+    def stop(self, patience: float = 0) -> None:
+        self._patience = max(self._patience, patience)
         self._stopping.set()
 
     def run(self) -> None:
@@ -158,7 +161,9 @@ class Front:
             finally:
                 self._stopping.set()
                 for supervisor in self._supervisors:
-                    supervisor.stop()
+                    supervisor.stop(self._patience)
+        unsaved = [[each.unsaved] if each.unsaved else [] for each in self._supervisors]
+        self.unsaved = "; ".join(of_partitions(unsaved)) or None
         self.engine.close()
         for job in jobs:
             job.result()
@@ -185,7 +190,7 @@ class Front:
 
 
 def _for_shards(settings: Settings) -> Settings:
-    """The keys to HTTP need not release this process."""
+    """The keys to HTTP need not leave this process."""
     return settings.model_copy(update={"api_key": None, "read_key": None})
 
 

@@ -62,6 +62,8 @@ class Follower(Protocol):
     logs: Sequence[Log]
     """One for each partition."""
 
+    unsaved: str | None
+
     @property
     def engine(self) -> Recommender: ...
 
@@ -100,7 +102,7 @@ class Follower(Protocol):
 
     def run(self) -> None: ...
 
-    def stop(self) -> None: ...
+    def stop(self, patience: float = 0) -> None: ...
 
 
 class Worker:
@@ -118,6 +120,8 @@ class Worker:
         self._loaded = self._busy = False
         self._backoff = 0.0
         self._losses: list[str] = []
+        self._write_failure: str | None = None
+        self._stop_by = 0.0
         self._refusals_logged = -1.0
         self._in_use_until = time.monotonic() + _IN_USE_SECONDS
         self._reported = time.monotonic(), 0
@@ -130,6 +134,8 @@ class Worker:
         self._pacer = Pacer(self.freshness.all_queries_wait)
         self.ready = threading.Event()
         """Set from the first catch-up on."""
+        self.unsaved: str | None = None
+        """Once `run` has ended: what the store lacks, or may lack, of what the worker held."""
 
     @property
     def engine(self) -> Recommender:
@@ -149,8 +155,10 @@ class Worker:
         return self._stopping.is_set()
 
     def problems(self) -> list[str]:
-        outage = self.freshness.outage
-        return self._losses + ([f"the worker is behind: {outage}"] if outage else [])
+        if outage := self.freshness.outage:
+            return [*self._losses, f"the worker is behind: {outage}"]
+        failure = self._write_failure
+        return self._losses + ([f"the store takes no writes: {failure}"] if failure else [])
 
     def warnings(self) -> list[str]:
         return [self._snapshotter.failure] if self._snapshotter.failure else []
@@ -160,7 +168,9 @@ class Worker:
             self.engine.set_pipelines(pipelines)
             self._settings = self._settings.model_copy(update={"pipelines": dict(pipelines)})
 
-    def stop(self) -> None:
+    def stop(self, patience: float = 0) -> None:
+        """For so many seconds it still waits for a store that may need what it holds."""
+        self._stop_by = max(self._stop_by, time.monotonic() + patience)
         self._stopping.set()
 
     def run(self) -> None:
@@ -258,7 +268,8 @@ class Worker:
             self._changed.set()
         if self.freshness.outage:
             logger.info("the log can be read again")
-            self._backoff = 0.0
+            self._backoff, self._write_failure = 0.0, None
+            self._changed.set()
         if drained and not self.ready.is_set():
             held = replay.engine.summary()
             logger.info(
@@ -315,9 +326,12 @@ class Worker:
                 repaired=self._repaired,
                 restored=self._restored,
             )
-            with suppress(LogError):  # the loop reports outages
+            try:
                 lifetime = 0 if stopping else records.HEARTBEAT_LIFETIME
                 self.log.announce(self.id, beat.model_dump_json().encode(), lifetime)
+                self._write_failure = None
+            except LogError as error:
+                self._write_failure = str(error)
             if stopping:
                 return
             self._changed.wait(records.HEARTBEAT_INTERVAL)

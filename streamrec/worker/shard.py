@@ -97,10 +97,11 @@ class Partition:
     def set_pipelines(self, pipelines: Mapping[str, PipelineSpec]) -> None:
         self._worker.set_pipelines(pipelines)
 
-    def stop(self) -> None:
-        """Write a snapshot and end."""
-        self._worker.stop()
+    def stop(self, patience: float = 0) -> str | None:
+        """Write a snapshot and end. See `Worker.stop` and `Worker.unsaved`."""
+        self._worker.stop(patience)
         self._loop.join()
+        return self._worker.unsaved
 
 
 class ShardHost(Protocol):

@@ -31,6 +31,9 @@ class Supervisor:
         """The latest."""
         self.absence: str | None = f"partition {number} is still loading"
         """Why the shard cannot answer, while it cannot."""
+        self.unsaved: str | None = None
+        """See `Worker.unsaved`."""
+        self._patience = 0.0
         self._host: ShardHost | None = None
         self._has_served = False
         self._stopping, self._poll_now = threading.Event(), threading.Event()
@@ -58,7 +61,8 @@ class Supervisor:
         """Have `report` renewed at once."""
         self._poll_now.set()
 
-    def stop(self) -> None:
+    def stop(self, patience: float = 0) -> None:
+        self._patience = patience
         self._stopping.set()
         self._poll_now.set()
 
@@ -86,7 +90,7 @@ class Supervisor:
                 self._accept(self._ask(host, "report"))
                 self._poll_now.wait(_POLL_SECONDS)
             with suppress(LogError):
-                host.submit("stop").result()
+                self.unsaved = host.submit("stop", self._patience).result()
         finally:
             self._host = None
             host.release()

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from streamrec import Recommender
+from streamrec.engine import Recommender
 from streamrec.events import Batch
 from streamrec.log import reader
 from streamrec.server.run import BackgroundWorker

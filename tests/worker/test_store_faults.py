@@ -353,7 +353,7 @@ def test_a_full_redis_refuses_writes_clearly_and_loses_nothing(site):
     with pytest.raises(LogError, match="out of memory; raise its maxmemory"):
         site.client.rate("u", "D", 3)
     assert sorted(held(site.client)) == ["A", "B"]
-    assert "Redis is out of memory; raise its maxmemory" in site.client.status().warnings
+    assert "is out of memory; raise its maxmemory" in site.log.problems()[0]
     with BackgroundWorker(site.settings) as running:
         assert running.worker.engine.summary().ratings == 2
     assert "out of memory" in running.worker.warnings()[0]

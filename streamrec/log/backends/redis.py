@@ -4,11 +4,13 @@
 writes and the keys beside the stream.
 """
 
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from streamrec.errors import LogError
-from streamrec.log.backends.redis_connection import Command, RedisClient
+from streamrec.log.backends.redis_connection import Command, OutOfMemoryError, RedisClient
 from streamrec.log.position import START, EntryId
 from streamrec.log.protocol import MAX_REJECTIONS, Change, LogState, Page, Place, Placed
 from streamrec.log.types import Entry, Fields
@@ -23,6 +25,21 @@ IDENTITY_GROUP = "streamrec-identity-"
 
 # A blob whose key now holds something else is a damaged snapshot, not a failing Redis.
 _OVERWRITTEN = "WRONGTYPE"
+
+# XINFO STREAM and XRANGE return whole entries, and a packed one can have megabytes.
+_WITHOUT_FIELDS = """#!lua flags=no-writes
+local reply = redis.pcall(unpack(ARGV))
+for i, part in ipairs(reply) do
+  if type(part) == 'table' then reply[i] = {part[1]} end
+end
+return reply"""
+_SET_EVEN_IF_FULL = """#!lua flags=allow-oom
+redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+return redis.call('SADD', KEYS[2], ARGV[3])"""
+
+# Redis stores entries in nodes of `stream-node-max-bytes`, which is this much by default.
+_PADDING = b"padding", b" " * 4096
+_MAX_PADDED_ENTRIES = 1000
 
 
 class RedisStream:
@@ -40,7 +57,13 @@ class RedisStream:
         return self._as_state(*self._redis.pipeline(self._ask_state()))
 
     def _ask_state(self) -> list[Command]:
-        return [("XINFO", "STREAM", self._stream), ("XINFO", "GROUPS", self._stream)]
+        return [self._ids_only("XINFO", "STREAM", self._stream), ("XINFO", "GROUPS", self._stream)]
+
+    def _ids_only(self, *command: Any) -> Command:
+        """The same command, with just the id of each entry in its reply if scripts are allowed."""
+        if not self._redis.can_script():
+            return command
+        return "EVAL", _WITHOUT_FIELDS, 1, self._stream, *command
 
     def _as_state(self, stream: list[Any] | None, groups: list[Any] | None) -> LogState:
         if stream is None:
@@ -78,7 +101,7 @@ class RedisStream:
         block = ("BLOCK", max(1, round(wait * 1000))) if wait else ()
         return [
             ("XREAD", "COUNT", limit, *block, "STREAMS", self._stream, str(after)),
-            ("XRANGE", self._stream, str(after), str(after)),
+            self._ids_only("XRANGE", self._stream, str(after), str(after)),
         ]
 
     def inspect(self, after: EntryId, limit: int) -> tuple[Page, LogState]:
@@ -90,7 +113,9 @@ class RedisStream:
                 return _as_page(*replies[2:4]), state
 
     def latest(self, through: EntryId) -> EntryId:
-        found = self._redis.call("XREVRANGE", self._stream, str(through), "-", "COUNT", 1)
+        found = self._redis.call(
+            *self._ids_only("XREVRANGE", self._stream, str(through), "-", "COUNT", 1)
+        )
         return _id_of(found[0]) if found else START
 
     def groups(self) -> dict[str, EntryId]:
@@ -99,7 +124,10 @@ class RedisStream:
             if (name := _group_name(group)).startswith(IDENTITY_GROUP):
                 continue
             unacknowledged = self._redis.call("XPENDING", self._stream, group["name"], "-", "+", 1)
-            unread = self.read(EntryId.parse(group["last-delivered-id"]), 1).entries
+            after = b"(" + group["last-delivered-id"]
+            unread = self._redis.call(
+                *self._ids_only("XRANGE", self._stream, after, "+", "COUNT", 1)
+            )
             if waiting := [*unacknowledged, *unread]:
                 needs[name] = min(map(_id_of, waiting))
         return needs
@@ -110,6 +138,10 @@ class RedisStream:
 
 def _mapping(reply: list[Any]) -> dict[str, Any]:
     return {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
+
+
+def _nodes(stream: list[Any]) -> int:
+    return int(_mapping(stream)["radix-tree-keys"])
 
 
 def _group_name(group: dict[str, Any]) -> str:
@@ -146,11 +178,55 @@ class RedisLog(RedisStream, Placed):
     def _additions(self, entries: Sequence[Fields]) -> list[Command]:
         return [("XADD", self._stream, "*", *fields) for fields in entries]
 
+    def append_boundary(self, entry: Fields) -> EntryId:
+        # A trimmed entry is only flagged until its whole node goes, so this one must begin a node.
+        info, addition = self._ask_state()[0], ("XADD", self._stream, "*", *entry, *_PADDING)
+        for _ in range(_MAX_PADDED_ENTRIES):
+            before, added, after = self._redis.pipeline([info, addition, info])
+            if not before or (after and _nodes(after) > _nodes(before)):
+                return EntryId.parse(added)
+        raise LogError(
+            f"Redis at {self._redis.address} keeps trimmed entries in one huge node; "
+            "set its stream-node-max-bytes to 4096, and try again"
+        )
+
     def trim(self, before: EntryId) -> int:
         return int(self._redis.call("XTRIM", self._stream, "MINID", str(before)))
 
     def scrub(self) -> None:
-        """Redis's own files are the operator's to rewrite."""
+        key = self._key("rejected")
+
+        def rewrite(kept: list[Any]) -> list[Command]:
+            return [("DEL", key), *(("XADD", key, entry, *fields) for entry, fields in kept)]
+
+        while not self._redis.transact(("XRANGE", key, "-", "+"), rewrite):
+            pass
+
+    def rewrite_files(self, seconds: float) -> str | None:
+        deadline = time.monotonic() + seconds
+        try:
+            info = self._info("persistence")
+            has_dump = any(int(info.get(n, 0)) for n in ("rdb_saves", "rdb_last_load_keys_loaded"))
+            commands = ["BGREWRITEAOF"] * (info.get("aof_enabled") == "1") + ["BGSAVE"] * has_dump
+            for command in commands:
+                # One that is under way began too early.
+                self._await_saves(deadline)
+                self._redis.call(command)
+            if commands:
+                self._await_saves(deadline)
+                info = self._info("persistence")
+                if "err" in map(info.get, ("aof_last_bgrewrite_status", "rdb_last_bgsave_status")):
+                    raise LogError("it could not write them; see its log")
+        except LogError as error:
+            return f"Redis's own files hold what was removed until BGREWRITEAOF and BGSAVE: {error}"
+        return None
+
+    def _await_saves(self, deadline: float) -> None:
+        busy = "aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress"
+        while "1" in map(self._info("persistence").get, busy):
+            if time.monotonic() >= deadline:
+                raise LogError("it is still writing them; compact again with a longer --wait")
+            time.sleep(0.02)
 
     def record(self, name: str) -> bytes | None:
         value: bytes | None = self._redis.call("GET", self._key(name))
@@ -171,7 +247,8 @@ class RedisLog(RedisStream, Placed):
             commands.append(("XDEL", rejected, *change.dismissed_rejections))
         for blob in change.dropped_blobs:
             commands += self._removal(blob)
-        return self._redis.swap(self._key(name), expected, commands)
+        read = "GET", self._key(name)
+        return self._redis.transact(read, lambda found: commands if found == expected else None)
 
     def extend_blob(self, blob: str, chunk: bytes) -> None:
         # Listed before and after, so that neither a crash nor a drop meanwhile can hide it.
@@ -200,30 +277,49 @@ class RedisLog(RedisStream, Placed):
 
     def announce(self, worker: str, heartbeat: bytes, seconds: float) -> None:
         workers, key = self._key("workers"), self._key("worker", worker)
-        commands: list[Command] = [
-            ("SREM", workers, name) for name, beat in self._workers().items() if beat is None
-        ]
-        if lifetime := round(seconds * 1000):
-            commands += [("SET", key, heartbeat, "PX", lifetime), ("SADD", workers, worker)]
-        else:
-            commands += [("DEL", key), ("SREM", workers, worker)]
-        self._redis.pipeline(commands)
+        if not (lifetime := round(seconds * 1000)):
+            self._redis.pipeline([("DEL", key), *self._dismissal([worker])])
+            return
+        renewal = ("SET", key, heartbeat, "PX", lifetime), ("SADD", workers, worker)
+        try:
+            self._redis.pipeline([*renewal, ("HSET", self._key("last-beats"), worker, heartbeat)])
+        except OutOfMemoryError:
+            if self._redis.can_script():
+                script = "EVAL", _SET_EVEN_IF_FULL, 2, key, workers
+                self._redis.call(*script, heartbeat, lifetime, worker)
+            raise
+        self.heartbeats()  # which clears the expired ones
 
     def heartbeats(self) -> list[bytes]:
-        return [beat for beat in self._workers().values() if beat is not None]
-
-    def _workers(self) -> dict[str, bytes | None]:
         names = [name.decode() for name in self._redis.call("SMEMBERS", self._key("workers"))]
         beats = self._redis.pipeline([("GET", self._key("worker", name)) for name in names])
-        return dict(zip(names, beats, strict=True))
+        if expired := [name for name, beat in zip(names, beats, strict=True) if beat is None]:
+            try:
+                self._redis.pipeline(self._dismissal(expired))
+            except LogError:
+                beats += self._redis.call("HMGET", self._key("last-beats"), *expired)
+        return [beat for beat in beats if beat is not None]
+
+    def _dismissal(self, workers: Sequence[str]) -> list[Command]:
+        return [
+            ("SREM", self._key("workers"), *workers),
+            ("HDEL", self._key("last-beats"), *workers),
+        ]
+
+    def problems(self) -> list[str]:
+        info, causes = self._info_if_allowed(), []
+        if 0 < int(info.get("maxmemory", 0)) <= int(info.get("used_memory", 0)) and (
+            not info.get("maxmemory_policy", "").startswith("allkeys")
+        ):
+            causes.append("is out of memory; raise its maxmemory")
+        if info.get("role") == "slave":
+            causes.append("is a read-only replica; point redis_url at the primary")
+        if "err" in map(info.get, ("aof_last_write_status", "rdb_last_bgsave_status")):
+            causes.append("cannot save to its disk; free some space there")
+        return [f"Redis at {self._redis.address} {cause}" for cause in causes]
 
     def warnings(self) -> list[str]:
-        try:
-            lines = self._redis.call("INFO").decode(errors="replace").splitlines()
-        except LogError:
-            return []  # hosted servers may hide INFO, and an outage is reported elsewhere
-        info = dict(line.split(":", 1) for line in lines if ":" in line)
-        warnings = []
+        info, warnings = self._info_if_allowed(), []
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
             warnings.append(
                 f"Redis may evict the whole log, since its maxmemory-policy is {policy}; "
@@ -234,6 +330,13 @@ class RedisLog(RedisStream, Placed):
                 "Redis's append-only persistence is off, so a restart of it loses events; "
                 "set appendonly yes"
             )
-        if 0 < int(info.get("maxmemory", 0)) <= int(info.get("used_memory", 0)):
-            warnings.append("Redis is out of memory; raise its maxmemory")
         return warnings
+
+    def _info_if_allowed(self) -> dict[str, str]:
+        with suppress(LogError):  # hosted servers may hide it, and an outage is reported elsewhere
+            return self._info("memory", "persistence", "replication")
+        return {}
+
+    def _info(self, *sections: str) -> dict[str, str]:
+        lines = self._redis.call("INFO", *sections).decode(errors="replace").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)

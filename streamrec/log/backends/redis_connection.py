@@ -1,24 +1,26 @@
-"""Sends the Redis log's commands: raw replies, cluster routing, errors that name a remedy."""
+"""Sends the Redis log's commands: raw replies, failovers, errors that name a remedy."""
 
-import re
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import redis
 from redis import exceptions
 from redis.backoff import ConstantBackoff
-from redis.crc import key_slot
 from redis.retry import Retry
 
 from streamrec.errors import LogError, SettingsError
-
-# A host and a port. None is the server that the URL names.
-_Address = tuple[str, int] | None
-
+from streamrec.log.backends.redis_nodes import (
+    MAX_CONNECTIONS,
+    Nodes,
+    SentinelError,
+    describe,
+    parse_url,
+)
+from streamrec.log.time_limit import time_left
+from streamrec.threads import after_fork
 
 T = TypeVar("T")
 Command = Sequence[Any]
@@ -26,11 +28,13 @@ Command = Sequence[Any]
 _RECEIVE_BYTES = 2**18
 # How long a command waits for a cluster that is moving its slot, or electing a primary.
 _SETTLE_SECONDS, _SETTLE_PAUSE = 3.0, 0.05
+# Keep redis-py's greeting (CLIENT SETINFO). Reading its reply takes in TLS's session tickets, which
+# the pool would otherwise mistake for a stray reply.
 _DEFAULTS: dict[str, Any] = {"socket_connect_timeout": 3, "socket_timeout": 10}
 _REQUIRED: dict[str, Any] = {
     "protocol": 2,
     "decode_responses": False,
-    # A retry may repeat a write. Every event that streamrec sends is dated, so that is harmless.
+    # A retry may repeat a write. The replay drops a repeated entry by its key: see `log.keys`.
     "retry": Retry(ConstantBackoff(0.05), 1, (exceptions.ConnectionError,)),
 }
 _REMEDIES: dict[type, str] = {
@@ -48,22 +52,52 @@ _UNSETTLED = exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterDo
 _UNREACHABLE = exceptions.ConnectionError, exceptions.TimeoutError, OSError
 
 
+class OutOfMemoryError(LogError):
+    """Redis refuses what would take more memory."""
+
+
 class RedisClient:
-    """For the keys that share a slot with `key`. In a cluster it follows the node that has them."""
+    """For the keys that share a slot with `key`. It follows the node that has them.
+
+    Threads may share it, and a forked child gets connections of its own.
+    """
 
     def __init__(self, url: str, key: str, setting: str = "redis_url", **options: Any) -> None:
         """`setting` is where errors say that `url` came from."""
-        self._setting = setting
+        self._setting, self._key = setting, key
+        self._can_script: bool | None = None
         try:
-            given = _parse(url)
-            self._nodes = ClusterNodes(_DEFAULTS | given | _REQUIRED | options, key)
+            given = parse_url(url)
+            self._options = _DEFAULTS | given | _REQUIRED | options
+            self._after_fork()
         except (TypeError, ValueError, redis.RedisError):
             # The cause is left out, since it may quote the password.
             raise SettingsError(
                 f"invalid setting {setting}: write redis://[USER:PASSWORD@]HOST:PORT/DB, "
                 "rediss://... or unix:///PATH, with signs in the password percent-encoded"
             ) from None
-        self.address = _address(urlsplit(url).scheme, given)
+        self.address = describe(urlsplit(url).scheme, given)
+        after_fork(self)
+
+    def _after_fork(self) -> None:
+        self._nodes = Nodes(self._options, self._key)
+        self._turns = threading.Semaphore(MAX_CONNECTIONS)
+
+    def can_script(self) -> bool:
+        """Whether the server has Lua, and lets this user run it."""
+
+        def probe(client: Any) -> bool:
+            try:
+                client.execute_command("EVAL", "#!lua flags=no-writes\nreturn 1", 0)
+            except redis.ResponseError as error:
+                if isinstance(error, _UNSETTLED) or str(error).startswith("BUSY"):
+                    raise
+                return False
+            return True
+
+        if self._can_script is None:
+            self._can_script = self._run(probe)
+        return self._can_script
 
     def call(self, *command: Any) -> Any:
         return self._run(lambda client: client.execute_command(*command))
@@ -110,14 +144,14 @@ class RedisClient:
 
         return self._run(receive)
 
-    def swap(self, key: str, expected: bytes | None, commands: Sequence[Command]) -> bool:
-        """Run `commands` as one transaction, if `key` still holds `expected`."""
+    def transact(self, read: Command, decide: Callable[[Any], Sequence[Command] | None]) -> bool:
+        """Run what `decide` makes of the reply to `read`, unless its key changes meanwhile."""
 
         def transact(client: Any) -> bool:
             with client.pipeline() as transaction:
                 try:
-                    transaction.watch(key)
-                    if transaction.get(key) != expected:
+                    transaction.watch(read[1])
+                    if (commands := decide(transaction.execute_command(*read))) is None:
                         return False
                     transaction.multi()
                     for command in commands:
@@ -133,112 +167,50 @@ class RedisClient:
         self._nodes.close()
 
     def _run(self, work: Callable[[Any], T]) -> T:
-        deadline, client = None, None
+        turns = self._turns
+        if not turns.acquire(timeout=min(max(time_left(), 0), threading.TIMEOUT_MAX)):
+            raise LogError(f"Redis at {self.address} has not answered in time; try again shortly")
+        try:
+            return self._run_at_owner(work)
+        finally:
+            turns.release()
+
+    def _run_at_owner(self, work: Callable[[Any], T]) -> T:
+        deadline, client, has_reconnected = None, None, False
         while True:
             try:
                 client = self._nodes.owner()
                 return work(client)
             except (redis.RedisError, OSError) as error:
-                deadline = deadline or time.monotonic() + _SETTLE_SECONDS
-                if time.monotonic() >= deadline or not self._is_transient(error, client):
+                deadline = deadline or time.monotonic() + min(_SETTLE_SECONDS, time_left())
+                if _is_demoted(error) and not has_reconnected:
+                    self._nodes.refresh(client)
+                    self._nodes.reconnect(client)
+                    has_reconnected = True
+                elif time.monotonic() >= deadline or not self._is_transient(error, client):
+                    is_full = isinstance(error, exceptions.OutOfMemoryError)
                     cause = _explain(error).replace("redis_url", self._setting)
-                    raise LogError(f"Redis at {self.address} {cause}") from None
+                    kind = OutOfMemoryError if is_full else LogError
+                    raise kind(f"Redis at {self.address} {cause}") from None
 
     def _is_transient(self, error: Exception, client: Any) -> bool:
-        """Whether a cluster has another node to try, or may have settled by now."""
+        """Whether there is another node to try, or an election may be over by now."""
         if isinstance(error, _UNSETTLED):  # a MOVED is an AskError too
             if not self._nodes.refresh(client):
                 time.sleep(_SETTLE_PAUSE)
             return True
-        # A blocked read on a primary that steps down ends with UNBLOCKED.
-        gone = isinstance(error, _UNREACHABLE) or str(error).startswith("UNBLOCKED")
-        return gone and self._nodes.refresh(client)
+        if not isinstance(error, _UNREACHABLE):
+            return False
+        if self._nodes.refresh(client):
+            return True
+        if self._nodes.has_sentinel:
+            time.sleep(_SETTLE_PAUSE)
+        return self._nodes.has_sentinel
 
 
-class ClusterNodes:
-    """Finds the node that owns one key's slot. redis-py's cluster client has no raw replies."""
-
-    def __init__(self, options: dict[str, Any], key: str) -> None:
-        self._options, self._slot = options, key_slot(key.encode(errors="surrogateescape"))
-        self._lock = threading.Lock()
-        self._clients: dict[_Address, Any] = {None: _client(options)}
-        self._members: list[_Address] = []
-        self._owner: Any = None
-
-    def owner(self) -> Any:
-        """A client of the server that was last known to hold the key."""
-        if self._owner is None:
-            try:
-                self._ask(None)
-            except redis.ResponseError:  # no cluster, or a user who may not ask
-                self._owner = self._clients[None]
-        return self._owner
-
-    def refresh(self, failed: Any) -> bool:
-        """Ask the cluster's nodes, and say whether one names another owner than `failed`."""
-        # The one that failed comes last, since it may take a timeout to say nothing.
-        for address in sorted(self._members, key=lambda each: self._clients.get(each) is failed):
-            with suppress(redis.RedisError, OSError):
-                self._ask(address)
-                if self._owner is not failed:
-                    return True
-                if self._clients[address] is not failed:
-                    break
-        return False
-
-    def _ask(self, address: _Address) -> None:
-        asked = self._at(address)
-        # A node that does not know its own address gives none.
-        own_host = address[0] if address else self._options.get("host", "localhost")
-        members: list[_Address] = []
-        owner = asked
-        for first, last, *nodes in asked.execute_command("CLUSTER", "SLOTS"):
-            serving = [(host.decode() if host else own_host, port) for host, port, *_ in nodes]
-            members += serving
-            if first <= self._slot <= last:
-                owner = self._at(serving[0])
-        self._members, self._owner = list(dict.fromkeys([*members, None])), owner
-
-    def _at(self, address: _Address) -> Any:
-        with self._lock:
-            if address and address not in self._clients:
-                options = self._options | {"host": address[0], "port": address[1]}
-                if options.pop("path", None):  # only the first node is behind that socket
-                    del options["connection_class"]
-                self._clients[address] = _client(options)
-            return self._clients[address]
-
-    def close(self) -> None:
-        with self._lock:
-            for client in self._clients.values():
-                client.close()
-
-
-def _client(options: dict[str, Any]) -> Any:
-    pool = redis.ConnectionPool(**options)
-    pool.connection_class(**pool.connection_kwargs)  # refuses unknown options
-    client = redis.Redis.from_pool(pool)
-    client.response_callbacks.clear()  # they cost more than reading the reply does
-    return client
-
-
-def _parse(url: str) -> dict[str, Any]:
-    # redis-py reads a password with a bare "/" as the host, and a mistyped database as 0.
-    parts = urlsplit(url)
-    path_is_sound = parts.scheme == "unix" or re.fullmatch(r"/?\d*/?", parts.path)
-    if not path_is_sound or "@" in parts.fragment + parts.query.partition("=")[0]:
-        raise ValueError
-    if parts.scheme == "unix" and parts.netloc.rpartition("@")[2]:
-        raise ValueError
-    return dict(redis.connection.parse_url(url))  # type: ignore[no-untyped-call]
-
-
-def _address(scheme: str, given: dict[str, Any]) -> str:
-    database = given.get("db", 0)
-    if scheme == "unix":
-        return f"unix://{given.get('path')}?db={database}"
-    host = given.get("host", "localhost")
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{given.get('port', 6379)}/{database}"
+def _is_demoted(error: Exception) -> bool:
+    """A primary that steps down ends blocked reads with UNBLOCKED, and refuses writes."""
+    return isinstance(error, exceptions.ReadOnlyError) or str(error).startswith("UNBLOCKED")
 
 
 def _checked(reply: Any, absent: str) -> Any:
@@ -252,10 +224,14 @@ def _checked(reply: Any, absent: str) -> Any:
 def _explain(error: Exception) -> str:
     if remedy := _REMEDIES.get(type(error)):
         return remedy
+    if isinstance(error, SentinelError):
+        return str(error)
     # For a transaction, redis-py quotes the whole command before the server's own words.
     cause = str(error).rpartition("caused error: ")[2].rstrip(".")
     if "WRONGTYPE" in cause:
         return "holds something else under one of streamrec's keys; choose another namespace"
+    if "MISCONF" in cause:
+        return "takes no writes, since it cannot save to its disk; free some space there"
     if isinstance(error, _UNREACHABLE):
         return f"is unreachable ({cause}); start it, or check redis_url"
     return f"refused a command ({cause[:200]}); see its log"

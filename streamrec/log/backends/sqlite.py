@@ -1,22 +1,22 @@
 """The embedded log, in one SQLite file. `partitions.open_log` picks it without `redis_url`."""
 
+import shutil
 import sqlite3
 import struct
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamrec.errors import LogError
+from streamrec.log.backends.sqlite_pool import SqlitePool
 from streamrec.log.position import START, EntryId
 from streamrec.log.protocol import (
     MAX_REJECTIONS,
     Change,
     LogState,
-    NewerFormatError,
     Page,
     Place,
     Placed,
@@ -27,29 +27,10 @@ if TYPE_CHECKING:
     from streamrec.log.page import Entries
 
 
-_VERSION = 1
-_BUSY_SECONDS = 60
-
+# With less room than this, the next checkpoint or packed entry is likely to fail.
+_FULL_BYTES = 2**20
 _POLL_SECONDS = 0.005
 _IDS = "SELECT milliseconds, sequence FROM entries"
-
-_SCHEMA = f"""
-    PRAGMA journal_mode = WAL;
-    BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS entries (
-        sequence INTEGER PRIMARY KEY AUTOINCREMENT, milliseconds INTEGER NOT NULL, fields BLOB
-    );
-    CREATE TABLE IF NOT EXISTS records (name TEXT PRIMARY KEY, value BLOB);
-    CREATE TABLE IF NOT EXISTS chunks (
-        blob TEXT, place INTEGER, data BLOB, PRIMARY KEY (blob, place)
-    );
-    CREATE TABLE IF NOT EXISTS rejections (sequence INTEGER PRIMARY KEY AUTOINCREMENT, fields BLOB);
-    CREATE TABLE IF NOT EXISTS workers (
-        name TEXT PRIMARY KEY, path BLOB, expires REAL, heartbeat BLOB
-    );
-    PRAGMA user_version = {_VERSION};
-    COMMIT;
-"""
 
 
 class SqliteLog(Placed):
@@ -71,6 +52,9 @@ class SqliteLog(Placed):
         with self._pool.writing() as db:
             _append(db, entries)
             return _last(db)
+
+    def append_boundary(self, entry: Fields) -> EntryId:
+        return self.append([entry])
 
     def read(self, after: EntryId, limit: int, wait: float = 0) -> Page:
         deadline = time.monotonic() + wait
@@ -104,10 +88,10 @@ class SqliteLog(Placed):
             return db.execute("DELETE FROM entries WHERE sequence < ?", [end]).rowcount
 
     def scrub(self) -> None:
-        with self._pool.connection(create=True) as db:
-            db.execute("VACUUM")
-            if _value(db, "PRAGMA wal_checkpoint(TRUNCATE)"):
-                raise LogError(f"another program keeps {self.name} busy; close it and try again")
+        self._pool.vacuum()
+
+    def rewrite_files(self, seconds: float) -> str | None:
+        return None
 
     def groups(self) -> dict[str, EntryId]:
         return {}
@@ -161,103 +145,27 @@ class SqliteLog(Placed):
 
     def heartbeats(self) -> list[bytes]:
         # A copy of the file holds the heartbeats of the original's workers, hence the path.
-        query = "SELECT heartbeat FROM workers WHERE path = ? AND expires > ?"
+        query = "SELECT expires, heartbeat FROM workers WHERE path = ?"
         with self._pool.reading() as db:
-            return [beat for (beat,) in db.execute(query, [bytes(self._path), time.time()])]
+            rows, now = db.execute(query, [bytes(self._path)]).fetchall(), time.time()
+        if any(expires <= now for expires, _ in rows):
+            with suppress(LogError):
+                with self._pool.writing() as db:
+                    db.execute("DELETE FROM workers WHERE expires <= ?", [now])
+                rows = [row for row in rows if row[0] > now]
+        return [beat for _, beat in rows]
+
+    def problems(self) -> list[str]:
+        with suppress(OSError):
+            if shutil.disk_usage(self._path).free < _FULL_BYTES:
+                return [f"the disk that holds {self.name} is full; free some space there"]
+        return []
 
     def warnings(self) -> list[str]:
         return []
 
     def close(self) -> None:
         self._pool.close()
-
-
-class SqlitePool:
-    """Connections to one file, which other threads and processes use too."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = threading.Lock()
-        self._idle: list[tuple[int, sqlite3.Connection]] = []
-
-    @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        """A view of one instant. Without a file it is of an empty log, and makes none."""
-        with self.connection(create=False) as connection, connection:
-            connection.execute("BEGIN")
-            yield connection
-
-    @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
-        """A transaction that is on disk when the block ends."""
-        with self.connection(create=True) as connection, connection:
-            connection.execute("BEGIN IMMEDIATE")
-            yield connection
-
-    @contextmanager
-    def connection(self, create: bool) -> Iterator[sqlite3.Connection]:
-        try:
-            if not create and not self._path.exists():
-                with closing(self._connect(":memory:")) as empty:
-                    yield empty
-                return
-            inode, connection = self._borrow()
-            try:
-                yield connection
-            finally:
-                with self._lock:
-                    self._idle.append((inode, connection))
-        except (sqlite3.Error, OSError) as error:
-            raise LogError(
-                f"cannot use the log in {self._path} ({error}); "
-                "check data_dir, its permissions and its free space, or restore a backup"
-            ) from None
-
-    def _borrow(self) -> tuple[int, sqlite3.Connection]:
-        current = self._path.stat().st_ino if self._path.exists() else None
-        with self._lock:
-            while self._idle:
-                inode, connection = self._idle.pop()
-                if inode == current:
-                    return inode, connection
-                connection.close()  # its file was deleted or replaced
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        connection = self._connect(self._path)
-        return self._path.stat().st_ino, connection
-
-    def _connect(self, path: Path | str) -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        try:
-            connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
-            if version > _VERSION:
-                raise NewerFormatError(f"the log in {path}", version)
-            if not version:
-                _create_tables(connection)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    def close(self) -> None:
-        with self._lock:
-            while self._idle:
-                self._idle.pop()[1].close()
-
-
-def _create_tables(connection: sqlite3.Connection) -> None:
-    # The switch to WAL does not wait for a process that is creating the same file.
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
-            connection.executescript(_SCHEMA)
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
 
 
 def _value(db: sqlite3.Connection, query: str, *parameters: object) -> Any:

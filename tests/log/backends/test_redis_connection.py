@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,9 +13,10 @@ import redis
 
 from streamrec import Client
 from streamrec.errors import LogError, SettingsError
+from streamrec.log.backends.redis import RedisLog
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
-from tests.support.servers import free_port
+from tests.support.servers import free_port, until
 from tests.support.stores import held
 
 PASSWORD = "hunter2"
@@ -37,18 +40,43 @@ def url(request, start_redis):
             yield f"unix://{short}/s?db=1&password={PASSWORD}"
 
 
-def start_tls(start_redis, *options):
+def start_tls(start_redis, *options, name="IP:127.0.0.1"):
     if not shutil.which("openssl"):
         pytest.skip("openssl is not installed")
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem "
-        "-out cert.pem -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+        f"-out cert.pem -subj /CN=test -addext subjectAltName={name}"
     )
     subprocess.run(command.split(), check=True, capture_output=True)
     port, here = free_port(), Path.cwd()
     files = "--tls-cert-file", here / "cert.pem", "--tls-key-file", here / "key.pem"
+    files += "--tls-ca-cert-file", here / "cert.pem"
     start_redis("--tls-port", port, "--tls-auth-clients", "no", *files, *options)
     return port
+
+
+def test_no_new_connection_over_tls_fails(start_redis):
+    url = f"rediss://127.0.0.1:{start_tls(start_redis)}?ssl_ca_certs=cert.pem"
+
+    def connect(_):
+        with closing(RedisLog(url, "test")) as log:
+            return log.record("anything")
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(connect, range(32))) == [None] * 32
+
+
+def test_a_cluster_whose_certificate_names_a_host_is_reached_by_that_name(start_redis):
+    options = ["--cluster-enabled", "yes", "--cluster-port", free_port(), "--tls-cluster", "yes"]
+    options += ["--cluster-announce-ip", "127.0.0.1", "--cluster-announce-hostname", "localhost"]
+    port = start_tls(start_redis, *options, name="DNS:localhost")
+    url = f"rediss://localhost:{port}?ssl_ca_certs=cert.pem"
+    with redis.Redis.from_url(url, protocol=2) as node:
+        node.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        until(lambda: b"cluster_state:ok" in node.execute_command("CLUSTER", "INFO"))
+    with Client(redis_url=url) as client:
+        client.rate("u", "A", 1)
+        assert held(client) == {"A": 1}
 
 
 def test_it_works_and_never_shows_the_password(url, caplog):
