@@ -116,6 +116,8 @@ class Selector(Stage):
     """Picks the neighbours to keep."""
 
     kind = "selector"
+    per_target: ClassVar[bool] = False
+    """Whether, by user, it chooses anew for each item to score, as `Candidates.target_items`."""
 
     negative: bool = Field(default=False, description="Also consider similarities of 0 and below.")
 

@@ -19,6 +19,7 @@ from streamrec.plugin import (
     CO_RATINGS,
     Data,
     Declared,
+    Ints,
     Mask,
     Quotient,
     Scale,
@@ -54,6 +55,7 @@ class Stages:
         self._support = counter(scoring)
         self.wanted = tuple(dict.fromkeys((self._support, *stored, *selecting, *combining)))
         self.kept = statistics_to_cache(self.wanted)
+        self.per_target = usage.by == "user" and any(each.per_target for each in usage.selectors)
         self.scope = guarded(usage.similarity, usage.similarity.scope)
         if not isinstance(self.scope, Scope):
             raise PluginError(f"{describe(usage.similarity)} must return a Scope from `scope`")
@@ -118,7 +120,10 @@ class Stages:
         own: Columns = {"ids": ids, "similarity": values}
         return PairLists(side, data, block.rows, offsets, columns, positions, own)
 
-    def select(self, candidates: PairLists) -> PairLists:
+    def select(self, candidates: PairLists, targets: Ints | None = None) -> PairLists:
+        """By user, `targets` may name the item that each list is for."""
+        if self.per_target and targets is not None:
+            candidates = candidates.for_targets(targets)
         has_negatives = self.usage.selectors[0].negative
         for selector in self.usage.selectors:
             if has_negatives and not selector.negative:

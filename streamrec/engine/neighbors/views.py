@@ -12,6 +12,7 @@ import numpy as np
 
 from streamrec.engine.neighbors.names import name_of
 from streamrec.engine.plugin_calls import checked_values, guarded
+from streamrec.engine.ratings.by_item import ItemProfiles
 from streamrec.engine.ratings.pool import Pool
 from streamrec.engine.statistics.side import Side
 from streamrec.events import Kind
@@ -201,6 +202,21 @@ class PairLists(PairView):
             key: known.take(positions) for key, known in self._own.items() if key not in self.shared
         }
         return PairLists(self.side, self.data, rows, offsets, self.shared, index, own | more)
+
+    def for_targets(self, items: Ints) -> PairLists:
+        """The same pairs, each run being for one of these items."""
+        own = self._own | {"target": items.repeat(self.sizes)}
+        return PairLists(
+            self.side, self.data, self.rows, self.offsets, self.shared, self.index, own
+        )
+
+    @property
+    def by(self) -> By:
+        return "item" if isinstance(self.side.subjects, ItemProfiles) else "user"
+
+    @property
+    def target_items(self) -> Ints | None:
+        return readonly(self._own["target"]) if "target" in self._own else None
 
     def keep(self, positions: Ints) -> PairLists:
         """The same runs, with only the pairs at these rising positions."""
