@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING
 from streamrec.errors import StreamrecError
 
 if TYPE_CHECKING:
+    from streamrec.client.async_client import AsyncClient
     from streamrec.client.client import Client
     from streamrec.recommender import Recommender
 
-__all__ = ["Client", "Recommender", "StreamrecError"]
+__all__ = ["AsyncClient", "Client", "Recommender", "StreamrecError"]
 
 # Imported on first use, so that the command line starts without numba or redis.
-_HOMES = {"Client": "streamrec.client.client", "Recommender": "streamrec.recommender"}
+_HOMES = {
+    "AsyncClient": "streamrec.client.async_client",
+    "Client": "streamrec.client.client",
+    "Recommender": "streamrec.recommender",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -40,6 +40,18 @@ FRESHNESS = (
 _ONLY_HTTP = {query.HISTORY: [Option("n", whole_number(1), "Only the newest n.")]}
 
 EVENTS = Query("events", "The body is the events themselves, which the log's parser checks.")
+IDEMPOTENCY_KEY = "idempotency-key"
+"""The header whose value a request for `EVENTS` holds under this name."""
+
+
+def _object(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise TypeError
+    return value
+
+
+OBJECT = ValueType(_object, "a JSON object", {"type": "object"})
+WAIT = Option("wait", SECONDS, "How long the worker may take to catch up with the log first.")
 
 
 def over_http(kind: Query) -> Query:
@@ -99,7 +111,7 @@ def swapped_parts(asked: Request) -> list[str]:
 
 def depth(asked: Request) -> int:
     """How far down a ranking it looks. A history is no ranking."""
-    return asked.depth() if asked.pipeline or asked.query.name == query.DESCRIBE.name else 0
+    return 0 if asked.query.name == query.HISTORY.name else asked.depth()
 
 
 def rows(asked: Request) -> int:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
 
-from streamrec.log import partitions
+from streamrec.log import clock, partitions
 from streamrec.log.protocol import Log
 from streamrec.log.records import Heartbeat, heartbeats
 from streamrec.results import Summary
@@ -42,7 +42,9 @@ class Status(Summary):
         for log in logs:
             self._add_partition(log, own_workers)
         self.problems += partitions.unread_streams(settings)
-        self.entries = sum(log.state().length for log in logs)
+        states = [log.state() for log in logs]
+        self.problems += dict.fromkeys(each for state in states for each in clock.problems(state))
+        self.entries = sum(state.length for state in states)
 
     def _add_partition(self, log: Log, own_workers: Collection[str]) -> None:
         from streamrec.log import (
@@ -54,6 +56,7 @@ class Status(Summary):
         for newest in snapshots.kept(log)[:1]:
             self.snapshot_age = max(time.time() - newest.taken, self.snapshot_age or 0)
         self.warnings += [warning for warning in log.warnings() if warning not in self.warnings]
+        self.problems += [problem for problem in log.problems() if problem not in self.problems]
         self.problems += [
             f"{_name(beat, log)}: {problem}"
             for beat in heartbeats(log)

@@ -11,6 +11,7 @@ MAX_ROWS, READER_ROWS = 1_000_000, 10_000
 MAX_WAIT_SECONDS = 86_400.0
 # Holds a `fingerprint`. A worker that follows another log refuses the request.
 STORE_HEADER = "streamrec-store"
+WORKER_HEADER = "streamrec-worker"
 
 STATUSES: dict[type[errors.StreamrecError], int] = {
     errors.EventError: 400,

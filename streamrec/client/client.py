@@ -5,14 +5,13 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from pydantic import ValidationError
 
+from streamrec.api.remote import CATALOG, LogSettings
 from streamrec.api.status import Status
 from streamrec.catalog import CatalogEvent
 from streamrec.client import protocol
@@ -20,11 +19,13 @@ from streamrec.client.logs import ClientLogs
 from streamrec.client.queries import ClientQueries
 from streamrec.errors import EventError, SettingsError
 from streamrec.events import Batch, Event, Kind
-from streamrec.log import append, entries, partitions, rejected, settings
+from streamrec.fields import parse_id
+from streamrec.log import append, configuring, entries, partitions, rejected, settings
+from streamrec.log.merge import Merged, merge
 from streamrec.log.protocol import Log
-from streamrec.log.records import Rules, Scale, heartbeats
+from streamrec.log.records import Rules, Scale, Weights, heartbeats
 from streamrec.log.rejected import Rejection
-from streamrec.settings import EngineSettings, Settings, explain
+from streamrec.settings import Settings, explain
 from streamrec.writing import Writer
 
 # These need numba, so each method imports its own.
@@ -49,82 +50,142 @@ class Client(ClientQueries, Writer):
         for row, fault in batch.faults(self.scale(), time.time()).items():
             raise EventError(f"row {row}: {fault}")
         if len(batch):
+            self._append_batch(batch)
+
+    def _append_batch(self, batch: Batch) -> None:
+        if self._through:
+            self._through.append(entries.packed(batch))
+        else:
             append.append_batch(self._writable(), batch)
 
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
-        self._rules()
+        self._recorded()
         # Packed first, so that a bad event leaves nothing behind.
-        if any(shares := append.pack_catalog(self._logs.current(), events)):
+        if self._through:
+            self._through.append(entries.packed_catalog(events))
+        elif any(shares := append.pack_catalog(self._logs.current(), events)):
             for log, share in zip(self._writable(), shares, strict=True):
                 entries.append(log, share)
 
+    def _recorded(self) -> Rules:
+        return (self._through or self._logs).rules(self._named)
+
     def _rules(self) -> tuple[Scale, dict[str, float]]:
-        rules = self._logs.rules(self._named)
+        rules = self._recorded()
         return rules.scale, rules.behaviors
 
     def _write_event(self, event: Event) -> None:
         if event.kind in (Kind.UNRATE, Kind.FORGET):
             self._require_store()
-        append.append_events(self._writable(), [event])
+        if self._through:
+            self._append_batch(Batch.of([event]))
+        else:
+            append.send(self._writable(), [event])
 
     def _write_batch(self, batch: Batch) -> None:
-        # Dated once and for all, so that a retry cannot beat a later event.
-        self.append(replace(batch, dated=np.ones_like(batch.dated)))
+        self.append(batch)
 
     def _catalog(self, **fields: object) -> None:
-        if fields["type"] not in ("item", "user"):
+        if fields["type"] not in ("item", "user", "update-item"):
             self._require_store()
         super()._catalog(**fields)
+
+    def _merge(self, guest: str, into: str) -> None:
+        self._require_store()
+        self._recorded()
+        self._send(
+            lambda: protocol.post("merge", Merged, user=guest, into=into, wait=self._settings.wait),
+            lambda: merge(self._writable(), guest, into, self._events_of),
+        )
+
+    def _events_of(self, user: str) -> Batch:
+        if self._through:
+            return Batch.join(
+                [frame.batch for frame in self._through.dump(user=user) if frame.batch]
+            )
+        return self._local().current().engine.dump_user(user)
 
     def _writable(self) -> Sequence[Log]:
         return self._logs.established(self._named)
 
     def scale(self) -> Scale:
         """The scale that the log has recorded or, while it has no settings, the one named here."""
-        return self._rules()[0]
+        return self._recorded().scale
 
     def event_types(self) -> dict[str, float]:
         """The strength of each type of behaviour, built-in ones too, recorded like the scale."""
-        return self._rules()[1]
+        return self._recorded().behaviors
+
+    def expire_after(self) -> float | None:
+        """After how many seconds ratings and behaviour are dropped, recorded like the scale."""
+        return self._recorded().expire_after
+
+    def weights(self) -> dict[str, dict[str, Any]]:
+        """What `learn` has recorded, by pipeline."""
+        return {name: dict(document) for name, document in self._recorded().weights.items()}
+
+    def record_weights(self, pipeline: str, document: Mapping[str, Any] | None) -> None:
+        """Record one pipeline's learned weights or, with None, remove them."""
+        self._recorded()
+        if self._through:
+            self._through.write("weights", LogSettings, name=pipeline, weights=document)
+        else:
+            settings.set_weights(self._writable(), pipeline, document)
 
     def configure(
         self,
         scale: Scale | EllipsisType = ...,
         event_types: Mapping[str, float] | EllipsisType | None = ...,
+        expire_after: float | str | EllipsisType | None = ...,
+        weights: Weights | EllipsisType = ...,
     ) -> None:
         """Record settings for all later events. One that is left out stays as it is.
 
-        A scale of None is inferred. `event_types` replace those that were recorded before.
+        A scale of None is inferred. `event_types` and `weights` replace those recorded before.
         """
-        changes = _checked(scale=scale, event_types=event_types or {})
-        self._require_store()
-        named = self._named._replace(**changes)
-        self._logs.rules(Rules())
-        partitions.establish(logs := self._logs.current(), self._settings, named)
-        # Writers go by the first partition, so the others must accept what it does by then.
-        for log in reversed(logs):
-            settings.configure(log, **changes)
-        self._named = named._replace(**{name: Rules._field_defaults[name] for name in changes})
+        given = {"scale": scale, "event_types": event_types or {}, "expire_after": expire_after}
+        given["weights"] = weights
+        changes = configuring.checked({k: value for k, value in given.items() if value is not ...})
+        named = self._named._replace(**{name: Rules._field_defaults[name] for name in changes})
+        if self._through:
+            self._through.rules(Rules())
+            self._through.write("configure", LogSettings, changes=changes)
+        else:
+            self._logs.rules(Rules())
+            configuring.record(self._logs.current(), self._settings, self._named, changes)
+        self._named = named
 
     def dump(self) -> Iterator[Batch]:
         """Every rating, like, behaviour and unrate tombstone in the log, as dated events."""
         self._prepare_dump()
+        if self._through:
+            return (frame.batch for frame in self._through.dump() if frame.batch)
         beats = [beat for log in self._logs.current() for beat in heartbeats(log)]
         for problem in {problem for beat in beats for problem in beat.problems}:
             logger.warning("a worker reports that %s", problem)
         return self._with_data(self._local().detached()).engine.dump()
 
+    def dump_user(self, user: str | int) -> Batch:
+        """All that is stored of one user, as dated events."""
+        self._prepare_dump()
+        return self._events_of(parse_id(user, "user"))
+
     def dump_catalog(self) -> list[CatalogEvent]:
         """Events that restore the catalog. Call it before `dump`, and the log is read only once."""
         self._prepare_dump()
+        if self._through:
+            return [event for frame in self._through.dump(part=CATALOG) for event in frame.catalog]
         return self._with_data(self._local().current()).engine.dump_catalog()
 
     def _prepare_dump(self) -> None:
         self._require_store()
-        self._rules()
+        self._recorded()
 
     def rejected(self) -> list[Rejection]:
         """The latest events that were set aside, oldest first."""
+        if self._through:
+            self.status()  # so that the worker has looked at every entry so far
+            return self._through.rejected()
         self._read_to_the_end()
         found = [each for log in self._logs.current() for each in rejected.listed(log)]
         return sorted(found, key=lambda each: each.time)
@@ -143,6 +204,7 @@ class Client(ClientQueries, Writer):
     def _read_to_the_end(self) -> None:
         """Have every entry so far looked at, by the worker if it can do so in time."""
         self._require_store()
+        self._logs.current()
         ask = partial(protocol.get, "status", Status, fresh=True, wait=self._settings.wait)
         status: Status | None = self._send(ask, lambda: None)
         if status is None or status.stale:
@@ -175,11 +237,12 @@ class Client(ClientQueries, Writer):
             count = Settings(partitions=partitions).partitions
         except ValidationError as error:
             raise SettingsError(explain(error, "number of", Settings)) from None
+        self._logs.close()
         self._drop_replays()
         done = repartition(self._settings, count or 1, self._progress)
         self._settings = self._settings.model_copy(update={"partitions": None})
         self._logs.close()
-        self._logs = ClientLogs(self._settings)
+        self._own_logs = ClientLogs(self._settings)
         return done
 
     def _prepare_maintenance(self) -> Sequence[Log]:
@@ -187,12 +250,3 @@ class Client(ClientQueries, Writer):
         rules, logs = self._logs.rules(self._named), self._logs.current()
         partitions.establish(logs, self._settings, rules)
         return logs
-
-
-def _checked(**given: Any) -> dict[str, Any]:
-    """The settings that are not left out, in their checked form."""
-    named = {name: value for name, value in given.items() if value is not ...}
-    try:
-        return EngineSettings(**named).model_dump(include=set(named))
-    except ValidationError as error:
-        raise SettingsError(explain(error, "setting", EngineSettings)) from None

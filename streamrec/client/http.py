@@ -1,39 +1,45 @@
-"""Finds the running worker of a log, and makes `protocol`'s calls to it over blocking HTTP."""
+"""Makes `protocol`'s calls to a worker over blocking HTTP."""
 
-from collections.abc import Iterator
+import ssl
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException
+from functools import cache
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
-
-from pydantic_core import from_json
+from urllib.parse import quote, urlsplit
 
 from streamrec.api import wire
 from streamrec.client.protocol import Call, Exchange, Response, WorkerGoneError
-from streamrec.errors import LogError, QueryError
-from streamrec.log.protocol import Log
-from streamrec.log.records import Heartbeat, heartbeats
+from streamrec.errors import QueryError
 from streamrec.settings import Settings
+from streamrec.threads import after_fork
 
-_PROBE_SECONDS = 3.0
-# On top of the wait for the log, since a query may have to build much of a model.
+CONNECT_SECONDS = 3.0
+# On top of the wait for the log. The worker has the deadline; this is for one that is frozen.
 _ANSWER_SECONDS = 600.0
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}
 
 
 class Remote:
-    """One worker, or the replicas behind one address. Threads may share it."""
+    """One worker, or the replicas behind one address. Threads and forks may share it.
 
-    def __init__(self, address: tuple[str, int], store: str, settings: Settings) -> None:
-        self._address, self._settings = address, settings
-        self._idle: list[HTTPConnection] = []
-        self._headers = {
-            wire.STORE_HEADER: store.encode(),
-            "content-type": b"application/json",
-        }
+    Given the fingerprint of a `store`, a worker of any other log refuses its calls.
+    """
+
+    def __init__(self, url: str, settings: Settings, store: str | None = None) -> None:
+        parts = urlsplit(url)
+        self.url, self.authority, self.prefix = url, parts.netloc, quote(parts.path, "/%")
+        self.tls = _tls_context() if parts.scheme == "https" else None
+        self.address = parts.hostname or "", parts.port or (443 if self.tls else 80)
+        self.timeout = min(settings.wait, wire.MAX_WAIT_SECONDS) + _ANSWER_SECONDS
+        self.headers = {"content-type": b"application/json"}
+        if store:
+            self.headers[wire.STORE_HEADER] = store.encode()
         if settings.api_key:
-            self._headers["authorization"] = (
-                f"Bearer {settings.api_key.get_secret_value()}".encode()
-            )
+            key = settings.api_key.get_secret_value()
+            if {*key} & {"\r", "\n"}:
+                raise QueryError("api_key cannot be sent; remove its line breaks")
+            self.headers["authorization"] = f"Bearer {key}".encode()
+        self._idle: list[HTTPConnection] = []
+        after_fork(self)
 
     def run(self, exchange: Exchange) -> Any:
         """Make the exchange's calls, and return its answer."""
@@ -44,66 +50,57 @@ class Remote:
         except StopIteration as done:
             return done.value
 
+    def gone(self, error: Exception) -> WorkerGoneError:
+        cause = str(error) or type(error).__name__
+        return WorkerGoneError(
+            f"the worker at {self.url} does not answer ({cause}); is it running?"
+        )
+
     def _send(self, call: Call) -> Response:
-        timeout = min(self._settings.wait, wire.MAX_WAIT_SECONDS) + _ANSWER_SECONDS
         while True:
             try:
                 connection, reused = self._idle.pop(), True
             except IndexError:
-                connection, reused = HTTPConnection(*self._address, timeout=timeout), False
+                connection, reused = self._connect(), False
             try:
-                connection.request(call.method, call.path, call.body, self._headers)
+                connection.request(call.method, self.prefix + call.path, call.body, self.headers)
                 response = connection.getresponse()
                 reply = response.read()
-            except ValueError:  # its text would quote the header
-                connection.close()
-                raise QueryError("api_key cannot be sent; remove its line breaks") from None
-            except (OSError, HTTPException) as error:
-                connection.close()
+            except BaseException as error:
+                connection.close()  # which also tells the worker to drop the query
+                if not isinstance(error, OSError | HTTPException):
+                    raise
                 # The server closes idle connections, which shows only on their next use.
                 if reused and not isinstance(error, TimeoutError):
                     continue
-                raise WorkerGoneError(f"the worker stopped answering ({error})") from None
-            self._idle.append(connection)
+                raise self.gone(error) from None
+            if not response.will_close:
+                self._idle.append(connection)
             return Response(response.status, reply)
 
+    def _connect(self) -> HTTPConnection:
+        connection = (
+            HTTPSConnection(*self.address, timeout=CONNECT_SECONDS, context=self.tls)
+            if self.tls
+            else HTTPConnection(*self.address, timeout=CONNECT_SECONDS)
+        )
+        try:
+            connection.connect()
+        except OSError as error:
+            connection.close()
+            raise self.gone(error) from None
+        connection.sock.settimeout(self.timeout)
+        return connection
+
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    # Two processes on one socket would read each other's answers. The parent's stays open.
+    _after_fork = close
 
 
-def find_worker(log: Log, settings: Settings) -> Remote | None:
-    """A worker that follows `log`. Until one has shown that it does, it is sent nothing."""
-    outage = None
-    try:
-        beats = heartbeats(log)
-    except LogError as error:
-        beats, outage = [], error
-    for address in dict.fromkeys(_addresses(beats, settings)):
-        with suppress(OSError, HTTPException, ValueError, LookupError, TypeError):
-            health = _probe(address)
-            same_store = health["store"] == wire.fingerprint(log.name)
-            if same_store or any(beat.worker == health["worker"] for beat in beats):
-                return Remote(address, str(health["store"]), settings)
-    if outage:
-        raise outage
-    return None
-
-
-def _addresses(beats: list[Heartbeat], settings: Settings) -> Iterator[tuple[str, int]]:
-    """Whoever can write to the store can forge a heartbeat, so one counts only on a known host."""
-    if {"host", "port"} & settings.model_fields_set and settings.port:
-        yield _LOOPBACK_OF.get(settings.host, settings.host), settings.port
-    for beat in beats:
-        host = _LOOPBACK_OF.get(beat.host, beat.host)
-        if wire.is_loopback(host) and 0 < beat.port < 2**16:
-            yield host, beat.port
-
-
-def _probe(address: tuple[str, int]) -> Any:
-    connection = HTTPConnection(*address, timeout=_PROBE_SECONDS)
-    try:
-        connection.request("GET", "/healthz")
-        return from_json(connection.getresponse().read(1000))
-    finally:
-        connection.close()
+@cache
+def _tls_context() -> ssl.SSLContext:
+    return ssl.create_default_context()

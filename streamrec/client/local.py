@@ -133,5 +133,6 @@ class LocalReplay:
         return replay
 
     def close(self) -> None:
-        self._snapshotter.close()
-        self._replay = None
+        with self._lock:
+            self._snapshotter.close()
+            self._replay = None

@@ -11,6 +11,7 @@ from streamrec.log.protocol import Log
 from streamrec.log.records import Rules
 from streamrec.log.settings import Recorded
 from streamrec.settings import Settings
+from streamrec.threads import after_fork
 
 
 class ClientLogs:
@@ -21,6 +22,10 @@ class ClientLogs:
         self._retirements: int | None = None
         self.assumed: Sequence[Log] = partitions.logs_of(settings, settings.partitions or 1)
         """The latest that were found or, before that, those that the settings suggest."""
+        after_fork(self)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
 
     def current(self) -> Sequence[Log]:
         with self._lock:

@@ -49,6 +49,11 @@ def get(route: str, kind: Any, **parameters: Any) -> Exchange:
     return _decoded((yield Call("GET", f"/v1/{route}?{urlencode(parameters)}")), kind)
 
 
+def post(route: str, kind: Any, **body: Any) -> Exchange:
+    """The reply of a route that writes. Each is safe to send twice, as a transport may."""
+    return _decoded((yield Call("POST", f"/v1/{route}", to_json(body))), kind)
+
+
 def ask(request: Request, wait: float) -> Exchange:
     """A fresh answer, for which the worker waits up to `wait` seconds."""
     form = REPLIES[request.query]
@@ -74,8 +79,9 @@ def _columns(request: Request, wait: float) -> Exchange:
         part = {name: column[start : start + step] for name, column in ids.items()}
         # Only the first part waits: the others are as fresh as it was.
         response = yield _post(request, part, 0 if start else wait)
-        if response.status == 413 and step > 1:  # the pipeline may ask for longer lists
-            step //= 2
+        # The pipeline may ask for longer lists, or be too slow for so many.
+        if response.status in (413, 504) and (size := len(part[names[0]])) > 1:
+            step = size // 2 if response.status == 413 else max(size // 8, 1)
             continue
         reply = _decoded(response, REPLIES[request.query].kind)
         if not start:
@@ -96,11 +102,15 @@ def _decoded(response: Response, kind: Any) -> Any:
         raise WorkerGoneError("a worker of another log has taken the address")
     try:
         reply = from_json(response.body)
-    except ValueError:
-        raise QueryError(f"the worker refused the request with status {response.status}") from None
-    if response.status != 200:
-        raise _ERRORS.get(reply["type"], StreamrecError)(reply["error"])
-    return _adapter(kind).validate_python(reply)
+        if response.status == 200:
+            return _adapter(kind).validate_python(reply)
+        error = _ERRORS.get(reply["type"], StreamrecError)(reply["error"])
+    except (ValueError, LookupError, TypeError):
+        # As from a proxy whose worker is down, or from some other server.
+        error = (QueryError if 400 <= response.status < 500 else LogError)(
+            f"the reply, of status {response.status}, is not a worker's; check its address"
+        )
+    raise error
 
 
 def _warn_if_stale(reply: Any) -> None:

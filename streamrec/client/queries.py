@@ -12,16 +12,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from streamrec.api.status import Status
-from streamrec.client import protocol
-from streamrec.client.http import Remote, find_worker
+from streamrec.client import discovery, protocol
+from streamrec.client.http import Remote
 from streamrec.client.logs import ClientLogs
 from streamrec.client.protocol import Exchange, WorkerGoneError
-from streamrec.errors import LogError, NoDataError
+from streamrec.client.through_worker import ThroughWorker
+from streamrec.errors import LogError, NoDataError, SettingsError
 from streamrec.log.records import Rules
+from streamrec.log.time_limit import time_limit
 from streamrec.query import Request
 from streamrec.querying import Queries
 from streamrec.results import Answer, Plugins
 from streamrec.settings import load_settings
+from streamrec.threads import after_fork
 
 if TYPE_CHECKING:
     from streamrec.client.local import LocalReplays, Replayed
@@ -41,16 +44,39 @@ class ClientQueries(Queries):
     ) -> None:
         self._settings = load_settings(config, **settings)
         self._progress = progress
-        self._logs = ClientLogs(self._settings)
         self._named = Rules.of(self._settings)
         self._replays: LocalReplays | None = None
         self._replays_lock = threading.Lock()
         self._worker: Remote | None = None
+        url, named = self._settings.url, self._settings.model_fields_set
+        self._through = ThroughWorker(url, self._settings) if url else None
+        """With `url`, the only way to the log."""
+        self._own_logs = None if url else ClientLogs(self._settings)
+        has_store = self._settings.redis_url or "data_dir" in named
+        self._unconfirmed = None if has_store else discovery.named_address(self._settings)
+        self._address_is_argument = bool(settings.get("host") or settings.get("port"))
+        after_fork(self)
+
+    def _after_fork(self) -> None:
+        """Another thread may have been in the middle of a replay, so a child starts its own."""
+        self._replays, self._replays_lock = None, threading.Lock()
+
+    @property
+    def _logs(self) -> ClientLogs:
+        """Every use of a store comes through here."""
+        if not (logs := self._own_logs):
+            raise SettingsError(
+                "this needs the store itself, not a worker's url; give redis_url or data_dir"
+            )
+        if address := self._unconfirmed:
+            discovery.confirm_default_store(logs.current()[0], address, self._address_is_argument)
+            self._unconfirmed = None
+        return logs
 
     @property
     def store(self) -> str:
         """Where writes go. It never holds a password."""
-        return self._logs.name()
+        return self._through.remote.url if self._through else self._logs.name()
 
     def __enter__(self) -> Self:
         return self
@@ -59,23 +85,28 @@ class ClientQueries(Queries):
         self.close()
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._drop_replays()
-        self._logs.close()
+        """Free all connections and memory. A later call opens them again."""
+        for opened in self._worker, self._through and self._through.remote:
+            if opened:
+                opened.close()
+        with self._replays_lock:
+            self._drop_replays()
+        if self._own_logs:
+            self._own_logs.close()
 
     def _ask(self, request: Request) -> Any:
         """Every query comes through here."""
-
-        def answer_here() -> Any:
-            replayed = self._with_data(self._local().current())
-            answer = replayed.engine.answer(request)
-            if isinstance(answer, Answer):
-                answer.stale = replayed.is_stale
-            return answer
-
         self._require_store()
-        return self._send(lambda: protocol.ask(request, self._settings.wait), answer_here)
+        return self._send(
+            lambda: protocol.ask(request, self._settings.wait), lambda: self._answer_here(request)
+        )
+
+    def _answer_here(self, request: Request) -> Any:
+        replayed = self._with_data(self._local().current())
+        answer = replayed.engine.answer(request)
+        if isinstance(answer, Answer):
+            answer.stale = replayed.is_stale
+        return answer
 
     def status(self) -> Status:
         self._require_store()
@@ -102,6 +133,8 @@ class ClientQueries(Queries):
         try:
             return self._send(lambda: protocol.get("plugins", Plugins), own)
         except LogError:
+            if self._through:
+                raise
             return own()
 
     def _local(self) -> LocalReplays:
@@ -122,29 +155,48 @@ class ClientQueries(Queries):
     def _send(self, exchange: Callable[[], Exchange], otherwise: Callable[[], T]) -> T:
         """The worker's answer or, if none runs, what `otherwise` gives."""
         for _ in range(2):
-            if not (worker := self._worker or self._connect()):
+            if not (worker := self._known_worker() or self._connect()):
                 break
             try:
                 return cast(T, worker.run(exchange()))
-            except WorkerGoneError:
-                self._worker = None
-                worker.close()
+            except WorkerGoneError as error:
+                self._lose(worker, error)
         return otherwise()
 
+    def _known_worker(self) -> Remote | None:
+        """The one that was found last. This never blocks."""
+        return self._through.remote if self._through and self._through.is_checked else self._worker
+
+    def _lose(self, worker: Remote, error: WorkerGoneError) -> None:
+        if self._through:
+            raise LogError(str(error))
+        self._worker = None
+        worker.close()
+
     def _connect(self) -> Remote | None:
-        outage = None
-        try:
-            self._logs.rules(self._named)
-        except LogError as error:
-            outage = error
-        remote = find_worker(self._logs.assumed[0], self._settings)
+        if self._through:
+            self._through.rules(self._named)
+            return self._through.remote
+        logs, outage = self._logs, None
+        # Unless there are settings to check against the log's, the store need not even be up.
+        if not any(self._named) and (
+            remote := discovery.named_worker(logs.assumed[0], self._settings)
+        ):
+            self._worker = remote
+            return remote
+        with time_limit(self._settings.wait):
+            try:
+                logs.rules(self._named)
+            except LogError as error:
+                outage = error
+            remote = discovery.find_worker(logs.assumed[0], self._settings)
         if outage and not remote:  # a worker answers through an outage
             raise outage
         self._worker = remote
-        return self._worker
+        return remote
 
     def _require_store(self) -> None:
-        if not self._logs.exist():
+        if not self._through and not self._logs.exist():
             raise self._no_data()
 
     def _no_data(self) -> NoDataError:

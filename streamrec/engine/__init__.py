@@ -1,12 +1,14 @@
 """Ratings, statistics, neighbour lists and queries, all in memory."""
 
 from streamrec.engine.recommender import Recommender
+from streamrec.jit.interpret import stop_interpreting
 
 __all__ = ["Recommender", "compile_kernels"]
 
 
 def compile_kernels() -> None:
     """Compile or load the kernels now, by using each once, so that no query has to wait for it."""
+    stop_interpreting()
     recommender = Recommender()
     users, items = zip(
         *((user, item) for user in range(24) for item in range(user, 25)), strict=True

@@ -9,6 +9,7 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import deepcopy
+from itertools import count
 from threading import get_ident
 from typing import Any
 
@@ -27,8 +28,9 @@ from streamrec.engine.ratings.write_buffer import MAX_BUFFERED, WriteBuffer
 from streamrec.engine.store import Store
 from streamrec.engine.turns import EngineLock
 from streamrec.errors import SettingsError, StreamrecError
-from streamrec.events import Batch, Column, Event
-from streamrec.fields import BEHAVIORS
+from streamrec.events import Batch, Column, Event, Ids
+from streamrec.fields import BEHAVIORS, parse_id
+from streamrec.jit.arrays import chunks
 from streamrec.plugin.registry import Registry
 from streamrec.query import PREDICT_DETAILED, Request
 from streamrec.querying import Queries, batch_request
@@ -39,6 +41,7 @@ from streamrec.writing import Writer
 
 WARM_REST_SECONDS = 1.0
 DETACHED_MEMORY_SHARE = 0.25
+_serials = count()
 
 
 class Recommender(Writer, Queries):
@@ -64,6 +67,8 @@ class Recommender(Writer, Queries):
     ) -> None:
         self._settings, self._store = settings, store
         store.ratings.catalogs["item"].only_listed = settings.catalog_only
+        self.serial = next(_serials)
+        """Differs for each engine of this process."""
         self._plugins = tuple(plugins)
         self._registry = Registry(self._plugins, settings.blocked_plugins)
         self._fits = Fits(self._store, self._settings, progress)
@@ -168,6 +173,35 @@ class Recommender(Writer, Queries):
             plan = ratings.dump_plan(size)
         # Queries change no rating, so they go on meanwhile.
         return (ratings.dump(users).take(slice(None)) for users in plan)
+
+    def dump_from(self, start: int, size: int) -> tuple[Batch, int | None]:
+        """About `size` events of the users from number `start` on, and the next start, if any."""
+        with self._lock:
+            ratings = self._current().ratings
+            sizes = ratings.users.pool.held[start : min(start + size, len(ratings.users))] + 1
+            stop = start + next(chunks(sizes, size), slice(0)).stop
+            batch = ratings.dump(ratings.users.numbers[start:stop]).take(slice(None))
+            return batch, stop if stop < len(ratings.users) else None
+
+    def dump_user(self, user: str | int) -> Batch:
+        """All that is stored of one user, as dated events."""
+        name = parse_id(user, "user")
+        with self._lock:
+            return self._stored_of(name)
+
+    def _stored_of(self, user: str) -> Batch:
+        ratings = self._current().ratings
+        numbers = ratings.users.vocabulary.find(Ids.of([user]))
+        return ratings.dump(numbers[numbers >= 0]).take(slice(None))
+
+    def _events_of(self, user: str) -> Batch:
+        return self.dump_user(user)
+
+    def _merge(self, guest: str, into: str) -> None:
+        forget = Batch.of([Event.parse({"type": "forget", "user": guest}, time.time())])
+        with self._lock:  # so that no other thread's event of the guest falls in between
+            copies = self._stored_of(guest).merged_into(into)
+            self._buffer.add_batch(Batch.join([copies, forget]))
 
     def dump_catalog(self) -> list[CatalogEvent]:
         """Events that restore the catalog."""

@@ -39,7 +39,7 @@ class App:
         self._watchdog = Watchdog(worker, settings)
         self.tick = self._watchdog.tick
         table = Routes(worker, settings, address, self._metrics, self._watchdog).table()
-        self._metrics.expect(route.path for route in table if route.writes)
+        self._metrics.expect(route.path for route in table if route.asks is requests.EVENTS)
         self._routes = {route.path: route for route in table}
         self._auth, self._has_key = Auth(settings, worker.logs[0].name), bool(settings.api_key)
 
@@ -81,7 +81,7 @@ class App:
         if route.is_open:  # a probe may add parameters of its own
             return await route.answer(route.asks.request({}), self._auth.owner)
         caller = self._auth.identify(headers)
-        caller.admit(route.writes)
+        caller.admit(route.writes or route.needs_api_key)
         caller.under_way += 1
         try:
             if scope["method"] == "POST":
@@ -89,6 +89,9 @@ class App:
             else:
                 given = _parameters(scope["query_string"])
             asked = requests.with_page(requests.parse(route.asks, given), self._worker.pipelines)
+            if route.asks is requests.EVENTS:
+                key = headers.get(requests.IDEMPOTENCY_KEY.encode(), b"")
+                asked.values[requests.IDEMPOTENCY_KEY] = key.decode("latin-1") or None
             caller.check(asked, self._worker.pipelines)
             return await route.answer(asked, caller)
         finally:

@@ -47,7 +47,7 @@ class Caller:
         if not self.read_only:
             return
         if writes:
-            raise RefusedError(403, SettingsError("this key can only read; write with api_key"))
+            raise RefusedError(403, SettingsError("this key can only read answers; use api_key"))
         if self.under_way >= READER_REQUESTS:
             message = f"the read-only key has {READER_REQUESTS} requests under way; try again"
             raise RefusedError(429, QueryError(message), retry_after="1")

@@ -20,13 +20,14 @@ from streamrec.errors import LogError, NoDataError, QueryError
 from streamrec.log import rejected
 from streamrec.log.partitions import describe
 from streamrec.log.position import EntryId
+from streamrec.log.time_limit import time_limit
 from streamrec.query import MAX_STALENESS, QUERIES, Option, Query, Request, whole_number
 from streamrec.results import Plugins
-from streamrec.server.auth import Caller
+from streamrec.server import log_routes
+from streamrec.server.auth import Caller, RefusedError
 from streamrec.server.metrics import Metrics
 from streamrec.server.queries import QueryRunner
 from streamrec.server.watchdog import Watchdog
-from streamrec.server.writes import Writes
 from streamrec.settings import Settings
 from streamrec.worker.freshness import Staleness
 from streamrec.worker.loop import Follower
@@ -35,7 +36,7 @@ GET, POST, BOTH = ("GET",), ("POST",), ("GET", "POST")
 
 _USERS_TO_TRY = 8
 _RATINGS_TO_FIND_THEM = 2000
-_LATEST = Option("n", whole_number(1, 1000), "Only the newest n.", default=20)
+_LATEST = Option("n", whole_number(1, 10**9), "Only the newest n.", default=20)
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.001, 0.05
 # How long the store may take over a question that it answers at once when it is well.
 _STORE_SECONDS = 1.0
@@ -53,6 +54,8 @@ class Route:
     is_open: bool = False
     """Whether it needs no key."""
     writes: bool = False
+    needs_api_key: bool = False
+    """Whether the read-only key is refused, although it does not write."""
 
 
 # Not in `api.replies`, which clients import: `log.rejected` would make them load numpy.
@@ -73,11 +76,18 @@ class Routes:
     ) -> None:
         self._worker, self._settings, self._address = worker, settings, address
         self._metrics, self._watchdog = metrics, watchdog
-        self._runner, self._writes = QueryRunner(worker, watchdog), Writes(worker, settings)
+        self._runner = QueryRunner(worker, watchdog)
+        self._log = log_routes.LogRoutes(worker, settings)
 
     def table(self) -> list[Route]:
         return [
-            _route("/v1/events", POST, self._writes.events, asks=requests.EVENTS, writes=True),
+            _route("/v1/events", POST, self._log.events, asks=requests.EVENTS, writes=True),
+            _route("/v1/merge", POST, self._log.merge, *log_routes.MERGE, writes=True),
+            _route("/v1/append", POST, self._log.append, *log_routes.APPEND, writes=True),
+            _route("/v1/configure", POST, self._log.configure, *log_routes.CONFIGURE, writes=True),
+            _route("/v1/weights", POST, self._log.weights, *log_routes.WEIGHTS, writes=True),
+            _route("/v1/settings", POST, self._log.settings, *log_routes.SETTINGS),
+            _route("/v1/dump", POST, self._log.dump, *log_routes.DUMP, needs_api_key=True),
             *map(self._query_route, QUERIES),
             _route("/v1/plugins", GET, self.plugins),
             _route("/v1/rejected", GET, self.rejected, _LATEST),
@@ -171,7 +181,9 @@ class Routes:
 
     def _require_unstuck(self) -> None:
         if stuck := self._watchdog.stuck():
-            raise LogError(stuck)
+            store = wire.fingerprint(self._worker.logs[0].name)
+            identity = {wire.STORE_HEADER: store, wire.WORKER_HEADER: self._worker.id}
+            raise RefusedError(503, LogError(stuck), **identity)
 
     async def _staleness(self, asked: Request, caller: Caller) -> Staleness:
         freshness, fresh, after = self._worker.freshness, asked["fresh"], asked["after"]
@@ -217,13 +229,14 @@ class Routes:
         status = Status.of(summary, worker.logs)
         status.worker, status.lag = self._address, staleness.lag
         status.stale = staleness.stale or misses_events
-        own = filter(None, [self._watchdog.stuck(), self._writes.problem()])
+        own = filter(None, [self._watchdog.stuck(), self._log.problem()])
         status.problems = [*worker.absences(), *worker.problems(), *own]
         status.warnings = worker.warnings()
 
         def with_store() -> Status:
             whole = deepcopy(status)  # this thread may go on after the reply
-            whole.add_store(worker.logs, self._settings, worker.loops())
+            with time_limit(_STORE_SECONDS):
+                whole.add_store(worker.logs, self._settings, worker.loops())
             whole.lag = whole.lag if is_fresh else worker.freshness.wait(0).lag
             return whole
 
@@ -240,8 +253,7 @@ def _route(
     handler: Callable[[Request, Caller], Awaitable[Any]],
     *options: Option,
     asks: Query | None = None,
-    is_open: bool = False,
-    writes: bool = False,
+    **access: bool,
 ) -> Route:
     hints = get_type_hints(handler)
     encode = bytes if hints["return"] is bytes else _encoder(hints["return"])
@@ -251,7 +263,7 @@ def _route(
 
     summary = handler.__doc__ or ""
     asks = asks or Query(handler.__name__, summary, *options)
-    return Route(path, methods, summary, asks, hints["return"], answer, is_open, writes)
+    return Route(path, methods, summary, asks, hints["return"], answer, **access)
 
 
 def _encoder(kind: Any) -> Callable[[Any], bytes]:

@@ -15,7 +15,7 @@ from contextlib import ExitStack, closing
 from typing import Self
 
 from streamrec.api import wire
-from streamrec.errors import SettingsError, StreamrecError
+from streamrec.errors import LogError, SettingsError, StreamrecError
 from streamrec.log import partitions
 from streamrec.server.app import App
 from streamrec.server.auth import check_keys
@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 # Within the 30 s that supervisors usually allow. A start, which may be compiling, gets less.
 _STOP_SECONDS = 25
 _ABORT_SECONDS = 3
+# How long a worker that holds the only copy of some events waits for the store to take them.
+_RESTORE_SECONDS = 15
 
 
 class BackgroundWorker:
@@ -145,15 +147,20 @@ def _stop_in_time(running: BackgroundWorker) -> None:
     ready = running.worker.ready.is_set()
 
     def abandon() -> None:
+        for problem in running.worker.problems():
+            logger.error(problem)
         logger.warning("stopped without waiting for %s", "a snapshot" if ready else "the start")
         os._exit(int(ready))
 
     deadline = threading.Timer(_STOP_SECONDS if ready else _ABORT_SECONDS, abandon)
     deadline.start()
     try:
+        running.worker.stop(patience=_RESTORE_SECONDS)
         running.stop()
     finally:
         deadline.cancel()
+    if running.worker.unsaved:
+        raise LogError(running.worker.unsaved)
 
 
 def _reload(worker: Follower, reload: Callable[[], Settings]) -> None:

@@ -186,7 +186,6 @@ def test_only_adding_ratings_creates_the_data_directory():
             lambda: client.unrate("u", "A"),
             lambda: client.forget("u"),
             lambda: client.hide("A"),
-            lambda: client.configure((1, 5)),
             client.status,
             client.dump,
             client.rejected,

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from streamrec import Client
-from streamrec.engine import Recommender
 from streamrec.api import wire
+from streamrec.engine import Recommender
 from streamrec.errors import SettingsError
 from streamrec.server import auth, executors
 from streamrec.server.run import BackgroundWorker

@@ -8,6 +8,8 @@ import schemathesis
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
 from streamrec.api import wire
+from streamrec.events import Batch
+from streamrec.log.entries import packed
 from tests.support.serving import SHOP, serving
 from tests.support.stores import entry
 
@@ -22,6 +24,10 @@ CHECKS = [
 # What must succeed, so that every reply's schema is checked, whatever the made-up requests reach.
 SOUND = {
     "/v1/events": {"user": "42", "item": "lamp", "type": "view"},
+    "/v1/merge": {"user": "guest", "into": "42"},
+    "/v1/append": {"frame": next(packed(Batch.parse(["42"], ["atlas"], [3], [1], 0)))[1].decode()},
+    "/v1/configure": {"changes": {"event_types": {"share": 0.5}}},
+    "/v1/weights": {"name": "recommend"},
     "/v1/recommend": {"user": "42", "explain": True},
     "/v1/similar": {"id": "kettle"},
     "/v1/predict": {"user": "42", "item": "lamp", "explain": True},

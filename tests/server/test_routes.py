@@ -11,9 +11,9 @@ import httpx
 import pytest
 
 from streamrec import Client
-from streamrec.engine import Recommender
 from streamrec.api import wire
-from streamrec.client import http as remote
+from streamrec.client import discovery
+from streamrec.engine import Recommender
 from streamrec.engine.query.answers import Answers
 from streamrec.errors import SettingsError
 from streamrec.log.records import Heartbeat
@@ -244,9 +244,9 @@ def test_a_heartbeat_cannot_lead_a_client_off_this_machine(store):
     """Only lists the addresses; nothing is connected to."""
     beats = [beat("elsewhere.invalid", 1), beat("0.0.0.0", 2), beat("127.0.0.1", 3)]
     local = [("127.0.0.1", 2), ("127.0.0.1", 3)]
-    assert list(remote._addresses(beats, load_settings())) == local
+    assert list(discovery._addresses(beats, load_settings())) == local
     named = load_settings(host="named.invalid")
-    assert list(remote._addresses(beats, named)) == [("named.invalid", 8377), *local]
+    assert list(discovery._addresses(beats, named)) == [("named.invalid", 8377), *local]
 
 
 def test_a_stranger_on_the_port_of_a_dead_worker_gets_no_key_and_no_query(store, log):

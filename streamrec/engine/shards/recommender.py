@@ -19,6 +19,7 @@ from streamrec.engine.shards.shard import ShardLink
 from streamrec.engine.shards.store import SummedStore, refuse
 from streamrec.errors import EventError
 from streamrec.events import Batch
+from streamrec.fields import parse_id
 from streamrec.plugin import Usage
 from streamrec.query import Request
 from streamrec.results import Summary
@@ -37,6 +38,7 @@ class ShardedRecommender(Recommender):
         partition_of: Callable[[str], int],
         plugins: Iterable[object] = (),
     ) -> None:
+        self._partition_of = partition_of
         self._start(settings, SummedStore(settings, links, partition_of), plugins, None)
 
     def _ask(self, request: Request) -> Any:
@@ -81,6 +83,23 @@ class ShardedRecommender(Recommender):
                     break
                 yield batch
 
+    def dump_from(self, start: int, size: int) -> tuple[Batch, int | None]:
+        """`start` holds a shard's number and that of one of its users."""
+        peers = self._store.shards.peers
+        user, shard = divmod(start, len(peers))
+        with self._store.querying:
+            batch, stop = peers[shard].link.submit("dump_from", user, size)()
+        if stop:
+            return batch, stop * len(peers) + shard
+        return batch, shard + 1 if shard + 1 < len(peers) else None
+
+    def dump_user(self, user: str | int) -> Batch:
+        name = parse_id(user, "user")
+        with self._store.querying:
+            link = self._store.shards.peers[self._partition_of(name)].link
+            batch: Batch = link.submit("dump_user", name)()
+        return batch
+
     def dump_catalog(self) -> list[CatalogEvent]:
         with self._store.querying:
             first, *others = self._store.shards.ask_alike("dump_catalog")
@@ -99,7 +118,7 @@ class ShardedRecommender(Recommender):
     def _takes_no_writes(self, *_: Any, **__: Any) -> NoReturn:
         raise EventError("the front of several shards takes no writes; append them to the log")
 
-    apply = apply_catalog = _write_event = _write_batch = _takes_no_writes
+    apply = apply_catalog = _write_event = _write_batch = _merge = _takes_no_writes
 
     @staticmethod
     def _vet(pipeline: Pipeline) -> None:
