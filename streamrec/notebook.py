@@ -10,7 +10,7 @@ T = TypeVar("T")
 _MAX_ROWS = 100
 
 
-class Rows(list[T]):
+class ResultList(list[T]):
     """A list of results that shows as a table."""
 
     def _repr_html_(self) -> str:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -77,15 +77,29 @@ def _load(
         with progress_bar() as progress, Client(**vars(settings)) as client:
             progress(f"Loading {name}", 0, None)
             file = read_catalog(name, subject, flags.options())
+            _compare_with_log(file, subject, settings)
             if file.events and not dry_run:
                 client.apply_catalog(file.events)
         if not as_json:
             _describe(file, subject, client.store, dry_run)
-        if file.replaced:
-            output.warn(f"{count(file.replaced, 'row')} gave way to a later one with the same id")
-        reading.list_bad_rows(file, "load")
+        reading.list_problems(file, "load")
         facts.append(reading.file_facts(file, records=len(file.events), attributes=file.attributes))
     reading.finish(facts, "records", client.store, dry_run, as_json)
+
+
+def _compare_with_log(file: "CatalogFile", subject: "Subject", settings: SettingsFlags) -> None:
+    from streamrec.cli.logged_ids import unmatched
+    from streamrec.client.logs import ClientLogs
+    from streamrec.settings import load_settings
+
+    with closing(ClientLogs(load_settings(**vars(settings)))) as logs:
+        ids = {event.id for event in file.events}
+        if ids and (logged := unmatched(logs.current(), subject, ids)):
+            file.notes.append(
+                f"no id in the column {file.columns['id']!r}, such as {file.events[0].id!r}, "
+                f"matches the log's {subject}s, such as {', '.join(map(repr, logged))}; "
+                "if another column holds those, name it with --id-column"
+            )
 
 
 def _describe(file: "CatalogFile", subject: str, store: str, dry_run: bool) -> None:
@@ -120,7 +134,7 @@ def set_(
     """Set fields of one record, and keep the others. An empty value removes its field."""
     from streamrec.catalog import CatalogEvent, Record
 
-    attributes = dict(map(_attribute, attribute or []))
+    attributes = dict(map(parse_attribute, attribute or []))
     given = {"title": title, "categories": categories, "text": text}
     with settings.client() as client:
         old = None
@@ -134,11 +148,11 @@ def set_(
     confirm(f"Recorded {of} {show_id(id)}", client.store, as_json, **event.fields())
 
 
-def _attribute(pair: str) -> tuple[str, object]:
+def parse_attribute(pair: str) -> tuple[str, object]:
     """A value is a number or a truth value if JSON would read it so, and otherwise text."""
     name, equals, text = pair.partition("=")
     if not name or not equals:
-        raise EventError(f"give --attribute a name and a value, as in price=9.5, not {pair!r}")
+        raise EventError(f"give an attribute as a name and a value, as in price=9.5, not {pair!r}")
     with suppress(ValueError, RecursionError, OverflowError):
         value = json.loads(text)
         if isinstance(value, str) or (isinstance(value, int | float) and math.isfinite(value)):

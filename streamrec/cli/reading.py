@@ -49,6 +49,16 @@ class ReadFlags:
     strength_column: Annotated[
         str | None, _reading("COLUMN", "From 0 to 1, for the type behavior.")
     ] = None
+    order_column: Annotated[str | None, _reading("COLUMN", "The order's id; or 'none'.")] = None
+    quantity_column: Annotated[
+        str | None, _reading("COLUMN", "Below 0, a purchase is a refund; or 'none'.")
+    ] = None
+    value_column: Annotated[str | None, _reading("COLUMN", "What a line cost; or 'none'.")] = None
+    price_column: Annotated[str | None, _reading("COLUMN", "What one unit cost; or 'none'.")] = None
+    recommendation_column: Annotated[
+        str | None, _reading("COLUMN", "The id of the list that showed the item; or 'none'.")
+    ] = None
+    user: Annotated[str | None, _reading("ID", "Read every row as this user's.", "--user")] = None
     type: Annotated[
         str | None, _reading("TYPE", "Read every row as this, such as view.", "--type")
     ] = None
@@ -107,7 +117,9 @@ def say_stored(what: str, file: "Report", store: str, dry_run: bool) -> None:
         output.say(f"Not read: {', '.join(file.ignored)}")
 
 
-def list_bad_rows(file: "Report", again: str) -> None:
+def list_problems(file: "Report", again: str) -> None:
+    for note in file.notes:
+        output.warn(f"{file.name}: {note}")
     if not file.bad_count:
         return
     shown = file.bad[:_BAD_ROWS_SHOWN]
@@ -123,7 +135,8 @@ def list_bad_rows(file: "Report", again: str) -> None:
 
 def file_facts(file: "Report", **more: object) -> dict[str, object]:
     bad = {"bad_count": file.bad_count, "bad": [row._asdict() for row in file.bad]}
-    return {"file": file.name, "columns": file.columns, "ignored": file.ignored} | more | bad
+    read = {"columns": file.columns, "ignored": file.ignored, "notes": file.notes}
+    return {"file": file.name} | read | more | bad
 
 
 def finish(

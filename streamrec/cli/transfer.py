@@ -32,6 +32,7 @@ class _Ingested:
     source: "Source"
     store: str
     kinds: Counter[str] = field(default_factory=Counter)
+    behaviors: Counter[str] = field(default_factory=Counter)
     preview: list["Event"] = field(default_factory=list)
     adopted: dict[str, object] = field(default_factory=dict)
 
@@ -43,7 +44,7 @@ def ingest(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
-    """Load ratings or behaviour from CSV, TSV, JSON Lines or Parquet files.
+    """Load ratings, behaviour or orders from CSV, TSV, JSON Lines or Parquet files.
 
     Bad rows are listed and left out, and make the exit status 1. Loading a file again changes
     nothing, so an interrupted or corrected one can simply be run again.
@@ -53,10 +54,13 @@ def ingest(
         result = _ingest(file, options, settings, dry_run)
         if not as_json:
             _describe(result, dry_run)
-        reading.list_bad_rows(result.source, "ingest")
+        reading.list_problems(result.source, "ingest")
         if any(reason.startswith("unknown event type") for _, reason in result.source.bad):
             output.note("A type of your own needs a strength, as in --event-types share=0.8.")
-        counts = {"events": result.kinds.total(), "types": +result.kinds}
+        if any(reason.startswith("timestamp '") for _, reason in result.source.bad):
+            output.note("For other spellings of times, give a pattern with --time-format.")
+        counts: dict[str, object] = {"events": result.kinds.total(), "types": +result.kinds}
+        counts |= {"behaviors": +result.behaviors, "repeats": result.source.repeats}
         facts.append(reading.file_facts(result.source, **counts, settings=result.adopted))
     reading.finish(facts, "events", result.store, dry_run, as_json)
 
@@ -135,6 +139,9 @@ def _ingest(file: str, options: "ReadOptions", settings: SettingsFlags, dry_run:
                     client.append(batch)
                 for kind, events in enumerate(np.bincount(batch.kinds).tolist()):
                     result.kinds[STATEMENT_TYPES[kind]] += events
+                if types := batch.types:
+                    for code, events in enumerate(np.bincount(types.codes).tolist()):
+                        result.behaviors[types.names[code]] += events if types.names[code] else 0
                 wanted = min(PREVIEW_ROWS - len(result.preview), len(batch))
                 result.preview += map(batch.event, range(wanted))
                 progress(f"Loading {file}", source.rows_read, source.rows)
@@ -171,6 +178,13 @@ def _describe(result: _Ingested, dry_run: bool) -> None:
         if events
     ]
     reading.say_stored(", ".join(counts) or "nothing", source, result.store, dry_run)
+    if named := +result.behaviors:
+        output.say("Types: " + ", ".join(f"{events:,} {name}" for name, events in named.items()))
+    if source.repeats:
+        output.note(
+            f"{count(source.repeats, 'line')} had the user, item, order and time of another. Such "
+            "lines count once, with their values added up."
+        )
     for name, value in result.adopted.items():
         verb = "Would record" if dry_run else "Recorded"
         output.say(f"{verb} {output.show_setting(name, value)}")
@@ -184,4 +198,7 @@ def _describe(result: _Ingested, dry_run: bool) -> None:
 def _preview_row(event: "Event") -> list[str]:
     kind = event.kind.name.lower()
     said = {"rate": f"{event.rating:.15g}", "behavior": output.show_strength(event.rating)}
+    if event.type:
+        details = [event.order and f"order {event.order}", event.value and f"value {event.value:g}"]
+        said[kind] = ", ".join(map(str, filter(None, [event.type, *details])))
     return [event.user, event.item, said.get(kind, kind), output.show_time(event.time)]

@@ -2,13 +2,14 @@
 
 import ast
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from streamrec.catalog import LEVEL_SEPARATOR, Attribute, parse_categories
 from streamrec.errors import EventError
-from streamrec.files import columns, numbers
+from streamrec.files import numbers
+from streamrec.files.cells import is_number
 from streamrec.files.delimited import load_rows
 from streamrec.files.options import GAPS, DecimalMark
 from streamrec.files.scratch import Scratch
@@ -23,8 +24,6 @@ _CODE_NAME = re.compile(
 )
 _LEADING_ZERO = re.compile(r"[-+]?0\d")
 _SPREADSHEET_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
-_CURRENCY = re.compile("[$€£¥₹₩₽₺]")
-_SPACED_THOUSANDS = re.compile(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?")
 _MAX_LIST_LENGTH = 10_000
 
 
@@ -38,7 +37,9 @@ def typed_column(
     if all(cell.lower() in _TRUTHS for cell in filled):
         return [_TRUTHS.get(cell.lower()) for cell in cells]
     # Prices in two currencies are not on one scale.
-    if len(set(_CURRENCY.findall("".join(filled)))) > 1 or not all(map(_as_number, filled)):
+    if len(set(re.findall(numbers.CURRENCY, "".join(filled)))) > 1 or not all(
+        map(_as_number, filled)
+    ):
         return cells
     spelled = {cell: _as_number(cell) for cell in filled}
     if not decimal and (delimiter == ";" or any("," in cell for cell in spelled.values())):
@@ -59,10 +60,8 @@ def _is_gap(cell: str) -> bool:
 
 def _as_number(cell: str) -> str:
     """The number in a cell such as `1 249,50 €`, or nothing if it holds none."""
-    number = _CURRENCY.sub("", unicodedata.normalize("NFKC", cell), count=1).strip()
-    if _SPACED_THOUSANDS.fullmatch(number):
-        number = number.replace(" ", "")
-    return number if columns.is_number(number) and not _LEADING_ZERO.match(number) else ""
+    number = numbers.bare(cell)
+    return number if is_number(number) and not _LEADING_ZERO.match(number) else ""
 
 
 def type_name(values: Iterable[object]) -> str:
@@ -88,10 +87,22 @@ def read_categories(given: object, separator: str | None) -> list[str]:
     return [name for name in parse_categories(given) if name != _NO_CATEGORY]
 
 
-def flattened(given: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """`{"size": {"width": 3}}` gives `size.width`. What is under `attributes` keeps its name."""
-    for name, value in given.items():
-        if isinstance(value, dict):
-            yield from flattened(value, "" if name == "attributes" else f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+def category_separator(cells: Iterable[object], notes: list[str]) -> str | None:
+    """A comma or a semicolon, if most of the parts that it sets off also stand in other cells."""
+    texts = {cell for cell in cells if isinstance(cell, str) and not cell.startswith("[")}
+    for mark in () if re.search("[|>]", "".join(texts)) else ",;":
+        counts = Counter(part.strip() for text in texts for part in set(text.split(mark)))
+        if parts := [part.strip() for text in texts if mark in text for part in text.split(mark)]:
+            if 2 * sum(counts[part] > 1 for part in parts) > len(parts):
+                notes.append(
+                    f"categories were split at {mark!r}; --category-separator '|' does not"
+                )
+                return mark
+            notes.append(
+                f"categories hold {mark!r}; to split them, give --category-separator {mark!r}"
+            )
+    return None
+
+
+def is_nested(cell: object) -> bool:
+    return isinstance(cell, list) and any(isinstance(each, dict | list) for each in cell)

@@ -1,9 +1,10 @@
 """A stretch of the table `cells` becomes a batch. Python sees distinct cells only, never rows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,9 +12,11 @@ from numpy.typing import NDArray
 
 from streamrec import fields
 from streamrec.errors import EventError
-from streamrec.events import Batch, Ids, Kind
+from streamrec.events import PURCHASE, REFUND, UNTYPED, Batch, Ids, Kind
 from streamrec.files.event_types import NUMBER_OF, kind_of, parse_type
 from streamrec.files.numbers import Reading, plain_number
+from streamrec.files.options import GAPS
+from streamrec.files.orders import replaced, rows_of, with_guests
 from streamrec.files.scratch import Scratch
 from streamrec.files.table import Table
 
@@ -29,12 +32,28 @@ class TooManyCellsError(Exception):
     """A chunk's distinct cells would take too much memory; a shorter one's may not."""
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What has been decided by the whole file."""
+
+    table: Table
+    roles: Set[str]
+    readings: dict[str, Reading]
+    behaviors: Mapping[str, float]
+    # The type of a row that names none, and the user of a file that is one person's.
+    usual_type: str
+    user: str
+    # The role whose numbers make a purchase a refund if they are below 0.
+    signed: str | None
+    credit_notes: Set[str]
+
+
 @dataclass
 class Chunk:
     """The rows from `start` up to `stop`. `faults` collects the first fault of each."""
 
     scratch: Scratch
-    table: Table
+    plan: Plan
     start: int
     stop: int
     faults: dict[int, str] = field(default_factory=dict)
@@ -43,59 +62,86 @@ class Chunk:
     def _rows(self) -> str:
         return f"cells WHERE rowid >= {self.start} AND rowid < {self.stop}"
 
-    def batch(
-        self, readings: dict[str, Reading], usual_type: str, behaviors: Mapping[str, float]
-    ) -> Batch:
+    def batch(self) -> Batch:
         """Every row as an event. A row in `faults` holds placeholders."""
-        size = self.stop - self.start
-        everywhere, times = np.ones(size, np.bool_), np.zeros(size)
-        types = self._types(usual_type, behaviors, everywhere)
+        size, roles = self.stop - self.start, self.plan.roles
+        everywhere, times, types = np.ones(size, np.bool_), np.zeros(size), self._types()
         kinds = np.array([kind_of(name) for name in types.names], np.uint8)[types.codes]
-        users, items = self._ids("user", everywhere), self._ids("item", kinds != Kind.FORGET)
-        ratings = self._values(types, readings, behaviors)
-        if "timestamp" in readings:
-            times = self._numbers("timestamp", readings["timestamp"], everywhere)
+        behaves = kinds == Kind.BEHAVIOR.value
+        users, items = self._ids("user", everywhere), self._ids("item", kinds != Kind.FORGET.value)
+        orders = self._ids("order", behaves) if "order" in roles else None
+        users = with_guests(users, orders) if orders else users
+        for role, ids in ("user", users), ("item", items):
+            if "" in ids.names:
+                needed = (kinds != Kind.FORGET.value) | (role == "user")
+                self._refuse(np.flatnonzero(rows_of(ids, {""}) & needed), f"{role} is missing")
+        ratings = self._ratings(types)
+        if "timestamp" in roles:
+            times = self._numbers("timestamp", everywhere)
             self._refuse(np.flatnonzero(times < 0), "timestamp is before 1970")
-        return Batch(kinds, users, items, ratings, times, everywhere)
+        batch = Batch(kinds, users, items, ratings, times, everywhere)
+        return self._with_details(batch, types, orders, behaves) if behaves.any() else batch
+
+    def _with_details(self, batch: Batch, types: Ids, orders: Ids | None, behaves: Mask) -> Batch:
+        """With what only behaviour has: its type, order, value and recommendation."""
+        plan, sold = self.plan, rows_of(types, {PURCHASE, REFUND})
+        rows = {"quantity": sold, "price": sold, "value": behaves}
+        numbers = {r: self._numbers(r, rows[r], optional=True) for r in rows if r in plan.roles}
+        values = numbers.get("value")
+        if "price" in numbers:
+            values = (numbers["price"] * np.nan_to_num(numbers.get("quantity", 1), nan=1)).round(10)
+        if plan.signed and (refunds := sold & (numbers[plan.signed] < 0)).any():
+            types = replaced(types, refunds, REFUND)
+            batch.ratings[refunds] = plan.behaviors[REFUND]
+            values = None if values is None else np.where(refunds, np.abs(values), values)
+            orders = orders and replaced(orders, refunds & rows_of(orders, plan.credit_notes), "")
+        if values is not None:
+            self._refuse(np.flatnonzero(np.abs(values) > fields.MAX_RATING), "value is too large")
+        if "behavior" in plan.roles:
+            untyped = rows_of(types, {UNTYPED})
+            types = replaced(types, untyped, self._ids("behavior", untyped).take(untyped))
+        types = Ids(
+            [n if n not in fields.STATEMENT_TYPES else "" for n in types.names], types.codes
+        )
+        lists = self._ids("recommendation", behaves) if "recommendation" in plan.roles else None
+        return replace(batch, types=types, orders=orders, values=values, recommendations=lists)
 
     def lines(self) -> NDArray[np.int64]:
-        return self._column(self.table.line)
+        return self._column(self.plan.table.line)
 
     def fillers(self) -> Mask:
         """The rows of a text table that hold nothing, or repeat its header."""
-        cells = ", ".join(f'"{role}"' for role in self.table.columns)
-        test = f"trim(concat({cells})) = ''"
-        if header := self.table.header:
-            test += """ OR coalesce("user" = ? AND item = ?, false)"""
-            return self._column(test, header["user"], header["item"])
-        return self._column(test)
+        cells, header = ", ".join(f'"{role}"' for role in self.plan.roles), self.plan.table.header
+        repeats = " AND ".join(f'"{role}" = ?' for role in header) or "false"
+        test = f"trim(concat({cells})) = '' OR coalesce({repeats}, false)"
+        return self._column(test, *header.values())
 
     def gaps(self, is_missing: Callable[[str], bool]) -> Mask:
         """The rows whose rating is the mark of a gap."""
-        nowhere = np.zeros(self.stop - self.start, np.bool_)
-        marks, codes = self._parsed("rating", lambda cell: is_missing(cell or ""), False, nowhere)
+        marks, codes = self._parsed("rating", lambda cell: is_missing(cell or ""), False, True)
         return np.array(marks, np.bool_)[codes]
 
-    def _types(self, usual: str, behaviors: Mapping[str, float], needed: Mask) -> Ids:
-        if "type" not in self.table.columns:
-            return Ids([usual], np.zeros(len(needed), np.int32))
+    def _types(self) -> Ids:
+        if "type" not in self.plan.roles:
+            return Ids([self.plan.usual_type], np.zeros(self.stop - self.start, np.int32))
 
         def parse(cell: str | None) -> str:
-            return parse_type((cell or "").strip() or usual, behaviors)
+            return parse_type((cell or "").strip() or self.plan.usual_type, self.plan.behaviors)
 
-        return Ids(*self._parsed("type", parse, "like", needed))
+        names, codes = self._parsed("type", parse, "like", True)
+        distinct = Ids.of(names)
+        return Ids(distinct.names, distinct.codes[codes])
 
-    def _values(
-        self, types: Ids, readings: dict[str, Reading], behaviors: Mapping[str, float]
-    ) -> NDArray[np.float64]:
+    def _ratings(self, types: Ids) -> NDArray[np.float64]:
         """Each row's rating or strength, and NaN where its type has neither."""
+        behaviors = self.plan.behaviors
         values = np.array([behaviors.get(name, math.nan) for name in types.names])[types.codes]
         for name in NUMBER_OF.keys() & types.names:
-            role, rows = NUMBER_OF[name], (np.array(types.names) == name)[types.codes]
-            if role not in readings:
+            role, rows = NUMBER_OF[name], rows_of(types, {name})
+            if role not in self.plan.roles:
                 self._refuse(np.flatnonzero(rows), f"a {name} needs a {role} column")
                 continue
-            numbers = self._numbers(role, readings[role], rows)
+            numbers = self._numbers(role, rows)
             if name == "dwell":
                 self._refuse(np.flatnonzero(rows & (numbers < 0)), "seconds is below 0")
                 rows &= numbers >= 0
@@ -106,16 +152,18 @@ class Chunk:
                 np.copyto(values, numbers, where=rows)
         return values
 
-    def _ids(self, role: str, needed: Mask) -> Ids:
+    def _ids(self, role: str, wanted: Mask) -> Ids:
+        """An id is empty where it is missing, bad or not wanted."""
+        if role not in self.plan.roles:
+            return Ids([self.plan.user], np.zeros(len(wanted), np.int32))
+
         def parse_all(cells: list[str]) -> list[str]:
-            return fields.parse_ids(self.table.read_ids(cells), role)
+            return fields.parse_ids(self.plan.table.read_ids(cells), role)
 
-        def parse(cell: str | None) -> str:
-            return parse_all([cell])[0] if cell else fields.parse_id(cell, role)
-
-        names, codes = self._parsed(role, parse, "", needed, parse_all)
+        parse = partial(self.plan.table.read_id, role=role)
+        names, codes = self._parsed(role, parse, "", wanted, parse_all)
         empty = len(names) - 1
-        codes[~needed] = empty
+        codes[~wanted] = empty
         return Ids(names if (codes == empty).any() else names[:empty], codes)
 
     def _parsed(
@@ -123,7 +171,7 @@ class Chunk:
         role: str,
         parse: Callable[[str | None], T],
         placeholder: T,
-        needed: Mask,
+        needed: Mask | bool,
         parse_all: Callable[[list[str]], list[T]] = lambda _: [],
     ) -> tuple[list[T], NDArray[np.int32]]:
         """Parse each distinct cell once, in bulk if none is bad. An empty cell's value is last."""
@@ -162,24 +210,26 @@ class Chunk:
         codes[found["place"]] = found["code"]
         return cells, codes
 
-    def _numbers(self, role: str, reading: Reading, needed: Mask) -> NDArray[np.float64]:
-        db = self.scratch.db
-        cells = f"""SELECT "{role}", place, ({reading.sql}) AS value FROM (
+    def _numbers(self, role: str, needed: Mask, optional: bool = False) -> NDArray[np.float64]:
+        """An `optional` number is NaN at a gap, and where it is not needed."""
+        db, reading = self.scratch.db, self.plan.readings[role]
+        cells = f"""SELECT "{role}", place, ({reading.sql}) AS parsed FROM (
             SELECT "{role}", rowid - {self.start} AS place, {plain_number(f'"{role}"')} AS number
             FROM {self._rows})"""
-        found = db.sql(f"SELECT coalesce(value, 'nan') AS value FROM ({cells})").fetchnumpy()
+        found = db.sql(f"SELECT coalesce(parsed, 'nan') AS value FROM ({cells})").fetchnumpy()
         numbers = np.asarray(found["value"])
         if (np.isnan(numbers) & needed).any():
             others = db.execute(
-                f'SELECT "{role}", list(place) FROM ({cells}) WHERE value IS NULL GROUP BY ALL'
+                f'SELECT "{role}", list(place) FROM ({cells}) WHERE parsed IS NULL GROUP BY ALL'
             )
             for cell, listed in others.fetchall():
                 rows = np.array(listed)
                 try:
                     numbers[rows] = reading.parse(cell)
                 except EventError as error:
-                    self._refuse(rows[needed[rows]], str(error))
-        return numbers
+                    if not optional or (cell or "").strip().casefold() not in GAPS:
+                        self._refuse(rows[needed[rows]], str(error))
+        return np.where(needed, numbers, math.nan) if optional else numbers
 
     def _refuse(self, rows: NDArray[Any], reason: str) -> None:
         for row in rows.tolist():

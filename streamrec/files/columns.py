@@ -1,76 +1,18 @@
-"""Which column holds what: by flag, then by name or, without a header, by position."""
+"""Which column holds what: by flag, then by its name and its cells, or else by position."""
 
-import re
 import reprlib
 from collections.abc import Sequence
 
-from streamrec import fields
 from streamrec.errors import FileError
-from streamrec.files.options import NO_COLUMN, ReadOptions
-
-_USERS = "user customer reviewer visitor member account client profile person reader session"
-_ITEMS = "item movie product book film song track article anime game business joke recipe artist"
-_RATINGS = (
-    "rating ratings userrating bookrating movierating starrating stars score reviewscore overall "
-    "rate preference playcount plays"
-)
-_TIMES = (
-    "timestamp ts tstamp unixtime unixreviewtime datetime ratedat createdat updatedat eventtime "
-    "ratingdate reviewdate daterated date time"
-)
-_TYPES = (
-    "eventtype eventname actiontype interactiontype behaviortype behaviourtype feedbacktype "
-    "activitytype event action interaction behavior behaviour activity type"
-)
-_SECONDS = (
-    "seconds dwellseconds durationseconds secs dwelltime dwell timeonpage timespent watchtime "
-    "duration"
-)
-
-# Where a file has several names for a role, the earliest wins. Case and punctuation do not count.
-USUAL_NAMES = {
-    "user": ["userid", "user", "uid"]
-    + [noun + end for end in ("id", "", "name") for noun in _USERS.split()],
-    "item": ["itemid", "item", "iid", "isbn", "asin", "sku"]
-    + [noun + end for end in ("id", "", "name", "title") for noun in _ITEMS.split()]
-    + ["title"],
-    "rating": _RATINGS.split(),
-    "timestamp": _TIMES.split(),
-    "type": _TYPES.split(),
-}
-# These mean something only where rows have a type.
-_MEASURES = {"seconds": _SECONDS.split(), "strength": ["strength"]}
-_ALL_NAMES = {name for names in USUAL_NAMES.values() for name in names}
-_BUILT_IN_TYPES = {*fields.STATEMENT_TYPES, *fields.BEHAVIORS}
+from streamrec.files import cells
+from streamrec.files.names import is_usual, label, listed, plain, rank, words
+from streamrec.files.options import NO_COLUMN, Options, ReadOptions
 
 OTHER_LAYOUTS = "or give --layout wide or --layout baskets"
-
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|.*\b[a-z]{3,9}\b.*\b(19|20)\d\d\b", re.I)
-_CLOCK = re.compile(r"\s*\d\d?:\d\d")
-# As epoch seconds this is 1973, and no rating or count is as large.
-_EPOCH = re.compile(r"\d{9,}([.,]\d*)?|\d\.\d+e\+?(0?[89]|1\d)", re.IGNORECASE)
+# These mean something only where rows have a type.
+DETAILS = ("seconds", "strength", "order", "quantity", "value", "price", "recommendation")
 
 Roles = dict[str, int]
-
-
-def plain(name: str) -> str:
-    """`User-ID`, `user_id` and RecBole's `user_id:token` are all `userid`."""
-    return re.sub(r":(token|float)$|[\W_]", "", name.strip().casefold())
-
-
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.strip()) is not None
-
-
-def count_known(names: Sequence[str], options: ReadOptions) -> int:
-    """How many of `names` are usual for a column, or were given in a flag."""
-    given = {plain(name) for name in options.named_columns().values() if not name.isdecimal()}
-    return len({plain(name) for name in names} & (_ALL_NAMES | given))
-
-
-def label(names: Sequence[str] | None, index: int) -> str:
-    return names[index].strip() if names and names[index].strip() else f"column {index + 1}"
 
 
 def find(column: str, names: Sequence[str] | None, width: int) -> int:
@@ -87,120 +29,124 @@ def find(column: str, names: Sequence[str] | None, width: int) -> int:
     raise FileError(f"there is no column {column!r}; give {choices}a number from 1 to {width}")
 
 
-def by_name(names: Sequence[str], options: ReadOptions, empty: Sequence[int] = ()) -> Roles:
-    """Give roles to named columns. Those in `empty` hold nothing, so they raise no doubt."""
-    roles = _from_flags(options, names, len(names))
-    for role, usual in (USUAL_NAMES | _MEASURES).items():
-        if role in _MEASURES and "type" not in roles and not options.type:
-            continue
-        free = [plain(name) for k, name in enumerate(names) if k not in roles.values()]
-        best = next((name for name in usual if name in free), None)
-        if best and role not in options.named_columns():
-            if free.count(best) > 1:
-                raise FileError(f"two columns could be the {role}; choose with --{role}-column")
-            roles[role] = next(
-                k for k, name in enumerate(names) if plain(name) == best and k not in roles.values()
-            )
-    for role in ("user", "item"):
-        if role not in roles:
-            raise FileError(
-                f"found no {role} column among {listed(names)}; "
-                f"name it with --{role}-column, {OTHER_LAYOUTS}"
-            )
-    # An unnamed first column is a data frame's index.
-    spare = [
-        label(names, k)
-        for k, name in enumerate(names)
-        if k not in (*roles.values(), *empty) and (k or name.strip())
-    ]
-    if spare and "rating" not in roles | options.named_columns() and "type" not in roles:
+class Columns:
+    """A table's column names, the filled cells of its first rows, and the roles given so far."""
+
+    def __init__(
+        self, names: Sequence[str] | None, rows: Sequence[Sequence[str]], options: Options
+    ) -> None:
+        self.names = list(names or [""] * len(rows[0] if rows else ()))
+        places = range(len(self.names))
+        self.cells = [[cell for row in rows if (cell := row[k].strip())] for k in places]
+        self._flagged = options.named_columns()
+        self.roles: Roles = {
+            role: find(column, names, len(places))
+            for role, column in self._flagged.items()
+            if column != NO_COLUMN or role in ("item", "id")
+        }
+
+    @property
+    def free(self) -> list[int]:
+        taken = set(self.roles.values())
+        return [k for k in range(len(self.names)) if k not in taken]
+
+    def lacks(self, role: str) -> bool:
+        return role not in self.roles and role not in self._flagged
+
+    def best(self, role: str) -> list[int]:
+        """The free columns that fit a role best: by what their cells hold, and then by name."""
+        ranks = {k: rank(self.names[k], role) for k in self.free if is_usual(self.names[k], role)}
+        if role == "timestamp":
+            dated = (k for k in self.free if cells.are_times(words(self.names[k]), self.cells[k]))
+            ranks = dict.fromkeys(dated, 99) | ranks
+        if role in ("rating", "timestamp", "type"):
+            suited = (k for k in ranks if not self.cells[k] or cells.holds(self.cells[k]) == role)
+            ranks = {k: ranks[k] for k in suited} or ranks
+        return [k for k in ranks if ranks[k] == min(ranks.values())]
+
+    def ids_or_titles(self, subject: str) -> list[int]:
+        """Failing an id, a title together with every column that could be an id."""
+        if ids := self.best(subject):
+            return ids
+        titles = self.best(f"{subject} name")
+        rivals = [k for k in self.free if cells.are_ids(words(self.names[k]), self.cells[k])]
+        return sorted({*titles, *rivals}) if titles else []
+
+    def take(self, role: str, found: Sequence[int] | None = None) -> None:
+        """Give a role to the one column that fits best, unless a flag has settled it."""
+        if self.lacks(role) and (found := self.best(role) if found is None else found):
+            if len(found) > 1:
+                tied = listed([self.names[k] for k in found])
+                raise FileError(f"{tied} could each be the {role}; choose with --{role}-column")
+            self.roles[role] = found[0]
+
+
+def for_events(
+    names: Sequence[str] | None, rows: Sequence[Sequence[str]], options: ReadOptions
+) -> tuple[Roles, list[str]]:
+    """The column of each role, and the other columns. Those of a text table may have no names."""
+    table = Columns(names, rows, options)
+    if len(set(table.roles.values())) < len(table.roles):
+        raise FileError("two flags name the same column; give each role its own")
+    (_by_name if names else _by_position)(table, options)
+    unread = [label(names, k) for k in table.free if table.cells[k] or table.names[k].strip()]
+    return table.roles, unread
+
+
+def _by_name(table: Columns, options: ReadOptions) -> None:
+    names, roles = table.names, table.roles
+    # An export gives every interaction the type `behavior`, and its own type in that column.
+    if {"type", "strength"} <= set(names):
+        table.take("behavior")
+    for role in ("user", "rating", "timestamp", "type"):
+        table.take(role)
+    for role in DETAILS if "type" in roles or options.type else ():
+        table.take(role)
+    # Where the rows have users, a bare `name` may be theirs.
+    table.take("item", table.ids_or_titles("item") or (table.best("title") if options.user else []))
+    if "user" not in roles and not options.user:
         raise FileError(
-            f"cannot tell whether there are ratings in {listed(spare)}; "
-            "name their column with --rating-column, or give --likes or --type"
+            f"found no user column among {listed(names)}; name it with --user-column, give "
+            "--user NAME if all rows are one user's, or --layout wide if columns are items"
         )
-    return roles
+    if "item" not in roles:
+        raise FileError(
+            f"found no item column among {listed(names)}; name it with --item-column, "
+            "or give --layout wide if columns are items"
+        )
+    days = table.cells[roles["timestamp"]] if "timestamp" in roles else []
+    if any(map(cells.DATE.match, days)) and ":" not in "".join(days):
+        times = [k for k in table.free if is_usual(names[k], "timestamp")]
+        table.take("clock", [k for k in times if any(map(cells.CLOCK.match, table.cells[k]))][:1])
+    # An unnamed first column is a data frame's index.
+    spare = [label(names, k) for k in table.free if table.cells[k] and (k or names[k].strip())]
+    if spare and table.lacks("rating") and "type" not in roles:
+        raise FileError(
+            f"cannot tell whether there are ratings in {listed(spare)}; name their column with "
+            "--rating-column, or give --likes or a --type, such as --type purchase"
+        )
 
 
-def clock_beside_date(names: Sequence[str], rows: Sequence[Sequence[str]], roles: Roles) -> Roles:
-    """The column `time`, where it holds the hours and minutes that the dates lack."""
-    days = [row[roles["timestamp"]].strip() for row in rows] if "timestamp" in roles else []
-    if any(map(_DATE.match, days)) and ":" not in "".join(days):
-        for k, name in enumerate(names):
-            if plain(name) == "time" and any(_CLOCK.match(row[k]) for row in rows):
-                return {"clock": k}
-    return {}
-
-
-def by_position(rows: Sequence[Sequence[str]], options: ReadOptions) -> Roles:
-    """Give roles to unnamed columns: a user, an item, then at most a rating, time and type."""
-    columns = [
-        [cell.strip() for cell in cells if cell.strip()] for cells in zip(*rows, strict=True)
-    ]
-    roles = _from_flags(options, None, len(columns))
-    free = [k for k in range(len(columns)) if k not in roles.values()]
-    remedy = f"number the columns with --user-column, --item-column and so on, {OTHER_LAYOUTS}"
-    for role in ("user", "item"):
-        if role not in roles:
-            if not free:
+def _by_position(table: Columns, options: ReadOptions) -> None:
+    """A user, an item, then at most a rating, a time and a type."""
+    for role in ("item",) if options.user else ("user", "item"):
+        if role not in table.roles:
+            if not table.free:
                 raise FileError("found only one column; give its --delimiter, or --layout baskets")
-            roles[role] = free.pop(0)
-            if _unlike_ids(columns[roles[role]]):
+            table.roles[role] = k = table.free[0]
+            if cells.unlike_ids(table.cells[k]):
                 raise FileError(
-                    f"there is no header, and column {roles[role] + 1} holds no {role}s; {remedy}"
+                    f"there is no header, and column {k + 1} holds no {role}s; number the columns "
+                    f"with --user-column, --item-column and so on, {OTHER_LAYOUTS}"
                 )
-    settled = options.named_columns().keys()
-    spare = []
-    for k in free:
-        if (held := _holds(columns[k])) and held not in roles.keys() | settled:
-            roles[held] = k
-        elif columns[k]:
-            spare.append(k)
+    for k in table.free:
+        if held := cells.holds(table.cells[k]):
+            table.take(held, [k])
+    spare = [k for k in table.free if table.cells[k]]
     # Spare columns are passed over only once a flag has said where the ratings are.
-    if spare and "rating" not in settled and "type" not in roles:
+    if spare and "rating" not in options.named_columns() and "type" not in table.roles:
         raise FileError(
             f"there is no header to say what column {spare[0] + 1} holds, such as "
-            f"{reprlib.repr(columns[spare[0]][0])}; give --rating-column, --timestamp-column "
+            f"{reprlib.repr(table.cells[spare[0]][0])}; give --rating-column, --timestamp-column "
             f"or --likes, {OTHER_LAYOUTS}"
         )
-    return roles
-
-
-def look_rated(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether rows hold ratings or events, which a list of whole numbers or of words need not."""
-    held = [_holds([cell.strip() for cell in cells]) for cells in zip(*rows, strict=True)]
-    whole = all(cell.strip().isdecimal() for row in rows for cell in row)
-    rated = held[2:3] == ["rating"] and (not whole or "timestamp" in held)
-    return rated or "type" in held[2:]
-
-
-def _from_flags(options: ReadOptions, names: Sequence[str] | None, width: int) -> Roles:
-    roles = {
-        role: find(column, names, width)
-        for role, column in options.named_columns().items()
-        if column != NO_COLUMN or role in ("user", "item")
-    }
-    if len(set(roles.values())) < len(roles):
-        raise FileError("two flags name the same column; give each role its own")
-    return roles
-
-
-def _holds(cells: Sequence[str]) -> str | None:
-    """The role that most of a column's cells would suit."""
-    filled = [cell for cell in cells if cell != "0"] or cells
-    if 2 * sum(bool(_EPOCH.fullmatch(cell) or _DATE.match(cell)) for cell in filled) > len(filled):
-        return "timestamp"
-    if 2 * sum(cell.lower() in _BUILT_IN_TYPES for cell in cells) > len(cells):
-        return "type"
-    return "rating" if cells and 2 * sum(map(is_number, cells)) >= len(cells) else None
-
-
-def _unlike_ids(cells: Sequence[str]) -> bool:
-    """Whether a column holds only small numbers, some with a fraction, as ratings do."""
-    return all(re.fullmatch(r"-?\d\d?([.,]\d+)?", cell) for cell in cells) and not all(
-        re.fullmatch(r"-?\d+([.,]0)?", cell) for cell in cells
-    )
-
-
-def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(reprlib.repr(name) for name in names[:8])
-    return shown + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")

@@ -1,65 +1,45 @@
-"""Text tables with a row for each rating."""
+"""Text tables with a row for each event."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import duckdb
 
 from streamrec.errors import FileError
 from streamrec.files import columns, spreadsheet
+from streamrec.files.cells import holds, is_number
+from streamrec.files.names import label
 from streamrec.files.options import ReadOptions
-from streamrec.files.records import Head, Record, read_lines, split
+from streamrec.files.records import Head, read_head
 from streamrec.files.scratch import Scratch
 from streamrec.files.spool import count_lines
-from streamrec.files.table import BadRows, Table
-
-OPEN_QUOTE = "a quote is out of place; write a quote inside a quoted cell twice"
+from streamrec.files.table import ID_ROLES, Report, Table
 
 
-def load_long(scratch: Scratch, path: Path, options: ReadOptions, bad: BadRows) -> Table:
-    head = Head.read(path, options)
-    header = head.header(options)
-    names = header.cells if header else None
-    start = header.line if header else 0
-    width = len(names) if names else head.width()
-    body = [record for record in head.records if record.line > start]
-    rows = [record.cells for record in body if len(record.cells) == width]
-    empty = [k for k in range(width) if rows and not any(row[k].strip() for row in rows)]
-    if names:
-        roles = columns.by_name(names, options, empty)
-        roles |= columns.clock_beside_date(names, rows, roles)
-    else:
-        _refuse_baskets(body, rows)
-        roles = columns.by_position(rows, options)
-    table = Table(
-        {role: columns.label(names, k) for role, k in roles.items()},
-        [columns.label(names, k) for k in range(width) if k not in (*roles.values(), *empty)],
-        spreadsheet.restore_all,
-        delimiter=head.delimiter,
-        header={role: names[k] for role, k in roles.items()} if names else {},
-    )
-    for line, cells in head.records:
-        if line < start and len(cells) == width and _is_rating(cells, roles):
+def load_long(scratch: Scratch, path: Path, options: ReadOptions, report: Report) -> Table:
+    head = read_head(path, options)
+    names, start, width, bad = head.names, head.start, head.width, report.bad_rows
+    if names and width == 1 and not options.user:
+        raise FileError("found only one column; give its --delimiter")
+    if not names:
+        _refuse_baskets(head)
+    roles, report.ignored = columns.for_events(names, head.sample(), options)
+    report.columns = {role: label(names, k) for role, k in roles.items()}
+    table = Table(spreadsheet.restore_all, delimiter=head.delimiter)
+    table.header = {role: names[k] for role, k in roles.items() if names and role in ID_ROLES}
+    for line, cells in head.records if "rating" in roles else ():
+        if line < start and len(cells) == width and is_number(cells[roles["rating"]]):
             bad.add(line, f"this row stands above the header on line {start}")
-
-    if _load_regular(scratch, path, head, start, width, roles):
+    if _load_regular(scratch, head, roles):
         table.line = f"rowid + {start + 1}"
     else:
         # Empty names at the end of a header come from a trailing delimiter, which rows may lack.
         least = max(k for k in range(width) if not names or names[k].strip() or k in roles.values())
-        records = (
-            record for record in split(read_lines(path), head.delimiter) if record[0] > start
-        )
-        full, indexes = full_rows(records, least + 1, width, bad), list(roles.values())
-        load_rows(scratch, list(roles), ([at, *[row[k] for k in indexes]] for at, row in full))
-    _mend_float_ids(scratch)
-    if clock := table.columns.pop("clock", None):
-        table.columns["timestamp"] += f" and {clock}"
-        scratch.db.execute(
-            """UPDATE cells SET "timestamp" = trim("timestamp") || ' ' || trim(clock)
-            WHERE trim("timestamp") <> '' AND trim(clock) <> ''"""
-        )
+        rows, indexes = head.rows(bad, least + 1, width), list(roles.values())
+        load_rows(scratch, list(roles), ([at, *[row[k] for k in indexes]] for at, row in rows))
+    for role in sorted(roles.keys() & ID_ROLES):
+        _restore_numeric_ids(scratch, role, table.header.get(role, ""), report)
     return table
 
 
@@ -73,24 +53,19 @@ def load_rows(scratch: Scratch, roles: Sequence[str], rows: Iterable[Sequence[ob
     tidy.unlink()
 
 
-def _load_regular(
-    scratch: Scratch, path: Path, head: Head, start: int, width: int, roles: columns.Roles
-) -> bool:
+def _load_regular(scratch: Scratch, head: Head, roles: columns.Roles) -> bool:
     """Let duckdb read the file itself, which holds if each line turns out to be one full row."""
     picked = ", ".join(f'c{k} AS "{role}"' for role, k in roles.items())
-    types = {f"c{k}": "VARCHAR" for k in range(width)}
+    types = {f"c{k}": "VARCHAR" for k in range(head.width)}
     try:
-        _read_csv(scratch, path, picked, types, delim=head.delimiter, skip=start)
+        _read_csv(scratch, head.path, picked, types, delim=head.delimiter, skip=head.start)
     except (duckdb.InvalidInputException, duckdb.BinderException):
         return False
-    expected = [
-        [cells[k].strip() for k in roles.values()]
-        for line, cells in head.records
-        if line > start and len(cells) == width
-    ]
-    found = scratch.db.execute("FROM cells LIMIT ?", [len(expected)]).fetchall()
+    body = [cells for line, cells in head.records if line > head.start and len(cells) >= head.width]
+    found = scratch.db.execute("FROM cells LIMIT ?", [len(body)]).fetchall()
+    expected = [[cells[k].strip() for k in roles.values()] for cells in body]
     agree = [[(cell or "").strip() for cell in row] for row in found] == expected
-    return agree and scratch.row("SELECT count(*) FROM cells") == (count_lines(path) - start,)
+    return agree and scratch.count("cells") == count_lines(head.path) - head.start
 
 
 def _read_csv(
@@ -106,35 +81,38 @@ def _read_csv(
     )
 
 
-def _mend_float_ids(scratch: Scratch) -> None:
-    """A column of nothing but `42.0` and the like holds numbers, and the number 42 is `42`."""
-    for column in ('"user"', "item"):
-        others = f"FROM cells WHERE NOT regexp_full_match(trim({column}), ?) LIMIT 1"
-        if not scratch.db.execute(others, [spreadsheet.WHOLE_FLOAT]).fetchall():
-            scratch.db.execute(f"UPDATE cells SET {column} = trim({column})[:-3]")
+def _restore_numeric_ids(scratch: Scratch, role: str, name: str, report: Report) -> None:
+    """Among ids that are numbers, `NULL` and its like are gaps, and `42.0` is `42`."""
+    column, words = f'"{role}"', [spreadsheet.NULL, *spreadsheet.NULL_WORDS]
+
+    def all_match(pattern: str) -> bool:
+        others = f"NOT regexp_full_match(trim({column}), ?) AND trim({column}) NOT IN ? LIMIT 1"
+        return not scratch.count(f"cells WHERE {others}", pattern, ["", name.strip(), *words])
+
+    # Cells are not trimmed, and only short ones are compared, as this reads the whole column.
+    found = f"strlen({column}) < 7 AND {column} >= ' ' AND {column} NOT BETWEEN '0' AND ':'"
+    if scratch.count(f"cells WHERE {found} AND trim({column}) IN ? LIMIT 1", words):
+        gaps = words if all_match(r"-?\d+(\.0)?") else [spreadsheet.NULL]
+        scratch.db.execute(f"UPDATE cells SET {column} = NULL WHERE trim({column}) IN ?", [gaps])
+        (commonest,) = scratch.row(f"SELECT trim(mode({column})) FROM cells")
+        if commonest in words:
+            report.notes.append(
+                f"the commonest {role} is {commonest!r}; if that marks a gap, empty those cells"
+            )
+    if all_match(spreadsheet.WHOLE_FLOAT):
+        scratch.db.execute(f"UPDATE cells SET {column} = regexp_replace({column}, '\\.0 *$', '')")
 
 
-def full_rows(records: Iterable[Record], least: int, width: int, bad: BadRows) -> Iterator[Record]:
-    """The records with at least `least` cells, and nothing past `width`. The others are bad."""
-    for record in records:
-        line, cells = record
-        if len(cells) >= least and not "".join(cells[width:]).strip():
-            yield record
-        else:
-            bad.add(line, f"expected {width} cells, found {len(cells)}" if cells else OPEN_QUOTE)
-
-
-def _refuse_baskets(records: Sequence[Record], regular: Sequence[Sequence[str]]) -> None:
+def _refuse_baskets(head: Head) -> None:
     """Without a header, only plain signs of ratings excuse many rows of another length."""
-    width = len(regular[0])
-    odd = [record for record in records if len(record.cells) != width]
-    if len(odd) > len(records) / 10 and not columns.look_rated(regular):
+    rows = head.sample()
+    odd = [record for record in head.records if record.cells[: head.width + 1] not in rows]
+    held = [holds([cell.strip() for cell in cells]) for cells in zip(*rows, strict=True)]
+    whole = all(cell.strip().isdecimal() for row in rows for cell in row)
+    rated = held[2:3] == ["rating"] and (not whole or "timestamp" in held)
+    if len(odd) > len(head.records) / 10 and not rated and "type" not in held[2:]:
         raise FileError(
             f"there is no header, and rows differ in length (line {odd[0].line} has "
-            f"{len(odd[0].cells)} cells, most have {width}); add a header, "
+            f"{len(odd[0].cells)} cells, most have {head.width}); add a header, "
             "or give --layout baskets if each line is a list of items"
         )
-
-
-def _is_rating(cells: Sequence[str], roles: columns.Roles) -> bool:
-    return "rating" in roles and columns.is_number(cells[roles["rating"]])

@@ -1,6 +1,7 @@
 """Text tables with a row for each user: a matrix of ratings, or lists of items."""
 
 import hashlib
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -8,67 +9,64 @@ from pathlib import Path
 
 from streamrec.errors import FileError
 from streamrec.files import columns, spreadsheet
-from streamrec.files.delimited import OPEN_QUOTE, load_rows
+from streamrec.files.cells import is_number
+from streamrec.files.delimited import load_rows
+from streamrec.files.names import is_usual, label, plain
 from streamrec.files.options import GAPS, NO_COLUMN, ReadOptions
-from streamrec.files.records import Head, Record, read_lines, split
+from streamrec.files.records import Head, Record, read_head
 from streamrec.files.scratch import Scratch
 from streamrec.files.spool import STANDARD_INPUT
-from streamrec.files.table import BadRows, Table
+from streamrec.files.table import Report, Table
 
 _STARS = (1.0, 5.0)
-_CORNERS = frozenset({"", "id", "name", *columns.USUAL_NAMES["user"]})
-_LINE_NUMBERS = "line numbers"
 
 # A line, its user and its items.
 _Listed = tuple[int, str, list[str]]
 
 
-def row_prefix(given: str, copy: Path) -> str:
-    """What sets the unnamed users of this file apart from those of any other."""
-    if given != STANDARD_INPUT:
-        return Path(given).name.removesuffix(".gz").encode(errors="replace").decode()
-    with copy.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:8]
-
-
-def load_lists(
+def load(
     scratch: Scratch,
     path: Path,
     options: ReadOptions,
-    bad: BadRows,
-    prefix: str,
+    report: Report,
     scale: tuple[float, float] | None,
 ) -> Table:
-    """Baskets, whose items are all alike, or orders, whose items are ranked."""
-    head = Head.read(path, options)
-    header = head.records[0] if options.header else None
-    names = header.cells if header else None
-    user = None
-    if options.user_column not in (None, NO_COLUMN):
-        user = columns.find(str(options.user_column), names, len(head.records[0].cells))
-    gaps = ("", options.missing)
-    lists = (
-        (
-            line,
-            f"{prefix}:{line}" if user is None else "".join(cells[user : user + 1]).strip(),
-            [
-                item
-                for k, item in enumerate(map(str.strip, cells))
-                if k != user and item not in gaps
-            ],
-        )
-        for line, cells in _body(path, head, header, bad)
-    )
-    taken, rows = {"user": _user_label(names, user), "item": "each cell"}, _each_item(lists)
-    if options.layout == "orders":
-        taken |= dict.fromkeys(("rating", "timestamp"), "its place")
-        rows = _ranked(lists, *(scale or _STARS))
-    load_rows(scratch, list(taken), rows)
-    return Table(taken, [], spreadsheet.restore_all, delimiter=head.delimiter)
+    head = read_head(path, options, options.layout)
+    # What sets the unnamed users of this file apart from those of any other.
+    prefix = Path(report.given).name.removesuffix(".gz").encode(errors="replace").decode()
+    if report.given == STANDARD_INPUT:
+        with path.open("rb") as file:
+            prefix = hashlib.file_digest(file, "sha256").hexdigest()[:8]
+    rows: Iterable[Sequence[object]]
+    if options.layout == "wide":
+        rows = _wide(head, options, report, prefix)
+    elif options.layout == "baskets":
+        lists = _lists(head, options, report, prefix)
+        rows = ((line, user, item) for line, user, items in lists for item in items)
+    else:
+        rows = _ranked(_lists(head, options, report, prefix), *(scale or _STARS))
+        report.columns |= dict.fromkeys(("rating", "timestamp"), "its place")
+    load_rows(scratch, list(report.columns), rows)
+    return Table(spreadsheet.restore_all, delimiter=head.delimiter)
 
 
-def _each_item(lists: Iterable[_Listed]) -> Iterator[Sequence[object]]:
-    return ((line, user, item) for line, user, items in lists for item in items)
+def _lists(head: Head, options: ReadOptions, report: Report, prefix: str) -> Iterator[_Listed]:
+    if (
+        options.header is None
+        and sum(is_usual(n, "user", "rating", "timestamp") for n in head.names or ()) > 1
+    ):
+        raise FileError(f"line {head.start} is a header; leave out --layout, or give --no-header")
+    head.header, user = head.records[0] if options.header else None, None
+    if options.user_column and options.user_column != NO_COLUMN:
+        user = columns.find(options.user_column, head.names, len(head.records[0].cells))
+    report.columns = {"user": _user_label(head.names, user), "item": "each cell"}
+
+    def listed(line: int, cells: list[str]) -> _Listed:
+        who = f"{prefix}:{line}" if user is None else "".join(cells[user : user + 1]).strip()
+        items = (cell.strip() for k, cell in enumerate(cells) if k != user)
+        return line, who, [item for item in items if item not in ("", options.missing)]
+
+    return (listed(*record) for record in head.rows(report.bad_rows, 1, sys.maxsize))
 
 
 def _ranked(lists: Iterable[_Listed], low: float, high: float) -> Iterator[Sequence[object]]:
@@ -82,16 +80,11 @@ def _ranked(lists: Iterable[_Listed], low: float, high: float) -> Iterator[Seque
             yield line, user, item, max(low, rating), clocks[user]
 
 
-def load_wide(
-    scratch: Scratch, path: Path, options: ReadOptions, bad: BadRows, prefix: str
-) -> Table:
-    head = Head.read(path, options)
-    header = _wide_header(head, options)
-    names = header.cells if header else None
-    width = len(names) if names else head.width()
-    sample = [cells for _, cells in head.records if len(cells) == width and cells is not names]
+def _wide(head: Head, options: ReadOptions, report: Report, prefix: str) -> Iterator[list[object]]:
+    head.header = _wide_header(head, options)
+    names, width, sample = head.names, head.width, head.sample()
     if options.missing is None:
-        _refuse_stray_99(sample)
+        _refuse_outlier_99(sample)
     user, skipped = None, []
     if options.user_column is None and not names and _begins_with_counts(sample, options):
         skipped = [0]
@@ -108,10 +101,7 @@ def load_wide(
     def rows() -> Iterator[list[object]]:
         seen: dict[str, int] = {}
         is_gap = lru_cache(10_000)(partial(_is_gap, options=options))
-        for line, cells in _body(path, head, header, bad):
-            if len(cells) < width or "".join(cells[width:]).strip():
-                bad.add(line, f"expected {width} cells, found {len(cells)}")
-                continue
+        for line, cells in head.rows(report.bad_rows, width, width):
             who = f"{prefix}:{line}" if user is None else cells[user]
             if who.strip() and seen.setdefault(who, line) != line:
                 raise FileError(
@@ -122,33 +112,20 @@ def load_wide(
                 if not is_gap(cells[k]):
                     yield [line, who, item, cells[k]]
 
-    load_rows(scratch, ["user", "item", "rating"], rows())
-    taken = {
-        "user": _user_label(names, user),
-        "item": "the header" if names else "column numbers",
-        "rating": "each cell",
-    }
-    ignored = [columns.label(names, k) for k in skipped]
-    return Table(taken, ignored, spreadsheet.restore_all, delimiter=head.delimiter)
-
-
-def _body(path: Path, head: Head, header: Record | None, bad: BadRows) -> Iterator[Record]:
-    for record in split(read_lines(path), head.delimiter):
-        if not record.cells:
-            bad.add(record.line, OPEN_QUOTE)
-        elif not header or record.line > header.line:
-            yield record
+    item_label = "the header" if names else "column numbers"
+    report.columns = {"user": _user_label(names, user), "item": item_label, "rating": "each cell"}
+    report.ignored = [label(names, k) for k in skipped]
+    return rows()
 
 
 def _wide_header(head: Head, options: ReadOptions) -> Record | None:
     if options.header is False:
         return None
     first = next((record for record in head.records if not record.is_title()), head.records[0])
-    if options.header or not first.cells or columns.plain(first.cells[0]) in _CORNERS:
-        return first
-    return (
-        first if any(not columns.is_number(c) for c in _filled(first.cells[1:], options)) else None
-    )
+    corner = "".join(first.cells[:1])
+    is_named = plain(corner) in ("", "id", "name") or is_usual(corner, "user")
+    has_words = not all(map(is_number, _filled(first.cells[1:], options)))
+    return first if options.header or is_named or has_words else None
 
 
 def _is_gap(cell: str, options: ReadOptions) -> bool:
@@ -165,7 +142,7 @@ def _begins_with_counts(rows: Sequence[list[str]], options: ReadOptions) -> bool
     return counted and len(rows) > 2
 
 
-def _refuse_stray_99(rows: Sequence[list[str]]) -> None:
+def _refuse_outlier_99(rows: Sequence[list[str]]) -> None:
     cells = {cell.strip().replace(",", ".") for row in rows for cell in row[1:]}
     sizes = sorted({abs(float(c)) for c in cells if c.lstrip("-").replace(".", "", 1).isdecimal()})
     if len(sizes) > 1 and sizes[-1] in (99, 999) and sizes[-2] <= 20:
@@ -176,4 +153,4 @@ def _refuse_stray_99(rows: Sequence[list[str]]) -> None:
 
 
 def _user_label(names: Sequence[str] | None, user: int | None) -> str:
-    return _LINE_NUMBERS if user is None else columns.label(names, user)
+    return "line numbers" if user is None else label(names, user)

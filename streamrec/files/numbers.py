@@ -1,15 +1,16 @@
 """Numbers as people write them: `4.5`, `4,5`, `1,200` and `1.200`."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
 from streamrec import fields
 from streamrec.errors import FileError
-from streamrec.files.options import DecimalMark, ReadOptions
+from streamrec.files.options import DecimalMark
 from streamrec.files.scratch import Scratch
-from streamrec.files.table import Table
 
+CURRENCY = "[$€£¥₹₩₽₺]"
 _MARKS = {"point": (",", "."), "comma": (".", ",")}
 # Whole numbers with a mark between thousands, for each decimal mark.
 _GROUPED = {"point": r"[-+]?[1-9]\d{0,2}(,\d{3})+", "comma": r"[-+]?[1-9]\d{0,2}(\.\d{3})+"}
@@ -30,8 +31,14 @@ def plain_number(column: str) -> str:
     return f"CASE WHEN NOT contains({column}, '_') THEN try_cast({column} AS DOUBLE) END"
 
 
-def number_reading(scratch: Scratch, table: Table, options: ReadOptions, role: str) -> Reading:
-    mark = options.decimal or decimal_mark(scratch, role, table.delimiter, role)
+def bare(cell: str) -> str:
+    """A cell such as `1 249,50 €` without its currency and its spaces."""
+    number = re.sub(CURRENCY, "", unicodedata.normalize("NFKC", cell), count=1).strip()
+    is_spaced = re.fullmatch(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?", number)
+    return number.replace(" ", "") if is_spaced else number
+
+
+def number_reading(role: str, mark: DecimalMark) -> Reading:
     plain = f"abs(number) <= {fields.MAX_RATING}"
     if mark == "comma":
         plain += f" AND NOT contains({role}, '.')"
@@ -44,7 +51,7 @@ def number_parser(mark: DecimalMark, role: str) -> Callable[[str | None], float]
     fraction = re.compile(rf"\s*[-+]?\d*\{decimal}\d+([eE][-+]?\d+)?\s*")
 
     def parse(cell: str | None) -> float:
-        if cell and grouped.fullmatch(cell.strip()):
+        if cell and grouped.fullmatch(cell := bare(cell)):
             cell = cell.replace(thousands, "")
         if cell and fraction.fullmatch(cell):
             cell = cell.replace(decimal, ".")
@@ -66,9 +73,10 @@ def decimal_mark(scratch: Scratch, column: str, delimiter: str | None, role: str
             min(cell) FILTER (doubtful AND (contains(cell, ',') OR ?))
         FROM (
             SELECT cell, regexp_full_match(cell, '[-+]?[1-9]\d{0,2}[.,]\d{3}') AS doubtful
-            FROM (SELECT trim(raw) AS cell FROM (SELECT DISTINCT """
-        f"{column} AS raw FROM cells)))",
+            FROM (SELECT regexp_replace(raw, ?, '', 'g') AS cell FROM (SELECT DISTINCT """
+        f"{column} AS raw FROM cells WHERE contains({column}, ',') OR contains({column}, '.'))))",
         continental,
+        rf"{CURRENCY}|[\s\p{{Z}}]",
     )
     if doubtful and bool(comma) == bool(point):
         raise FileError(

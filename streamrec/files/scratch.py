@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from streamrec.errors import FileError
+from streamrec.errors import EventError, FileError
 
 # Past this, duckdb moves the rest of a table to the folder.
 _MEMORY = "512MB"
@@ -28,6 +28,9 @@ class Scratch:
         """The answer of a query that gives exactly one row."""
         (row,) = self.db.execute(query, parameters).fetchall()
         return row
+
+    def count(self, rows: str, *parameters: object) -> int:
+        return int(self.row(f"SELECT count(*) FROM (FROM {rows})", *parameters)[0])
 
 
 @contextmanager
@@ -56,7 +59,7 @@ def blaming(name: str) -> Iterator[None]:
     """Turn whatever goes wrong with a file into one line that begins with its name."""
     try:
         yield
-    except FileError as error:
+    except (FileError, EventError) as error:
         raise FileError(f"{name}: {error}") from None
     except OSError as error:
         raise FileError(f"{name}: {error.strerror or error}") from None

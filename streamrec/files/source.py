@@ -1,6 +1,5 @@
 """A user's file, opened for reading as batches."""
 
-import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +15,13 @@ from streamrec import fields
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import FileError
 from streamrec.events import Batch, Kind
-from streamrec.files import layouts, typed
+from streamrec.files import layouts, orders, typed
 from streamrec.files.backup import parse_extras
-from streamrec.files.chunks import Chunk, TooManyCellsError
+from streamrec.files.chunks import Chunk, Plan, TooManyCellsError
+from streamrec.files.columns import DETAILS
 from streamrec.files.delimited import load_long
 from streamrec.files.event_types import NUMBER_OF, settle_types
-from streamrec.files.numbers import Reading, number_reading
+from streamrec.files.numbers import decimal_mark, number_reading
 from streamrec.files.options import ReadOptions
 from streamrec.files.scratch import Scratch, blaming, open_scratch
 from streamrec.files.table import Report, Table
@@ -28,7 +29,8 @@ from streamrec.files.times import time_reading
 from streamrec.threads import begin
 
 _CHUNK_ROWS = 2**21
-_ROLES = ("user", "item", "rating", "timestamp", "type", "seconds", "strength")
+_ROLES = ("user", "item", "rating", "timestamp", "type", "behavior", *DETAILS)
+_NUMBERS = (*NUMBER_OF.values(), "quantity", "value", "price")
 
 # The line and the fault of each bad row.
 _Faults = Iterable[tuple[int, str]]
@@ -36,20 +38,21 @@ _Faults = Iterable[tuple[int, str]]
 
 @contextmanager
 def read_ratings(
-    path: str | os.PathLike[str],
+    path: Any,
     options: ReadOptions | None = None,
     scale: tuple[float, float] | None = None,
     event_types: Mapping[str, float] | None = None,
 ) -> Iterator["Source"]:
-    """Open a file, or standard input for `-`. A file that is ambiguous anywhere fails here."""
+    """Open a file, standard input for `-`, or a data frame. One that is ambiguous fails here."""
     options = options or ReadOptions()
     with open_scratch() as scratch, ThreadPoolExecutor(1, "streamrec-files") as ahead:
-        yield Source(scratch, ahead, os.fspath(path), options, scale, event_types or {})
+        yield Source(scratch, ahead, path, options, scale, event_types or {})
 
 
 class Source(Report):
     """The events of one file. Its bad rows are all known once `batches` has run out.
 
+    `repeats` counts the lines of orders that are one interaction with an earlier line.
     A JSON file may also hold `settings` and a `catalog`, to be applied after the batches.
     """
 
@@ -57,7 +60,7 @@ class Source(Report):
         self,
         scratch: Scratch,
         ahead: ThreadPoolExecutor,
-        path: str,
+        path: Any,
         options: ReadOptions,
         scale: tuple[float, float] | None,
         event_types: Mapping[str, float],
@@ -65,17 +68,15 @@ class Source(Report):
         super().__init__(path)
         self._scratch, self._ahead, self._options, self._scale = scratch, ahead, options, scale
         with blaming(self.name):
-            with typed.open_table(path, scratch.folder) as (file, shape):
-                self._table = table = self._load(path, file, shape)
-            self.settings, catalog = parse_extras(table.extras, self._bad)
-            self._behaviors = {**fields.BEHAVIORS, **self.settings.event_types, **event_types}
-            self._usual_type = settle_types(scratch, table, options, self._behaviors)
-            self._readings = self._choose_readings()
+            with typed.open_table(scratch, self.given, self) as opened:
+                table = self._load(opened)
+            self.settings, catalog = parse_extras(table.extras, self.bad_rows)
+            behaviors = {**fields.BEHAVIORS, **self.settings.event_types, **event_types}
+            self._plan = self._decide(table, behaviors)
             self.catalog = self._unforgotten(catalog)
-            self.rows: int = scratch.row("SELECT count(*) FROM cells")[0]
-        self.columns = {role: table.columns[role] for role in _ROLES if role in table.columns}
-        self.ignored, self.unit = table.ignored, table.unit
-        self.rows_read = 0
+            self.rows = scratch.count("cells")
+        self.columns = {role: self.columns[role] for role in _ROLES if role in self.columns}
+        self.rows_read = self.repeats = 0
 
     def batches(self, size: int = _CHUNK_ROWS) -> Iterator[Batch]:
         """The good rows in file order, all dated. A file is read once."""
@@ -90,38 +91,53 @@ class Source(Report):
             if self.rows_read < self.rows:
                 coming = begin(self._ahead, partial(self._read_chunk, self.rows_read, size))
             for line, reason in bad:
-                self._bad.add(line, reason)
+                self.bad_rows.add(line, reason)
+            batch, repeats = orders.add_up_repeats(batch)
+            self.repeats += repeats
             if len(batch):
                 yield batch
 
-    def _load(self, given: str, path: Path, shape: str | None) -> Table:
-        scratch, options, bad = self._scratch, self._options, self._bad
-        if shape and options.layout != "long":
+    def _load(self, opened: Path | str) -> Table:
+        scratch, options = self._scratch, self._options
+        if isinstance(opened, str) and options.layout != "long":
             raise FileError(f"--layout {options.layout} reads text tables only; save this as CSV")
-        if shape == "parquet":
-            table = typed.load_parquet(scratch, path, options)
-        elif shape:
-            table = typed.load_json(scratch, path, shape, options, bad)
-        elif options.layout == "long":
-            table = load_long(scratch, path, options, bad)
-        elif options.layout == "wide":
-            table = layouts.load_wide(scratch, path, options, bad, layouts.row_prefix(given, path))
-        else:
-            prefix = layouts.row_prefix(given, path)
-            table = layouts.load_lists(scratch, path, options, bad, prefix, self._scale)
+        if isinstance(opened, str):
+            load = typed.load_json if opened == "objects" else typed.load_records
+            return load(scratch, options, self)
+        if options.layout == "long":
+            return load_long(scratch, opened, options, self)
+        if options.layout != "wide":
             # The numbers of a list are ours, so the flags on the file's own do not concern them.
             self._options = replace(options, decimal="point", time_format="epoch", missing=None)
-        return table
+        return layouts.load(scratch, opened, options, self, self._scale)
 
-    def _choose_readings(self) -> dict[str, Reading]:
-        given, taken = (self._scratch, self._table, self._options), self._table.columns
-        readings = {r: number_reading(*given, r) for r in NUMBER_OF.values() if r in taken}
-        return readings | ({"timestamp": time_reading(*given)} if "timestamp" in taken else {})
+    def _decide(self, table: Table, behaviors: Mapping[str, float]) -> Plan:
+        scratch, options, taken = self._scratch, self._options, self.columns
+        usual_type = settle_types(scratch, self, options, behaviors)
+        if clock := taken.pop("clock", None):
+            taken["timestamp"] += f" and {clock}"
+            scratch.db.execute(
+                """UPDATE cells SET "timestamp" = trim("timestamp") || ' ' || trim(clock)
+                WHERE trim("timestamp") <> '' AND trim(clock) <> ''"""
+            )
+        readings = {
+            r: number_reading(r, options.decimal or decimal_mark(scratch, r, table.delimiter, r))
+            for r in _NUMBERS
+            if r in taken
+        }
+        if "timestamp" in taken:
+            readings["timestamp"] = time_reading(scratch, table, options)
+        # Beside a type column, a value below 0 is no refund: an export would not come back whole.
+        signs = ("quantity", "value", "price") if options.type else ("quantity",)
+        signed = next((role for role in signs if role in taken), None)
+        notes = orders.credit_notes(scratch, table, signed) if signed and "order" in taken else ()
+        user = fields.parse_id(options.user, "user") if options.user else ""
+        return Plan(table, set(taken), readings, behaviors, usual_type, user, signed, set(notes))
 
     def _unforgotten(self, catalog: dict[int, CatalogEvent]) -> list[CatalogEvent]:
         """Without the users' records that a `forget` further down removes."""
         forgotten = {}
-        if catalog and "type" in self._table.columns:
+        if catalog and {"user", "type"} <= self.columns.keys():
             found = self._scratch.db.execute(
                 """SELECT "user" ->> '$', max(line) FROM cells
                 WHERE lower(trim(type)) = 'forget' GROUP BY ALL"""
@@ -131,21 +147,28 @@ class Source(Report):
 
     def _read_chunk(self, start: int, size: int) -> tuple[int, Batch, _Faults]:
         """How many rows were read, which is at most `size`, and what they hold."""
+        if "order" in self.columns and start + size < self.rows:
+            # An order's lines stay together, so that its repeats are added up.
+            size += self._scratch.count(
+                f"""cells WHERE rowid BETWEEN {start + size} AND {start + size + 1000}
+                AND "order" = (SELECT "order" FROM cells WHERE rowid = {start + size - 1})"""
+            )
         size = min(size, self.rows - start)
         while True:
             try:
-                return size, *self._sift(Chunk(self._scratch, self._table, start, start + size))
+                return size, *self._sift(Chunk(self._scratch, self._plan, start, start + size))
             except TooManyCellsError:
                 size //= 2
 
     def _sift(self, chunk: Chunk) -> tuple[Batch, _Faults]:
-        batch = chunk.batch(self._readings, self._usual_type, self._behaviors)
+        batch = chunk.batch()
         faults = batch.faults(self._scale, time.time()) | chunk.faults
         skipped = np.zeros(len(batch), np.bool_)
         # A repeated header is a fault wherever it stands in the place of a number.
-        if self._table.delimiter and (faults or (self._table.header and not self._readings)):
+        table, readings = self._plan.table, self._plan.readings
+        if table.delimiter and (faults or (table.header and not readings)):
             skipped |= chunk.fillers()
-        if self._options.missing is not None and "rating" in self._readings:
+        if self._options.missing is not None and "rating" in readings:
             skipped |= chunk.gaps(self._options.is_missing) & (batch.kinds == Kind.RATE)
         bad = np.array([row for row in faults if not skipped[row]], np.intp)
         lines = chunk.lines()[bad] if len(bad) else bad

@@ -1,15 +1,17 @@
-"""Any input becomes one local file: unzipped and, unless it is Parquet, in UTF-8."""
+"""Any input becomes a local file or folder: unzipped and, unless it is Parquet, in UTF-8."""
 
+import bz2
 import gzip
+import lzma
 import os
 import re
 import shutil
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -19,11 +21,7 @@ STANDARD_INPUT = "-"
 
 _BLOCK = 1 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-# UTF-8 that no cp1252 text would resemble: an accent, a sign, an emoji, or any two in a row.
-_UTF_8 = re.compile(
-    rb"[\xc2-\xc5][\x80-\xbf]|[\xe2\xf0][\x80-\xbf]{2}"
-    rb"|[\xc2-\xf4][\x80-\xbf]{1,3}[\xc2-\xf4][\x80-\xbf]"
-)
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 # Files that were joined end to end have a mark at the start of each.
 _BYTE_ORDER_MARK = re.compile("\ufeff(?<![^\r\n].)")
 
@@ -50,62 +48,69 @@ def _version(path: str) -> tuple[int, int, int] | None:
 def spool(path: str, folder: Path) -> Path:
     """The input under a name in `folder`, unzipped. Pipes can then be read twice, like any file."""
     copy = folder / "input"
-    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else Path(path).open("rb") as file:
-        if os.name == "posix" and _version(path) and (original := Path(path).resolve()).is_file():
-            copy.symlink_to(original)
-        else:
-            _save(file, copy)
-    if _start(copy).startswith(b"\x1f\x8b"):
-        packed = copy.rename(folder / "input.gz")
-        try:
-            with gzip.open(packed) as unpacked:
-                _save(unpacked, copy)
-        except (EOFError, gzip.BadGzipFile, zlib.error):
-            raise FileError("the gzip data is damaged or cut short; fetch it again") from None
-        packed.unlink()
+    if path != STANDARD_INPUT and Path(path).is_dir():
+        # Spark and its like name their own files and folders with `_` or `.` in front.
+        parts = [part.relative_to(path) for part in Path(path).rglob("*") if part.is_file()]
+        parts = [part for part in parts if not any(name[0] in "._" for name in part.parts)]
+        if not parts or not all(is_parquet(path / part) for part in parts):
+            raise FileError("a folder must hold Parquet files only; name other files one by one")
+        if Path(path, "_delta_log").exists():
+            raise FileError("a Delta table also keeps deleted rows; save it as plain Parquet")
+        for part in parts:
+            _link(str(path / part), copy / f"{part}.parquet")
+        return copy
+    _link(path, copy)
+    for mark, unpacker in _UNPACKERS.items():
+        if _start(copy).startswith(mark):
+            packed = copy.rename(folder / "packed")
+            try:
+                with unpacker.open(packed) as unpacked:
+                    _save(unpacked, copy)
+            except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError):
+                raise FileError("the zipped data is damaged or cut short; fetch it again") from None
+            packed.unlink()
     if _start(copy).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise FileError("this is a workbook or a zip archive; save it as CSV, or unpack it")
     return copy
 
 
+def _link(path: str, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else Path(path).open("rb") as file:
+        if os.name == "posix" and _version(path) and (original := Path(path).resolve()).is_file():
+            copy.symlink_to(original)
+        else:
+            _save(file, copy)
+
+
 def is_parquet(path: Path) -> bool:
-    return _start(path).startswith(b"PAR1\x15")
+    return path.is_dir() or _start(path).startswith(b"PAR1\x15")
 
 
-def as_utf8(path: Path) -> Path:
+def as_utf8(path: Path, notes: list[str]) -> Path:
     """The file's text in UTF-8 without byte-order marks."""
     sample = next((block for block in _blocks(path) if not block.isascii()), b"")
     if not sample and b"\0" not in _start(path):
         return path
     from charset_normalizer import from_bytes
 
-    # Ids are not prose, so no text counts as too odd, and the order above settles a tie.
-    matches = from_bytes(sample or _start(path), cp_isolation=_ENCODINGS, threshold=100)
-    fitting = {name for match in matches for name in match.could_be_from_charset}
-    encoding = next((name for name in _ENCODINGS if name in fitting), "utf_8")
-    if encoding == "cp1252" and any(map(_UTF_8.search, _blocks(path))):
-        raise _mixed_encodings(path)
-    text = path.with_name("text")
-    try:
-        with (
-            path.open(encoding=encoding, newline="") as original,
-            text.open("w", encoding="utf_8", newline="") as copy,
-        ):
-            while block := original.read(_BLOCK) + original.readline(_BLOCK):
-                copy.write(_BYTE_ORDER_MARK.sub("", block))
-        readable = b"\0" not in _start(text)
-    except UnicodeError:
-        readable = False
-    if not readable:
-        raise FileError("this is not text in UTF-8, UTF-16 or cp1252 throughout; save it as UTF-8")
-    path.unlink()
-    return text
-
-
-def _mixed_encodings(path: Path) -> FileError:
-    with path.open(encoding="utf_8", errors="replace") as file:
-        line = next(at for at, text in enumerate(file, 1) if "\ufffd" in text)
-    return FileError(f"line {line} is not in UTF-8, though other text is; save it all as UTF-8")
+    # Ids are not prose, so no text is judged by its looks: the first encoding that decodes wins.
+    best = from_bytes(sample, cp_isolation=_ENCODINGS, steps=1, chunk_size=1).best()
+    encoding, text = best.encoding if best else "utf_8", path.with_name("text")
+    if encoding == "cp1252":
+        notes.append("this is not UTF-8, so it was read as cp1252; check its accents")
+    with (
+        suppress(UnicodeError),
+        path.open(encoding=encoding, newline="") as original,
+        text.open("w", encoding="utf_8", newline="") as copy,
+    ):
+        while block := original.read(_BLOCK) + original.readline(_BLOCK):
+            copy.write(_BYTE_ORDER_MARK.sub("", block))
+        copy.flush()
+        if b"\0" not in _start(text):
+            path.unlink()
+            return text
+    raise FileError("this is not text in UTF-8, UTF-16 or cp1252 throughout; save it as UTF-8")
 
 
 def count_lines(path: Path) -> int:
@@ -126,7 +131,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
             yield block + file.read(len(block) % 2 if block.startswith(b"\xff\xfe") else 0)
 
 
-def _save(file: IO[bytes] | gzip.GzipFile, path: Path) -> None:
+def _save(file: IO[bytes], path: Path) -> None:
     with path.open("xb") as copy:
         shutil.copyfileobj(file, copy, _BLOCK)
 

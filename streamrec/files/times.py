@@ -16,12 +16,14 @@ _NAMED_FORMATS = ("day-first", "month-first", "epoch", "spreadsheet")
 
 _NUMBER = plain_number('"timestamp"')
 _TEXT = 'trim("timestamp")'
-_EPOCH = f"""CASE WHEN number >= 0 AND number < {fields.MILLISECONDS_FROM} THEN number
-    WHEN number >= 0 AND isfinite(number) THEN number / 1000 END"""
+# Each unit begins a thousand times higher than the one before, as in `fields.in_seconds`.
+_UNITS = (
+    f"WHEN number < {fields.MILLISECONDS_FROM * 1e3**k} THEN number / {1e3**k}" for k in range(4)
+)
+_EPOCH = f"CASE WHEN number < 0 THEN NULL {' '.join(_UNITS)} END"
 # Spreadsheets count days, and their day 25569 is 1970-01-01.
 _DAYS = """try_cast(replace("timestamp", ',', '.') AS DOUBLE)"""
 _SERIAL = f"CASE WHEN isfinite({_DAYS}) THEN round(({_DAYS} - 25569) * 86400) END"
-_SERIAL_RANGE = (25_569, 73_050)
 _ISO = r"\d{4}[-/]\d\d?[-/]\d\d?([T ][\d:.]+{zone})?"
 # The second way reads offsets, but is several times slower.
 _YEAR_FIRST = [
@@ -31,16 +33,15 @@ _YEAR_FIRST = [
 ]
 
 # With this, `14.03.2021, 10:00` and `Mar 14, 2021` need no patterns of their own.
-_TIDIED = rf"""replace(replace(
+_TIDIED = rf"""replace(replace(regexp_replace(
     regexp_replace({_TEXT}, '^(\d+)[-.](\d+)[-.](\d{{4}})|^(\d+)\.(\d+)\.(\d+)', '\1\4/\2\5/\3\6'),
-    ',', ''), chr(8239), ' ')"""
+    '( [-+]\d{{4}}) [A-Z].*', '\1'), ',', ''), chr(8239), ' ')"""
 _DAY_OR_MONTH = r"^\s*(\d\d?)[-/.](\d\d?)[-/.]\d{2}"
 _ORDERED = {"day-first": ["%d/%m/%y", "%d/%m/%Y"], "month-first": ["%m/%d/%y", "%m/%d/%Y"]}
 _CLEAR = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y", "%a %d %b %Y"]
 _CLEAR += ["%Y/%m/%d", "%Y-%m-%d"]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S.%f"]
-_CLOCKS += [" %H:%M:%S %z", " %H:%M:%S GMT", " %H:%M:%S UTC"]
-_COMPACT = {8: "%Y%m%d", 14: "%Y%m%d%H%M%S"}
+_CLOCKS += [" %H:%M:%S %z", " %H:%M:%S GMT", " %H:%M:%S UTC", " %H:%M:%S.%f %z"]
 
 
 def time_reading(scratch: Scratch, table: Table, options: ReadOptions) -> Reading:
@@ -59,8 +60,12 @@ def time_reading(scratch: Scratch, table: Table, options: ReadOptions) -> Readin
     )
     if form is None and least is not None and (pattern := _compact(scratch, least, most)):
         return _by_pattern(scratch, pattern)
-    if form is None and table.delimiter and least and least >= _SERIAL_RANGE[0]:
-        _refuse_serials(least, most)
+    # These are the day numbers of 1970 to 2099.
+    if form is None and table.delimiter and least and 25_569 <= least <= most <= 73_050:
+        raise FileError(
+            f"times such as {least:g} may be a spreadsheet's day numbers or seconds in 1970; "
+            "give --time-format spreadsheet or --time-format epoch"
+        )
     ways = [_SERIAL if form == "spreadsheet" else _EPOCH]
     if texts:
         order = form if form in _ORDERED else _day_or_month_first(scratch)
@@ -105,20 +110,12 @@ def _reading(ways: list[str], parse: Callable[[str], float] = fields.parse_time)
 
 def _compact(scratch: Scratch, least: float, most: float) -> str | None:
     """The pattern of a column of numbers such as 20210314, if every one of them is a date."""
-    for digits, pattern in _COMPACT.items():
+    for digits, pattern in fields.COMPACT_DATES.items():
         if least / 10 ** (digits - 4) >= 1970 and most / 10 ** (digits - 4) < 2100:
             dates = f"try_strptime({_TEXT}, '{pattern}') IS NOT NULL"
             if scratch.row(f"SELECT bool_and({dates}) FROM cells WHERE {_NUMBER} > 0") == (True,):
                 return pattern
     return None
-
-
-def _refuse_serials(least: float, most: float) -> None:
-    if most <= _SERIAL_RANGE[1]:
-        raise FileError(
-            f"times such as {least:g} may be a spreadsheet's day numbers or seconds in 1970; "
-            "give --time-format spreadsheet or --time-format epoch"
-        )
 
 
 def _day_or_month_first(scratch: Scratch) -> str:

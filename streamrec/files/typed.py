@@ -1,11 +1,11 @@
-"""Formats whose values have types: JSON and Parquet. Their ids are held as JSON text."""
+"""Tables whose values have types: JSON, Parquet and data frames. Ids are held as JSON text."""
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -14,141 +14,161 @@ from streamrec.files import columns, spool
 from streamrec.files.backup import IS_EXTRA
 from streamrec.files.delimited import load_rows
 from streamrec.files.options import ReadOptions
-from streamrec.files.records import read_lines
+from streamrec.files.records import SAMPLE_ROWS, read_lines
 from streamrec.files.scratch import Scratch
-from streamrec.files.table import BadRows, Table
+from streamrec.files.table import ID_ROLES, Report, Table
 
 _JSON_START = re.compile(r'^\s*(?:(\[)\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:', re.MULTILINE)
-_MAX_KEYS = 1000
-# pandas stores a data frame's index as a column of its own.
-PANDAS_INDEX = "__index_level_"
-# For each shape of file, what a place in it is called.
-UNITS = {"parquet": "row", "array": "record", "lines": "line"}
+_MAX_FIELDS = 1000
 
 
 @contextmanager
-def open_table(given: str, folder: Path) -> Iterator[tuple[Path, str | None]]:
-    """The input as a file in `folder`, and its shape: a key of `UNITS`, or None for text."""
+def open_table(scratch: Scratch, given: Any, report: Report) -> Iterator[Path | str]:
+    """A text table's path, or else the name of a table or view with its rows' places in `line`.
+
+    That is `objects` with a column `json`, or `records` with the struct `record`.
+    """
+    if not isinstance(given, str):
+        # A named index of pandas is a column. Rows are counted from 0, as in Python.
+        is_indexed = any(getattr(getattr(given, "index", None), "names", ()))
+        scratch.db.execute(f"SET pandas_analyze_sample = {2**40}")
+        scratch.db.register("source", given.reset_index() if is_indexed else given)
+        yield _records(scratch, report, first=0)
+        return
     with spool.unchanged(given):
-        path = spool.spool(given, folder)
+        path = spool.spool(given, scratch.folder)
         if spool.is_parquet(path):
-            yield path, "parquet"
+            try:
+                parts = str(path / "**" / "*.parquet" if path.is_dir() else path)
+                options = {"hive_partitioning": path.is_dir(), "union_by_name": True}
+                scratch.db.read_parquet(parts, **options).create_view("source")  # type: ignore[arg-type]
+            except duckdb.Error:
+                raise FileError(
+                    "the Parquet data is damaged or cut short; fetch it again"
+                ) from None
+            yield _records(scratch, report, first=1)
         else:
-            path = spool.as_utf8(path)
-            yield path, _json_shape(path)
-    path.unlink()
+            yield _load_objects(scratch, spool.as_utf8(path, report.notes), report)
 
 
-def objects(scratch: Scratch, path: Path, shape: str, bad: BadRows) -> list[tuple[int, str]]:
-    """Each row's place in the file, and the row as JSON."""
-    if shape == "parquet":
-        _open_parquet(scratch, path).create_view("parquet_row")
-        rows = scratch.db.execute("SELECT to_json(parquet_row) FROM parquet_row")
-        return [(at, text) for at, (text,) in enumerate(rows.fetchall(), 1)]
-    line = _load_objects(scratch, path, shape, bad)
-    return scratch.db.execute(f"SELECT {line}, json FROM objects").fetchall()
+def _records(scratch: Scratch, report: Report, first: int) -> str:
+    report.unit = "row"
+    # pandas stores an unnamed index as a column of its own.
+    scratch.db.execute(
+        f"""SET VARIABLE first = {first};
+        CREATE VIEW records AS SELECT row_number() OVER () + {first - 1} AS line, record
+        FROM (SELECT COLUMNS(lambda name: name NOT LIKE '__index_level_%') FROM source) AS record"""
+    )
+    return "records"
 
 
-def few_enough(keys: list[str]) -> list[str]:
-    if len(keys) > _MAX_KEYS:
-        raise FileError(f"the objects have over {_MAX_KEYS} keys; write one object for each row")
-    return keys
-
-
-def _open_parquet(scratch: Scratch, path: Path) -> duckdb.DuckDBPyRelation:
-    try:
-        return scratch.db.read_parquet(str(path), hive_partitioning=False)
-    except duckdb.Error:
-        raise FileError("the Parquet data is damaged or cut short; fetch it again") from None
-
-
-def load_parquet(scratch: Scratch, path: Path, options: ReadOptions) -> Table:
-    file = _open_parquet(scratch, path)
-    index = [k for k, name in enumerate(file.columns) if name.startswith(PANDAS_INDEX)]
-    roles = columns.by_name(file.columns, options, index)
-
-    def cell(role: str, k: int) -> str:
-        value = f"decode(#{k + 1})" if str(file.types[k]) == "BLOB" else f"#{k + 1}"
-        return f"CAST({f'to_json({value})' if role in ('user', 'item') else value} AS VARCHAR)"
-
-    file.project(_projection(roles, cell)).create("cells")
-    return _table(file.columns, roles, "rowid + 1", UNITS["parquet"])
-
-
-def _json_shape(path: Path) -> str | None:
-    """`lines` for an object a line, `array` for one array of them, and None if it is not JSON."""
+def _load_objects(scratch: Scratch, path: Path, report: Report) -> Path | str:
+    """Fill `objects` from a file of an object a line, or one array of them, if it is that."""
     with path.open(encoding="utf_8") as file:
         start = _JSON_START.search(file.read(4096))
     # A title or a comment may come first, but no row of a table.
     if not start or re.search(r"^(?!\s*(#|//)).*[,;\t]", start.string[: start.start()], re.M):
-        return None
-    return "array" if start[1] else "lines"
-
-
-def load_json(
-    scratch: Scratch, path: Path, shape: str, options: ReadOptions, bad: BadRows
-) -> Table:
-    line = _load_objects(scratch, path, shape, bad)
-    extras = scratch.db.execute(f"SELECT {line}, json FROM objects WHERE {IS_EXTRA}").fetchall()
-    events = f"objects WHERE NOT ({IS_EXTRA})" if extras else "objects"
-    keys = scratch.db.execute(
-        f"SELECT DISTINCT unnest(json_keys(json)) AS key FROM {events} ORDER BY key LIMIT ?",
-        [_MAX_KEYS + 1],
-    ).fetchall()
-    names = few_enough([key for (key,) in keys]) or (["user", "item"] if extras else [])
-    roles = columns.by_name(names, options)
-    pointers = ["/" + names[k].replace("~", "~0").replace("/", "~1") for k in roles.values()]
-
-    def cell(role: str, _: int) -> str:
-        value = f"picked[{list(roles).index(role) + 1}]"
-        return f"CAST({value} AS VARCHAR)" if role in ("user", "item") else f"({value} ->> '$')"
-
-    scratch.db.execute(
-        f"""CREATE TABLE cells AS SELECT line, {_projection(roles, cell)}
-        FROM (SELECT {line} AS line, json_extract(json, ?) AS picked FROM {events})""",
-        [pointers],
-    )
-    scratch.db.execute("DROP TABLE objects")
-    return replace(_table(names, roles, "line", UNITS[shape]), extras=extras)
-
-
-def _load_objects(scratch: Scratch, path: Path, shape: str, bad: BadRows) -> str:
-    """Fill the table `objects`, and return the SQL for an object's place in the file."""
-    if shape == "array" and not spool.end(path).rstrip().endswith(b"]"):
-        # duckdb would read it up to the cut without a word.
-        raise FileError("the JSON array is cut short; fetch it again")
+        return path
+    if is_array := bool(start[1]):
+        report.unit = "record"
+        if not spool.end(path).rstrip().endswith(b"]"):
+            # duckdb would read it up to the cut without a word.
+            raise FileError("the JSON array is cut short; fetch it again")
     try:
         (count,) = scratch.row(
-            """CREATE TABLE objects AS
+            """CREATE TABLE texts AS
             FROM read_json_objects(?, format = ?, hive_partitioning = false)""",
             str(path),
-            "array" if shape == "array" else "newline_delimited",
+            "array" if is_array else "newline_delimited",
         )
-        if shape == "array" or count == spool.count_lines(path):
-            return "rowid + 1"
+        if is_array or count == spool.count_lines(path):
+            scratch.db.execute("CREATE VIEW objects AS SELECT rowid + 1 AS line, json FROM texts")
+            return "objects"
     except duckdb.InvalidInputException:
-        if shape == "array":
+        if is_array:
             raise FileError("the JSON array is not valid; write one object a line") from None
     # There are empty or broken lines, so each line needs its number.
     lines = enumerate(map(str.strip, read_lines(path)), 1)
     load_rows(scratch, ["json"], (line for line in lines if line[1]))
-    scratch.db.execute("CREATE OR REPLACE TABLE objects AS FROM cells WHERE json_valid(json)")
-    broken = scratch.db.execute("SELECT line FROM cells WHERE NOT json_valid(json)").fetchnumpy()
-    for line in broken["line"].tolist():
-        bad.add(line, "this is not one whole JSON object")
-    scratch.db.execute("DROP TABLE cells")
-    if scratch.row("SELECT count(*) FROM objects WHERE starts_with(json, '{')") == (0,):
+    scratch.db.execute("CREATE TABLE objects AS FROM cells WHERE json_valid(json)")
+    for (line,) in scratch.db.sql("SELECT line FROM cells WHERE NOT json_valid(json)").fetchall():
+        report.bad_rows.add(line, "this is not one whole JSON object")
+    if not scratch.count("objects WHERE starts_with(json, '{')"):
         raise FileError("no line is a whole JSON object; write one object a line, or one array")
-    return "line"
+    return "objects"
 
 
-def _projection(roles: columns.Roles, cell: Callable[[str, int], str]) -> str:
-    return ", ".join(f'{cell(role, k)} AS "{role}"' for role, k in roles.items())
+def leaves(nested: Mapping[str, Any], *path: str) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The path and the value of every field, however deep it lies in dicts or duckdb's structs."""
+    for name, value in nested.items():
+        if getattr(value, "id", None) == "struct":
+            value = dict(value.children)
+        yield from (
+            leaves(value, *path, name) if isinstance(value, dict) else [((*path, name), value)]
+        )
 
 
-def _table(names: Sequence[str], roles: columns.Roles, line: str, unit: str) -> Table:
-    taken = {role: names[k] for role, k in roles.items()}
-    return Table(taken, [name for name in names if name not in taken.values()], _ids, line, unit)
+def few_enough(names: Sized) -> None:
+    if len(names) > _MAX_FIELDS:
+        raise FileError(f"the objects have over {_MAX_FIELDS} keys; write one object for each row")
+
+
+def load_records(scratch: Scratch, options: ReadOptions, report: Report) -> Table:
+    found = list(leaves(dict(scratch.db.sql("SELECT record FROM records").types[0].children)))
+
+    def cell(role: str, k: int) -> str:
+        value = ".".join('"' + name.replace('"', '""') + '"' for name in ("record", *found[k][0]))
+        value = f"decode({value})" if str(found[k][1]) == "BLOB" and role else value
+        return f"CAST({f'to_json({value})' if role in ID_ROLES else value} AS VARCHAR)"
+
+    def select(roles: list[tuple[str, int]]) -> str:
+        return f"SELECT {', '.join(cell(role, k) for role, k in roles)} FROM records"
+
+    _load(scratch, [".".join(path) for path, _ in found], select, options, report)
+    return Table(_ids, line="rowid + getvariable('first')")
+
+
+def load_json(scratch: Scratch, options: ReadOptions, report: Report) -> Table:
+    extras = scratch.db.execute(f"SELECT line, json FROM objects WHERE {IS_EXTRA}").fetchall()
+    events = f"objects WHERE NOT ({IS_EXTRA})" if extras else "objects"
+    shapes = scratch.db.execute(f"SELECT DISTINCT json_structure(json) FROM {events}")
+    found: dict[tuple[str, ...], object] = {}
+    while shape := shapes.fetchone():
+        found.update(leaves(json.loads(shape[0])) if shape[0].startswith("{") else ())
+        few_enough(found)
+    paths = sorted(found) or [("user",), ("item",)]
+
+    def select(roles: list[tuple[str, int]]) -> str:
+        steps = ([n.replace("~", "~0").replace("/", "~1") for n in paths[k]] for _, k in roles)
+        pointers = ", ".join("'/" + "/".join(each).replace("'", "''") + "'" for each in steps)
+        cells = ", ".join(
+            f"CAST(picked[{at}] AS VARCHAR)" if role in ID_ROLES else f"(picked[{at}] ->> '$')"
+            for at, (role, _) in enumerate(roles, 1)
+        )
+        picked = f"SELECT line, json_extract(json, [{pointers}]) AS picked FROM {events}"
+        return f"SELECT {cells}, line FROM ({picked})"
+
+    _load(scratch, [".".join(path) for path in paths], select, options, report)
+    scratch.db.execute("DROP TABLE IF EXISTS texts")
+    return Table(_ids, extras=extras)
+
+
+def _load(
+    scratch: Scratch,
+    names: list[str],
+    select: Callable[[list[tuple[str, int]]], str],
+    options: ReadOptions,
+    report: Report,
+) -> None:
+    """Choose the columns by a sample, and fill `cells`. `select` gives SQL for some columns."""
+    sample = scratch.db.sql(f"{select([('', k) for k in range(len(names))])} LIMIT {SAMPLE_ROWS}")
+    rows = [[cell or "" for cell in row[: len(names)]] for row in sample.fetchall()]
+    roles, report.ignored = columns.for_events(names, rows, options)
+    report.columns = {role: names[k] for role, k in roles.items()}
+    aliases = ", ".join(f'"{role}"' for role in roles)
+    scratch.db.execute(
+        f"CREATE OR REPLACE TABLE cells AS FROM ({select(list(roles.items()))}) AS _({aliases})"
+    )
 
 
 def _ids(cells: list[str]) -> list[object]:

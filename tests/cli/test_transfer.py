@@ -138,6 +138,15 @@ def test_through_redis(cli, ratings, redis_url):
     assert not Path(".streamrec").exists()
 
 
+def test_a_catalog_whose_ids_are_not_the_logs(cli):
+    Path("ratings.csv").write_text("user,sku,rating\nu,K-7,4\n")
+    Path("items.csv").write_text("product_id,sku,title\n7,K-7,Kettle\n")
+    assert cli("catalog", "items", "items.csv", "--dry-run").err == ""
+    cli("ingest", "ratings.csv")
+    assert "matches the log's items, such as 'K-7'" in cli("catalog", "items", "items.csv").err
+    assert cli("catalog", "items", "items.csv", "--id-column", "sku").err == ""
+
+
 @pytest.mark.skipif("RATINGS_DATA" not in os.environ, reason="RATINGS_DATA is not set")
 def test_movielens_comes_back_unchanged(cli):
     def rows(path):

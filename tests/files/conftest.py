@@ -11,23 +11,26 @@ class Read(NamedTuple):
     bad: list
     columns: dict
     ignored: list
+    notes: list
+    events: list
 
 
 @pytest.fixture
 def read(tmp_path):
-    """Read a path, text or bytes. A row is (user, item, rating, strength or type, time)."""
+    """Read a path, a data frame, text or bytes. A row is (user, item, rating, strength or type, time)."""
 
     def run(content, name="ratings.csv", scale=None, size=1000, event_types=None, **options):
         path = content
         if isinstance(content, str | bytes):
             path = tmp_path / name
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        rows = []
         with read_ratings(path, ReadOptions(**options), scale, event_types) as source:
-            for batch in source.batches(size):
-                assert batch.dated.all()
-                for kind, user, item, rating, time, _ in map(batch.event, range(len(batch))):
-                    rows.append((user, item, kind.name if math.isnan(rating) else rating, time))
-        return Read(rows, source.bad, source.columns, source.ignored)
+            events = [batch.event(k) for batch in source.batches(size) for k in range(len(batch))]
+        assert all(event.dated for event in events)
+        rows = [
+            (user, item, kind.name if math.isnan(rating) else rating, time)
+            for kind, user, item, rating, time, *_ in events
+        ]
+        return Read(rows, source.bad, source.columns, source.ignored, source.notes, events)
 
     return run

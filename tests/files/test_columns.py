@@ -69,7 +69,6 @@ def test_a_type_column_holds_events(read):
     rows, bad, *_ = read(text)
     assert [row[1:3] for row in rows] == [("A", 4), ("B", "LIKE"), ("A", "UNRATE"), ("", "FORGET")]
     assert bad == [(6, "unknown event type 'rat'; did you mean 'rate'?")]
-    assert read("user,item,event\nu,A,dislike\n").rows == []
 
 
 @pytest.mark.parametrize(
@@ -78,7 +77,7 @@ def test_a_type_column_holds_events(read):
         ("kunde,artikel,note\n1,2,3\n4,5,1\n", {}, "no user column among 'kunde'.*--user-column"),
         ("who,what\n1,2\n3,4\n", {}, "--user-column"),
         ("user,item,Bewertung\nu,A,4\n", {}, "'Bewertung'.*--rating-column, or give --likes"),
-        ("user,item,rating,Rating\nu,A,4,5\n", {}, "two columns could be the rating"),
+        ("user,item,rating,Rating\nu,A,4,5\n", {}, "could each be the rating"),
         ("u,A,4,5\n", {}, "what column 4 holds"),
         ("4.5,A,1\n3,B,2\n", {}, "column 1 holds no users"),
         ("user,item\nu,A\n", {"rating_column": "stars"}, "no column 'stars'; give one of 'user'"),

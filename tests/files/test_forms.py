@@ -174,10 +174,14 @@ def test_damage_never_crashes_the_reader(read):
     assert outcomes == {"read", "bad rows", "refused"}
 
 
-@pytest.mark.parametrize("title", ["Amélie", "It’s", "Дом", "日本", "🎬"])  # noqa: RUF001
-def test_one_cp1252_byte_does_not_garble_a_utf_8_file(read, title):
-    with pytest.raises(FileError, match="line 3 is not in UTF-8"):
-        read(f"user,item\nu,{title}\n".encode() + "u,Café\n".encode("cp1252"))
+@pytest.mark.parametrize("title", ["Amélie", "It’s", "Дом", "日本", "🎬", "¤¦§¬®±¶¤¦§¬®±¶"])  # noqa: RUF001
+@pytest.mark.parametrize("first", ["user,item\nu,", "{},"])
+def test_utf_8_is_never_taken_for_cp1252(read, first, title):
+    assert read(f"{first.format(title)}{title}\n").rows[0][1] == title
+
+
+def test_reading_as_cp1252_is_reported(read):
+    assert "read as cp1252" in read("user,item\nu,Café\n".encode("cp1252")).notes[0]
 
 
 @pytest.mark.parametrize("title", ["CAFÉ’S", "„Fuß“", "«\xa0voilà\xa0»", "Ação"])  # noqa: RUF001
@@ -194,7 +198,7 @@ def test_joined_files_each_with_a_byte_order_mark(read, text):
 
 def test_two_stray_quotes_do_not_swallow_rows_in_silence(read):
     found = read('user,item,rating\na,"Heroes,4\nb,c,3\nd,Single 7",5\ne,f,2\n')
-    assert found.rows == [("e", "f", 2, 0)]
+    assert [row[1] for row in found.rows] == ["c", 'Single 7"', "f"]
     assert [(line, "close the quote" in reason) for line, reason in found.bad] == [(2, True)]
 
 

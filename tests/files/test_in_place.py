@@ -61,8 +61,8 @@ def test_the_file_is_left_as_it_was(read, path, kind):
 def test_a_file_that_changes_while_it_is_read_is_refused(read, path, monkeypatch, change):
     as_utf8 = spool.as_utf8
 
-    def meanwhile(link):
-        text = as_utf8(link)
+    def meanwhile(link, notes):
+        text = as_utf8(link, notes)
         change(path)
         return text
 
