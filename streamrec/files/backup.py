@@ -12,7 +12,8 @@ from streamrec.catalog import CATALOG_TYPES, CatalogEvent
 from streamrec.errors import EventError, FileError
 from streamrec.files.table import BadRows
 
-VERSION = 1
+# Version 2 brought `expire_after` and `weights`, and is written only with one of them.
+VERSION = 2
 _VERSION_KEY = "streamrec"
 
 # SQL that picks these lines. The patterns come first, as they are far cheaper than parsing. A line
@@ -31,16 +32,19 @@ class Recorded:
 
     scale: tuple[float, float] | None = None
     event_types: Mapping[str, float] = field(default_factory=dict)
+    expire_after: float | None = None
+    weights: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, scale: tuple[float, float] | None, behaviors: Mapping[str, float]) -> Recorded:
-        return cls(scale, {k: v for k, v in behaviors.items() if fields.BEHAVIORS.get(k) != v})
+    def of(cls, scale: Any, behaviors: Mapping[str, float], *more: Any, **named: Any) -> Recorded:
+        own = {k: v for k, v in behaviors.items() if fields.BEHAVIORS.get(k) != v}
+        return cls(scale, own, *more, **named)
 
 
 def extra_lines(settings: Recorded, catalog: Iterable[CatalogEvent]) -> Iterator[str]:
-    if settings != Recorded():
-        yield _line({_VERSION_KEY: VERSION} | vars(settings))
-    for event in catalog:
+    if named := {name: value for name, value in vars(settings).items() if value}:
+        yield _line({_VERSION_KEY: 2 if settings.expire_after or settings.weights else 1} | named)
+    for event in sorted(catalog, key=lambda event: (event.subject, event.id)):
         yield _line(event.fields())
 
 
@@ -73,15 +77,16 @@ def load_object(text: str) -> dict[str, Any]:
 def _parse_settings(given: dict[str, Any]) -> Recorded:
     from pydantic import ValidationError
 
-    from streamrec.settings import EngineSettings, explain
+    from streamrec.log.records import StoredRules
+    from streamrec.settings import explain
 
-    if given.get(_VERSION_KEY) != VERSION:
+    if given.get(_VERSION_KEY) not in range(1, VERSION + 1):
         raise FileError("this export is in a later format; upgrade streamrec to read it")
     try:
-        checked = EngineSettings(scale=given.get("scale"), event_types=given.get("event_types", {}))
+        checked = StoredRules.model_validate({"scale": None} | given)
     except ValidationError as error:
-        raise FileError(explain(error, "setting", EngineSettings)) from None
-    return Recorded.of(checked.scale, checked.event_types)
+        raise FileError(explain(error, "setting", StoredRules)) from None
+    return Recorded.of(checked.scale, checked.event_types, checked.expire_after, checked.weights)
 
 
 def _line(given: Mapping[str, object]) -> str:

@@ -7,6 +7,7 @@ import pytest
 
 from streamrec import Recommender
 from streamrec.errors import FileError
+from streamrec.events import Kind
 from streamrec.files import Recorded, read_ratings, write_ratings
 
 USERS, ITEMS = "abcdef", "ABCDEFGH"
@@ -43,10 +44,10 @@ def histories(engine):
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
-def test_a_table_has_one_row_for_what_counts(name):
+def test_a_table_has_every_rating_and_interaction(name):
     act([original := Recommender()], 1, 200)
-    assert sum(map(len, original.dump())) > original.summary().ratings
-    assert write_ratings(name, original.dump(20)) == original.summary().ratings
+    stored = sum((batch.kinds != Kind.UNRATE).sum() for batch in original.dump())
+    assert write_ratings(name, original.dump(20)) == stored > original.summary().ratings
     assert histories(restored(name)[0]) == histories(original)
 
 
@@ -56,7 +57,7 @@ def test_json_lines_gives_an_engine_that_goes_on_alike():
     original.upsert_user("a", age=3, member=True)
     original.hide("A")
     original.hide("unrated")
-    settings = Recorded((1, 5), {"share": 0.8})
+    settings = Recorded((1, 5), {"share": 0.8}, 86_400, {"for-you": {"trend": 1 / 3}})
     write_ratings("out.jsonl", original.dump(), original.dump_catalog(), settings)
     copy, source = restored("out.jsonl")
     assert source.settings == settings
@@ -90,7 +91,7 @@ def test_bad_lines_keep_their_numbers(read):
 
 @pytest.mark.parametrize(
     ("line", "cause"),
-    [('{"streamrec": 2}', "upgrade"), ('{"streamrec": 1, "scale": [5, 1]}', "scale")],
+    [('{"streamrec": 3}', "upgrade"), ('{"streamrec": 1, "scale": [5, 1]}', "scale")],
 )
 def test_settings_that_cannot_be_read(read, line, cause):
     with pytest.raises(FileError, match=cause):

@@ -2,15 +2,17 @@ import csv
 import json
 import math
 import os
+import re
 
 import duckdb
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamrec.catalog import CatalogEvent, Record
 from streamrec.errors import FileError
 from streamrec.events import Batch, Event, Kind
-from streamrec.files import spreadsheet, write_ratings
+from streamrec.files import Recorded, read_ratings, spreadsheet, write_ratings
 
 SUFFIXES = [".jsonl", ".csv", ".parquet"]
 IDS = ["007", "7", "=1+1", "'=1+1", "-5", "@a", " a ", "' a '", "\t=1", " ", "a,b;c", 'say "hi"']
@@ -43,7 +45,51 @@ def batch(*rows):
 def test_an_export_reads_back_exactly(read, tmp_path, suffix, rows):
     path = tmp_path / f"it's [out]{suffix}"
     assert write_ratings(path, [batch(*rows[:2]), batch(*rows[2:])]) == len(rows)
-    assert read(path)[:2] == (rows, [])
+    assert read(path)[:2] == (sorted(rows, key=lambda row: (row[0], row[3])), [])
+
+
+def visit():
+    """One of each kind of interaction. The last two differ from their types' built-in strengths."""
+    given = [
+        {"type": "impression", "recommendation": "=r1"},
+        {"type": "purchase", "order": "007", "value": 19.9},
+        {"type": "refund", "order": "007", "value": 0},
+        {"type": "behavior", "strength": 0.3},
+        {"type": "like"},
+        {"type": "behavior", "behavior": "share", "strength": 0.8},
+        {"type": "behavior", "behavior": "view", "strength": 0.05},
+    ]
+    where = {"user": "u", "item": "A"}
+    return [Event.parse(where | each | {"timestamp": at}, 0) for at, each in enumerate(given)]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_interactions_read_back_with_all_their_fields(suffix):
+    write_ratings(f"out{suffix}", [Batch.of(visit())])
+    with read_ratings(f"out{suffix}") as source:
+        found = Batch.join(list(source.batches()))
+    assert [repr(found.event(row)) for row in range(len(found))] == list(map(repr, visit()))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_one_state_gives_the_same_bytes_in_any_order(tmp_path, suffix):
+    events = visit() + [event._replace(user="v", time=1.0) for event in visit()]
+    catalog = [CatalogEvent("hide", "item", item) for item in "AB"]
+    write_ratings(f"a{suffix}", [Batch.of(events)], catalog)
+    write_ratings(f"b{suffix}", [Batch.of([event]) for event in events[::-1]], catalog[::-1])
+    assert (tmp_path / f"a{suffix}").read_bytes() == (tmp_path / f"b{suffix}").read_bytes()
+
+
+def test_one_users_export_holds_nothing_of_others(tmp_path):
+    catalog = [
+        CatalogEvent("upsert", of, id, Record("T")) for of in ("user", "item") for id in "ab"
+    ]
+    both = batch(("a", "A", 4, 1), ("b", "B", 2, 1))
+    assert write_ratings("a.jsonl", [both], catalog, Recorded(weights={"p": {}}), user="a") == 2
+    assert list(map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())) == [
+        {"type": "user", "user": "a", "title": "T"},
+        {"user": "a", "item": "A", "rating": 4, "timestamp": 1},
+    ]
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
@@ -69,8 +115,13 @@ def test_other_programs_see_plain_columns(tmp_path):
 @given(st.text("'=+-@ \t\ra1.0", min_size=1, max_size=6))
 def test_a_protected_id_is_no_formula_and_comes_back(name):
     cell = spreadsheet.protect(name)
-    assert cell[0] not in "=+-@\t\r "
+    assert cell[0] not in "=+-@\t\r " or re.fullmatch(r"-\d+", cell)
     assert spreadsheet.restore(cell) == name
+
+
+def test_a_negative_whole_number_is_no_formula_and_stays_bare(tmp_path):
+    write_ratings("out.csv", [batch(("-5", "-1234567890123456789", 3, 0))])
+    assert (tmp_path / "out.csv").read_text().splitlines()[1] == "-5,-1234567890123456789,3,0"
 
 
 def test_an_id_that_a_spreadsheet_rounded_is_a_bad_row(read):
