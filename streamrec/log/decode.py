@@ -97,7 +97,9 @@ def decode(
 
 def _repeats(run: Entries, keys: RecentKeys) -> list[int]:
     """The rows whose keys have come before."""
-    return [row for row, key in run.column(KEY).present().items() if not keys.add(key)]
+    if (column := run.column(KEY)).is_absent():
+        return []
+    return [row for row, key in column.present().items() if not keys.add(key)]
 
 
 def compile_kernels() -> None:
@@ -210,14 +212,15 @@ def _read_columns(run: Entries, arrivals: np.ndarray, rules: Rules) -> tuple[Bat
     )
     kinds, values = np.array([meaning[:2] for meaning in meanings], np.float64).T[:, types]
     stated, is_rating = _numbers(run.column(b"rating")), kinds == Kind.RATE.value
-    stamps, sent = _times(run.column(b"timestamp")), _times(run.column(entries.SENT))
-    simple = (kinds != _NOT_SIMPLE.kind) & ~np.isnan(stamps + sent)
+    times = _times(run.column(b"timestamp"))
+    if not (dated := times != math.inf).all():
+        sent = _times(run.column(entries.SENT))
+        times = np.where(dated, times, np.where(sent == math.inf, arrivals, sent))
+    simple = (kinds != _NOT_SIMPLE.kind.value) & ~np.isnan(times)
     simple &= np.isfinite(stated) | ~is_rating
     for ids in users, items:
         if "" in ids.names:
             simple &= np.take([bool(name) for name in ids.names], ids.codes)
-    dated = np.isfinite(stamps)
-    times = np.where(dated, stamps, np.where(np.isfinite(sent), sent, arrivals))
     values = np.where(is_rating, stated, values)
     batch = Batch(kinds.astype(np.uint8), users, items, values, times, dated)
     if any(meaning.kind is Kind.BEHAVIOR for meaning in meanings):

@@ -41,7 +41,7 @@ def checked(given: Mapping[str, object], arrival: float, rules: Rules, now: floa
     """The event of any type that a producer's fields mean, if `rules` accept it then or `now`."""
     if str(given.get("type")) in CATALOG_TYPES:
         return CatalogEvent.parse({k: v for k, v in given.items() if k not in _OUR_FIELDS})
-    sent = given.get(SENT.decode())
+    sent = given.get("timestamp") is None and given.get(SENT.decode())
     event = Event.parse(given, event_fields.parse_time(sent) if sent else arrival, rules.behaviors)
     if fault := event.fault(rules.scale, max(arrival, now)):
         raise EventError(fault)
