@@ -38,6 +38,8 @@ FIELDS = (
     *("order", "value", "recommendation"),
     *("title", "categories", "text", "attributes"),
 )
+# A field that is mapped to this name stays behind, though it is called like one of ours.
+IGNORE = "ignore"
 # Marks a name of theirs that would otherwise be taken for one of ours.
 _THEIRS = "source:"
 
@@ -55,7 +57,7 @@ class Translation:
     default_type: str = "rate"
 
     def check(self, rules: Rules) -> None:
-        for name in set(self.fields.values()) - set(FIELDS):
+        for name in set(self.fields.values()) - {*FIELDS, IGNORE}:
             raise SettingsError(f"{unknown('field', name, FIELDS)} (write THEIRS=OURS)")
         known = {*STATEMENT_TYPES, *CATALOG_TYPES, *rules.behaviors}
         for name in {*self.types.values(), self.default_type} - known:
@@ -68,7 +70,7 @@ class Translation:
         """The entry in our names, with its own time if it states none. None if it is skipped."""
         given = {"timestamp": repr(entry.time)}
         for name, value in as_mapping(theirs).items():
-            if value:
+            if value and self.fields.get(name) != IGNORE:
                 displaced = name in self.fields.values()
                 given[self.fields.get(name, _THEIRS + name if displaced else name)] = value
         if (named := given.get("type")) in self.skipped:

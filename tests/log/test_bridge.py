@@ -15,13 +15,14 @@ from streamrec import Client
 from streamrec.errors import SettingsError
 from streamrec.log.bridge import Bridge, BridgeCounts, Checkpoint, Translation
 from streamrec.log.decode import decode
+from streamrec.log.entries import checked
 from streamrec.log.partitions import open_log
 from streamrec.log.position import START, EntryId
 from streamrec.log.records import Rules
 from streamrec.settings import load_settings
 from tests.support.processes import finish, start_command
 from tests.support.servers import until
-from tests.support.stores import built_from, state
+from tests.support.stores import built_from, entry, state
 
 KEY = "shop:clicks"
 NAMES = {"customer": "user", "sku": "item", "action": "type"}
@@ -238,3 +239,12 @@ def test_the_example_in_the_docs(redis_url):
     assert finish(start_command(*shlex.split(typed), "--redis-url", redis_url, "--once")) == 0
     with Client(redis_url=redis_url) as client:
         assert items(client, 42) == ["kettle", "teapot"]
+
+
+def test_an_interactions_details_are_mapped_and_other_fields_stay_behind():
+    names = Translation({"invoice": "order", "value": "ignore"}, {"sold-out": "hide"})
+    theirs = entry(type="purchase", user="u", item="A", invoice="7", value="red")
+    event = checked(names.apply(START, theirs), 0, Rules())
+    assert (event.type, event.order, event.value) == ("purchase", "7", None)
+    hiding = names.apply(START, entry(type="sold-out", item="A", sender="warehouse"))
+    assert checked(hiding, 0, Rules()).action == "hide"
