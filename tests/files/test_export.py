@@ -45,7 +45,8 @@ def batch(*rows):
 def test_an_export_reads_back_exactly(read, tmp_path, suffix, rows):
     path = tmp_path / f"it's [out]{suffix}"
     assert write_ratings(path, [batch(*rows[:2]), batch(*rows[2:])]) == len(rows)
-    assert read(path)[:2] == (sorted(rows, key=lambda row: (row[0], row[3])), [])
+    found = read(path)
+    assert (sorted(found.rows), found.bad) == (sorted(rows), [])
 
 
 def visit():
