@@ -26,7 +26,7 @@ _PAGE_ENTRIES = 256
 @dataclass(slots=True)
 class Merged:
     events: int
-    """How many were copied."""
+    """How many were copied. One that came during the merge may count twice here."""
     position: str
     """What a query can wait for, as from `append.send`."""
 
@@ -45,14 +45,12 @@ def merge(logs: Sequence[Log], guest: object, into: object, read: Callable[[str]
         entries.append(target, entries.packed(copies := events.merged_into(into), target_began))
         return len(copies)
 
-    copied = copy(stored := read(guest))
+    copied = copy(read(guest))
     forget = Event.parse({"type": "forget", "user": guest}, time.time())
     ends = [EntryId.parse(end.encode()) for end in append.send(logs, [forget]).split(",")]
     # The forget also takes what the guest has sent since `read`, which is still in the log.
-    late = _sent_between(source, began, ends[source.partition], guest, rules)
-    known = set(map(stored.event, range(len(stored)))) if late else set()
-    if missed := [event for event in late if event not in known]:
-        copied += copy(Batch.of(missed))
+    if late := _sent_between(source, began, ends[source.partition], guest, rules):
+        copied += copy(Batch.of(late))
         ends[target.partition] = target.state().last
     return Merged(copied, ",".join(map(str, ends)))
 

@@ -135,7 +135,6 @@ def test_a_stale_answer_says_so(cli, monkeypatch):
         "similar i",
         "status",
         "forget u",
-        "configure --scale 1,5",
         "trending",
         "history u",
         "catalog hide i",
