@@ -1,6 +1,7 @@
 """Models that explain ratings by effects, latent factors or item weights."""
 
 from streamrec.plugin import Model, hookimpl
+from streamrec_factors.bayesian import BayesianFactorization
 from streamrec_factors.ease import Ease
 from streamrec_factors.effects import GlobalEffects
 from streamrec_factors.lsi import Lsi
@@ -12,4 +13,4 @@ STREAMREC_API = 1
 
 @hookimpl
 def streamrec_models() -> list[type[Model]]:
-    return [GlobalEffects, Lsi, MatrixFactorization, Rbm, Ease]
+    return [GlobalEffects, Lsi, MatrixFactorization, BayesianFactorization, Rbm, Ease]

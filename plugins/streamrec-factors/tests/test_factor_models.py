@@ -4,15 +4,22 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from streamrec_factors import Ease, GlobalEffects, Lsi, MatrixFactorization, Rbm
+from streamrec_factors import (
+    BayesianFactorization,
+    Ease,
+    GlobalEffects,
+    Lsi,
+    MatrixFactorization,
+    Rbm,
+)
 
 from streamrec import Recommender
 from streamrec.errors import QueryError
 from streamrec.plugin import one_blas_thread
 from streamrec.testing import check_component
 
-LEARN_TASTES = ["lsi:rank=1", "lsi:neighbors=10", "mf", "rbm"]
-RATING_MODELS = ["global-effects", "lsi", "lsi:neighbors=40", "mf", "rbm"]
+LEARN_TASTES = ["lsi:rank=1", "lsi:neighbors=10", "mf", "bayesian-mf", "rbm"]
+RATING_MODELS = ["global-effects", "lsi", "lsi:neighbors=40", "mf", "bayesian-mf", "rbm"]
 MODELS = [*RATING_MODELS, "ease"]
 
 
@@ -28,6 +35,7 @@ def scores(engine, user, model, **options):
         (Lsi, {}),
         (Lsi, {"rank": 2, "neighbors": 5}),
         (MatrixFactorization, {}),
+        (BayesianFactorization, {"sweeps": 8, "draws": 3}),
         (Rbm, {}),
         (Ease, {}),
     ],
@@ -37,7 +45,8 @@ def test_conforms(model, options):
 
 
 @pytest.mark.parametrize(
-    ("model", "highest"), list(zip(RATING_MODELS, [0.95, 0.99, 0.95, 0.915, 0.97], strict=True))
+    ("model", "highest"),
+    list(zip(RATING_MODELS, [0.95, 0.99, 0.95, 0.915, 0.89, 0.97], strict=True)),
 )
 def test_error_on_movielens(movielens, model, highest):
     assert np.sqrt(np.mean(movielens.errors(model) ** 2)) < highest
@@ -55,7 +64,7 @@ def test_the_order_of_arrival_changes_nothing(stars, engine_of, model):
     assert scores(shuffled, 0, model) == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("model", ["mf", "rbm"])
+@pytest.mark.parametrize("model", ["mf", "bayesian-mf", "rbm"])
 def test_another_seed_gives_another_fit(stars, engine_of, model):
     engine = engine_of(*stars)
     assert scores(engine, 0, model) != scores(engine, 0, f"{model}:seed=1")
@@ -130,7 +139,7 @@ def test_memory_does_not_grow_with_users_times_items(checkerboard, model):
     assert peak < 66e6  # the budget and the engine's copy of the ratings; the table takes 270 MB
 
 
-@pytest.mark.parametrize("model", ["lsi", "mf", "ease"])
+@pytest.mark.parametrize("model", ["lsi", "mf", "bayesian-mf", "ease"])
 def test_reasons_name_the_users_ratings(stars, engine_of, model):
     (table, _), engine = stars, engine_of(*stars)
     best = engine.recommend(0, 1, model=model, explain=True).items[0]
@@ -139,7 +148,7 @@ def test_reasons_name_the_users_ratings(stars, engine_of, model):
     assert named == set(np.flatnonzero(counted))
 
 
-@pytest.mark.parametrize("model", ["lsi:rank=1", "mf", "rbm"])
+@pytest.mark.parametrize("model", ["lsi:rank=1", "mf", "bayesian-mf", "rbm"])
 def test_the_first_factor_parts_the_checkerboard(checkerboard, model):
     engine = checkerboard().engine
     first = engine.describe(model).rows[0]
