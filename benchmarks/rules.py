@@ -95,6 +95,7 @@ def main() -> None:
     baskets = baskets.loc[:, baskets.mean() >= given.support].rename(columns=str)
 
     options = f"support={given.support},confidence={given.confidence},max_body={given.max_body}"
+    options += ",dislikes=false"
     mine(ratings, options)
     our_time, _ = timed(lambda: mine(ratings, options))
 

@@ -48,13 +48,13 @@ def project(baskets: Lists, chosen: Ints, items: Ints, zeros: Ints) -> Bits:
 
 @kernel
 def search(
-    parts: Bits, as_head: Ints, roots: int, heads: Heads, best_only: bool, found: Ints
+    parts: Bits, as_head: Ints, roots: tuple[int, int], heads: Heads, best_only: bool, found: Ints
 ) -> int:
     """Write rules into `found`, and return their number or FULL.
 
-    Bodies are rising runs of `parts`, a row each, that begin with one of the first `roots`.
+    Bodies are rising runs of `parts`, a row each, that begin with one in the range `roots`.
     `as_head` is each part's place among the heads, or their number. With `best_only`, row k ends
-    up with head k's best rule, by confidence and then count, or stays as it was.
+    up with head k's best rule, by confidence and then count, unless it holds a better one.
     """
     longest, words = found.shape[1] - BODY, parts.shape[1]
     min_counts, min_confidence = heads.min_counts.copy(), heads.confidence * SLACK
@@ -62,10 +62,16 @@ def search(
     fewest, lowest_confidence = min_counts.min(), min(min_confidence.min(), 1.0)
     counts, best = np.zeros(len(min_counts) + 1, np.int64), np.zeros(len(min_counts))
     body, baskets = np.full(longest, -1), np.empty((longest, words), np.uint64)
-    size = depth = 0
+    for head in range(len(min_counts) if best_only else 0):
+        if found[head, COUNT]:
+            best[head] = found[head, COUNT] / found[head, BODY_COUNT]
+            min_confidence[head] = best[head] * SLACK
+            if found[head, COUNT] == found[head, BODY_COUNT]:
+                min_counts[head] = found[head, COUNT] + 1
+    size, depth, body[0] = 0, 0, roots[0] - 1
     while depth >= 0:
         part = body[depth] = body[depth] + 1
-        if part >= (len(parts) if depth else roots):
+        if part >= (len(parts) if depth else roots[1]):
             depth -= 1
             continue
         body_count = 0

@@ -26,12 +26,13 @@ class RuleModel(Model):
     confidence: float = Field(default=0.5, ge=0, le=1, description="A rule's lowest confidence.")
     lift: float = Field(default=0.0, ge=0, description="A rule's lowest lift.")
     max_body: int = Field(default=2, ge=1, le=8, description="The most items in a rule's body.")
+    dislikes: bool = Field(default=True, description="Let rules use and predict dislikes too.")
 
     def _prepare(self, data: Data, support: float, fewest: int) -> tuple[Baskets, "Miner"]:
         from streamrec_rules.mining import Miner
 
         self._check_memory(data, 0)
-        baskets = Baskets(data, support, fewest)
+        baskets = Baskets(data, support, fewest, self.dislikes)
         # Given the head, a lift is a confidence.
         confidence = np.maximum(
             self.confidence, self.lift * (baskets.counts / max(baskets.size, 1))
@@ -43,7 +44,7 @@ class RuleModel(Model):
 
 
 class Rules(RuleModel):
-    """Ranks by the most confident association rule that the user's likes fire."""
+    """Ranks by the most confident association rule that the user's ratings fire."""
 
     name = "rules"
     remedy = "raise its option `support` or `confidence`, lower `max_body`"

@@ -15,10 +15,14 @@ from streamrec.plugin import (
     Labels,
     Neighbors,
     Usage,
+    check_deadline,
     slots_of,
 )
 from streamrec_rules.baskets import liked
 from streamrec_rules.rule_arrays import COUNT, HEAD, Heads, Rule, empty_rules, renamed, strength
+
+WORDS_AT_ONCE = 1 << 27
+"""The search compares at most about so many words of bits between two looks at the deadline."""
 
 
 class Mined(NamedTuple):
@@ -67,6 +71,7 @@ class NeighborRules(Combiner):
         """Only rules that can fire are sought: from the user's likes to the circle's targets."""
         from streamrec_rules import kernels
 
+        check_deadline()
         data, (users, items) = neighbors.data, neighbors.targets
         nearest = np.lexsort((data.users.rank[circle.numbers], -circle.similarity))[: self.k]
         baskets = liked(data, data.by_user(circle.numbers[nearest]))
@@ -91,6 +96,11 @@ class NeighborRules(Combiner):
             wanted = Heads.of(bits[:, heads], counts[heads], min_counts, min_confidence)
             as_head = np.where(np.isin(parts, heads), heads.searchsorted(parts), len(heads))
             rows = np.ascontiguousarray(bits.T[parts])
-            kernels.search(rows, as_head, len(parts), wanted, True, rules)
+            per_root = len(parts) ** (self.max_body - 1) * wanted.bits.size
+            step = max(1, WORDS_AT_ONCE // max(per_root, 1))
+            for first in range(0, len(parts), step):
+                check_deadline()
+                roots = first, min(first + step, len(parts))
+                kernels.search(rows, as_head, roots, wanted, True, rules)
         rules = renamed(rules[rules[:, COUNT] > 0], heads, parts)
         return Mined(rules, numbers, counts, len(nearest))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.plugin import Cause, Floats, Ints, Labels
+from streamrec.plugin import Cause, Floats, Ints, Labels, check_deadline
 
 HEAD, COUNT, BODY_COUNT, BODY = range(4)
 TIE_BREAK = 1e-5
@@ -55,7 +55,7 @@ def strength(rules: Ints, baskets: int) -> Floats:
 
 
 class Rule(NamedTuple):
-    """One rule X → y in the core's item numbers, with the counts of baskets behind it."""
+    """One rule X → y in members of baskets, with the counts of baskets behind it."""
 
     body: list[int]
     head: int
@@ -68,6 +68,7 @@ class Rule(NamedTuple):
     def all_of(cls, rules: Ints, numbers: Ints, counts: Ints, baskets: int) -> Iterable["Rule"]:
         """`numbers` and `counts` are those of the items that the rows refer to."""
         for row in rules:
+            check_deadline()
             head, count, body_count, *parts = row.tolist()
             body = [int(numbers[part]) for part in sorted(parts) if part >= 0]
             yield cls(body, int(numbers[head]), count, body_count, int(counts[head]), baskets)
@@ -75,8 +76,8 @@ class Rule(NamedTuple):
     def row(self, labels: Labels) -> dict[str, Any]:
         confidence = self.count_of_both / self.count_of_body
         return {
-            "if": " & ".join(map(labels.item, self.body)),
-            "then": labels.item(self.head),
+            "if": " & ".join(_label(member, labels) for member in self.body),
+            "then": _label(self.head, labels),
             "size": len(self.body),
             "count": self.count_of_both,
             "support": self.count_of_both / self.baskets,
@@ -86,5 +87,9 @@ class Rule(NamedTuple):
 
     def cause(self, weight: float, labels: Labels) -> Cause:
         text = "{if} → {then} (support {support:.3g}, confidence {confidence:.3g}, lift {lift:.3g})"
-        only = self.body[0] if len(self.body) == 1 else None
+        only = max(self.body[0], ~self.body[0]) if len(self.body) == 1 else None
         return Cause(weight, text.format_map(self.row(labels)), only)
+
+
+def _label(member: int, labels: Labels) -> str:
+    return labels.item(member) if member >= 0 else f"dislikes {labels.item(~member)}"

@@ -4,10 +4,11 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from streamrec_rules import AdaptiveRules, NeighborRules, Rules
+from streamrec_rules import AdaptiveRules, NeighborRules, Rules, kernels
 
 from streamrec import Recommender
-from streamrec.errors import QueryError
+from streamrec.deadlines import Deadline
+from streamrec.errors import DeadlineError, QueryError
 from streamrec.testing import check_component
 from tests.plugins import twin
 
@@ -22,14 +23,16 @@ def engine_of(baskets, **settings):
     return engine
 
 
-def generated(seed, users=150, items=14):
-    """An engine with likes and dislikes from two tastes, and each user's likes."""
+def generated(seed, users=150, items=14, dislikes=True):
+    """An engine with likes and dislikes from two tastes, and each user's basket."""
     random, engine = np.random.default_rng(seed), Recommender()
     taste = np.where(np.arange(users)[:, None] % 2 == np.arange(items) % 2, 1, 0.3)
     who, what = np.nonzero(random.random((users, items)) < taste * np.linspace(0.9, 0.05, items))
     stars = random.choice([1, 3, 4, 5], len(who), p=[0.1, 0.1, 0.4, 0.4])
     engine.rate_many(who, what, stars)
-    return engine, [{str(item) for item in what[(who == u) & (stars >= 4)]} for u in range(users)]
+    members = np.array([f"dislikes {i}" if s == 1 else i for i, s in zip(what, stars, strict=True)])
+    counted = (stars >= 4) | ((stars == 1) & dislikes)
+    return engine, [set(members[(who == u) & counted].tolist()) for u in range(users)]
 
 
 def brute_force(baskets, fewest, confidence, max_body=2):
@@ -69,14 +72,21 @@ def scores(engine, user, **choices):
 def fired(engine, user, basket, rules):
     rated, by_head = {each.item for each in engine.history(user)}, defaultdict(list)
     for (body, head), (_, support, confidence, _) in rules.items():
-        if body <= basket and head not in rated:
+        if body <= basket and head.removeprefix("dislikes ") not in rated:
             by_head[head].append((confidence, support))
     return by_head
 
 
 def best_scores(by_head):
     best = {head: max(rules)[0] + 1e-5 * max(rules)[1] for head, rules in by_head.items()}
-    return pytest.approx(best, abs=2e-9)
+    return net(best)
+
+
+def net(by_head):
+    """Each item's score for a like less that for a dislike, where that is above 0."""
+    items = [head for head in by_head if not head.startswith("dislikes")]
+    left = {item: by_head[item] - by_head.get(f"dislikes {item}", 0) for item in items}
+    return pytest.approx({item: score for item, score in left.items() if score > 0}, abs=2e-9)
 
 
 @pytest.mark.parametrize("component", [Rules, AdaptiveRules, NeighborRules])
@@ -111,6 +121,33 @@ def test_rules_equal_brute_force(support, confidence, lift, max_body):
         assert found == best_scores(fired(engine, user, basket, expected))
 
 
+@pytest.mark.parametrize("model", ["rules", "adaptive-rules"])
+def test_rules_use_and_predict_dislikes(model):
+    rows = [[1, 5, None]] * 4 + [[5, 1, 5]] * 4 + [[None, 5, 5]] * 5
+    engine = twin.loaded(twin.from_rows([*rows, [1], [5, None, 5]]))
+    (found,) = engine.recommend(13, 1, model=model, explain=True).items
+    assert (found.item, found.because[0].id) == ("B", "A")
+    assert found.because[0].text.startswith("dislikes A → B")
+    assert (frozenset("A"), "dislikes B") in listed(engine, model, item="B")
+    assert "B" not in scores(engine, 14, model=model)
+    assert "B" in scores(engine, 14, model=f"{model}:dislikes=false")
+
+
+def test_a_long_search_among_neighbors_stops_at_the_deadline(monkeypatch):
+    monkeypatch.setattr("streamrec_rules.neighbors.WORDS_AT_ONCE", 1)
+    engine, searches, search = engine_of(["ABCD"] * 5 + ["ABC"]), [], kernels.search
+    deadline = Deadline(600, "late")
+
+    def search_and_run_out(*given):
+        searches.append(search(*given))
+        deadline.abandon()
+
+    monkeypatch.setattr(kernels, "search", search_and_run_out)
+    with pytest.raises(DeadlineError):
+        deadline.run(lambda: engine.recommend(5, **AMONG_NEIGHBORS))
+    assert len(searches) == 1
+
+
 def test_a_rule_exactly_at_both_thresholds_counts():
     engine = engine_of(["AB"] * 7 + ["A"] * 93)
     assert (frozenset("A"), "B") in listed(engine, "rules:support=0.07,confidence=0.07")
@@ -128,7 +165,7 @@ def test_rules_are_listed_best_first_and_filtered():
     wanted = {
         (body, head): measures
         for (body, head), measures in rules.items()
-        if "3" in {*body, head} and len(body) == 2 and measures[3] >= 1.5
+        if {"3", "dislikes 3"} & {*body, head} and len(body) == 2 and measures[3] >= 1.5
     }
     assert wanted
     assert listed(engine, "rules", item=3, at_least={"lift": 1.5, "size": 2}) == wanted
@@ -154,7 +191,7 @@ def test_adaptive_rules_are_each_heads_best_supported(support, fewest, most, max
     for user, basket in enumerate(likes[:30]):
         by_head = fired(engine, user, basket, kept)
         summed = {head: sum(c * s for c, s in rules) for head, rules in by_head.items()}
-        assert scores(engine, user, model=model) == pytest.approx(summed, abs=2e-9)
+        assert scores(engine, user, model=model) == net(summed)
 
 
 def test_a_rare_head_gets_rules_only_with_adaptive_support():
@@ -182,8 +219,9 @@ def test_neighbors_who_rated_no_target_count_against_a_rule():
 
 
 @pytest.mark.parametrize(("k", "max_body"), [(12, 1), (50, 2), (90, 3)])
-def test_neighbor_rules_equal_brute_force(k, max_body):
-    engine, likes = generated(7)
+def test_neighbor_rules_equal_brute_force(k, max_body, monkeypatch):
+    monkeypatch.setattr("streamrec_rules.neighbors.WORDS_AT_ONCE", 50)  # several calls a search
+    engine, likes = generated(7, dislikes=False)
     near = {"by": "user", "similarity": "jaccard", "selector": "all"}
     answers = 0
     for user, basket in enumerate(likes[:20]):
