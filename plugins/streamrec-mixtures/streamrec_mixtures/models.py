@@ -1,6 +1,7 @@
 """The two mixture models: their options, and where EM starts from."""
 
 from abc import abstractmethod
+from typing import Self
 
 import numpy as np
 from pydantic import Field
@@ -13,6 +14,9 @@ from streamrec_mixtures.observations import MOST_LEVELS, Observations
 from streamrec_mixtures.spectral import spectral_start
 
 VALIDATION_SHARE = 0.1
+FEWEST_HELD_OUT = 50
+"""Fewer ratings cannot tell a good start from a bad one, so the training error does."""
+ENOUGH_FOR_ALL_CLASSES = 2000
 LAST_STEPS = 3
 """Steps on all the ratings, the held-out ones too, once b is settled."""
 BYTES_PER_RATING = 200
@@ -20,8 +24,12 @@ OWN_QUANTILE = 0.9
 
 
 class Mixture(Model):
-    user_classes: int = Field(default=10, ge=1, le=200, description="The number of user classes.")
-    item_classes: int = Field(default=20, ge=1, le=200, description="The number of item classes.")
+    user_classes: int = Field(
+        default=10, ge=1, le=200, description="User classes; by default fewer on few ratings."
+    )
+    item_classes: int = Field(
+        default=20, ge=1, le=200, description="Item classes; by default fewer on few ratings."
+    )
     smoothing: float = Field(
         default=0.01, ge=0, le=1000, description="The pseudo-count in the tables other than P(y|i)."
     )
@@ -45,13 +53,21 @@ class Mixture(Model):
     def fit(self, data: Data) -> MixtureFit:
         self._require_memory(data)
         with one_blas_thread():
-            return self._learn(data)
+            return self._sized_for(data.size)._learn(data)
+
+    def _sized_for(self, ratings: int) -> Self:
+        """With fewer default classes on few ratings, where pseudo-counts would outweigh those."""
+        share = min(1.0, (ratings / ENOUGH_FOR_ALL_CLASSES) ** 0.5)
+        defaults = {"user_classes", "item_classes"} - self.model_fields_set
+        fewer = {name: max(2, int(share * getattr(self, name))) for name in defaults}
+        return self.model_copy(update=fewer)
 
     def _learn(self, data: Data) -> MixtureFit:
         random = np.random.default_rng(self.seed)
         observed = Observations(data, random)
         sample = observed.sample
-        held = random.permutation(len(sample.users)) < int(VALIDATION_SHARE * len(sample.users))
+        size = int(VALIDATION_SHARE * len(sample.users))
+        held = random.permutation(len(sample.users)) < (size if size >= FEWEST_HELD_OUT else 0)
         annealer = Annealer(
             sample.take(~held),
             sample.take(held) if held.any() else sample,

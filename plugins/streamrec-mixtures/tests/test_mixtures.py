@@ -31,6 +31,16 @@ def test_two_by_two_classes_learn_the_checkerboard():
     assert Checkerboard().error(f"fmm:{TWO}") < 0.1
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_block_pattern_in_twenty_ratings_is_found(seed):
+    users, items = np.indices((6, 6)).reshape(2, -1)
+    stars, engine = np.where((users < 3) == (items < 3), 5, 1), Recommender()
+    known = np.random.default_rng(1).random(36) < 0.6
+    engine.rate_many(users[known], items[known], stars[known])
+    found = engine.predict_many(users[~known], items[~known], model=f"fmm:seed={seed}")
+    assert np.abs(found - stars[~known]).max() < 1
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_only_decoupling_tells_taste_from_habit(seed):
     board = Checkerboard(lambda likes, users: 1 + 2 * likes + 2 * (users // 2 % 2))
