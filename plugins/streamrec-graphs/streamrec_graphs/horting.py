@@ -21,12 +21,13 @@ from streamrec.plugin import (
     slots_of,
 )
 from streamrec_graphs.csr import CodedRows, check_memory
-from streamrec_graphs.horting_types import EDGE, Criteria, Edges, Reached
+from streamrec_graphs.horting_types import EDGE, FADING, Criteria, Edges, Reached
 from streamrec_graphs.quantize import Grid
 
 STARS = 4
 """The range of the scale on which `tolerance` is given."""
 UNBOUNDED = 2**31
+BIAS_DAMPING = 5.0
 
 
 class Horting(Model):
@@ -39,10 +40,10 @@ class Horting(Model):
     name = "horting"
 
     common: int = Field(
-        default=10, ge=1, le=10**9, description="F: this many common items are enough to hort."
+        default=10, ge=1, le=10**9, description="This many common items are enough to hort."
     )
     share: float = Field(
-        default=0.1, gt=0, le=1, description="G: so is this share of the user's own items."
+        default=0.1, gt=0, le=1, description="So is this share of the user's own items."
     )
     min_overlap: int = Field(
         default=3, ge=1, le=10**9, description="The fewest common items in either case."
@@ -51,11 +52,11 @@ class Horting(Model):
         default=0.75,
         ge=0,
         le=4,
-        description="U: a predictor's highest mean error, on 1 to 5 stars.",
+        description="A predictor's highest mean error, on 1 to 5 stars.",
     )
     depth: int = Field(default=3, ge=1, le=100, description="The most users on a path.")
     damping: float = Field(
-        default=10.0, ge=0, le=1e6, description="Paths at the user's own mean, added to the others."
+        default=20.0, ge=0, le=1e6, description="Paths at the baseline, added to the others."
     )
     clip: bool = Field(default=True, description="Keep what each path says within the scale.")
 
@@ -88,9 +89,15 @@ class Horting(Model):
             check_memory(data, self, 2 * EDGE.itemsize * int(offsets[user + 1]), remedy)
         edges = np.concatenate(found)
         bounds = (0, grid.steps) if self.clip else (-UNBOUNDED, UNBOUNDED)
-        return Graph(
-            raters, offsets, edges, users, slots, grid, criteria, self.depth, self.damping, bounds
-        )
+        graph = raters, offsets, edges, users, slots
+        return Graph(*graph, _item_means(raters), grid, criteria, self.depth, self.damping, bounds)
+
+
+def _item_means(raters: CodedRows) -> Floats:
+    """In steps, and damped toward the overall mean."""
+    mean, totals = raters.codes.mean(), np.append(0, raters.codes.cumsum(dtype=np.int64))
+    means: Floats = np.diff(totals[raters.offsets]) + BIAS_DAMPING * mean
+    return means / (np.diff(raters.offsets) + BIAS_DAMPING)
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,7 @@ class Graph:
     """User k's predictors are `edges[offsets[k]:offsets[k + 1]]`."""
     users: Ints
     slots: Ints
+    item_means: Floats
     grid: Grid
     criteria: Criteria
     depth: int
@@ -110,7 +118,7 @@ class Graph:
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         sums, counts, _ = self._walk(profile, items)
-        damped = sums + self.damping * self._mean_code(profile)
+        damped = sums + self.damping * self._baseline(profile, items)
         return self.grid.ratings(ratio(damped, counts + self.damping))
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
@@ -119,8 +127,9 @@ class Graph:
         span = slice(raters.offsets[item], raters.offsets[item + 1])
         users, codes = raters.others[span], raters.codes[span].astype(np.float64)
         depths = reached.depth[users]
-        ends = np.flatnonzero(depths == depths[depths > 0].min(initial=self.depth))
-        weight = len(ends) + self.damping
+        depth = int(depths[depths > 0].min(initial=self.depth))
+        ends, damping = np.flatnonzero(depths == depth), self.damping / FADING ** (depth - 1)
+        weight = len(ends) + damping
         for user, code in zip(users[ends].tolist(), codes[ends].tolist(), strict=True):
             for_them = reached.sign[user] * code + reached.shift[user]
             text = f"the user {labels.user(self.users[user])} gave it {self._rating(code):.3g}"
@@ -130,11 +139,17 @@ class Graph:
             rating = self._rating(np.clip(for_them, *self.bounds))
             yield Cause(rating / weight, f"{text} → {rating:.3g} for this user")
         if self.damping and len(ends):
-            usual = self._rating(self._mean_code(profile))
-            yield Cause(usual * self.damping / weight, f"this user's mean rating, {usual:.3g}")
+            usual = self._rating(self._baseline(profile, np.array([item]))[0])
+            text = f"what is usual for this user and item, {usual:.3g}"
+            yield Cause(usual * damping / weight, text)
 
-    def _mean_code(self, profile: Profile) -> float:
-        return float(self.grid.codes(profile.ratings).sum()) / max(len(profile.ratings), 1)
+    def _baseline(self, profile: Profile, items: Ints) -> Floats:
+        """The items' means plus the user's bias. A rare item's few paths say less than this."""
+        residuals = self.grid.codes(profile.ratings) - self.item_means[profile.items]
+        baselines: Floats = self.item_means[items] + residuals.sum() / (
+            len(residuals) + BIAS_DAMPING
+        )
+        return baselines
 
     def _walk(self, profile: Profile, items: Ints) -> tuple[Floats, Floats, Reached]:
         from streamrec_graphs.horting_kernels import predictors, walk

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamrec.plugin import Floats, Ints, kernel, unsigned
 from streamrec_graphs.csr import CodedRows, Codes
-from streamrec_graphs.horting_types import EDGE, Criteria, Edges, Reached
+from streamrec_graphs.horting_types import EDGE, FADING, Criteria, Edges, Reached
 
 SLACK = 1e-9
 SAME_ERROR = 1e-6
@@ -80,7 +80,7 @@ def walk(
     deepest: int,
     bounds: tuple[int, int],
 ) -> tuple[Floats, Floats, Reached]:
-    """Breadth first. Each item gets a sum and a count, from the first depth that rated it."""
+    """Breadth first. An item gets a weighted sum and count, from the first depth that rated it."""
     users = len(offsets) - 1
     reached = Reached(
         np.zeros(users, np.int32),
@@ -121,7 +121,8 @@ def walk(
                 total += min(max(predicted, bounds[0]), bounds[1])
                 count += signs[rater] != 0
             if count:
-                sums[k], counts[k], missing = total, count, missing - 1
+                weight = FADING ** (depth - 1)
+                sums[k], counts[k], missing = total * weight, count * weight, missing - 1
         if not missing:
             break
     return sums, counts, reached

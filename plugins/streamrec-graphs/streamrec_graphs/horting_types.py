@@ -10,6 +10,8 @@ from streamrec.plugin import Floats, Ints
 EDGE = np.dtype([("user", "i4"), ("error", "f4"), ("sign", "i2"), ("shift", "i2")], align=True)
 """A predictor, whose rating x stands for sign · x + shift, with this mean error."""
 Edges = NDArray[np.void]
+FADING = 0.1
+"""Against the damping, a path weighs this much less for each further step, as errors add up."""
 
 
 class Criteria(NamedTuple):

@@ -85,11 +85,24 @@ def test_few_paths_count_for_less_than_many():
     engine = engine_of({"a": shared, "b": shared | {"obscure": 5}, **fans})
     found = engine.recommend("a", model="horting", explain=True).items
     assert [each.item for each in found] == ["known", "obscure"]
-    assert [each.score for each in found] == pytest.approx([(40 + 20) / 20, (5 + 20) / 11])
+    known, obscure = engine.predict_many(["a"] * 2, ["known", "obscure"], model="baseline")
+    expected = [(40 + 20 * known) / 30, (5 + 20 * obscure) / 21]
+    assert [each.score for each in found] == pytest.approx(expected)
     assert {each.text: each.weight for each in found[1].because} == pytest.approx(
-        {"this user's mean rating, 2": 20 / 11, "the user b gave it 5 → 5 for this user": 5 / 11}
+        {
+            f"what is usual for this user and item, {obscure:.3g}": 20 * obscure / 21,
+            "the user b gave it 5 → 5 for this user": 5 / 21,
+        }
     )
     assert engine.recommend("a", model="horting:damping=0").items[0].item == "obscure"
+
+
+def test_a_longer_path_counts_for_less():
+    engine = engine_of(CHAIN)
+    usual = engine.predict("a", "j", model="baseline").rating
+    found = engine.predict("a", "j", model="horting:damping=1", explain=True)
+    assert found.rating == pytest.approx((0.1 * 3 + usual) / 1.1)
+    assert sorted(each.weight for each in found.because) == pytest.approx([0.3 / 1.1, usual / 1.1])
 
 
 def test_a_path_ends_within_the_scale():
@@ -166,7 +179,8 @@ def measured(table, share, **choices):
 def test_error_on_movielens(movielens):
     coverage, rmse = measured(movielens, 0.8, model="horting")
     assert coverage > 0.95
-    assert rmse < 1.02
+    assert rmse < 0.935
+    assert rmse < measured(movielens, 0.8, model="horting:depth=1")[1] + 0.0005
 
 
 def test_a_sparse_sample_is_covered_as_the_readme_says(movielens):
