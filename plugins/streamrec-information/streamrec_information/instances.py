@@ -13,12 +13,23 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Data, Floats, Ints, Model, Profile, Table, denoised
+from streamrec.plugin import (
+    Data,
+    Floats,
+    Ints,
+    Model,
+    Profile,
+    Table,
+    check_deadline,
+    denoised,
+    require_memory,
+)
 from streamrec_information.csr import Csr, offsets_of, rows_of, top_of_rows
 from streamrec_information.estimate import Estimator, share_of
 
 ROUNDS = 50
 PAIRS_AT_ONCE = 1 << 20
+ITEMS_AT_ONCE = 1024
 BYTES_PER_FEATURE = 24
 """A number and a weight, held twice while the parts are joined."""
 BYTES_PER_RATING = 120
@@ -77,12 +88,8 @@ class InstanceSelection(Estimator, Model):
         pairs = min(
             items * min(items, self.features), (data.users.count**2).sum() / self.min_support
         )
-        needed = BYTES_PER_FEATURE * pairs + BYTES_PER_RATING * data.size
-        if needed > data.memory:
-            raise MemoryError(
-                f"it may need {needed / 1e6:,.1f} MB and `fit_memory` allows "
-                f"{data.memory / 1e6:,.1f} MB; raise that, or lower `features`"
-            )
+        least, more = BYTES_PER_RATING * data.size, int(BYTES_PER_FEATURE * pairs)
+        require_memory(data, self, least, more, "lower its option `features`")
 
     def _information(self, data: Data) -> Csr:
         """For each item, the items that tell the most about it, and their MI."""
@@ -130,7 +137,14 @@ class Instances:
         own = profile.user, np.array(profile.items, np.int64), _deviations(profile, mean)
         options = model.weighting, model.k, model.shrink, model.damping
         fitted = self.information, self.raters, self.users, self.ranks
-        return float(mean) + neighbors_deviations(own, np.array(items, np.int64), *fitted, *options)
+        ratings = np.full(len(items), float(mean))
+        for start in range(0, len(items), ITEMS_AT_ONCE):
+            check_deadline()
+            part = slice(start, start + ITEMS_AT_ONCE)
+            ratings[part] += neighbors_deviations(
+                own, np.array(items[part], np.int64), *fitted, *options
+            )
+        return ratings
 
 
 def _deviations(rated: Table | Profile, means: Floats) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from streamrec_information.instances import InstanceSelection
 
-from streamrec.errors import PluginError
+from streamrec.plugin import FitRefused
 from streamrec.testing import check_component
 from tests.engine.reference import best
 from tests.plugins import twin
@@ -128,5 +128,5 @@ def test_without_selection_or_weighting_it_is_resnicks_formula():
 
 def test_a_fit_beyond_its_memory_is_refused_with_the_remedy():
     _, ratings = next(twin.streamed("stars", "1GB"))
-    with pytest.raises(PluginError, match=r"`fit_memory`.*lower `features`"):
+    with pytest.raises(FitRefused, match=r"needs at least.*`fit_memory`"):
         loaded(ratings, fit_memory="10kB").predict("u0", "i0", model="instance-selection")
