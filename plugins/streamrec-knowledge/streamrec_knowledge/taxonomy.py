@@ -53,40 +53,46 @@ class Taxonomy(Model):
         liked = data.scale.likes(table.ratings, table.stated)
         who = data.users.rank.repeat(np.diff(table.offsets))[liked]
         what, ones = table.numbers[liked], np.ones(len(who))
-        grains, grain_of = self._cut(data, np.bincount(what, minlength=items))
-        vectors = csr_array((ones, (who, grain_of[what])), shape=(users, len(grains)))
-        vectors.data /= np.sqrt(vectors.power(2).sum(axis=1)).repeat(np.diff(vectors.indptr))
         likes = csr_array((ones, (who, what)), shape=(users, items))
+        grains, members = self._cut(data, np.bincount(what, minlength=items))
+        vectors = likes @ members
+        vectors.data /= np.sqrt(vectors.power(2).sum(axis=1)).repeat(np.diff(vectors.indptr))
         rows = np.array(data.users.rank)
-        return TaxonomyNeighbors(grains, grain_of, rows, vectors, likes, data.scale, self.k)
+        return TaxonomyNeighbors(grains, members, rows, vectors, likes, data.scale, self.k)
 
-    def _cut(self, data: Data, likes: Ints) -> tuple[list[CategoryGroup], Ints]:
-        """The grains, and each item's: that of its first category, or -1 if the item is gone."""
+    def _cut(self, data: Data, likes: Ints) -> tuple[list[CategoryGroup], Any]:
+        """The grains, and a sparse 0/1 matrix of items by the grains of all their categories."""
+        from scipy.sparse import csr_array
+
         records, by_category = data.item_catalog.records, dict[str, list[int]]()
         for item in {*np.flatnonzero(data.items.count).tolist(), *records}:
             categories = records[item].categories if item in records else ()
-            by_category.setdefault(categories[0] if categories else "", []).append(item)
+            for category in categories or ("",):
+                by_category.setdefault(category, []).append(item)
         if not any(by_category):
             raise FitRefused("taxonomy needs the items' categories; add them to the catalog first")
         volumes = {category: int(likes[items].sum()) for category, items in by_category.items()}
-        grains, grain_of = list[CategoryGroup](), np.full(len(likes), -1)
+        grains, columns = list[CategoryGroup](), list[Ints]()
         for nodes in cut(volumes, self.grains):
-            items = [
-                item for node in nodes for name in node.categories for item in by_category[name]
-            ]
-            grain_of[items] = len(grains)
+            items = np.unique(
+                [item for node in nodes for name in node.categories for item in by_category[name]]
+            )
+            columns.append(items)
             grains.append(
                 CategoryGroup([node.name for node in nodes], len(items), int(likes[items].sum()))
             )
-        return grains, grain_of
+        rows, sizes = np.concatenate(columns), [len(column) for column in columns]
+        cells = rows, np.arange(len(grains)).repeat(sizes)
+        return grains, csr_array((np.ones(len(rows)), cells), shape=(len(likes), len(grains)))
 
 
 @dataclass(frozen=True)
 class TaxonomyNeighbors:
     grains: list[CategoryGroup]
-    grain_of: Ints
+    members: Any
+    """Sparse, of items by grains."""
     rows: Ints
-    """Each user's row in the two sparse matrices. Rows are in the order of ids."""
+    """Each user's row in the two sparse matrices below. Rows are in the order of ids."""
     vectors: Any
     """Likes per grain, of unit length."""
     likes: Any
@@ -110,12 +116,12 @@ class TaxonomyNeighbors:
 
     def describe(self, labels: Labels, item: int | None) -> Iterator[Row]:
         for at, (categories, items, likes) in enumerate(self.grains):
-            if item is None or self.grain_of[item] == at:
+            if item is None or self.members[item, at]:
                 yield {"grain": " | ".join(categories), "items": items, "likes": likes}
 
     def _vector(self, profile: Profile) -> Floats:
-        grains = self.grain_of[profile.items[self.scale.likes(profile.ratings, profile.stated)]]
-        counts = np.bincount(grains[grains >= 0], minlength=len(self.grains))
+        liked = profile.items[self.scale.likes(profile.ratings, profile.stated)]
+        counts = np.bincount(self.members[liked].indices, minlength=len(self.grains))
         return counts / max(float(np.linalg.norm(counts)), 1.0)
 
     def _nearest(self, profile: Profile) -> tuple[Ints, Floats]:

@@ -36,16 +36,23 @@ def test_many_flat_categories_fill_even_grains():
     assert [len(each) for each in grains({f"c{k}": 1 for k in range(1000)}, 10)] == [100] * 10
 
 
-def test_each_item_is_in_one_grain():
+def test_each_item_is_in_the_grains_of_all_its_categories():
     r = shop(a="A", b="A > B", c="C|A", d=None)
     r.rate_many(["ann"] * 5 + ["bob"], list("abcdea"))
     assert r.describe("taxonomy").rows == [
+        {"grain": "A (itself)", "items": 2, "likes": 3},
         {"grain": "(no category)", "items": 2, "likes": 2},
-        {"grain": "A (itself)", "items": 1, "likes": 2},
         {"grain": "A > B", "items": 1, "likes": 1},
         {"grain": "C", "items": 1, "likes": 1},
     ]
-    assert [row["grain"] for row in r.describe("taxonomy", item="c").rows] == ["C"]
+    assert [row["grain"] for row in r.describe("taxonomy", item="c").rows] == ["A (itself)", "C"]
+
+
+def test_a_second_category_makes_neighbours():
+    r = shop(a="Action|Thriller", b="Crime|Thriller", c="Crime")
+    r.rate_many(["ann", "bob", "bob"], list("abc"))
+    found = r.recommend("ann", model="taxonomy").items
+    assert [each.source for each in found] == ["model", "model"]
 
 
 @pytest.mark.parametrize(("jazz", "rock"), [("Music > Jazz", "Music > Rock"), ("Jazz", "Rock")])
