@@ -11,9 +11,11 @@ import json
 import math
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
+from datetime import date
 from numbers import Real
 from typing import Any, NamedTuple
 
+from streamrec import expressions
 from streamrec.catalog import parse_categories
 from streamrec.errors import EventError, QueryError, StreamrecError, unknown
 from streamrec.fields import parse_id, parse_ids
@@ -23,6 +25,10 @@ MAX_IDS = 100_000
 MAX_NAMES = 1000
 MAX_HISTORY = 10**9
 MAX_WEIGHT = 10**6
+MAX_BOOSTS = 20
+MAX_CAPS = 8
+MAX_FIELDS = 100
+MAX_TEXT = 1000
 
 # Types of value
 
@@ -127,17 +133,67 @@ def one_of(*words: str) -> ValueType:
     return ValueType(parse, " or ".join(map(repr, words)), {"type": "string", "enum": [*words]})
 
 
-def mapping(values: ValueType, example: dict[str, Any]) -> ValueType:
+def mapping(
+    values: ValueType,
+    example: dict[str, Any],
+    key: Callable[[Any], str] = _text,
+    most: int = MAX_NAMES,
+) -> ValueType:
     """Names with a value each. In a URL it is a JSON object, and as a flag NAME=VALUE."""
 
     def parse(value: Any) -> dict[str, Any]:
         pairs = json.loads(value) if isinstance(value, str) else value
-        _require(isinstance(pairs, Mapping) and len(pairs) <= MAX_NAMES)
-        return {_text(name): values.parse(each) for name, each in pairs.items()}
+        _require(type(pairs) is dict or isinstance(pairs, Mapping))  # the second check is slow
+        if len(pairs) > most:
+            raise QueryError(f"it may hold at most {most} entries, not {len(pairs)}")
+        return {key(name): values.parse(each) for name, each in pairs.items()}
 
     expected = f"a JSON object such as {json.dumps(example)}, with {values.expected} for each name"
     schema = {"type": "object", "additionalProperties": values.schema, "examples": [example]}
     return ValueType(parse, expected, schema)
+
+
+def _expression(value: object) -> str:
+    return expressions.parse(_text(value)).text
+
+
+def _filter(value: object) -> str:
+    """A blank one lifts a pipeline's."""
+    return _expression(value) if _text(value).strip() else ""
+
+
+def _short_text(value: object) -> str:
+    _require(len(text := _text(value)) <= MAX_TEXT)
+    return text.encode().decode()  # which fails on a lone surrogate
+
+
+def _scalar(value: object) -> str | int | float:
+    if isinstance(value, int):
+        _require(math.isfinite(value))
+        return value
+    if isinstance(value, date):
+        return value.isoformat()
+    return _short_text(value) if isinstance(value, str) else _finite(value)
+
+
+def _variable(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(value, list | tuple | set | frozenset | range):
+        return None if value is None else _scalar(value)
+    _require(len(value) <= MAX_NAMES)
+    return tuple(map(_scalar, value))
+
+
+def _pins(value: object) -> dict[str, int]:
+    pins: dict[str, int] = _PLACES.parse(value)
+    if len(set(pins.values())) < len(pins):
+        raise QueryError("two items have the same position")
+    return pins
+
+
+def _fields(value: object) -> tuple[str, ...]:
+    _require(len(names := _as_list(value)) <= MAX_FIELDS)
+    return tuple(map(_short_text, names))
 
 
 def one_id(role: str) -> ValueType:
@@ -175,6 +231,23 @@ SECONDS = number(0, noun="a number of seconds")
 NAMES = ValueType(_names, f"a name or a list of up to {MAX_NAMES}", _TEXTS)
 CATEGORY_NAMES = NAMES._replace(parse=_categories)
 ITEM_IDS = ValueType(_item_ids, "an id or a list of ids", {"type": "array", "items": _ID})
+SHORT_TEXT = ValueType(_short_text, f"text of up to {MAX_TEXT} characters", TEXT.schema)
+FIELD_NAMES = ValueType(
+    _fields, f"a name or a list of up to {MAX_FIELDS}", _TEXTS | {"maxItems": MAX_FIELDS}
+)
+EXPRESSION = ValueType(_filter, "an expression such as 'stock > 0'", TEXT.schema)
+VARIABLES = mapping(
+    ValueType(
+        _variable,
+        f"a number, a text of up to {MAX_TEXT} characters or a list of up to {MAX_NAMES}",
+        {"type": ["string", "number", "boolean", "array", "null"]},
+    ),
+    {"limit": 50},
+)
+BOOSTS = mapping(number(1 / MAX_WEIGHT, MAX_WEIGHT), {"price < 20": 1.5}, _expression, MAX_BOOSTS)
+_PLACES = mapping(whole_number(1, MAX_N), {"318": 1}, lambda id: parse_id(id, "item"))
+PINS = _PLACES._replace(parse=_pins)
+CAPS = mapping(whole_number(1, MAX_N), {"brand": 2}, most=MAX_CAPS)
 # A pipeline needs a selector, so an empty list names none and leaves the default.
 SELECTORS = NAMES._replace(parse=lambda value: _names(value) or None)
 # A URL or a flag cannot hold an empty list.
@@ -237,12 +310,26 @@ FILTERS = (
     Option("exclude_categories", CATEGORY_NAMES, "None from these, or below them.", "NAME"),
     Option("candidates", ITEM_IDS, "Rank only these.", "ID"),
     Option("exclude", ITEM_IDS, "Never list these.", "ID", default=()),
+    Option("filter", EXPRESSION, "Only items that pass, as in 'stock > 0'.", "EXPRESSION"),
+    Option("vars", VARIABLES, "Values for the variables in expressions.", "NAME=VALUE"),
 )
 """Which items a list may hold."""
 
+FIELDS = Option("fields", FIELD_NAMES, "Add these attributes to each result.", "NAME")
+KEEP_SEEN = Option("keep_seen", FLAG, "Also list what has been rated or acted on.", default=False)
 EXPLAIN = Option("explain", FLAG, "Give the parts of each score, as `because`.", default=False)
 RANKING = (
-    Option("keep_seen", FLAG, "Also list what has been rated or acted on.", default=False),
+    KEEP_SEEN,
+    Option("boost", BOOSTS, "Multiply the scores of the items that pass.", "EXPRESSION=FACTOR"),
+    Option("pin", PINS, "Put an item at a position, from 1.", "ID=POSITION"),
+    Option("max_per", CAPS, "At most so many for each value of an attribute.", "NAME=COUNT"),
+    Option(
+        "explore",
+        number(0, 1),
+        "From 0 to 1: the share of places for little-known items.",
+        "SHARE",
+        default=0.0,
+    ),
     Option(
         "diversity",
         number(0, 1),
@@ -254,7 +341,7 @@ RANKING = (
 )
 """What only a list of recommendations takes."""
 
-LIST_OPTIONS = (OFFSET, *FILTERS, *RANKING)
+LIST_OPTIONS = (OFFSET, *FILTERS, *RANKING, FIELDS)
 PIPELINE_KEYS = (*COMPONENTS, RERANKER, N, *LIST_OPTIONS)
 """What a pipeline may hold: its components, and a default for each option of a list."""
 
@@ -298,9 +385,14 @@ class Query:
             name, self.summary, *options, pipeline=pipeline, unused=self.unused, check=self._check
         )
 
-    def request(self, given: Mapping[str, Any]) -> "Request":
-        """Check what a caller gave. An option that is None counts as left out."""
-        values, options = {}, self.options
+    def request(
+        self, given: Mapping[str, Any], checked: Mapping[str, Any] | None = None
+    ) -> "Request":
+        """Check what a caller gave. An option that is None counts as left out.
+
+        `checked` holds further options, which need no second check.
+        """
+        values, options = dict(checked or ()), self.options
         for name, value in given.items():
             if name not in options:
                 raise QueryError(unknown("option", name, options))
@@ -339,9 +431,15 @@ class Request:
         return Request(self.query, self.values | values)
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Request":
-        """With those of a pipeline's defaults that this query takes and does not give itself."""
+        """With those of a pipeline's defaults that this query takes and does not give itself.
+
+        Each of `vars` is a default of its own.
+        """
         taken = {name: defaults[name] for name in defaults if name in self.query.options}
-        return Request(self.query, taken | self.values)
+        values = taken | self.values
+        if "vars" in taken:
+            values["vars"] = taken["vars"] | values["vars"]
+        return Request(self.query, values)
 
     def depth(self) -> int:
         """How far down a list it looks; 0 if it gives no list."""
@@ -363,9 +461,7 @@ def _is_list(option: Option) -> bool:
 
 
 def _user_or_guest(values: Mapping[str, Any]) -> None:
-    if ("user" in values) == ("items" in values):
-        if "user" in values:
-            raise QueryError("give user or item, not both; to rank some items, give candidates")
+    if "user" not in values and "items" not in values:
         raise QueryError("parameter user is missing; for a guest, give what they like as item")
 
 
@@ -380,13 +476,13 @@ _USERS = Option("users", id_column("user"), "The users' ids.", required=True)
 _SUBJECT = Option("id", one_id("id"), "An item's id, or a user's.", required=True)
 _RECOMMENDING = (N, *LIST_OPTIONS, *CHOICES, RERANKER)
 _UNUSED_BY_PREDICT = ("history", "blend")
-_UNUSED_BY_SIMILAR = ("combiner", "history", "blend", "fallback")
+_UNUSED_BY_SIMILAR = ("combiner", "history", "blend")
 
 RECOMMEND = Query(
     "recommend",
-    "The best items for a user, or for a guest who likes some items.",
+    "The best items for a user, for a guest who likes some items, or for a user with a basket.",
     _USER._replace(required=False),
-    Option("items", ITEM_IDS, "What a guest likes or has bought.", "ITEM", alias="item"),
+    Option("items", ITEM_IDS, "A basket or a page: what is liked just now.", "ITEM", alias="item"),
     *_RECOMMENDING,
     MAX_STALENESS,
     check=_user_or_guest,
@@ -405,6 +501,7 @@ SIMILAR = Query(
     N,
     OFFSET,
     *FILTERS,
+    FIELDS,
     *CHOICES,
     MAX_STALENESS,
     unused=_UNUSED_BY_SIMILAR,
@@ -441,6 +538,29 @@ RECORD = Query(
     Option("of", one_of("item", "user"), "Whose record it is.", default="item"),
 )
 CATEGORIES = Query("categories", "The items' categories, and how many items each holds.")
+SEARCH = Query(
+    "search",
+    "The catalog's items whose titles hold some words.",
+    Option("text", SHORT_TEXT, "The words to look for.", required=True),
+    N,
+    OFFSET,
+    *FILTERS,
+    FIELDS,
+)
+AUDIENCE = Query(
+    "audience",
+    "The users most likely to want an item.",
+    Option("item", one_id("item"), "The item's id.", required=True),
+    N._replace(default=100),
+    KEEP_SEEN._replace(help="Also list those who have rated or acted on it."),
+    *(option for option in CHOICES if option.name not in ("blend", "fallback")),
+)
+USERS = Query(
+    "users",
+    "The users who have ratings or behaviour, a page at a time, in the order of their ids.",
+    N._replace(default=1000),
+    Option("start_after", SHORT_TEXT, "The last id of the page before.", "ID", default=""),
+)
 RECOMMEND_MANY = Query(
     "recommend_many", "The best items for each of many users.", _USERS, *_RECOMMENDING
 )
@@ -461,6 +581,7 @@ SIMILAR_MANY = Query(
     N._replace(default=100),
     OFFSET,
     *FILTERS,
+    FIELDS,
     *CHOICES,
     unused=_UNUSED_BY_SIMILAR,
 )
@@ -474,6 +595,9 @@ QUERIES = (
     HISTORY,
     RECORD,
     CATEGORIES,
+    SEARCH,
+    AUDIENCE,
+    USERS,
     RECOMMEND_MANY,
     PREDICT_MANY,
     SIMILAR_MANY,
@@ -481,10 +605,11 @@ QUERIES = (
 """What every engine and client answers, and the server has a route for."""
 
 PREDICT_DETAILED = PREDICT_MANY.extended("predict_detailed")
+AUDIENCE_AMONG = AUDIENCE.extended("audience_among", _USERS)
 EVALUATE = Query(
     "evaluate",
     "One row of an evaluation, which sets the length of the lists itself.",
     *CHOICES,
     RERANKER,
-    *(option for option in LIST_OPTIONS if option is not EXPLAIN),
+    *(option for option in LIST_OPTIONS if option not in (EXPLAIN, FIELDS)),
 )

@@ -22,7 +22,15 @@ if TYPE_CHECKING:
 
     from streamrec.catalog import Record, Subject
     from streamrec.events import Column
-    from streamrec.results import Description, Neighborhood, Prediction, Rated, Recommendations
+    from streamrec.results import (
+        Audience,
+        Description,
+        Neighborhood,
+        Prediction,
+        Rated,
+        Recommendations,
+        Users,
+    )
 
     Id = str | int
     Columns = dict[str, NDArray[Any]]
@@ -47,14 +55,17 @@ class Queries(ABC):
     def recommend(
         self, user: Id, n: int | None = None, *, max_staleness: float | None = None, **options: Any
     ) -> Recommendations:
-        """The best n items, 10 by default, that the user has not rated."""
+        """The best n items, 10 by default, that the user has not rated.
+
+        `items` is their basket or current page, which counts on top of their history.
+        """
         values: dict[str, Any] = {"user": parse_id(user, "user")}
         if n is not None:
             values["n"] = query.N.parse(n)
         if max_staleness is not None:
             values["max_staleness"] = query.MAX_STALENESS.parse(max_staleness)
         if options:
-            return self._ask(query.RECOMMEND.request(values | options))
+            return self._ask(query.RECOMMEND.request(options, values))
         # The usual call takes about 11 µs in all, to which the general check would add a tenth.
         return self._ask(Request(query.RECOMMEND, values))
 
@@ -95,10 +106,22 @@ class Queries(ABC):
         """The items' categories, and how many items each holds."""
         return self._ask(query.CATEGORIES.request({}))
 
+    def search(self, text: str, n: int | None = None, **options: Any) -> Recommendations:
+        """The catalog's items whose titles hold all these words, the best match first."""
+        return self._ask(query.SEARCH.request({"text": text, "n": n, **options}))
+
+    def audience(self, item: Id, n: int | None = None, **options: Any) -> Audience:
+        """The n users, 100 by default, who are most likely to want the item."""
+        return self._ask(query.AUDIENCE.request({"item": item, "n": n, **options}))
+
+    def users(self, n: int | None = None, *, start_after: str | None = None) -> Users:
+        """The ids of n users, 1,000 by default, in text order. `more` says if others follow."""
+        return self._ask(query.USERS.request({"n": n, "start_after": start_after}))
+
     def recommend_many(self, users: Column, n: int | None = None, **options: Any) -> Columns:
         """The columns user, item, score and source, with up to n rows for each user.
 
-        With `explain`, there is also a column `because`.
+        `explain` adds a column `because`, and `fields` a column of that name.
         """
         return self._ask(batch_request(query.RECOMMEND_MANY, {"users": users, "n": n, **options}))
 

@@ -30,7 +30,7 @@ class Reason:
     weight: float
     kind: str
     """`rating` (one of the user's), `neighbor` (another user's), `baseline`, `scale`
-    (clipping), or the name of a model or a reranker."""
+    (clipping), `boost`, `pin`, `explore`, or the name of a model or a reranker."""
     text: str
     id: str | None = None
     """The rated item, or the neighbouring user."""
@@ -41,9 +41,12 @@ class Recommendation:
     item: str
     score: float
     source: str
-    """`neighbors`, `model`, or the name of the other model or reranker that found the item."""
+    """What gave most of the score: `neighbors`, `model`, or the name of another model or a
+    reranker. `pin` and `explore` for the items that those options placed."""
     title: str | None = None
     because: list[Reason] | None = None
+    fields: dict[str, Any] | None = None
+    """The attributes that the option `fields` named."""
 
 
 @dataclass(slots=True)
@@ -70,6 +73,8 @@ class Neighbor:
     support: int
     """How many co-raters (or, between users, co-rated items) the similarity rests on."""
     title: str | None = None
+    fields: dict[str, Any] | None = None
+    """The attributes that the option `fields` named."""
 
 
 @dataclass(slots=True)
@@ -77,6 +82,30 @@ class Neighborhood(Answer):
     id: str
     neighbors: list[Neighbor]
     title: str | None = None
+
+
+@dataclass(slots=True)
+class AudienceMember:
+    user: str
+    score: float
+
+
+@dataclass(slots=True)
+class Audience(Answer):
+    """The users most likely to want an item, the likeliest first."""
+
+    item: str
+    users: list[AudienceMember]
+    title: str | None = None
+
+
+@dataclass(slots=True)
+class Users(Answer):
+    """One page of the users who have ratings or behaviour, in the order of their ids."""
+
+    users: list[str]
+    more: bool = False
+    """Whether there is a further page, which starts after the last of these."""
 
 
 @dataclass(slots=True)

@@ -33,6 +33,13 @@ TELLING = {
     "exclude_categories": "Odd",
     "candidates": ["3", "4", "29"],
     "exclude": [str(item) for item in range(3, 25)],
+    "filter": "price < 10",
+    "vars": {"limit": 10},
+    "boost": {"price > 20": 50},
+    "pin": {"29": 1},
+    "max_per": {"category": 1},
+    "explore": 0.5,
+    "fields": "price",
     "keep_seen": True,
     "diversity": 0.9,
     "explain": True,
@@ -47,8 +54,9 @@ TELLING = {
     "fallback": "baseline:damping=0",
     "reranker": "diversity:strength=0.9",
 }
-# These have tests of their own: the first two say whom a list is for, and the last is a permission.
-NOT_COMPARED = {"user", "items", "max_staleness"}
+# These have tests of their own: two say whom a list is for, `vars` needs a filter, and the
+# last is a permission.
+NOT_COMPARED = {"user", "items", "vars", "max_staleness"}
 NO_EVIDENCE = {"selector": "threshold:min=1", "blend": {}}
 OTHER = {"other": {"similarity": "cosine", "n": 3}}
 
@@ -59,7 +67,7 @@ def shop(pipelines=OTHER):
     times = rng.integers(0, 10**6, len(users))
     recommender.rate_many(users, items, rng.integers(1, 6, len(users)), times)
     for item in range(30):
-        recommender.upsert_item(item, categories="Odd" if item % 2 else "Even")
+        recommender.upsert_item(item, categories="Odd" if item % 2 else "Even", price=item)
     return recommender
 
 
@@ -83,6 +91,8 @@ def test_no_option_that_a_query_accepts_is_ignored(engine, kind):
     for name in kind.options.keys() - kind.required - NOT_COMPARED:
         if (kind, name) == (query.TRENDING, "fallback"):
             continue  # the trending model scores every item, so no fallback is ever needed
+        if "similar" in kind.name and name == "fallback":
+            continue  # it serves only items without neighbours
         if (kind.pipeline, name) == ("predict", "blend") or (
             name == "model" and "similar" in kind.name
         ):

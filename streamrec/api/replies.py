@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 from streamrec import query
 from streamrec.catalog import Record
 from streamrec.query import Query, Request
-from streamrec.results import Description, Neighborhood, Prediction, Rated, Reason, Recommendations
+from streamrec.results import (
+    Audience,
+    Description,
+    Neighborhood,
+    Prediction,
+    Rated,
+    Reason,
+    Recommendations,
+    Users,
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -58,11 +67,26 @@ class ExplainedColumns(RecommendationColumns):
 
 
 @dataclass
+class ColumnsWithFields(RecommendationColumns):
+    fields: list[dict[str, Any]]
+
+
+@dataclass
+class ExplainedColumnsWithFields(ExplainedColumns):
+    fields: list[dict[str, Any]]
+
+
+@dataclass
 class NeighborColumns:
     id: list[str]
     neighbor: list[str]
     similarity: list[float]
     support: list[int]
+
+
+@dataclass
+class NeighborColumnsWithFields(NeighborColumns):
+    fields: list[dict[str, Any]]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -78,12 +102,14 @@ class ManyPredictions(Many):
 
 @dataclass(slots=True)
 class ManyRecommendations(Many):
-    columns: ExplainedColumns | RecommendationColumns
+    columns: (
+        ExplainedColumnsWithFields | ExplainedColumns | ColumnsWithFields | RecommendationColumns
+    )
 
 
 @dataclass(slots=True)
 class ManyNeighbors(Many):
-    columns: NeighborColumns
+    columns: NeighborColumnsWithFields | NeighborColumns
 
 
 @dataclass(slots=True)
@@ -142,6 +168,8 @@ def _history(ratings: list[Rated], asked: Request) -> History:
 
 def _recommendations(columns: Mapping[str, Any], asked: Request) -> ManyRecommendations:
     kind = ExplainedColumns if "because" in columns else RecommendationColumns
+    if "fields" in columns:
+        kind = ExplainedColumnsWithFields if "because" in columns else ColumnsWithFields
     return ManyRecommendations(kind(**_as_lists(columns)), note=asked.note())
 
 
@@ -150,7 +178,8 @@ def _predictions(ratings: Any, asked: Request) -> ManyPredictions:
 
 
 def _neighbors(columns: Mapping[str, Any], asked: Request) -> ManyNeighbors:
-    return ManyNeighbors(NeighborColumns(**_as_lists(columns)), note=asked.note())
+    kind = NeighborColumnsWithFields if "fields" in columns else NeighborColumns
+    return ManyNeighbors(kind(**_as_lists(columns)), note=asked.note())
 
 
 def _as_lists(columns: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -170,6 +199,9 @@ REPLIES: dict[Query, ReplyForm] = {
     query.CATEGORIES: ReplyForm(
         Categories, lambda sizes, _: Categories(sizes), attrgetter("categories")
     ),
+    query.SEARCH: ReplyForm(Recommendations),
+    query.AUDIENCE: ReplyForm(Audience),
+    query.USERS: ReplyForm(Users),
     query.RECOMMEND_MANY: ReplyForm(ManyRecommendations, _recommendations),
     query.PREDICT_MANY: ReplyForm(ManyPredictions, _predictions, itemgetter("rating")),
     query.SIMILAR_MANY: ReplyForm(ManyNeighbors, _neighbors),

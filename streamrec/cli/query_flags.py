@@ -1,5 +1,7 @@
 """Makes the options that `streamrec.query` declares into flags, and reads them back."""
 
+import json
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from inspect import Parameter
 from pathlib import Path
@@ -90,13 +92,31 @@ def _dashed(name: str) -> str:
 
 
 def _pairs(option: Option, typed: list[str]) -> Any:
-    """A mapping, from a flag that is repeated with NAME=VALUE. The word `none` adds nothing."""
-    pairs = [pair.rpartition("=") for pair in typed if pair != "none"]
-    if not all(name for name, _, _ in pairs):
-        examples = option.type.schema["examples"][0].items()
-        example = " ".join(f"{name}={value}" for name, value in examples)
-        raise QueryError(f"give {_dashed(option.name)} {option.metavar}, as in {example}")
-    return option.parse({name: value for name, _, value in pairs})
+    """A mapping, from a flag that is repeated with NAME=VALUE, or holds a JSON object.
+
+    The word `none` adds nothing.
+    """
+    is_variable, found = option.type is query.VARIABLES, {}
+    for pair in typed:
+        if pair.lstrip().startswith("{"):
+            found |= option.parse(pair)
+        elif pair != "none":
+            # An expression may hold an equals sign, and so may a variable's value.
+            name, equals, value = pair.partition("=") if is_variable else pair.rpartition("=")
+            if not name or not equals or name.endswith(("=", "<", ">", "!")):
+                examples = option.type.schema["examples"][0].items()
+                example = shlex.join(f"{name}={value}" for name, value in examples)
+                raise QueryError(f"give {_dashed(option.name)} {option.metavar}, as in {example}")
+            found[name] = _variable(value) if is_variable else value
+    return option.parse(found)
+
+
+def _variable(text: str) -> Any:
+    """A list is typed as JSON. All else stays text, which compares as a number if it is one."""
+    try:
+        return json.loads(text) if text.startswith("[") else text
+    except (ValueError, RecursionError):
+        return text
 
 
 def _point_out_commas(flag: str, ids: list[str]) -> None:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from streamrec import Client, Recommender
+from streamrec import Client
 from streamrec.builtin.models import Popular
 from streamrec.cli.explanations import reason_lines
 from streamrec.cli.output import stdout_diverted
+from streamrec.engine import Recommender
 from streamrec.results import Description, Reason
 from streamrec.synthetic import generate
 

@@ -13,14 +13,14 @@ from streamrec import query
 from streamrec.builtin.pipelines import Task
 from streamrec.catalog import Record
 from streamrec.engine.models.fits import Fits, Fitted
-from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.neighbors.views import NeighborView
 from streamrec.engine.query.explain import NeighborReasons, completed, model_reasons
 from streamrec.engine.query.filters import NO_FILTERS, Filters
+from streamrec.engine.query.neighborhoods import Neighborhoods
 from streamrec.engine.query.pipelines import Pipeline, Pipelines
 from streamrec.engine.query.predict import Predicted, predict, predict_alone
 from streamrec.engine.query.recommend import Recommending, why_fallback
-from streamrec.engine.query.similar import nearest, nearest_of_many
+from streamrec.engine.query.search import TitleSearch
 from streamrec.engine.query.sources import Scorer
 from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.ratings.matrix import Ratings
@@ -28,16 +28,27 @@ from streamrec.engine.ratings.pool import IMPLICIT, RATE, STRENGTH_STEPS
 from streamrec.engine.store import Store
 from streamrec.errors import NoDataError, QueryError
 from streamrec.events import Ids
+from streamrec.jit.topk import rounded
 from streamrec.jit.types import Array
 from streamrec.plugin import Cells, Floats, Model, Profile
 from streamrec.query import Query, Request
-from streamrec.results import Answer, Neighbor, Neighborhood, Prediction, Rated, Recommendations
+from streamrec.results import (
+    Answer,
+    Audience,
+    AudienceMember,
+    Neighborhood,
+    Prediction,
+    Rated,
+    Recommendation,
+    Recommendations,
+    Users,
+)
 from streamrec.settings import PipelineSpec, query_defaults
 
 A = TypeVar("A", bound=Answer)
 
 _PLAIN = frozenset({"user", "n", "max_staleness"})
-_FILTERS = frozenset(option.name for option in query.FILTERS)
+_FILTERS = frozenset(option.name for option in (*query.FILTERS, query.FIELDS))
 
 
 class Answers(Recommending):
@@ -47,6 +58,7 @@ class Answers(Recommending):
         super().__init__(store, fits, pipelines)
         defaults = {name: query_defaults(spec) for name, spec in (pipelines.named | named).items()}
         self._defaults = {name: own for name, own in defaults.items() if own}
+        self._titles = TitleSearch(store)
 
     def with_defaults(self, request: Request, filters: bool = True) -> Request:
         """The request, with its pipeline's defaults for the options that it leaves out."""
@@ -65,8 +77,10 @@ class Answers(Recommending):
         if values.keys() <= _PLAIN:  # the usual query, for which a microsecond is a tenth
             pipeline = self._pipelines.resolve("recommend", {})
             return self.recommend(pipeline, values["user"], n, NO_FILTERS, max_age)
-        pipeline, who = self.pipeline(request), values.get("user") or values.get("items", [])
-        answer = self.recommend(pipeline, who, n, Filters.of(values), max_age)
+        pipeline, filters, basket = self.pipeline(request), Filters.of(values), values.get("items")
+        answer = self.recommend(pipeline, values.get("user"), n, filters, max_age, basket or ())
+        if filters.fields:
+            self._add_fields(answer.items, filters)
         return _noted(answer, request.note(by_model=isinstance(pipeline.main, Model)))
 
     def _trending(self, request: Request) -> Recommendations:
@@ -108,57 +122,65 @@ class Answers(Recommending):
             answer.because = completed(reasons, answer.rating, "scale", "clipped to the scale")
         return _noted(answer, request.note())
 
-    def _neighbor_query(self, request: Request) -> tuple[Stages, int, Filters]:
-        stages = self._pipelines.for_similar(request.choices()).stages(self._store.data.scale)
+    def _neighborhoods(self, request: Request) -> Neighborhoods:
+        pipeline = self._pipelines.for_similar(request.choices())
         # A pipeline's filters are about items, so they do not apply to a list of users.
-        request = self.with_defaults(request, filters=stages.usage.by == "item")
-        return stages, request["n"], Filters.of(request.values)
+        by_item = pipeline.stages(self._store.data.scale).usage.by == "item"
+        request = self.with_defaults(request, filters=by_item)
+        return Neighborhoods(self._store, self._fits, pipeline, request)
 
     def _similar(self, request: Request) -> Neighborhood:
-        store, name, max_age = self._store, request["id"], request["max_staleness"] or 0.0
-        stages, n, filters = self._neighbor_query(request)
-        subjects, catalog = (
-            store.sides[stages.usage.by].subjects,
-            self._ratings.catalogs[stages.usage.by],
-        )
-        row = subjects.vocabulary.number(name)
-        if row < 0 or not subjects.counts[row]:
-            note = f"this {stages.usage.by} has no ratings"
-            return _noted(
-                Neighborhood(name, [], catalog.titles.get(row), note=note), request.note()
-            )
-        rows, stop = np.array([row], np.int32), filters.offset + n
-        if (allowed := filters.allowed(catalog, subjects.vocabulary)) is None:
-            found = nearest(store.lists(stages, rows, max_age), stop)
-        else:
-            found = nearest_of_many(store, stages, rows, stop, allowed)
-        names, titles = (
-            subjects.vocabulary.names_of(found.ids),
-            map(catalog.titles.get, found.ids.tolist()),
-        )
-        columns = found.similarities.tolist(), found.support.astype(int).tolist()
-        neighbors = list(map(Neighbor, names, *columns, titles))[filters.offset :]
-        answer = Neighborhood(name, neighbors, catalog.titles.get(row), note=filters.note(catalog))
-        return _noted(answer, request.note())
+        return _noted(self._neighborhoods(request).of_one(request["id"]), request.note())
 
     def similar_many(self, request: Request, ids: Ids) -> dict[str, Array]:
-        stages, n, filters = self._neighbor_query(request)
-        vocabulary = self._store.sides[stages.usage.by].subjects.vocabulary
-        allowed = filters.allowed(self._ratings.catalogs[stages.usage.by], vocabulary)
-        rows = vocabulary.find(ids)
-        found = nearest_of_many(self._store, stages, rows[rows >= 0], filters.offset + n, allowed)
-        columns = {
-            "id": vocabulary.objects[found.rows].repeat(found.sizes),
-            "neighbor": vocabulary.objects[found.ids],
-            "similarity": found.similarities,
-            "support": found.support,
-        }
-        if not filters.offset:
-            return columns
-        places = np.arange(len(found.ids)) - (found.sizes.cumsum() - found.sizes).repeat(
-            found.sizes
-        )
-        return {name: column[places >= filters.offset] for name, column in columns.items()}
+        return self._neighborhoods(request).of_many(ids)
+
+    def fields_of(self, item: str, filters: Filters) -> dict[str, Any]:
+        return filters.fields_of(self._catalog.records.get(self._items.number(item)))
+
+    def _add_fields(self, found: list[Recommendation], filters: Filters) -> None:
+        for each in found:
+            each.fields = self.fields_of(each.item, filters)
+
+    def _search(self, request: Request) -> Recommendations:
+        filters, names, titles = Filters.of(request.values), self._items.names, self._catalog.titles
+        filters.compile(self._catalog)
+        found = self._titles.find(request["text"], request.depth(), filters)[filters.offset :]
+        results = [Recommendation(names[k], match, "search", titles[k]) for k, match in found]
+        if filters.fields:
+            self._add_fields(results, filters)
+        lack = None if titles else "no item has a title"
+        return Recommendations(None, results, note=lack or filters.note(self._catalog))
+
+    def _users_page(self, request: Request) -> Users:
+        users = self._store.user_ids(request["start_after"], request["n"] + 1)
+        return Users(users[: request["n"]], len(users) > request["n"])
+
+    def _audience_among(self, request: Request) -> Audience:
+        name, pipeline, ratings = request["item"], self.pipeline(request), self._ratings
+        item = int(ratings.find("item", Ids.of([name]))[0])
+        answer = Audience(name, [], self._catalog.titles.get(item))
+        if item < 0 or not ratings.items.counts[item]:
+            answer.note = "this item has no ratings"
+        if item < 0 or not ratings.size:
+            return answer
+        users = ratings.find("user", Ids.of(request["users"]))
+        users = users[users >= 0]
+        scores = rounded(self.scores_of(pipeline, users, item))
+        keep_seen = self.with_defaults(request)["keep_seen"]
+        # The users come in the order of their ids, which breaks ties. NaN sorts last.
+        for at in np.argsort(-scores, kind="stable")[: np.count_nonzero(~np.isnan(scores))]:
+            if keep_seen or item not in UserHistory.of_user(ratings, users[at]).items:
+                answer.users.append(AudienceMember(self._users.names[users[at]], scores.item(at)))
+                if len(answer.users) == request["n"]:
+                    break
+        if isinstance(pipeline.main, Model):
+            fitted = self._fits.get(pipeline.main)
+            answer.fit_age = fitted.age if fitted else None
+            _noted(
+                answer, None if fitted else f"the first fit of {pipeline.main.name} is not ready"
+            )
+        return _noted(answer, request.note(by_model=isinstance(pipeline.main, Model)))
 
     def _history(self, request: Request) -> list[Rated]:
         _, pool, span = self._history_of(request["user"])
@@ -207,12 +229,15 @@ SHORT_QUERIES: dict[Query, Callable[[Answers, Request], Any]] = {
     query.HISTORY: Answers._history,
     query.RECORD: Answers._record,
     query.CATEGORIES: Answers._categories,
+    query.SEARCH: Answers._search,
+    query.USERS: Answers._users_page,
+    query.AUDIENCE_AMONG: Answers._audience_among,
 }
 """The queries that hold the lock from start to end. The others are in `batches.py`."""
 
 
-def _noted(answer: A, note: str | None) -> A:
-    if note:
+def _noted(answer: A, *notes: str | None) -> A:
+    for note in filter(None, notes):
         answer.note = f"{answer.note}; {note}" if answer.note else note
     return answer
 

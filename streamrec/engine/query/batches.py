@@ -1,4 +1,4 @@
-"""The queries that may take long: batches, and `describe`.
+"""The queries that may take long: batches, `audience` and `describe`.
 
 They take the engine's lock only where they need it, so that writes and other queries get a turn.
 """
@@ -11,7 +11,8 @@ import numpy as np
 
 from streamrec import query
 from streamrec.deadlines import check_deadline
-from streamrec.engine.query.answers import Answers
+from streamrec.engine.query.answers import SHORT_QUERIES, Answers
+from streamrec.engine.query.audience import audience
 from streamrec.engine.query.explain import describe_fit
 from streamrec.engine.query.filters import Filters
 from streamrec.engine.query.predict import Predicted
@@ -19,7 +20,7 @@ from streamrec.engine.query.recommend import as_columns
 from streamrec.ids import Ids
 from streamrec.jit.types import Array
 from streamrec.query import Query, Request
-from streamrec.results import Description
+from streamrec.results import Audience, Description
 
 USERS_AT_ONCE = 8192
 
@@ -54,10 +55,7 @@ def _recommend_some(request: Request, locked: Locked) -> dict[str, Array]:
     with locked() as answers:
         request = answers.with_defaults(request)
         pipeline, n, filters = answers.pipeline(request), request["n"], Filters.of(request.values)
-        fused: dict[str, Array] = {}
-        sizes = np.zeros(len(names), np.int64)
-        if not filters.explain:  # the batch kernel gives no reasons
-            fused, sizes = answers.recommend_many(pipeline, users, n, filters)
+        fused, sizes = answers.recommend_many(pipeline, users, n, filters)
     rest = []
     for name in names[sizes == 0]:
         check_deadline()
@@ -66,7 +64,19 @@ def _recommend_some(request: Request, locked: Locked) -> dict[str, Array]:
     columns = as_columns(names, fused, sizes, rest)
     if filters.explain:
         columns["because"] = np.fromiter((r.because for found in rest for r in found), object)
+    if filters.fields:
+        with locked() as answers:
+            fields = (answers.fields_of(item, filters) for item in columns["item"])
+            columns["fields"] = np.fromiter(fields, object)
     return columns
+
+
+def _audience(request: Request, locked: Locked) -> Audience:
+    def ask(part: Request) -> Any:
+        with locked() as answers:
+            return SHORT_QUERIES[part.query](answers, part)
+
+    return audience(request, ask)
 
 
 def _predict_detailed(request: Request, locked: Locked) -> Predicted:
@@ -97,4 +107,5 @@ LONG_QUERIES: dict[Query, Callable[[Request, Locked], Any]] = {
     query.PREDICT_DETAILED: _predict_detailed,
     query.SIMILAR_MANY: _similar_many,
     query.DESCRIBE: _describe,
+    query.AUDIENCE: _audience,
 }

@@ -11,7 +11,7 @@ from streamrec.deadlines import check_deadline
 from streamrec.engine.models.fits import Fitted
 from streamrec.engine.neighbors.views import NeighborView
 from streamrec.engine.plugin_calls import describe, guarded
-from streamrec.engine.query.sources import ListRequest, Ranked, Rescored
+from streamrec.engine.query.sources import Adjusted, ListRequest, Ranked, Rescored
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.ratings.pool import IMPLICIT, RATE, STRENGTH_STEPS
 from streamrec.errors import QueryError, unknown
@@ -53,7 +53,7 @@ class Labeller:
 def list_reasons(
     request: ListRequest, ranked: Ranked, page: slice, labels: Labeller
 ) -> Iterator[list[Reason]]:
-    """For each item of the page: what its sources gave, and then what each reranker changed."""
+    """For each item of the page: what its sources gave, and then what each later step changed."""
     main, profile = request.pipeline.main, request.history.profile
 
     @cache
@@ -78,8 +78,11 @@ def list_reasons(
             reasons += own
         reasons = _by_weight(reasons)
         for step in ranked.rescored:
-            if item in step:
-                reasons = _reranker_reasons(step[item], reasons, labels)
+            if isinstance(change := step.get(item), Adjusted):
+                kept = [] if change.replaces else reasons
+                reasons = completed(kept, change.score, change.kind, change.reason)
+            elif change:
+                reasons = _reranker_reasons(change, reasons, labels)
         yield reasons
 
 

@@ -102,7 +102,9 @@ def _by_neighbors(
                 as_numbers(raters[asked]),
                 len(side.subjects),
             )
-            kept = stages.select(scored.take(pairs, scored.rows[run], offsets, stored=stored))
+            kept = stages.select(
+                scored.take(pairs, scored.rows[run], offsets, stored=stored), cells.items[asked]
+            )
             answered = asked[kept.sizes > 0]
             group = np.arange(len(answered)).repeat(kept.sizes[kept.sizes > 0])
             neighbors = NeighborView(

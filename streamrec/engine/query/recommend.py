@@ -1,20 +1,29 @@
-"""The steps of a recommendation, in order: mask, sources, merge, rerank, fill, page, explain."""
+"""The steps of a recommendation, in order: filter, sources, boost, rerank, place, page, explain."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from streamrec.builtin.rerankers import Diversity
+from streamrec.catalog import Record
+from streamrec.deadlines import check_deadline
 from streamrec.engine.models.fits import Fits, Fitted
+from streamrec.engine.query import boost
+from streamrec.engine.query.basket import with_basket
 from streamrec.engine.query.explain import Labeller, list_reasons
+from streamrec.engine.query.explore import LittleKnown
 from streamrec.engine.query.filters import NO_FILTERS, Filters
 from streamrec.engine.query.fused.source import FusedSource
 from streamrec.engine.query.pipelines import Pipeline, Pipelines
+from streamrec.engine.query.placement import Placement
 from streamrec.engine.query.rerank import Reranking, Top
 from streamrec.engine.query.sources import ListRequest, Ranked, ScoredItems
+from streamrec.engine.query.walk import walk
 from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.store import Store
 from streamrec.events import Ids
 from streamrec.jit.types import Array
-from streamrec.plugin import Ints, Model, Reranker
+from streamrec.plugin import Floats, Ints, Model, Reranker
 from streamrec.results import Reason, Recommendation, Recommendations
 
 
@@ -26,33 +35,43 @@ class Recommending:
         self._ratings, self._labels = store.ratings, Labeller(store.ratings)
         self._users, self._items = store.ratings.users.vocabulary, store.ratings.items.vocabulary
         self._catalog, self._fused = store.ratings.catalogs["item"], FusedSource(store, fits)
+        self._little_known = LittleKnown(store)
 
     def recommend(
-        self, pipeline: Pipeline, who: str | list[str], n: int, filters: Filters, max_age: float
+        self,
+        pipeline: Pipeline,
+        user: str | None,
+        n: int,
+        filters: Filters,
+        max_age: float,
+        basket: Sequence[str] = (),
     ) -> Recommendations:
-        """For a user, or for a guest who likes the listed items."""
-        user = who if isinstance(who, str) else None
+        """For a user or a guest, who may just now like the items in `basket`."""
         if not self._ratings.size:
             return Recommendations(user, [], note="there are no ratings yet")
 
         # With no step after the merge, and warm caches, one kernel call is the whole query.
-        is_plain = filters is NO_FILTERS and not pipeline.rerankers
-        if user and is_plain and (found := self._fused.from_cache(pipeline, user, n, max_age)):
-            return Recommendations(user, found)
+        is_quick = not (pipeline.rerankers or basket)
+        if filters is not NO_FILTERS:
+            filters.compile(self._catalog, self._record_of(user) if filters.reads_user else None)
+            is_quick = is_quick and not filters.has_later_step
+        if (
+            user
+            and is_quick
+            and (found := self._fused.from_cache(pipeline, user, n, max_age, filters))
+        ):
+            if filters is NO_FILTERS:
+                return Recommendations(user, found)
+            return Recommendations(user, found, note=filters.note(self._catalog))
 
         if filters.explain:
             max_age = 0.0  # or a neighbour list might expire between a score and its reasons
-        request = ListRequest(pipeline, user, self._history_of(who), filters, max_age)
+        request = ListRequest(pipeline, user, self._history_of(user, basket), filters, max_age)
         scored = ScoredItems(self._store, self._fits, request)
 
-        # Mask, sources and merge: in the fused kernel if that applies, or else over all items.
-        def candidates(depth: int) -> Ranked:
-            return self._fused.top(request, depth) or scored.top(depth)
-
-        # Rerank: each reranker draws as many items as it needs from the step before it.
-        top: Top = candidates
-        for reranker in _rerankers(pipeline, filters):
-            top = Reranking(self._store, self._pipelines, reranker, top, scored).top
+        top = self._reranked(scored)
+        if filters.places_items:
+            top = Placement(self._store, top, scored, self._little_known).top
         page = slice(filters.offset, filters.offset + n)
         ranked = top(page.stop)
 
@@ -67,7 +86,8 @@ class Recommending:
             for result, because in zip(found, reasons, strict=False):
                 result.because = because
         age, missing = self._freshness(pipeline, ranked.fitted)
-        notes = filters.note(self._catalog), self._fallback_note(request, ranked), missing
+        fallback = self._fallback_note(request, ranked)
+        notes = filters.note(self._catalog), self._pin_note(filters), fallback, missing
         return Recommendations(
             user, found, note="; ".join(filter(None, notes)) or None, fit_age=age
         )
@@ -79,19 +99,64 @@ class Recommending:
 
         A user with 0 rows is left to `recommend`, as all are if a step follows the merge.
         """
-        if not self._ratings.size or filters.offset or _rerankers(pipeline, filters):
+        is_own = filters.has_later_step or pipeline.rerankers or filters.reads_user
+        if is_own or not self._ratings.size:
             return {}, np.zeros(len(users.codes), np.int64)
+        filters.compile(self._catalog)
         return self._fused.top_of_many(pipeline, self._ratings.find("user", users), n, filters)
+
+    def scores_of(self, pipeline: Pipeline, users: Ints, item: int) -> Floats:
+        """For each user, what the pipeline's own neighbours or model give to one item, or NaN."""
+        if (scores := self._fused.scores_of(pipeline, users, item)) is not None:
+            return scores
+        main, scores, items = pipeline.main, np.full(len(users), np.nan), np.array([item], np.int32)
+        fitted = self._fits.get(main) if isinstance(main, Model) else None
+        only = self._ratings.items.numbers == item
+        for at, user in enumerate(users.tolist()):
+            check_deadline()
+            history = UserHistory.of_user(self._ratings, user)
+            if isinstance(main, Model):
+                scores[at] = fitted.score(history.profile, items)[0] if fitted else np.nan
+            elif (found := walk(self._store, pipeline, history, only, 0.0)) is not None and len(
+                found
+            ):
+                scores[at] = found.combined_by(main.combiner)[0]
+        return scores
 
     def release_arrays(self) -> None:
         """Call this before a write, so that no array which it replaces is kept alive."""
         self._fused.release_arrays()
 
-    def _history_of(self, who: str | list[str]) -> UserHistory:
-        if isinstance(who, str):
-            return UserHistory.of_user(self._ratings, self._users.number(who))
-        items = self._ratings.find("item", Ids.of(who))
-        return UserHistory.of_guest(self._ratings, items[items >= 0])
+    def _reranked(self, scored: ScoredItems) -> Top:
+        """The list after its rerankers. Each draws the items that it needs from the one before."""
+        request = scored.request
+        filters, rerankers = request.filters, _rerankers(request.pipeline, request.filters)
+        replacing = [each for each in rerankers if each.replaces_scores] if filters.boost else []
+
+        # Filter, sources and boost: in the fused kernel if that applies, or else over all items.
+        def candidates(depth: int) -> Ranked:
+            ranked = self._fused.top(request, depth) or scored.top(depth)
+            is_explained = filters.explain and filters.boost and not replacing
+            return boost.with_reasons(ranked, filters.conditions) if is_explained else ranked
+
+        top: Top = boost.unboosted(candidates, filters.conditions) if replacing else candidates
+        for reranker in rerankers:
+            top = Reranking(self._store, self._pipelines, reranker, top, scored).top
+            if replacing and reranker is replacing[-1]:
+                top = boost.boosted_by_window(top, filters.conditions, reranker.window)
+        return top
+
+    def _record_of(self, user: str | None) -> Record | None:
+        return self._ratings.catalogs["user"].records.get(self._users.number(user or ""))
+
+    def _history_of(self, user: str | None, basket: Sequence[str] = ()) -> UserHistory:
+        history = UserHistory.of_user(self._ratings, self._users.number(user) if user else -1)
+        if user and not basket:
+            return history
+        items = self._ratings.find("item", Ids.of(basket))
+        if not user:
+            return UserHistory.of_guest(self._ratings, items[items >= 0])
+        return with_basket(history, self._ratings, items[items >= 0])
 
     def _results(self, ranked: Ranked, page: slice) -> list[Recommendation]:
         items, scores = ranked.items[page], ranked.scores[page].tolist()
@@ -100,7 +165,7 @@ class Recommending:
 
     def _unknown(self, filters: Filters, ranked: Ranked) -> list[Recommendation]:
         """The candidates of which nothing is known. They come last, so that none goes missing."""
-        if not (names := filters.unknown_candidates()):
+        if not (names := filters.unknown_candidates(self._catalog)):
             return []
         catalog, score = self._catalog, float(ranked.scores.min(initial=0.0)) - 1
         is_known = np.append(
@@ -112,6 +177,12 @@ class Recommending:
             for name in names
             if not is_known[self._items.number(name)]
         ]
+
+    def _pin_note(self, filters: Filters) -> str | None:
+        for name in filters.pin or ():
+            if (item := self._items.number(name)) < 0 or not self._store.data.exists[item]:
+                return f"the pinned item {name!r} has neither ratings nor a record"
+        return None
 
     def _fallback_note(self, request: ListRequest, ranked: Ranked) -> str | None:
         if ranked.answered:

@@ -15,6 +15,7 @@ from streamrec.engine.models.fits import Fits, Fitted
 from streamrec.engine.neighbors.views import NeighborView
 from streamrec.engine.query.filters import Filters
 from streamrec.engine.query.pipelines import Pipeline
+from streamrec.engine.query.program import boosted, boosts_of
 from streamrec.engine.query.walk import walk
 from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.store import Store
@@ -60,6 +61,16 @@ class Rescored(NamedTuple):
     score: float
 
 
+class Adjusted(NamedTuple):
+    """The score that an option of the query, such as `boost`, gave to an item."""
+
+    kind: str
+    reason: str
+    score: float
+    replaces: bool = False
+    """Whether the score before it has no part in this one."""
+
+
 class Ranked(NamedTuple):
     """The top of a list, as a source or a reranker hands it on."""
 
@@ -71,8 +82,8 @@ class Ranked(NamedTuple):
     fitted: Fitted | None = None
     columns: tuple[SourceColumn, ...] = ()
     """What the sources gave. This and `rescored` may be empty unless the query is explained."""
-    rescored: tuple[Mapping[int, Rescored], ...] = ()
-    """By item, for each reranker in turn."""
+    rescored: tuple[Mapping[int, Rescored | Adjusted], ...] = ()
+    """By item, for each later step in turn."""
 
 
 class ScoredItems:
@@ -88,12 +99,22 @@ class ScoredItems:
         allowed = self.request.filters.allowed(ratings.catalogs["item"], ratings.items.vocabulary)
         return eligible if allowed is None else eligible & allowed
 
+    def passing(self, items: Ints) -> Mask:
+        """`mask[items]`, at a cost that does not grow with the catalog."""
+        ratings, (_, _, history, filters, _) = self._store.ratings, self.request
+        passed = self._store.data.shown[items]
+        if not filters.keep_seen:
+            passed &= ~_among(items, np.sort(history.items))
+        return passed & filters.passing(items, ratings.catalogs["item"], ratings.items.vocabulary)
+
     @lazy
     def sources(self) -> Scores:
         pipeline, _, _, filters, max_age = self.request
         scores = self._scorer.score(pipeline, max_age)
+        if filters.boost:
+            scores.boosts = boosts_of(filters.conditions, self._store.ratings.items.numbers)
         if filters.narrow and scores.answered:
-            scores.columns.append(self._scorer.below_the_rest(scores, pipeline.fallback))
+            scores.fill = self._scorer.below_the_rest(scores, pipeline.fallback)
         return scores
 
     @lazy
@@ -103,7 +124,7 @@ class ScoredItems:
 
     def top(self, n: int) -> Ranked:
         sources, items = self.sources, self.best(self.merged, n)
-        found = items, self.merged[items], sources.first_source(items)
+        found = items, self.merged[items], sources.main_source(items)
         return Ranked(*found, sources.answered, sources.fitted, tuple(sources.columns))
 
     def best(self, scores: Floats, n: int) -> Ints:
@@ -123,21 +144,35 @@ class ScoredItems:
 
 @dataclass
 class Scores:
-    columns: list[SourceColumn]
+    own: list[SourceColumn]
     answered: bool
     """False if the pipeline's own neighbours or model found nothing."""
     fitted: Fitted | None
+    boosts: Floats | None = None
+    """Each item's factor."""
+    fill: SourceColumn | None = None
+    """For the items that have no other score. It is boosted already."""
+
+    @property
+    def columns(self) -> list[SourceColumn]:
+        return [*self.own, self.fill] if self.fill else self.own
 
     def total(self, allowed: Mask) -> Floats:
         total = np.full(len(allowed), np.nan)
-        for column in self.columns:
+        for column in self.own:
             _add(total, column.values, column.factor, allowed)
+        if self.boosts is not None:
+            total = boosted(topk.rounded(total), self.boosts)
+        if self.fill:
+            _add(total, self.fill.values, 1.0, allowed)
         return topk.rounded(total)
 
-    def first_source(self, items: Ints) -> list[str]:
-        """For each item, the first source that scores it."""
-        first = np.isnan([column.values[items] for column in self.columns]).argmin(axis=0)
-        return [self.columns[k].source for k in first.tolist()]
+    def main_source(self, items: Ints) -> list[str]:
+        """For each item, the source that gives most of its score. A tie goes to the earlier."""
+        columns = self.columns
+        parts = np.array([topk.rounded(each.values[items] * each.factor) for each in columns])
+        largest = np.where(np.isnan(parts), -np.inf, parts).argmax(axis=0)
+        return [columns[k].source for k in largest.tolist()]
 
     def by_name(self, items: Ints) -> dict[str, Floats]:
         """These items' rows of each column. Sources of one name are added up."""
@@ -166,8 +201,12 @@ class Scorer:
         fitted = main.origin if main and isinstance(main.origin, Fitted) else None
         if main is None or np.isnan(main.values).all():
             return Scores([self._fallback(pipeline.fallback)], False, fitted)
-        # Neighbours count as they are, so that the more they know, the less the models matter.
-        columns = [_normalized(main, 1.0) if fitted and pipeline.blend else main]
+        # A calibrated similarity counts as it is: the more it knows, the less the models matter.
+        if pipeline.blend and fitted:
+            main = _normalized(main, 1.0)
+        elif pipeline.blend and (total := pipeline.stages(self._store.data.scale).blend_total):
+            main = main._replace(factor=total / (_magnitude(main.values) or total))
+        columns = [main]
         for model, weight in pipeline.blend:
             if column := self._model(model):
                 columns.append(_normalized(column, weight))
@@ -175,8 +214,11 @@ class Scorer:
 
     def below_the_rest(self, scores: Scores, fallback: Model) -> SourceColumn:
         """The fallback's ranking of the items that have no score yet, below all that have one."""
-        total, column = scores.total(self.eligible), _normalized(self._fallback(fallback), 0.5)
-        below = float(np.nanmin(total, initial=0.0)) - 1 + column.values * column.factor
+        total, column = scores.total(self.eligible), self._fallback(fallback)
+        if scores.boosts is not None:
+            column = column._replace(values=boosted(column.values, scores.boosts))
+        shares = column.values * _normalized(column, 0.5).factor
+        below = float(np.nanmin(total, initial=0.0)) - 1 + shares
         return SourceColumn(column.source, np.where(np.isnan(total), below, np.nan))
 
     def _main(self, pipeline: Pipeline, max_age: float) -> SourceColumn | None:
@@ -210,6 +252,12 @@ def blend_factor(weight: float, magnitude: float) -> float:
 
 def _normalized(column: SourceColumn, weight: float) -> SourceColumn:
     return column._replace(factor=blend_factor(weight, _magnitude(column.values)))
+
+
+def _among(items: Ints, rising: Ints) -> Mask:
+    """As `np.isin`, which takes longer to start than a whole query."""
+    found: Mask = rising.searchsorted(items) < rising.searchsorted(items, side="right")
+    return found
 
 
 @kernel

@@ -4,6 +4,7 @@ import numpy as np
 
 from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.neighbors.views import Evidence, NeighborView
+from streamrec.engine.query.per_target import walk_per_target
 from streamrec.engine.query.pipelines import Pipeline
 from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.store import Store
@@ -24,6 +25,8 @@ def walk(
         return walk_items(store, stages, history, pipeline.history, eligible, max_age)
     if history.user < 0:
         raise QueryError("a guest has no neighbouring users; use a pipeline by item, or a model")
+    if stages.per_target:
+        return walk_per_target(store, stages, history.user, eligible)
     return walk_users(store, stages, history.user, eligible)
 
 

@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from streamrec.catalog import CatalogEvent, Record, Subject, with_ancestors
+from streamrec.engine.ratings.columns import Columns
 from streamrec.engine.ratings.vocabulary import Vocabulary
 from streamrec.jit.arrays import grown, offsets_of, readonly
 from streamrec.plugin import Categories, Ints, Mask
@@ -19,6 +20,7 @@ class CatalogStore:
         self._subject, self._vocabulary = subject, vocabulary
         self.records: dict[int, Record] = {}
         self.titles: dict[int, str] = {}
+        self.columns = Columns(self.records)
         self.hidden_count = self.version = 0
         self._changed_at = np.empty(0, np.int64)
         self._listed, self._hidden = np.empty(0, np.bool_), np.empty(0, np.bool_)
@@ -42,14 +44,9 @@ class CatalogStore:
         if old == new:
             return False
         self._outdates_caches |= self._was_read or old is None or new is None
-        for category in _filed_under(old):
-            self._members[category].discard(number)
-            self._member_arrays.pop(category, None)
-            if not self._members[category]:
-                del self._members[category]
-        for category in _filed_under(new):
-            self._members[category].add(number)
-            self._member_arrays.pop(category, None)
+        if (old and old.categories) != (new and new.categories):
+            self._refile(number, old, new)
+        self.columns.change(number, old, new)
         if new is None:
             del self.records[number]
         else:
@@ -58,11 +55,21 @@ class CatalogStore:
         if new and new.title:
             self.titles[number] = new.title
         self.listed[number] = new is not None
-        self._categories = None
         self.version += 1
         self._changed_at = grown(self._changed_at, len(self._vocabulary))
         self._changed_at[number] = self.version
         return True
+
+    def _refile(self, number: int, old: Record | None, new: Record | None) -> None:
+        for category in _filed_under(old):
+            self._members[category].discard(number)
+            self._member_arrays.pop(category, None)
+            if not self._members[category]:
+                del self._members[category]
+        for category in _filed_under(new):
+            self._members[category].add(number)
+            self._member_arrays.pop(category, None)
+        self._categories = None
 
     def for_components(self) -> "CatalogStore":
         """Itself, noting that a neighbour list or a fit may now rest on the records."""

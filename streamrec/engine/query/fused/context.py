@@ -7,6 +7,7 @@ from streamrec.engine.neighbors.cache import NeighborLists
 from streamrec.engine.query.filters import NO_FILTERS, Filters
 from streamrec.engine.query.fused.kernel import Inputs, ItemFilter, Scratch, TopN, sum_and_cut
 from streamrec.engine.query.fused.model_top import ModelScores, ModelTops
+from streamrec.engine.query.program import NO_CONDITIONS
 from streamrec.engine.query.sources import ListRequest, Ranked, SourceColumn
 from streamrec.engine.store import Store
 from streamrec.plugin import Model
@@ -14,8 +15,9 @@ from streamrec.results import Recommendation
 
 MAX_N = 256
 """The kernel sorts by insertion, which does not suit longer lists."""
+SCANS_BEFORE_DEEPENING = 4
 _NO_ITEMS, _NO_VALUES, _ALL = np.empty(0, np.int32), np.empty(0), np.empty(0, np.bool_)
-_NO_FILTER = ItemFilter(False, _NO_ITEMS, _ALL)
+_NO_FILTER = ItemFilter(False, _NO_ITEMS, _ALL, NO_CONDITIONS)
 _NO_LISTS = NeighborLists.of_one(_NO_ITEMS, _NO_VALUES)
 
 
@@ -28,16 +30,26 @@ class FusedContext:
         """The latest list, which the next overwrites."""
         self._views = tuple(column.data for column in self.best)
 
-    def inputs(self, lists: NeighborLists, model: ModelScores, filters: Filters) -> Inputs:
+    def inputs(
+        self, lists: NeighborLists, model: ModelScores, filters: Filters, blend_total: float = 0.0
+    ) -> Inputs:
         shown, ranks = self.store.data.shown, self._items.vocabulary.ranks
         if len(self._scratch.sums) < len(shown):
             self._scratch = Scratch.for_items(len(shown) * 5 // 4)
-        return Inputs(lists, shown, ranks, model, self._item_filter(filters), self._scratch)
+        own = self.item_filter(filters)
+        return Inputs(lists, shown, ranks, model, blend_total, own, self._scratch)
+
+    def deepened(self) -> bool:
+        """Keep more of the models' top items if queries keep running out of them, and say so."""
+        if self._scratch.scans.item() < SCANS_BEFORE_DEEPENING:
+            return False
+        self._scratch.scans[0] = 0
+        return self.model_tops.deepen()
 
     def ranked(
         self, size: int, sources: tuple[str, str], columns: tuple[SourceColumn, ...]
     ) -> Ranked:
-        """A copy of `best`. `sources` names an item's source by whether neighbours reached it."""
+        """A copy of `best`. `sources` names an item's source by `TopN.reached`."""
         items, scores, reached = self.best
         named = [sources[is_reached] for is_reached in reached[:size].tolist()]
         return Ranked(items[:size].copy(), scores[:size].copy(), named, columns=columns)
@@ -63,9 +75,11 @@ class FusedContext:
         column = SourceColumn(source, top.scores.values, origin=top.fitted)
         return self.ranked(size, (source, source), (column,))
 
-    def _item_filter(self, filters: Filters) -> ItemFilter:
+    def item_filter(self, filters: Filters) -> ItemFilter:
         if filters is NO_FILTERS:
             return _NO_FILTER
         vocabulary = self._items.vocabulary
-        allowed = filters.narrowed(self._catalog, vocabulary) if filters.narrow else _ALL
-        return ItemFilter(filters.keep_seen, filters.excluded(vocabulary), allowed)
+        allowed = filters.mask(self._catalog, vocabulary) if filters.needs_mask else _ALL
+        return ItemFilter(
+            filters.keep_seen, filters.excluded(vocabulary), allowed, filters.conditions
+        )

@@ -17,6 +17,8 @@ from streamrec.plugin import Floats, Ints, ItemScores, Mask, Model
 
 TOP_K = 256
 """How many of a model's best items are kept in order. A query that needs more reads all items."""
+DEEPER, MAX_TOP_K = 8, 16_384
+"""Where filters keep running out of them, so many times as many are kept, until the next write."""
 MAX_MODELS = 8
 
 
@@ -69,6 +71,17 @@ class ModelTops:
             self._latest.clear()
         self._latest[model] = ModelTop(fitted, ModelScores(values, 1.0, top), magnitude, abstains)
         return self._latest[model]
+
+    def deepen(self) -> bool:
+        """Keep more of each model's best items. False if none has more to keep."""
+        exists, has_more = self._store.data.exists, False
+        for model, cached in self._latest.items():
+            values, _, top = cached.scores
+            if TOP_K <= len(top) < MAX_TOP_K and len(values) > DEEPER * len(top):
+                top = _summarize(values, exists[: len(values)], DEEPER * len(top))[2]
+                self._latest[model] = cached._replace(scores=ModelScores(values, 1.0, top))
+                has_more = True
+        return has_more
 
     def is_current(self, cached: ModelTop) -> bool:
         return cached.fitted.moment.version == self._store.ratings.version

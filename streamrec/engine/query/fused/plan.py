@@ -23,6 +23,7 @@ from streamrec.engine.query.fused.kernel import (
     TopN,
     boxed,
     rank_user,
+    rank_user_filtered,
     rank_users,
     sum_and_cut,
 )
@@ -32,9 +33,9 @@ from streamrec.engine.query.pipelines import Pipeline
 from streamrec.engine.query.sources import ListRequest, Ranked, SourceColumn, blend_factor
 from streamrec.engine.query.walk import walk_items
 from streamrec.engine.ratings.pool import Pool
-from streamrec.jit.arrays import as_numbers
+from streamrec.jit.arrays import as_numbers, ranges
 from streamrec.jit.intrinsics import Box
-from streamrec.plugin import Ints, WeightedSum
+from streamrec.plugin import Floats, Ints, WeightedSum
 from streamrec.threads import run_all
 
 USERS_PER_JOB = 1024
@@ -59,12 +60,14 @@ class Plan:
         self._context, self._pipeline, self._combiner = context, pipeline, combiner
         self._store, self._ratings = context.store, context.store.ratings
         self.sources = (pipeline.blend[0][0].name if pipeline.blend else "", "neighbors")
-        """An item's source, by whether neighbours reached it."""
+        """An item's source, by whether the neighbours gave most of its score."""
         self._adopt_scale()
 
     def top(self, request: ListRequest, n: int) -> Ranked | None:
         if not (blend := self._blend(request.max_age)):
             return None
+        if request.filters.explain and self._blend_total:
+            return None  # the kernel keeps its factor to itself
         size = self._run(request, blend, n)
         if size == NO_EVIDENCE:
             fallback = self._pipeline.fallback
@@ -80,7 +83,7 @@ class Plan:
         self._args: Box[QueryArgs] | None = None
         self._version, self._fitted_at = -1, math.inf
 
-    def from_cache(self, user: int, n: int, max_age: float) -> int:
+    def from_cache(self, user: int, n: int, max_age: float, filters: Filters) -> int:
         """Fill the context's list if no component need be asked. A size above 0 says so."""
         if user < 0:
             return CACHE_MISS
@@ -88,9 +91,14 @@ class Plan:
         if self._args is None or self._version != self._ratings.version or self._fitted_at < oldest:
             if not (blend := self._blend(max_age)):
                 return CACHE_MISS
-            self._args = self._prepared(blend, NO_FILTERS)
+            self._args = self._prepared(blend)
             self._version, self._fitted_at = self._ratings.version, blend.fitted_at
-        return rank_user(self._args, user, n, oldest)
+        if filters is NO_FILTERS:
+            return rank_user(self._args, user, n, oldest)
+        keep_seen, excluded, allowed, conditions = self._context.item_filter(filters)
+        return rank_user_filtered(
+            self._args, user, n, oldest, keep_seen, excluded, allowed, *conditions
+        )
 
     def top_of_many(self, users: Ints, n: int, filters: Filters) -> tuple[TopN, Ints] | None:
         """A row and a size for each user. A size of 0 leaves that user to a query of their own."""
@@ -104,28 +112,54 @@ class Plan:
             part = slice(start, min(start + USERS_PER_JOB, stop))
             own = inputs._replace(scratch=Scratch.for_items(len(inputs.shown)))
             into = TopN._make(column[part] for column in found)
-            rank_users(own, histories.part(part), n, into, sizes[part])
+            rank_users(
+                own,
+                pool,
+                users[part],
+                histories._replace(offsets=histories.offsets[start:]),
+                n,
+                into,
+                sizes[part],
+            )
 
         for start, stop, rows in self._within_budget(histories, 0, len(users)):
             with self._cached(rows, 0.0) as lists:
-                inputs = self._context.inputs(lists, blend.scores, filters)
+                inputs = self._context.inputs(lists, blend.scores, filters, self._blend_total)
                 run_all(partial(run, inputs, stop), range(start, stop, USERS_PER_JOB))
         sizes[sizes < (n if filters.narrow else 0)] = 0
         return found, sizes
+
+    def scores_of(self, users: Ints, item: int) -> Floats:
+        """What the neighbours give to one item for each of these users; NaN for nothing."""
+        pool, scores = self._ratings.users.pool, np.full(len(users), np.nan)
+        histories = self._weigh(pool, pool.start[users], pool.start[users] + pool.length[users])
+        owners = np.arange(len(users)).repeat(np.diff(histories.offsets))
+        similarity = np.full(len(self._ratings.items), np.nan)
+        for _, _, rows in self._within_budget(histories, 0, len(users)):
+            with self._cached(rows, 0.0) as lists:
+                sizes = lists.size[rows]
+                positions = ranges(lists.start[rows], sizes)[1]
+                is_item = lists.ids[positions] == item
+                similarity[rows.repeat(sizes)[is_item]] = lists.similarity[positions[is_item]]
+        terms = histories.weights * similarity[histories.rows]
+        reached = owners[~np.isnan(terms)]
+        scores[reached] = np.bincount(reached, terms[~np.isnan(terms)])[reached]
+        return scores
 
     def _run(self, request: ListRequest, blend: Blend, n: int) -> int:
         """Fill the context's list, and return what the kernel does."""
         pipeline, _, history, filters, max_age = request
         size, best = CACHE_MISS, self._context.best
+        is_stored = history.user >= 0 and history.pool is self._ratings.users.pool
         has_missed = filters is NO_FILTERS and not pipeline.rerankers  # in `from_cache`
-        if history.user >= 0 and not has_missed:
-            size = rank_user(self._prepared(blend, filters), history.user, n, _oldest(max_age))
+        if is_stored and not has_missed:
+            size = self.from_cache(history.user, n, max_age, filters)
         if size == CACHE_MISS:
             bounds = np.array([history.span.start]), np.array([history.span.stop])
             if not len(history.items) or not len((own := self._weigh(history.pool, *bounds)).rows):
                 return NO_EVIDENCE
             with self._cached(own.rows, max_age) as lists:
-                inputs = self._context.inputs(lists, blend.scores, filters)
+                inputs = self._context.inputs(lists, blend.scores, filters, self._blend_total)
                 size = sum_and_cut(inputs, own.rows, own.weights, history.items, n, best)
         return size
 
@@ -162,13 +196,14 @@ class Plan:
             yield from self._within_budget(histories, start, (start + stop) // 2)
             yield from self._within_budget(histories, (start + stop) // 2, stop)
 
-    def _prepared(self, blend: Blend, filters: Filters) -> Box[QueryArgs]:
+    def _prepared(self, blend: Blend) -> Box[QueryArgs]:
         ratings, history, cache = (
             self._ratings,
             self._pipeline.history,
             self._current_weigher().cache,
         )
-        inputs = self._context.inputs(self._lists.arrays, blend.scores, filters)
+        lists = self._lists.arrays
+        inputs = self._context.inputs(lists, blend.scores, NO_FILTERS, self._blend_total)
         return boxed(
             QueryArgs(
                 ratings.users.pool,
@@ -203,6 +238,7 @@ class Plan:
     def _adopt_scale(self) -> None:
         pipeline, scale = self._pipeline, self._ratings.scale_tracker.scale
         self._stages = pipeline.stages(scale)
+        self._blend_total = self._stages.blend_total if pipeline.blend else 0.0
         self._weigher = Weigher(self._combiner, pipeline.history, scale)
         self._adopt_lists(ListCache())
 

@@ -20,19 +20,11 @@ _RATING, _KIND_AND_AGE, _TIME, _WEIGHT = range(4)
 
 
 class HistoryWeights(NamedTuple):
-    """User k sums the lists `rows[offsets[k]:offsets[k + 1]]`, with as many `weights`, and has
-    seen `rated[starts[k]:stops[k]]`."""
+    """User k sums the lists `rows[offsets[k]:offsets[k + 1]]`, with as many `weights`."""
 
     offsets: Ints
     rows: Ints
     weights: Floats
-    starts: Ints
-    stops: Ints
-    rated: Ints
-
-    def part(self, users: slice) -> HistoryWeights:
-        starts, stops = self.starts[users], self.stops[users]
-        return self._replace(offsets=self.offsets[users.start :], starts=starts, stops=stops)
 
 
 class WeightCache(NamedTuple):
@@ -89,9 +81,7 @@ class Weigher:
             self._filled += _store(self.cache, pool, positions, ages, weights)
         counted = np.flatnonzero(weights > 0)
         rows = pool.ids[positions[counted]]
-        return HistoryWeights(
-            counted.searchsorted(offsets), rows, weights[counted], starts, stops, pool.ids
-        )
+        return HistoryWeights(counted.searchsorted(offsets), rows, weights[counted])
 
     def _make_room(self, more: int, timed: bool) -> None:
         """Start afresh where the table would be over half full."""

@@ -1,0 +1,86 @@
+"""Answers `similar` and `similar_many`: the nearest neighbours that pass, or else lookalikes."""
+
+import numpy as np
+
+from streamrec.engine.models.fits import Fits
+from streamrec.engine.query.filters import Filters
+from streamrec.engine.query.lookalikes import filled, lookalikes
+from streamrec.engine.query.pipelines import Pipeline
+from streamrec.engine.query.similar import Nearest, nearest, nearest_of_many
+from streamrec.engine.store import Store
+from streamrec.ids import Ids
+from streamrec.jit.types import Array
+from streamrec.plugin import Ints
+from streamrec.query import Request
+from streamrec.results import Neighbor, Neighborhood
+
+
+class Neighborhoods:
+    """For one request, which has its pipeline's defaults already."""
+
+    def __init__(self, store: Store, fits: Fits, pipeline: Pipeline, request: Request) -> None:
+        self._store, self._fits, self._pipeline, self._request = store, fits, pipeline, request
+        self._stages, self._filters = pipeline.stages(store.data.scale), Filters.of(request.values)
+        self._by = self._stages.usage.by
+        self._subjects = store.sides[self._by].subjects
+        self._vocabulary = self._subjects.vocabulary
+        self._catalog = store.ratings.catalogs[self._by]
+
+    def of_one(self, name: str) -> Neighborhood:
+        catalog, filters, row = self._catalog, self._filters, self._vocabulary.number(name)
+        found, source = self._lists(np.array([row] if row >= 0 else [], np.int32))
+        numbers, names = found.ids.tolist(), self._vocabulary.names_of(found.ids)
+        columns = found.similarities.tolist(), found.support.astype(int).tolist()
+        neighbors = list(map(Neighbor, names, *columns, map(catalog.titles.get, numbers)))
+        if filters.fields:
+            for neighbor, number in zip(neighbors, numbers, strict=True):
+                neighbor.fields = filters.fields_of(catalog.records.get(number))
+        has_ratings = row >= 0 and self._subjects.counts[row]
+        lack = None if has_ratings else f"this {self._by} has no ratings"
+        if source:
+            lack = f"{lack or 'this item has no neighbours'}, so these are alike by {source}"
+        note = "; ".join(filter(None, [lack, filters.note(catalog)])) or None
+        return Neighborhood(name, neighbors[filters.offset :], catalog.titles.get(row), note=note)
+
+    def of_many(self, ids: Ids) -> dict[str, Array]:
+        vocabulary, filters = self._vocabulary, self._filters
+        rows = vocabulary.find(ids)
+        found, _ = self._lists(rows[rows >= 0])
+        columns = {
+            "id": vocabulary.objects[found.rows].repeat(found.sizes),
+            "neighbor": vocabulary.objects[found.ids],
+            "similarity": found.similarities,
+            "support": found.support,
+        }
+        if filters.fields:
+            records = map(self._catalog.records.get, found.ids.tolist())
+            columns["fields"] = np.fromiter(map(filters.fields_of, records), object)
+        if not filters.offset:
+            return columns
+        starts = found.sizes.cumsum() - found.sizes
+        places = np.arange(len(found.ids)) - starts.repeat(found.sizes)
+        return {name: column[places >= filters.offset] for name, column in columns.items()}
+
+    def _lists(self, rows: Ints) -> tuple[Nearest, str | None]:
+        """The lists down to the page's end, and what any lookalikes among them go by."""
+        store, catalog, depth = self._store, self._catalog, self._request.depth()
+        self._filters.compile(catalog)
+        allowed = self._filters.allowed(catalog, self._vocabulary)
+        if catalog.only_listed:
+            allowed = catalog.listed if allowed is None else allowed & catalog.listed
+        if allowed is None and "id" in self._request.values and self._subjects.counts[rows].any():
+            max_age = self._request["max_staleness"] or 0.0
+            found = nearest(store.lists(self._stages, rows, max_age), depth)
+        else:
+            found = nearest_of_many(store, self._stages, rows, depth, allowed)
+        if self._by == "user" or found.sizes.all():
+            return found, None
+        alone = np.unique(found.rows[(found.sizes == 0) & catalog.listed[found.rows]])
+        if allowed is not None:  # it may have neighbours that the filters rule out
+            alone = alone[nearest_of_many(store, self._stages, alone, 1).sizes == 0]
+        alike = {
+            row: lookalikes(store, self._fits, self._pipeline.fallback, row, depth, allowed)
+            for row in alone.tolist()
+        }
+        source = next((each.source for each in alike.values() if len(each.items)), None)
+        return filled(found, alike), source
