@@ -125,9 +125,9 @@ class Recommender(Writer, Queries):
             self._current()
             yield self._answers
 
-    def end_turn_if_due(self) -> None:
-        """Raise `TurnOver` if the query under way has kept another thread waiting for too long."""
-        self._lock.end_turn_if_due(self._store.ratings.size)
+    def end_turn_if_due(self, thread: int) -> None:
+        """Raise `TurnOver` if this thread's query has kept another waiting for too long."""
+        self._lock.end_turn_if_due(thread, self._store.ratings.size)
 
     def detached(self) -> Recommender:
         """An engine with a copy of the ratings as they are now, and the same fits."""

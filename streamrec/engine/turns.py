@@ -35,9 +35,11 @@ class EngineLock(FairLock):
         with _forking:
             _locks.add(self)
 
-    def end_turn_if_due(self, ratings: int) -> None:
+    def end_turn_if_due(self, thread: int, ratings: int) -> None:
+        if self.holder != thread or ratings > MAX_COPIED_RATINGS:
+            return
         since, turn = self.wanted_since, max(TURN_SECONDS, ratings * COPY_SECONDS_PER_RATING)
-        if since and ratings <= MAX_COPIED_RATINGS and time.monotonic() - since > turn:
+        if since and time.monotonic() - since > turn:
             raise TurnOver
 
 

@@ -1,7 +1,9 @@
 """Chooses the thread and the engine that answer a query, so that no query holds up the others."""
 
+import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from streamrec.api import requests
@@ -45,7 +47,7 @@ class QueryRunner:
 
     def _in_turn(self, work: Callable[[Recommender], T], deadline: Deadline) -> tuple[T] | None:
         engine = self._worker.engine
-        deadline.on_check = engine.end_turn_if_due
+        deadline.on_check = partial(engine.end_turn_if_due, threading.get_ident())
         try:
             return (work(engine),)
         except TurnOver:

@@ -25,6 +25,7 @@ from streamrec.query import MAX_STALENESS, QUERIES, Option, Query, Request, whol
 from streamrec.results import Plugins
 from streamrec.server import log_routes
 from streamrec.server.auth import Caller, RefusedError
+from streamrec.server.encoding import Encoder
 from streamrec.server.metrics import Metrics
 from streamrec.server.queries import QueryRunner
 from streamrec.server.watchdog import Watchdog
@@ -101,15 +102,13 @@ class Routes:
 
     def _query_route(self, kind: Query) -> Route:
         form = replies.REPLIES[kind]
-        encode = _encoder(form.kind)
+        encoder = Encoder(form)
 
         async def answer(asked: Request, caller: Caller) -> bytes:
             staleness, request = await self._staleness(asked, caller), self._for_engine(kind, asked)
 
             def work(engine: Recommender) -> bytes:
-                body = form.body(engine.answer(request), asked)
-                body.stale, body.lag = staleness
-                return encode(body)
+                return encoder.encode(engine.answer(request), asked, staleness)
 
             try:
                 return await self._runner.run(request, caller.executors, work)

@@ -9,6 +9,7 @@ import os
 import queue
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -32,6 +33,8 @@ logger = logging.getLogger(__name__)
 # Within the 30 s that supervisors usually allow. A start, which may be compiling, gets less.
 _STOP_SECONDS = 25
 _ABORT_SECONDS = 3
+# A quick query takes the GIL some tens of times, and each time waits this long for a busy thread.
+_SWITCH_SECONDS = 0.0002
 # How long a worker that holds the only copy of some events waits for the store to take them.
 _RESTORE_SECONDS = 15
 
@@ -126,6 +129,8 @@ def serve(
             previous = signal.signal(number, lambda number, _: received.put(number))
             stack.callback(signal.signal, number, previous)
         memory.share_one_heap()
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(_SWITCH_SECONDS)
         running = BackgroundWorker(settings, start_shard)
         running.start()
         stack.callback(running.stop)

@@ -94,7 +94,7 @@ def test_a_detached_engine_answers_alike():
 
 
 def test_work_for_clients_that_have_gone_is_dropped(slow, monkeypatch):
-    monkeypatch.setattr(Recommender, "end_turn_if_due", lambda engine: None)
+    monkeypatch.setattr(Recommender, "end_turn_if_due", lambda *_: None)
     # Long enough that the server pauses its reading.
     body = json.dumps({"users": ["42"] * 20_000, "model": "slow"}).encode()
     head = b"POST /v1/recommend_many HTTP/1.1\r\ncontent-type: application/json\r\n"
