@@ -20,13 +20,13 @@ from streamrec.client.queries import ClientQueries
 from streamrec.errors import EventError, SettingsError
 from streamrec.events import Batch, Event, Kind
 from streamrec.fields import parse_id
+from streamrec.interop.ingesting import Ingesting
 from streamrec.log import append, configuring, entries, partitions, rejected, settings
 from streamrec.log.merge import Merged, merge
 from streamrec.log.protocol import Log
 from streamrec.log.records import Rules, Scale, Weights, heartbeats
 from streamrec.log.rejected import Rejection
 from streamrec.settings import Settings, explain
-from streamrec.writing import Writer
 
 # These need numba, so each method imports its own.
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class Client(ClientQueries, Writer):
+class Client(ClientQueries, Ingesting):
     """Writes go to the log. Queries go to its worker or, if none runs, are answered from the log.
 
     A query sees every event that was appended before it began. `settings` are those of
