@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # A query this slow has blocks that are too long for a turn. For a while, its like gets no turn.
 _SLOW_SECONDS, _REMEMBERED_SECONDS, _MAX_REMEMBERED = 0.5, 60.0, 256
+# While quick queries keep coming, a query on a copy pauses this long, and then works that long.
+_PAUSE_SECONDS, _WORK_SECONDS = 0.02, 0.005
 
 
 class QueryRunner:
@@ -27,6 +29,9 @@ class QueryRunner:
     def __init__(self, worker: Follower, watchdog: Watchdog) -> None:
         self._worker, self._watchdog = worker, watchdog
         self._slow_until: dict[str, float] = {}
+        self._quick = 0
+        """How many quick queries are under way."""
+        self._works_until = 0.0
 
     async def run(
         self, request: Request, executors: Executors, work: Callable[[Recommender], T]
@@ -35,7 +40,11 @@ class QueryRunner:
         watchdog, worker = self._watchdog, self._worker
         deadline = watchdog.deadline()
         if not requests.is_heavy(request):
-            return await watchdog.run(executors.quick, lambda: work(worker.engine), deadline)
+            self._quick += 1
+            try:
+                return await watchdog.run(executors.quick, lambda: work(worker.engine), deadline)
+            finally:
+                self._quick -= 1
         kind = _kind_of(request)
         if self._slow_until.get(kind, 0) < time.monotonic():
             in_turn = await watchdog.run(
@@ -43,7 +52,8 @@ class QueryRunner:
             )
             if in_turn:
                 return in_turn[0]
-        return await watchdog.run(executors.detached, lambda: self._on_copy(work, kind), deadline)
+        on_copy = partial(self._on_copy, work, deadline, kind)
+        return await watchdog.run(executors.detached, on_copy, deadline)
 
     def _in_turn(self, work: Callable[[Recommender], T], deadline: Deadline) -> tuple[T] | None:
         engine = self._worker.engine
@@ -55,7 +65,8 @@ class QueryRunner:
         finally:
             deadline.on_check = None
 
-    def _on_copy(self, work: Callable[[Recommender], T], kind: str) -> T:
+    def _on_copy(self, work: Callable[[Recommender], T], deadline: Deadline, kind: str) -> T:
+        deadline.on_check = self._let_others_first
         engine, began = self._worker.engine.detached(), time.monotonic()
         try:
             return work(engine)
@@ -64,6 +75,15 @@ class QueryRunner:
                 self._slow_until.clear()
             now = time.monotonic()
             self._slow_until[kind] = now + _REMEMBERED_SECONDS if now - began > _SLOW_SECONDS else 0
+
+    def _let_others_first(self) -> None:
+        """A query on a copy still competes for the GIL and the cores, so it makes pauses."""
+        if not self._quick or time.monotonic() < self._works_until:
+            return
+        until = time.monotonic() + _PAUSE_SECONDS
+        while self._quick and time.monotonic() < until:
+            time.sleep(_PAUSE_SECONDS / 10)
+        self._works_until = time.monotonic() + _WORK_SECONDS
 
 
 def _kind_of(request: Request) -> str:
