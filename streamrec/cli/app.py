@@ -38,6 +38,8 @@ COMMANDS: list[Callable[..., None]] = [
     writes.track,
     writes.unrate,
     writes.forget,
+    writes.merge,
+    writes.update_item,
     queries.recommend,
     queries.predict,
     queries.similar,
