@@ -66,6 +66,12 @@ def show_setting(name: str, value: Any) -> str:
     """A recorded setting in words, such as `the scale 1 to 5`."""
     if name == "scale":
         return f"the scale {show_scale(value)}" if value else "an inferred scale"
+    if name == "weights":
+        return f"learned weights for {', '.join(value)}"
+    if name == "expire_after":
+        from streamrec.log.settings import period
+
+        return f"expiry after {period(value)}"
     return "the event types " + ",".join(f"{kind}={weight:g}" for kind, weight in value.items())
 
 

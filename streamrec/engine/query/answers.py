@@ -14,7 +14,12 @@ from streamrec.builtin.pipelines import Task
 from streamrec.catalog import Record
 from streamrec.engine.models.fits import Fits, Fitted
 from streamrec.engine.neighbors.views import NeighborView
-from streamrec.engine.query.explain import NeighborReasons, completed, model_reasons
+from streamrec.engine.query.explain import (
+    NeighborReasons,
+    completed,
+    model_reasons,
+    rounded_reasons,
+)
 from streamrec.engine.query.filters import NO_FILTERS, Filters
 from streamrec.engine.query.neighborhoods import Neighborhoods
 from streamrec.engine.query.pipelines import Pipeline, Pipelines
@@ -30,6 +35,7 @@ from streamrec.errors import NoDataError, QueryError
 from streamrec.events import Ids
 from streamrec.jit.topk import rounded
 from streamrec.jit.types import Array
+from streamrec.notebook import ResultList
 from streamrec.plugin import Cells, Floats, Model, Profile
 from streamrec.query import Query, Request
 from streamrec.results import (
@@ -119,7 +125,8 @@ class Answers(Recommending):
             else:
                 assert not isinstance(main, Model)
                 reasons = NeighborReasons(evidence[0], main.combiner, self._labels).of(what, value)
-            answer.because = completed(reasons, answer.rating, "scale", "clipped to the scale")
+            reasons = completed(reasons, answer.rating, "scale", "clipped to the scale")
+            answer.because = rounded_reasons(reasons)
         return _noted(answer, request.note())
 
     def _neighborhoods(self, request: Request) -> Neighborhoods:
@@ -197,7 +204,7 @@ class Answers(Recommending):
             )
             for item, value, time, kind in zip(*columns, strict=True)
         ]
-        return sorted(history, key=lambda rated: (-rated.timestamp, rated.item))
+        return ResultList(sorted(history, key=lambda rated: (-rated.timestamp, rated.item)))
 
     def _record(self, request: Request) -> Record | None:
         number = self._store.sides[request["of"]].subjects.vocabulary.number(request["id"])

@@ -83,7 +83,7 @@ def list_reasons(
                 reasons = completed(kept, change.score, change.kind, change.reason)
             elif change:
                 reasons = _reranker_reasons(change, reasons, labels)
-        yield reasons
+        yield rounded_reasons(reasons)
 
 
 def _reranker_reasons(rescored: Rescored, so_far: list[Reason], labels: Labeller) -> list[Reason]:
@@ -167,6 +167,13 @@ def completed(reasons: list[Reason], total: float, kind: str, text: str) -> list
     return (
         [*reasons, Reason(rest, kind, text)] if abs(rest) > NEGLIGIBLE or not reasons else reasons
     )
+
+
+def rounded_reasons(reasons: list[Reason]) -> list[Reason]:
+    """A weight's last digits depend on the order in which events came, and must not show."""
+    for reason in reasons:
+        reason.weight = round(reason.weight, 12)
+    return reasons
 
 
 def _by_weight(reasons: list[Reason]) -> list[Reason]:
