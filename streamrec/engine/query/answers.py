@@ -33,6 +33,7 @@ from streamrec.engine.ratings.pool import IMPLICIT, RATE, STRENGTH_STEPS
 from streamrec.engine.store import Store
 from streamrec.errors import NoDataError, QueryError
 from streamrec.events import Ids
+from streamrec.jit.arrays import lazy
 from streamrec.jit.topk import rounded
 from streamrec.jit.types import Array
 from streamrec.notebook import ResultList
@@ -66,6 +67,12 @@ class Answers(Recommending):
         self._defaults = {name: own for name, own in defaults.items() if own}
         self._titles = TitleSearch(store)
 
+    @lazy
+    def _plain(self) -> Pipeline | None:
+        """The pipeline `recommend`, unless it has defaults for options or a reranker."""
+        pipeline = self._pipelines.resolve("recommend", {})
+        return None if pipeline.rerankers or "recommend" in self._defaults else pipeline
+
     def with_defaults(self, request: Request, filters: bool = True) -> Request:
         """The request, with its pipeline's defaults for the options that it leaves out."""
         if not (defaults := self._defaults.get(request.pipeline or "")):
@@ -78,11 +85,14 @@ class Answers(Recommending):
         return self._pipelines.resolve(task, request.choices())
 
     def _recommend(self, request: Request) -> Recommendations:
-        values = (self.with_defaults(request) if self._defaults else request).values
+        values = request.values
+        if values.keys() <= _PLAIN and self._plain:  # the usual query: a microsecond is a tenth
+            user, n = values["user"], values.get("n", query.N.default)
+            max_age = values.get("max_staleness", 0.0)
+            if found := self._fused.from_cache(self._plain, user, n, max_age, NO_FILTERS):
+                return Recommendations(user, found)
+        values = self.with_defaults(request).values
         n, max_age = values.get("n", query.N.default), values.get("max_staleness", 0.0)
-        if values.keys() <= _PLAIN:  # the usual query, for which a microsecond is a tenth
-            pipeline = self._pipelines.resolve("recommend", {})
-            return self.recommend(pipeline, values["user"], n, NO_FILTERS, max_age)
         pipeline, filters, basket = self.pipeline(request), Filters.of(values), values.get("items")
         answer = self.recommend(pipeline, values.get("user"), n, filters, max_age, basket or ())
         if filters.fields:
@@ -190,7 +200,7 @@ class Answers(Recommending):
         return _noted(answer, request.note(by_model=isinstance(pipeline.main, Model)))
 
     def _history(self, request: Request) -> list[Rated]:
-        _, pool, span = self._history_of(request["user"])
+        _, pool, span = self._history_of(request["user"])[:3]
         columns = (
             column[span].tolist() for column in (pool.ids, pool.values, pool.times, pool.kinds)
         )
