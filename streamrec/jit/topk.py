@@ -14,6 +14,9 @@ from streamrec.jit.intrinsics import unsigned
 from streamrec.jit.types import Floats, Ints, Mask
 
 PRECISION = 1e9
+"""Ordinary values keep nine decimals."""
+SMALL, TINY, RESIDUE = 1e-3, 1e-6, 1e-12
+"""Below each of the first two, a value keeps three decimals more. Below the last it is 0."""
 # Just off one half: values such as 1/1024 lie exactly halfway, where noise would pick the side.
 ROUND_UP_FROM = 0.4863
 COUNTED_SORT = 512
@@ -22,7 +25,10 @@ COUNTED_SORT = 512
 
 @kernel
 def round_one(value: float) -> float:
-    return float(np.floor(value * PRECISION + (1 - ROUND_UP_FROM)) / PRECISION)
+    size = abs(value)
+    precision = PRECISION * (1.0 if size >= SMALL else 1e3 if size >= TINY else 1e6)
+    value = 0.0 if size < RESIDUE else value
+    return float(np.floor(value * precision + (1 - ROUND_UP_FROM)) / precision)
 
 
 @kernel
