@@ -1,4 +1,4 @@
-"""The `category` selector, which keeps the neighbours that share a category with the item."""
+"""The `category` selector, which chooses neighbours within the category of the item to score."""
 
 from typing import Any, NamedTuple
 
@@ -6,29 +6,36 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from streamrec.plugin import Candidates, Catalog, Mask, Record, Selector, Usage, with_ancestors
+from streamrec.plugin import Candidates, Catalog, Mask, Record, Selector, with_ancestors
+from streamrec_knowledge.agreement import agreement
 from streamrec_knowledge.catalog_cache import CatalogCache
 
 BITS = 64
 
 
 class SameCategory(Selector):
-    """The candidates that share a category with the item. Items without any count as one kind."""
+    """The items of the same category, or the users who agree best within the target's category.
+
+    Items without any category count as one kind.
+    """
 
     name = "category"
+    per_target = True
 
     depth: int | None = Field(
         default=None, ge=1, description="How many levels of a path to compare; else all."
     )
-
-    def objection(self, usage: Usage) -> str | None:
-        return "it compares items' categories; use it by item" if usage.by == "user" else None
+    k: int = Field(default=30, ge=1, le=2**31, description="By user, how many to keep for an item.")
 
     def select(self, candidates: Candidates) -> Mask:
         data, left, right = candidates.data, candidates.left.number, candidates.right.number
         matrix, bits = CategoryMatrices.of(data.item_catalog).at(
             self.depth, data.item_catalog, len(data.items)
         )
+        if candidates.by == "user":
+            if (targets := candidates.target_items) is None:
+                return np.ones(len(candidates), np.bool_)  # `similar` has no item to go by
+            return candidates.top(agreement(data, matrix, left, right, targets), self.k)
         shared: Mask = (bits[left] & bits[right]) != 0
         if matrix.shape[1] > BITS and shared.any():
             shared[shared] = matrix[left[shared]].multiply(matrix[right[shared]]).sum(axis=1) > 0
