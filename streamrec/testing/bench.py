@@ -105,7 +105,7 @@ class Bench:
                     found += _predictions(engine, batch, choices)
             if "by" in choices and not self.reranks:
                 for ids in _batches(items if choices["by"] == "item" else users, singly):
-                    found += _neighbors(engine, ids, choices)
+                    found += neighbors_of(engine, ids, choices)
             answers |= {Question(query, a, b, label): value for query, a, b, value in found}
         return answers
 
@@ -200,8 +200,11 @@ def _predictions(engine: Recommender, cells: list[tuple[str, str]], choices: Cho
             yield "predict", *cell, rating
 
 
-def _neighbors(engine: Recommender, ids: list[str], choices: Choices) -> _Found:
+def neighbors_of(engine: Recommender, ids: list[str], choices: Choices) -> _Found:
     used = {name: choice for name, choice in choices.items() if name not in SIMILAR.unused}
     found = engine.similar_many(ids, EVERYTHING, **used)
-    for row in zip(found["id"], found["neighbor"], found["similarity"].tolist(), strict=True):
+    own = found["support"] > 0  # an item without neighbours gets others from the catalog
+    for row in zip(
+        *(found[name][own].tolist() for name in ("id", "neighbor", "similarity")), strict=True
+    ):
         yield "similar", *row

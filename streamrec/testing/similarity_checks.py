@@ -5,7 +5,7 @@ from collections import defaultdict
 from streamrec.engine import Recommender
 from streamrec.errors import QueryError
 from streamrec.testing import samples
-from streamrec.testing.bench import EVERYTHING, Bench, NonconformingError, same
+from streamrec.testing.bench import Bench, NonconformingError, neighbors_of, same
 from streamrec.testing.samples import Row
 from streamrec.testing.shared_checks import Check
 
@@ -68,9 +68,8 @@ def _without_catalog(bench: Bench, rows: list[Row]) -> Recommender:
 
 
 def _similarities(bench: Bench, engine: Recommender, by: str, ids: list[str]) -> Similarities:
-    found = engine.similar_many(ids, EVERYTHING, by=by, similarity=bench.spec, selector=EVERY_PAIR)
-    pairs = zip(found["id"], found["neighbor"], strict=True)
-    return dict(zip(pairs, found["similarity"].tolist(), strict=True))
+    choices = {"by": by, "similarity": bench.spec, "selector": EVERY_PAIR}
+    return {(left, right): value for _, left, right, value in neighbors_of(engine, ids, choices)}
 
 
 CHECKS: dict[str, Check] = {"one direction": one_direction, "mirrored by user": mirrored_by_user}

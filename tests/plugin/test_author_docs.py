@@ -5,7 +5,13 @@ import re
 import shlex
 from pathlib import Path
 
-from streamrec.testing import model_checks, reranker_checks, shared_checks
+from streamrec.testing import (
+    metric_checks,
+    model_checks,
+    reranker_checks,
+    shared_checks,
+    similarity_checks,
+)
 
 DOCS = Path(__file__).parents[2] / "docs"
 # A block is a transcript, or else the file that the line before it names.
@@ -42,4 +48,5 @@ def test_the_reference_lists_every_check():
         (DOCS / "reference/plugins.md").read_text("utf-8").split("| Check |")[1].split("\n\n")[0]
     )
     listed = re.findall(r"^\| (.+?) \|", table, re.MULTILINE)
-    assert listed == [*shared_checks.CHECKS, *model_checks.CHECKS, *reranker_checks.CHECKS]
+    modules = shared_checks, model_checks, reranker_checks, similarity_checks, metric_checks
+    assert listed == list(dict.fromkeys(name for module in modules for name in module.CHECKS))

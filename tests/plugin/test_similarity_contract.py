@@ -67,6 +67,65 @@ def test_every_query_goes_from_the_rated_item_to_the_target(table, name):
     assert [listed[item] for item in unrated] == pytest.approx(expected)
 
 
+def listed(engine, **choices):
+    found = [engine.recommend(user, 10, similarity="wrong", **choices).items for user in range(12)]
+    return [[(each.item, each.source) for each in items] for items in found]
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [{}, {"explain": True}, {"blend": {}}, {"by": "user"}, {"blend": {"popular": 20}}],
+    ids=str,
+)
+def test_a_constant_factor_changes_no_list(table, choices):
+    def times(factor):
+        return similarity(lambda p: factor * p[SUM_XY] / (p.right.count + 0.37) / 10, SUM_XY)
+
+    expected = listed(engine_of(table, times(1)), **choices)
+    for factor in 1e-8, 1e-4, 1e3:
+        assert listed(engine_of(table, times(factor)), **choices) == expected
+
+
+@pytest.mark.parametrize(("name", "weight"), [("cosine", 10), ("nearby", 3)])
+def test_the_source_is_the_largest_part(table, name, weight):
+    engine, sources = engine_of(table, ASYMMETRIC["sums"]), set()
+    choices = {"similarity": name, "blend": {"popular": weight}}
+    for user in range(12):
+        explained = engine.recommend(user, 30, explain=True, **choices).items
+        for each, plain in zip(explained, engine.recommend(user, 30, **choices).items, strict=True):
+            part = sum(reason.weight for reason in each.because if reason.kind == "popular")
+            assert each.source == ("popular" if part > each.score / 2 else "neighbors")
+            assert (plain.source, plain.score) == (each.source, pytest.approx(each.score))
+            sources.add(each.source)
+    assert sources == {"popular", "neighbors"}
+
+
+@pytest.mark.parametrize("by", ["item", "user"])
+def test_the_size_counts_only_those_with_ratings(table, by):
+    sizes = set()
+
+    def note(pairs):
+        sizes.add((pairs.n_users, pairs.n_items, pairs.n_ratings, pairs.mean_total(SUM_X)))
+        return pairs[COUNT]
+
+    engine = engine_of(table, similarity(note))
+    engine.rate("gone", "withdrawn", 3)
+    engine.similar(0, similarity="wrong", by=by)
+    engine.forget("gone")
+    sizes.clear()
+    engine.similar(0, similarity="wrong", by=by)
+    users, items = table.shape if by == "item" else table.shape[::-1]
+    assert sizes == {(users, items, np.count_nonzero(table), table.sum() / items)}
+
+
+def test_weighted_sum_adds_similarities_times_ratings(table):
+    engine, rated = engine_of(table, ASYMMETRIC["totals"]), (table > 0) * 1.0
+    choices = {"similarity": "wrong:shrink=0", "selector": "all", "combiner": "weighted-sum"}
+    expected = table[0] @ (rated.T @ rated / rated.sum(axis=0)[:, None])
+    found = {int(each.item): each.score for each in engine.recommend(0, 30, **choices).items}
+    assert found == pytest.approx({item: expected[item] for item in np.flatnonzero(table[0] == 0)})
+
+
 @pytest.mark.parametrize(
     ("read", "name"),
     [

@@ -24,7 +24,7 @@ from streamrec.testing import (
 from tests.testing import wrong
 from tests.testing.wrong import combiner, metric, model, reranker, selector, similarity
 
-BUILT_IN = [component for hook in KINDS for component in getattr(builtin, hook, list)()]
+BUILT_IN = [component for hook in KINDS for component in getattr(builtin, hook)()]
 
 
 def means(data):
