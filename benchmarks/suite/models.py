@@ -1,5 +1,9 @@
-"""Every installed model on one random 80/20 split, each in a process of its own."""
+"""Every installed model, on a random 80/20 split and in a replay, each in a process of its own.
 
+Times are CPU times, summed over threads, so other work on the machine moves them little.
+"""
+
+import time
 from collections.abc import Callable
 from functools import partial
 from statistics import median
@@ -16,7 +20,6 @@ from benchmarks.suite.measuring import (
     duration,
     isolated,
     megabytes,
-    timed,
     verdict,
     with_memory,
 )
@@ -26,11 +29,23 @@ from streamrec.plugin import Model
 from streamrec.plugin.registry import Registry
 
 HEADER = (
-    *("Set", "Model", "RMSE", "Fell back", "nDCG@10", "Fit", "Top-10", "Peak memory added"),
+    *(
+        "Set",
+        "Model",
+        "RMSE",
+        "Fell back",
+        "nDCG@10",
+        "Next item",
+        "Fit",
+        "Top-10",
+        "Peak memory added",
+    ),
     *("Fit within 10× SVD's", "Top-10 within 10× ItemKNN's", "Notes"),
 )
 LISTED_USERS = 500
-SECONDS_EACH = 90
+QUESTIONS, REPLAYED_SHARE = 1000, 0.1
+SECONDS_EACH = 180
+SIMILARITIES = ("cosine", "asymmetric-cosine", "bm25:feedback=binary", "log-likelihood", "rp3beta")
 _WARM_UP_USERS = 200
 _LOWEST_LIKE = 4
 
@@ -42,10 +57,23 @@ class Figures(NamedTuple):
     fell_back: float | None = None
     ndcg: float | None = None
     top10: float | None = None
+    next_item: float | None = None
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.process_time()
+    result = work()
+    return time.process_time() - start, result
+
+
+def fit_costs(work: Callable[[], Any]) -> tuple[float, int, Any]:
+    _, memory, (seconds, result) = with_memory(partial(timed, work))
+    return seconds, memory, result
 
 
 class Trial:
     def __init__(self, case: Case) -> None:
+        self._case = case
         self.train, self.test = train, test = case.holdout()
         self.few = train[train["user"].isin(some(train["user"], _WARM_UP_USERS))]
         likes = test[(test["rating"] >= _LOWEST_LIKE) & test["user"].isin(train["user"])]
@@ -66,21 +94,43 @@ class Trial:
         terms = metrics.ranking_terms(lists, offsets, np.concatenate(liked))
         return [terms["ndcg"].mean(), median(times)]
 
-    def ours(self, model: str | None) -> Figures:
-        rates = not model or Registry().create(Model, model).gives != "score"
+    def next_item(self, choices: dict[str, Any]) -> float:
+        """nDCG@10 for likes at the end of the log, each from all that came before it.
+
+        A fitted model is fitted once, at the first question, and only folds in what follows.
+        """
+        frame = self._case.frame.sort_values("timestamp", kind="stable", ignore_index=True)
+        has_history = frame["timestamp"] > frame.groupby("user")["timestamp"].transform("min")
+        is_late = frame.index >= (1 - REPLAYED_SHARE) * len(frame)
+        likes = frame[is_late & has_history & (frame["rating"] >= _LOWEST_LIKE)]
+        likes = likes.sample(min(QUESTIONS, len(likes)), random_state=0).sort_index()
+        engine, rows, known, gains = Recommender(refit_share=1e9), columns(frame), 0, 0.0
+        engine.apply_catalog(self._case.catalog)
+        stops = frame["timestamp"].searchsorted(likes["timestamp"])
+        for user, item, stop in zip(likes["user"], likes["item"], stops, strict=True):
+            if stop > known:
+                engine.rate_many(*(column[known:stop] for column in rows))
+            known, listed = stop, [each.item for each in engine.recommend(user, **choices).items]
+            gains += 1 / np.log2(listed.index(str(item)) + 2) if str(item) in listed else 0.0
+        return gains / len(likes)
+
+    def ours(self, **choices: Any) -> Figures:
+        model = choices.get("model")
+        rates = Registry().create(Model, model).gives != "score" if model else not choices
 
         def first_answer(engine: Recommender) -> None:
             if model:
                 engine.recommend(self.few["user"].iloc[0], model=model)
             else:
-                engine.recommend_many(self.train["user"].unique())
+                engine.recommend_many(self.train["user"].unique(), **choices)
 
         first_answer(self.small_engine)  # imports the model, and loads its kernels
-        fit, memory, _ = with_memory(partial(first_answer, self.engine))
+        fit, memory, _ = fit_costs(partial(first_answer, self.engine))
         ranked = self.ranked(
-            lambda user: self.engine.recommend(user, model=model),
+            lambda user: self.engine.recommend(user, **choices),
             lambda answer: [int(found.item) for found in answer.items],
         )
+        ranked.append(self.next_item(choices))
         if not rates:
             return Figures(fit, memory, None, None, *ranked)
         found = self.engine.predict_detailed(*columns(self.test)[:2], model=model)
@@ -91,14 +141,14 @@ class Trial:
         from surprise import SVD
 
         trainset = peers.surprise_data(self.train)
-        fit, memory, model = with_memory(lambda: SVD(random_state=0).fit(trainset))
+        fit, memory, model = fit_costs(lambda: SVD(random_state=0).fit(trainset))
         return Figures(fit, memory, self._rmse(peers.surprise_predictions, model))
 
     def item_knn(self) -> Figures:
         from lenskit import recommend
 
         peers.lenskit_knn(self.few)
-        fit, memory, model = with_memory(lambda: peers.lenskit_knn(self.train))
+        fit, memory, model = fit_costs(lambda: peers.lenskit_knn(self.train))
         ranked = self.ranked(lambda user: recommend(model, user, 10), lambda found: found.ids())
         return Figures(fit, memory, self._rmse(peers.lenskit_predictions, model), None, *ranked)
 
@@ -113,13 +163,14 @@ def models(case: Case) -> Lines:
     knn = isolated(trial.item_knn, SECONDS_EACH) if "lenskit" in case.peers else "not chosen"
     yield _line("LensKit's ItemKNN", knn)
     note = "its fit is a first top-10 for every user"
-    yield _line(
-        "default pipelines", isolated(partial(trial.ours, None), SECONDS_EACH), svd, knn, note
-    )
+    yield _line("default pipelines", isolated(trial.ours, SECONDS_EACH), svd, knn, note)
+    for similarity in SIMILARITIES:
+        found = isolated(partial(trial.ours, similarity=similarity), SECONDS_EACH)
+        yield _line(f"`--similarity {similarity}`", found, svd, knn, note)
     for each in trial.engine.plugins().components:
         if each.kind == "model":
             spec = choosing(each)["model"]
-            found = isolated(partial(trial.ours, spec), SECONDS_EACH)
+            found = isolated(partial(trial.ours, model=spec), SECONDS_EACH)
             yield _line(f"`{spec}`", found, svd, knn)
 
 
@@ -139,6 +190,7 @@ def _line(
         (own.rmse, "{:.4f}".format),
         (own.fell_back, "{:.1%}".format),
         (own.ndcg, "{:.4f}".format),
+        (own.next_item, "{:.4f}".format),
         (own.fit, duration),
         (own.top10, duration),
         (own.memory, megabytes),
