@@ -38,6 +38,7 @@ COSTLY: dict[str, tuple[str, dict[str, Any]] | None] = {
         {"user": 4169, "by": "user", "selector": "all"}
         | {"combiner": "neighbor-rules:k=1000,max_body=3,min_count=1,confidence=0.01"},
     ),
+    "diverse": ("recommend", {"user": 4169, "n": 200, "diversity": 1, "explain": True}),
     "lists": ("recommend_many", {"users": ALL_USERS, "n": 165}),
     "neighbours": ("similar_many", {"ids": ALL_USERS, "by": "user", "n": 165}),
     "predictions": (

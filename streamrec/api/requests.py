@@ -10,9 +10,10 @@ from streamrec.query import FLAG, SECONDS, Option, Query, Request, ValueType, wh
 from streamrec.settings import PipelineSpec
 
 MAX_EVENTS = 10_000
-ABOUT_ALL_USERS = "audience", "users"
+ABOUT_ALL_USERS = query.AUDIENCE.name, query.USERS.name
 # A longer list takes long enough to hold up the quick queries.
 _SHORT_LIST = 200
+_FEW = {"boost": 4, "max_per": 4, "candidates": 10_000, "exclude": 10_000, "items": 1000}
 _ENTRY = "[0-9]{1,20}-[0-9]{1,20}"
 _POSITION = f"^{_ENTRY}(,{_ENTRY})*$"
 
@@ -110,8 +111,8 @@ def swapped_parts(asked: Request) -> list[str]:
 
 
 def depth(asked: Request) -> int:
-    """How far down a ranking it looks. A history is no ranking."""
-    return 0 if asked.query.name == query.HISTORY.name else asked.depth()
+    """How far down a ranking it looks. A history is no ranking, nor are rejected events."""
+    return 0 if asked.query.name in (query.HISTORY.name, "rejected") else asked.depth()
 
 
 def rows(asked: Request) -> int:
@@ -123,4 +124,8 @@ def rows(asked: Request) -> int:
 def is_heavy(asked: Request) -> bool:
     if asked.query.batch or asked.query.name in (query.DESCRIBE.name, *ABOUT_ALL_USERS):
         return True
-    return depth(asked) > _SHORT_LIST or bool(swapped_parts(asked))
+    if depth(asked) > _SHORT_LIST or swapped_parts(asked):
+        return True
+    # A query's own `events` may need statistics of their own.
+    values = asked.values
+    return "events" in values or any(len(values.get(k, ())) > most for k, most in _FEW.items())

@@ -44,6 +44,8 @@ COMMANDS: list[Callable[..., None]] = [
     queries.predict,
     queries.similar,
     queries.trending,
+    queries.search,
+    queries.audience,
     queries.history,
     queries.describe,
     evaluate.evaluate,

@@ -17,8 +17,6 @@ from streamrec.worker.loop import Follower
 
 T = TypeVar("T")
 
-# A query this slow has blocks that are too long for a turn. For a while, its like gets no turn.
-_SLOW_SECONDS, _REMEMBERED_SECONDS, _MAX_REMEMBERED = 0.5, 60.0, 256
 # While quick queries keep coming, a query on a copy pauses this long, and then works that long.
 _PAUSE_SECONDS, _WORK_SECONDS = 0.02, 0.005
 
@@ -28,7 +26,6 @@ class QueryRunner:
 
     def __init__(self, worker: Follower, watchdog: Watchdog) -> None:
         self._worker, self._watchdog = worker, watchdog
-        self._slow_until: dict[str, float] = {}
         self._quick = 0
         """How many quick queries are under way."""
         self._works_until = 0.0
@@ -45,14 +42,10 @@ class QueryRunner:
                 return await watchdog.run(executors.quick, lambda: work(worker.engine), deadline)
             finally:
                 self._quick -= 1
-        kind = _kind_of(request)
-        if self._slow_until.get(kind, 0) < time.monotonic():
-            in_turn = await watchdog.run(
-                executors.heavy, lambda: self._in_turn(work, deadline), deadline
-            )
-            if in_turn:
-                return in_turn[0]
-        on_copy = partial(self._on_copy, work, deadline, kind)
+        in_turn = partial(self._in_turn, work, deadline)
+        if answered := await watchdog.run(executors.heavy, in_turn, deadline):
+            return answered[0]
+        on_copy = partial(self._on_copy, work, deadline)
         return await watchdog.run(executors.detached, on_copy, deadline)
 
     def _in_turn(self, work: Callable[[Recommender], T], deadline: Deadline) -> tuple[T] | None:
@@ -65,16 +58,10 @@ class QueryRunner:
         finally:
             deadline.on_check = None
 
-    def _on_copy(self, work: Callable[[Recommender], T], deadline: Deadline, kind: str) -> T:
+    def _on_copy(self, work: Callable[[Recommender], T], deadline: Deadline) -> T:
+        engine = self._worker.engine.detached()
         deadline.on_check = self._let_others_first
-        engine, began = self._worker.engine.detached(), time.monotonic()
-        try:
-            return work(engine)
-        finally:
-            if len(self._slow_until) >= _MAX_REMEMBERED:
-                self._slow_until.clear()
-            now = time.monotonic()
-            self._slow_until[kind] = now + _REMEMBERED_SECONDS if now - began > _SLOW_SECONDS else 0
+        return work(engine)
 
     def _let_others_first(self) -> None:
         """A query on a copy still competes for the GIL and the cores, so it makes pauses."""
@@ -84,9 +71,3 @@ class QueryRunner:
         while self._quick and time.monotonic() < until:
             time.sleep(_PAUSE_SECONDS / 10)
         self._works_until = time.monotonic() + _WORK_SECONDS
-
-
-def _kind_of(request: Request) -> str:
-    """The same for queries that cost about the same, whomever they are about."""
-    sizes = requests.rows(request).bit_length(), request.depth().bit_length()
-    return repr((request.query.name, request.choices(), request.values.get("explain"), sizes))

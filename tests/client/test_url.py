@@ -15,7 +15,7 @@ from streamrec.errors import EventError, LogError, QueryError, SettingsError
 from streamrec.server import log_routes
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
-from tests.support.serving import KEYS, SHOP, post, serving
+from tests.support.serving import KEYS, SHOP, listed, post, serving
 from tests.support.stores import built_from, entry, random_shop_event, rows, state
 
 
@@ -206,6 +206,16 @@ def test_a_repeated_post_with_its_key_counts_once():
         post(http, [{"user": "ann", "item": "lamp", "rating": 3}])
         http.post("/v1/events", json=forget, headers=key).raise_for_status()
         assert http.get("/v1/history?user=ann&fresh=true").json()["total"] == 1
+
+
+def test_the_read_only_key_fills_in_a_pipelines_variables():
+    cheap = {"cheap": {"filter": "price < limit", "vars": {"limit": 0}, "keep_seen": True}}
+    with serving(SHOP, port=0, pipelines=cheap, **KEYS) as http:
+        post(http, [{"type": "update-item", "item": "lamp", "price": 20}])
+        reader = {"authorization": "Bearer reader"}
+        for limit, expected in (50, ["lamp"]), (10, []):
+            asked = {"user": "42", "pipeline": "cheap", "vars": {"limit": limit}}
+            assert listed(http.post("/v1/recommend", json=asked, headers=reader)) == expected
 
 
 @pytest.mark.parametrize("way", ["url", "found", "alone"])

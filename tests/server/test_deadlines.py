@@ -12,7 +12,7 @@ import pytest
 
 from streamrec import Client
 from streamrec.engine import Recommender
-from streamrec.errors import DeadlineError
+from streamrec.errors import DeadlineError, LogError
 from streamrec.plugin import ItemScores, Model, check_deadline, hookimpl, registry
 from streamrec.server import watchdog
 from tests.plugin.steering import until
@@ -163,3 +163,34 @@ def test_bad_requests_cannot_flood_the_log(caplog):
                 client.sendall(b"hello there\r\n\r\n")
                 client.recv(1000)
     assert 0 < caplog.text.count("Invalid HTTP request") <= 20
+
+
+def test_a_paused_redis_holds_up_no_answer_for_long(start_redis):
+    redis = start_redis()
+    with serving(SHOP, redis_url=redis.url, port=0) as http:
+        where = {"redis_url": redis.url, "wait": 1}
+        redis.call("CLIENT", "PAUSE", 600_000)
+        # Without a limit each of these would wait out Redis's own timeouts, of 10 s and more.
+        began = time.monotonic()
+        assert http.get("/v1/recommend?user=42&fresh=true&wait=1").json()["stale"]
+        assert http.get("/v1/status").json()["problems"]
+        with Client(**where, port=http.base_url.port) as named:
+            assert named.recommend("42").stale
+        with Client(**where) as unnamed, pytest.raises(LogError):
+            unnamed.recommend("42")
+        assert time.monotonic() - began < 15
+        redis.restart()
+
+
+def test_failing_writes_are_a_problem_until_one_succeeds(start_redis):
+    redis, event = start_redis(), {"user": "u", "item": "A", "rating": 1}
+    with serving(SHOP, redis_url=redis.url, port=0) as http:
+        redis.call("CONFIG", "SET", "maxmemory", 1)
+        assert http.post("/v1/events", json=event).status_code == 503
+        with Client(redis_url=redis.url) as client:
+            status = client.status()
+        assert status.worker
+        assert any(problem.startswith("writes are failing") for problem in status.problems)
+        redis.call("CONFIG", "SET", "maxmemory", 0)
+        post(http, [event])
+        until(lambda: not http.get("/v1/status").json()["problems"])

@@ -29,6 +29,8 @@ SOUND = {
     "/v1/configure": {"changes": {"event_types": {"share": 0.5}}},
     "/v1/weights": {"name": "recommend"},
     "/v1/recommend": {"user": "42", "explain": True},
+    "/v1/search": {"text": "lamp"},
+    "/v1/audience": {"item": "lamp"},
     "/v1/similar": {"id": "kettle"},
     "/v1/predict": {"user": "42", "item": "lamp", "explain": True},
     "/v1/describe": {"model": "tally"},

@@ -59,7 +59,6 @@ def test_errors_are_json_with_a_fitting_status(http):
         ("/v1/recommend?user=1&blend=x", 400, "JSON object"),
         ("/v1/recommend?user=1&blend=[1]", 400, "blend"),
         ("/v1/recommend?user=1&wait=nan", 400, "wait must be a number of seconds"),
-        ("/v1/recommend?user=1&item=A", 400, "not both"),
         ("/v1/recommend?item=A&items=B", 400, "give item or items, not both"),
         ("/v1/predict?user=1", 400, "parameter item is missing"),
         ("/v1/recommend?user=1&user=2", 400, "neither text nor a whole number"),

@@ -111,7 +111,8 @@ def test_allocations_are_flat_under_edits_and_unknown_ids(store, client, log, mo
                     sizes.append(tracemalloc.get_traced_memory()[0])
         finally:
             tracemalloc.stop()
-    assert min(sizes[-2:]) - min(sizes[1:3]) < 300_000, sizes
+    # A leak grows in every round. One step alone is a kernel that loads, or a table that doubles.
+    assert sum(sorted(np.diff(sizes))[:-1]) < 300_000, sizes
 
 
 @pytest.mark.skipif(not SOAK_ROUNDS, reason="`make test-faults` runs the long soak")

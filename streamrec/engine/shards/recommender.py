@@ -12,6 +12,7 @@ from streamrec import query
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.plugin_calls import describe
 from streamrec.engine.query import batches
+from streamrec.engine.query.audience import audience
 from streamrec.engine.query.pipelines import Pipeline
 from streamrec.engine.query.predict import Predicted
 from streamrec.engine.recommender import Recommender
@@ -49,8 +50,8 @@ class ShardedRecommender(Recommender):
             return self._predict_in_parts(request).ratings
         if request.query is query.PREDICT_DETAILED:
             return self._predict_in_parts(request)
-        if request.query.name == "audience":
-            refuse("an audience")
+        if request.query is query.AUDIENCE:
+            return audience(request, self._ask_held)
         return self._ask_held(request)
 
     def _ask_held(self, request: Request) -> Any:
