@@ -84,13 +84,15 @@ def compact(settings: SettingsFlags, as_json: Json = False) -> None:
     else:
         held = count(done.ratings, "rating")
         output.say(f"Compacted {client.store} to {held}; log entries trimmed: {done.trimmed:,}")
+    for warning in done.warnings:
+        output.warn(warning)
 
 
 def repair(settings: SettingsFlags, as_json: Json = False) -> None:
-    """Put back what the log has lost and a worker still holds.
+    """Mend a log that workers cannot mend by themselves.
 
-    Run it when `status` says so, and before stopping the worker. Ratings are appended with their
-    own times, and snapshots resume. Entries that no one holds any more are given up for good.
+    Run it when `status` says so. What a worker or a snapshot still holds is appended with its own
+    times, and snapshots resume. Entries that no one holds any more are given up for good.
     """
     with settings.client() as client:
         done = client.repair()

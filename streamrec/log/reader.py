@@ -21,6 +21,9 @@ _FIRST_PAGE_ENTRIES = 64
 _BACKLOG_ENTRIES, _MAX_ENTRIES = 4096, 100_000
 _INSPECTION_SECONDS = 1.0
 
+STILL_HELD = "their ratings are still held, and a worker appends them again as soon as it can"
+OUT_OF_ORDER = "the log has since been trimmed unread or replaced by an older one"
+
 
 @dataclass(slots=True)
 class Losses:
@@ -30,9 +33,16 @@ class Losses:
     """How many entries were gone before they could be read."""
     missed_after: EntryId = START
     missed_before: EntryId | None = None
+    missed_through: int = 0
+    """The count of the last of them."""
     rollbacks: list[str] = field(default_factory=list)
     """Each time that the log lost entries which had been read, in words."""
+    held_through: list[EntryId] = field(default_factory=list)
+    """For each of those times, the last entry that had been read."""
     rolled_back_after: EntryId | None = None
+    is_recreated: bool = False
+    needs_a_person: bool = False
+    """Whether what is held may be outdated in ways that no entry shows, as by a missed forget."""
     recoverable_at: int | None = None
     """A snapshot of at least this many entries makes up for it all. None if none can."""
 
@@ -40,17 +50,26 @@ class Losses:
         return bool(self.missed or self.rollbacks)
 
     def describe(self) -> list[str]:
-        problems = [
-            f"{rollback}; their ratings are still held, but snapshots have stopped: "
-            "run `streamrec repair` to append them again"
-            for rollback in self.rollbacks
-        ]
+        remedy = f"{STILL_HELD}; without one, run `streamrec repair`"
+        if self.needs_a_person:
+            remedy = (
+                f"their ratings are still held, but {OUT_OF_ORDER}: restart the worker to give "
+                "them up, or run `streamrec repair` to add them, and repeat any forget since"
+            )
+        problems = [f"{rollback}; {remedy}" for rollback in self.rollbacks]
         if self.missed:
             problems.append(
                 f"{self.gap()}, and no snapshot covers that; snapshots have stopped: "
                 "send those events again if you can, then run `streamrec repair`"
             )
         return problems
+
+    def settle(self, position: Position) -> None:
+        """The log up to `position` has all that it had rolled back."""
+        if self.missed:
+            self.recoverable_at = min(self.missed_through, position.count)
+        self.rollbacks, self.held_through, self.rolled_back_after = [], [], None
+        self.is_recreated = self.needs_a_person = False
 
     def gap(self) -> str:
         end = f" and before {self.missed_before}" if self.missed_before else ""
@@ -68,6 +87,7 @@ class Reader:
         self._limit = _FIRST_PAGE_ENTRIES
         self._inspect_at = 0.0
         self._ahead: tuple[EntryId, Entries] | None = None
+        self._former: dict[str | None, Position] = {}
         self.position = position
         self.losses = Losses()
         self.state = LogState()
@@ -134,7 +154,9 @@ class Reader:
         here = self.position
         if here.identity != state.identity:
             self.position = replace(here, identity=state.identity)
-            if here.identity and here.count:
+            if here.identity:
+                self._former[here.identity] = here
+            if (here.identity and here.count) or state.identity in self._former:
                 self._start_over(state)
                 return False
         if not page.anchored:
@@ -158,7 +180,8 @@ class Reader:
             if not self.losses.missed:
                 self.losses.missed_after = self.position.entry
             self.losses.missed += entries
-            self.losses.missed_before = before
+            self.losses.missed_before, self.losses.missed_through = before, self.position.count
+            self.losses.needs_a_person |= bool(self.losses.rollbacks)
             self._needs_snapshot_at(self.position.count)
 
     def _needs_snapshot_at(self, count: int) -> None:
@@ -167,28 +190,39 @@ class Reader:
 
     def _start_over(self, state: LogState) -> None:
         lost = f"{_entries(self.position.count)} up to {self.position.entry}"
-        self._roll_back(
-            f"the log was deleted or recreated, losing {lost}", Position(state.identity)
-        )
+        former = self._former.pop(state.identity, None)
+        self.losses.is_recreated = former is None
+        if former:  # an earlier log is back, as from a replica that missed its deletion
+            was_trimmed = state.first > former.entry and state.removed
+            back = former if was_trimmed else self._position_of(self._log.latest(former.entry))
+        else:
+            back = Position(state.identity)
+            is_older = START < state.first < EntryId(self.position.entry.milliseconds, 0)
+            self.losses.needs_a_person |= is_older
+        self._roll_back(f"the log was deleted or recreated, losing {lost}", back)
 
     def _step_back(self) -> None:
-        """Go to the last entry that survives, and count back from the end to learn its number."""
+        """Go to the last entry that survives."""
         here = self.position
-        survivor = after = self._log.latest(here.entry)
-        later = 0
+        back = self._position_of(self._log.latest(here.entry))
+        lost = f"{_entries(max(here.count - back.count, 1))} after {back.entry}, up to {here.entry}"
+        self._roll_back(f"the log lost its tail: {lost}", back)
+
+    def _position_of(self, entry: EntryId) -> Position:
+        """Count back from the end to learn its number."""
+        after, later = entry, 0
         while True:
             page, state = self._log.inspect(after, self._limit)
             later += len(page.entries)
             if len(page.entries) < self._limit:
                 break
             after = EntryId.parse(page.entries[-1][0])
-        back = Position(here.identity, survivor, state.added - later)
-        lost = f"{_entries(max(here.count - back.count, 1))} after {survivor}, up to {here.entry}"
-        self._roll_back(f"the log lost its tail: {lost}", back)
+        return Position(self.position.identity, entry, state.added - later)
 
     def _roll_back(self, what: str, back: Position) -> None:
         losses = self.losses
         losses.rollbacks = [*losses.rollbacks[-9:], what]
+        losses.held_through.append(self.position.entry)
         losses.rolled_back_after = min(back.entry, losses.rolled_back_after or back.entry)
         losses.recoverable_at = None
         self.position = back

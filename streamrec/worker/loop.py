@@ -18,15 +18,18 @@ from streamrec.log import decode, partitions, records
 from streamrec.log import settings as log_settings
 from streamrec.log.position import EntryId
 from streamrec.log.protocol import Log, NewerFormatError
+from streamrec.log.reader import OUT_OF_ORDER
 from streamrec.log.records import Rules
 from streamrec.log.rejected import Refusal
+from streamrec.log.time_limit import time_limit
 from streamrec.results import Summary
 from streamrec.settings import PipelineSpec, Settings
-from streamrec.worker import maintenance
+from streamrec.worker import self_repair
 from streamrec.worker.freshness import Freshness, Staleness
 from streamrec.worker.memory import release_free_memory
 from streamrec.worker.pacing import Pacer
 from streamrec.worker.replay import Replay
+from streamrec.worker.restore import Restore
 from streamrec.worker.snapshotter import Snapshotter
 
 logger = logging.getLogger(__name__)
@@ -116,6 +119,7 @@ class Worker:
         log_settings.agreed(log, Rules.of(settings))
         self._snapshotter = Snapshotter(log, settings)
         self._stopping, self._changed = threading.Event(), threading.Event()
+        self._has_ended = self._store_is_risky = False
         self._swapping = threading.Lock()
         self._loaded = self._busy = False
         self._backoff = 0.0
@@ -132,6 +136,7 @@ class Worker:
         self.rejections = 0
         self.freshness = Freshness(log)
         self._pacer = Pacer(self.freshness.all_queries_wait)
+        self._self_repair = self_repair.SelfRepair(log, settings, self.id, self._pacer)
         self.ready = threading.Event()
         """Set from the first catch-up on."""
         self.unsaved: str | None = None
@@ -169,14 +174,15 @@ class Worker:
             self._settings = self._settings.model_copy(update={"pipelines": dict(pipelines)})
 
     def stop(self, patience: float = 0) -> None:
-        """For so many seconds it still waits for a store that may need what it holds."""
-        self._stop_by = max(self._stop_by, time.monotonic() + patience)
+        """For so many seconds, or `wait` if less, it waits for a store that may need its events."""
+        self._stop_by = max(self._stop_by, time.monotonic() + min(patience, self._settings.wait))
         self._stopping.set()
 
     def run(self) -> None:
         logger.info("following %s", self.log.name)
         for warning in self.log.warnings():
             logger.warning(warning)
+            self._store_is_risky = True
         heartbeat_thread = threading.Thread(
             target=self._send_heartbeats, name="streamrec-heartbeat"
         )
@@ -189,6 +195,7 @@ class Worker:
             self._shut_down()
         finally:
             self._stopping.set()
+            self._has_ended = True
             self._changed.set()
             self.freshness.close()
             heartbeat_thread.join()
@@ -234,13 +241,21 @@ class Worker:
                 log_settings.establish(self.log, replay.rules)
                 replay.reader.inspect_next()
                 self._reclaim()
-        if drained and replay.repair_request > self._repaired:
-            self._repair(replay)
+        self._tend_log(replay, drained)
         self._snapshotter.save_if_due(replay, drained)
         self._log_progress(replay)
         self._busy = replay.position != before or replay.engine.warm()
         if drained and replay.position != before:
             self._stopping.wait(_GATHER_SECONDS)
+
+    def _tend_log(self, replay: Replay, drained: bool) -> None:
+        if drained and replay.repair_request > self._repaired:
+            self._repair(replay)
+        elif self._self_repair.run_if_due(replay):
+            self._snapshotter.save_soon()
+            self._publish(drained)
+        if self._self_repair.take_compaction():
+            self._snapshotter.compact()
 
     def _reclaim(self) -> None:
         if self.log.partitions > 1 and not self.log.partition:
@@ -260,7 +275,8 @@ class Worker:
 
     def _publish(self, drained: bool) -> None:
         replay = self._replay
-        if (losses := replay.losses.describe()) != self._losses:
+        failure = self._self_repair.failure if self_repair.is_needed(replay) else None
+        if (losses := replay.losses.describe() + ([failure] if failure else [])) != self._losses:
             for loss in losses:
                 if loss not in self._losses:
                     logger.error(loss)
@@ -280,13 +296,19 @@ class Worker:
         self.freshness.publish(replay.position, replay.reader.state, drained, replay.losses.missed)
 
     def _repair(self, replay: Replay) -> None:
+        request = replay.repair_request
         if replay.losses:
-            self._restored = maintenance.restore(self.log, replay)
+            restore = Restore(self.log, replay, self._settings, self._pacer)
+            restore.run(everything=bool(replay.losses.missed))
+            self._self_repair.note(restore)
+            self._snapshotter.save_soon()
+            self._restored = restore.events
             logger.warning("appended %d events again for a repair", self._restored)
         else:
             self._restored = 0
             self._snapshotter.save_now(replay)  # it may cover what another worker has missed
-        self._repaired = replay.repair_request
+        self._publish(drained=True)
+        self._repaired = request
         self._changed.set()
 
     def _log_progress(self, replay: Replay) -> None:
@@ -307,16 +329,50 @@ class Worker:
             logger.warning("rejected entry %s%s: %s; see `streamrec rejected`", entry, more, reason)
 
     def _shut_down(self) -> None:
-        if self._replay.losses.rollbacks and self._replay.losses.recoverable_at is None:
-            logger.error("stopping without a repair: what only this worker held is now lost")
-        if self._loaded:
+        if self.ready.is_set():
+            while (unsaved := self._hand_over(self._replay)) and time.monotonic() < self._stop_by:
+                time.sleep(_BLOCK_SECONDS)
+            if unsaved:
+                logger.error(unsaved)
+            self.unsaved = unsaved
+        if self._self_repair.take_compaction(at_once=True):
+            self._snapshotter.compact()
+        if self._loaded and not self.unsaved:
             self._snapshotter.save_now(self._replay)
         logger.info("stopped at %s", self._replay.position.entry)
+
+    def _hand_over(self, replay: Replay) -> str | None:
+        """Make sure that the store has all that is held here, or else say what it lacks."""
+        cause = OUT_OF_ORDER
+        try:
+            replay.reader.inspect_next()
+            with time_limit(self._stop_by - time.monotonic()):
+                replay.reader.peek(1, 0)
+            while self_repair.is_needed(replay):
+                replay.catch_up()
+                if (
+                    not self._self_repair.run(replay, take_turns=False)
+                    and replay.losses.needs_a_person
+                ):
+                    break
+        except LogError as error:
+            cause = str(error)
+            if not replay.losses.rollbacks and replay.events and self._store_is_risky:
+                return (
+                    f"stopped with {replay.engine.summary().ratings:,} ratings, which a store "
+                    f"that is set up to lose events may no longer have: {cause}"
+                )
+        if not replay.losses.rollbacks:
+            return None
+        return (
+            f"{'; '.join(replay.losses.rollbacks)}; of its {replay.engine.summary().ratings:,} "
+            f"ratings, the worker could not put back those that were lost: {cause}"
+        )
 
     def _send_heartbeats(self) -> None:
         while True:
             self._changed.clear()
-            stopping = self._stopping.is_set()
+            stopping = self._has_ended
             beat = records.Heartbeat(
                 worker=self.id,
                 host=self._address[0],

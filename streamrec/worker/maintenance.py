@@ -1,30 +1,22 @@
-"""`compact` and `repair`, which `Client` calls. A worker does its part of one in `restore`."""
+"""`compact` and `repair`, which `Client` calls. A worker does its part of the second itself."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from streamrec.catalog import CatalogEvent, Record
 from streamrec.errors import LogError
-from streamrec.events import Batch, Event
 from streamrec.log import entries, frames, snapshots
 from streamrec.log import settings as log_settings
-from streamrec.log.decode import decode
-from streamrec.log.page import Entries
-from streamrec.log.position import START, EntryId
+from streamrec.log.position import EntryId
 from streamrec.log.protocol import Log, of_partitions
 from streamrec.log.records import Rules, heartbeats
-from streamrec.log.types import Entry
 from streamrec.settings import Settings
-from streamrec.worker.replay import Progress, Replay, rows_of
+from streamrec.worker.replay import Progress, Replay
+from streamrec.worker.restore import Restore
 
 # How long a live reader gets to reach an entry that has just been appended.
 _GRACE_SECONDS = 2.0
 _ATTEMPTS = 5
-# What is restored as of this entry yields to no other.
-_LAST_POSSIBLE = EntryId(2**64 - 1, 2**64 - 1)
 
 
 @dataclass(slots=True)
@@ -33,10 +25,16 @@ class Compaction:
     """How many the new snapshots hold."""
     trimmed: int
     """How many entries were removed."""
+    warnings: list[str] = field(default_factory=list)
+    """Why the store's files still hold what was removed, if they do."""
 
     @classmethod
     def total(cls, parts: Sequence["Compaction"]) -> "Compaction":
-        return cls(sum(part.ratings for part in parts), sum(part.trimmed for part in parts))
+        return cls(
+            sum(part.ratings for part in parts),
+            sum(part.trimmed for part in parts),
+            list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        )
 
 
 @dataclass(slots=True)
@@ -59,7 +57,7 @@ class Repair:
 
 def compact(log: Log, settings: Settings, progress: Progress | None = None) -> Compaction:
     """Replace every snapshot and trim the whole log, so that only the current state remains."""
-    cutoff = log.append([entries.control(frames.ControlEntry(purpose="compact"))])
+    cutoff = log.append_boundary(entries.control(frames.ControlEntry(purpose="compact")))
 
     def behind() -> list[str]:
         return [name for name, needed in log.groups().items() if needed < cutoff]
@@ -80,7 +78,8 @@ def compact(log: Log, settings: Settings, progress: Progress | None = None) -> C
     )
     trimmed = log.trim(min([cutoff, *log.groups().values()]))
     log.scrub()
-    return Compaction(replay.engine.summary().ratings, trimmed)
+    warning = log.rewrite_files(settings.wait)
+    return Compaction(replay.engine.summary().ratings, trimmed, [warning] if warning else [])
 
 
 def repair(
@@ -102,8 +101,8 @@ def repair(
     problems = list(dict.fromkeys(problems + replay.losses.describe()))
     if not problems and not restored and not replay.damaged:
         return Repair([])
-    if replay.losses.rollbacks and not restored:
-        restored = restore(log, replay)
+    if replay.losses.rollbacks:
+        restored += restore(log, replay, settings)
     # The entry that recorded the settings may be among those that are gone.
     end = log.append([log_settings.entry(log_settings.agreed(log, Rules()))])
     _replace_snapshots(log, replay, end)
@@ -112,63 +111,11 @@ def repair(
     return Repair(problems + list(replay.damaged.values()), restored, replay.losses.missed)
 
 
-def restore(log: Log, replay: Replay) -> int:
-    """Append all that `replay` holds, each event with its own time. Say how many there were."""
-    held_at, lost_after = replay.position.entry, replay.losses.rolled_back_after
-    if lost_after is not None:
-        log_settings.configure(log, **replay.rules._asdict())
-        _forget_again(log, replay, replay.recent.forgotten_after(lost_after))
-    catalog = replay.recent.removals_after(lost_after or START) + replay.engine.dump_catalog()
-    entries.append(log, entries.packed_catalog(catalog, held_at))
-    restored = len(catalog)
-    for batch in replay.engine.dump():
-        entries.append(log, entries.packed(batch, held_at))
-        restored += len(batch)
-    replay.losses.recoverable_at = log.state().added
-    return restored
-
-
-def _forget_again(log: Log, replay: Replay, users: list[str]) -> None:
-    """Repeat forgets that the log lost, together with what those users have sent since."""
-    if not users:
-        return
-    forgets = Batch.of([Event.parse({"type": "forget", "user": user}, 0) for user in users])
-    since = [batch.take(rows_of(batch, users)) for batch in replay.engine.dump()]
-    held = {user: replay.engine.record(user, "user") for user in users}
-    upserts = [_record(user, held) for user in users if held[user]]
-    # In one write, so that another worker never holds the forgets without what follows them.
-    end = log.append(
-        [
-            *entries.packed(Batch.join([forgets, *since]), replay.position.entry),
-            *entries.packed_catalog(upserts, _LAST_POSSIBLE),
-        ]
-    )
-    # The forgets also hit what these users sent just now, so that goes in once more.
-    staying, records = set(users), dict(held)
-    for step in decode(_between(log, replay.position.entry, end), replay.rules, log.place):
-        if getattr(step.header, "restored_at", None):
-            continue
-        since += [step.batch.take(rows_of(step.batch, users))] if step.batch else []
-        records |= {event.id: event.record for _, event in step.catalog if event.subject == "user"}
-        records |= dict.fromkeys(step.forgotten)
-        staying -= step.forgotten.keys()
-    theirs = Batch.join(since)
-    theirs = replace(theirs, dated=np.ones_like(theirs.dated))
-    entries.append(log, entries.packed(theirs.take(rows_of(theirs, staying)), end))
-    changed = [_record(user, records) for user in users if records[user] != held[user]]
-    entries.append(log, entries.packed_catalog(changed, end))
-
-
-def _record(user: str, records: Mapping[str, Record | None]) -> CatalogEvent:
-    return CatalogEvent("upsert" if records[user] else "delete", "user", user, records[user])
-
-
-def _between(log: Log, after: EntryId, end: EntryId) -> Entries:
-    found: list[Entry] = []
-    while after < end and (page := log.read(after, 100).entries):
-        found += [entry for entry in page if EntryId.parse(entry[0]) < end]
-        after = EntryId.parse(page[-1][0])
-    return Entries.of(found)
+def restore(log: Log, replay: Replay, settings: Settings | None = None) -> int:
+    """Append again what the log has lost and `replay` holds. Say how many events that took."""
+    attempt = Restore(log, replay, settings)
+    attempt.run(everything=bool(replay.losses.missed))
+    return attempt.events
 
 
 def caught_up(log: Log, settings: Settings, progress: Progress | None) -> Replay:

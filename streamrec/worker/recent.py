@@ -1,49 +1,178 @@
-"""The latest forgets and catalog changes that a `Replay` has applied, for use in a repair."""
+"""What a `Replay` remembers of the latest entries, so that a log which loses them can be restored.
 
-from collections import OrderedDict
-from collections.abc import Iterable, Mapping
-from typing import TypeVar
+`restore` appends the lost state again, as entries that say when it was held (`restored_at`).
+Replicas may have read different amounts, and producers go on meanwhile. So `screen` lets a restored
+entry undo nothing that is newer than that.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from streamrec.catalog import CatalogEvent
+from streamrec.engine import Recommender
+from streamrec.events import Batch, Ids, Kind
+from streamrec.log import frames
+from streamrec.log.append import rows_of
+from streamrec.log.decode import Step
 from streamrec.log.position import START, EntryId
+from streamrec.log.reader import Losses
 
 K = TypeVar("K")
 V = TypeVar("V")
-_Target = tuple[str, str, bool]
+Target = tuple[str, str, bool]
 
-_REMEMBERED = 100_000
+_REMEMBERED, _REMEMBERED_UPDATES = 100_000, 10_000
+# A step takes as much memory as this many ids.
+_STEP_COST = 4
+
+
+class Stamp(NamedTuple):
+    order: EntryId
+    """Where a change stands among the others: the entry that first brought it."""
+    entry: EntryId
+    """The latest entry that held it, which is another once it has been restored."""
+
+
+_NEVER = Stamp(START, START)
+
+
+class _Touch(NamedTuple):
+    entry: EntryId
+    users: Sequence[str]
+    records: Sequence[str]
+
+    @property
+    def size(self) -> int:
+        return len(self.users) + len(self.records) + _STEP_COST
 
 
 class RecentChanges:
-    """A repair must repeat lost removals, of which a dump has no trace, and undo nothing newer."""
+    """A dump has no trace of forgets and removals, nor of what changed lately. This has."""
 
     def __init__(self) -> None:
-        self.forgotten: OrderedDict[str, EntryId] = OrderedDict()
-        self._changed: OrderedDict[_Target, EntryId] = OrderedDict()
-        self._removals: OrderedDict[_Target, tuple[EntryId, CatalogEvent]] = OrderedDict()
+        self._changed: OrderedDict[Target, EntryId] = OrderedDict()
+        self._removals: OrderedDict[Target, tuple[EntryId, CatalogEvent]] = OrderedDict()
+        self._updates: deque[tuple[EntryId, CatalogEvent]] = deque(maxlen=_REMEMBERED_UPDATES)
+        self._touches: deque[_Touch] = deque()
+        self._touched_ids = 0
+        self.forgets: OrderedDict[str, Stamp] = OrderedDict()
+        self.touches_after = START
+        """`touched` knows nothing up to this entry, for lack of room."""
+        self.removals_after = START
+        """The same for forgets and for removals from the catalog."""
+        self.compacted = START
+        """The entry of the latest compaction."""
+        self.resurfaced: set[str] = set()
+        """Forgotten users of whom the log has older events behind the forget."""
 
-    def note_forgets(self, forgotten: Mapping[str, EntryId]) -> None:
-        for user, entry in forgotten.items():
-            _remember(self.forgotten, user, entry)
+    def screen(self, step: Step, engine: Recommender, losses: Losses) -> None:
+        """Note `step`. If it is a restored one, take out of it what comes too late."""
+        if isinstance(step.header, frames.ControlEntry) and step.header.purpose == "compact":
+            self.compacted = step.entry
+        self._note_touch(step)
+        if (held_at := getattr(step.header, "restored_at", None)) is None:
+            for user, entry in step.forgotten.items():
+                self.note_forget(user, Stamp(entry, entry))
+            for entry, event in step.catalog:
+                if event.action == "update":
+                    self._updates.append((entry, event))
+                else:
+                    self._note_change(event, Stamp(entry, entry))
+            return
+        stamp = Stamp(min(held_at, step.entry), step.entry)
+        if step.batch:
+            step.batch = self._screen_events(step, step.batch, stamp)
+        if step.batch and losses.held_through and held_at < max(losses.held_through):
+            # From a replica that had read less. Of two events with one timestamp the last wins.
+            newer = self.touched(held_at, max(losses.held_through))[0]
+            newer.intersection_update(step.batch.users.names)
+            if shared := [u for u in newer if self.forgets.get(u, _NEVER).order <= stamp.order]:
+                step.batch = Batch.join([step.batch, events_of(engine, shared)])
+        step.catalog = [(at, e) for at, e in step.catalog if self._admits(e, stamp)]
+        if replaced := {target(event) for _, event in step.catalog}:
+            later = [event for at, event in self._updates if at > stamp.order]
+            step.catalog += [(step.entry, event) for event in later if target(event) in replaced]
 
-    def note_changes(self, changes: Iterable[tuple[EntryId, CatalogEvent]]) -> None:
-        for entry, event in changes:
-            _remember(self._changed, target := _target(event), entry)
-            if event.action in ("delete", "unhide"):
-                _remember(self._removals, target, (entry, event))
-            else:
-                self._removals.pop(target, None)
+    def _screen_events(self, step: Step, batch: Batch, stamp: Stamp) -> Batch:
+        is_forget = batch.kinds == Kind.FORGET.value
+        known = {
+            user: self.forgets[user].order for user in batch.users.names if user in self.forgets
+        }
+        late = rows_of(batch, [user for user, order in known.items() if order > stamp.order])
+        if stamp.order != START:  # a repartitioning brings nothing that its log has not forgotten
+            codes = np.unique(batch.users.codes[late & ~is_forget])
+            self.resurfaced.update(batch.users.names[code] for code in codes)
+        # All that is held of a user who was forgotten here already came afterwards, and stays.
+        repeated = [user for user in step.forgotten if user in known and known[user] >= stamp.order]
+        for user in step.forgotten:
+            if known.get(user, START) <= stamp.order:
+                self.note_forget(user, stamp)
+        for user in repeated:
+            del step.forgotten[user]
+        dropped = late | (is_forget & rows_of(batch, repeated))
+        return batch.take(~dropped) if dropped.any() else batch
 
-    def forgotten_after(self, entry: EntryId) -> list[str]:
-        return [user for user, at in self.forgotten.items() if at > entry]
+    def _admits(self, event: CatalogEvent, stamp: Stamp) -> bool:
+        if self.order_of(event) > stamp.order:
+            if event.record and self._is_forgotten(event, stamp.order) and stamp.order != START:
+                self.resurfaced.add(event.id)
+            return False
+        # A whole catalog must not push out the latest changes.
+        if len(self._changed) < _REMEMBERED or target(event) in self._changed or is_removal(event):
+            self._note_change(event, stamp)
+        return True
 
-    def removals_after(self, entry: EntryId) -> list[CatalogEvent]:
-        """The deletions and unhidings that nothing has reversed since."""
-        return [event for at, event in self._removals.values() if at > entry]
+    def note_forget(self, user: str, stamp: Stamp) -> None:
+        self.resurfaced.discard(user)
+        self._removals.pop(("user", user, False), None)
+        if dropped := _remember(self.forgets, user, stamp):
+            self.removals_after = max(self.removals_after, dropped.entry)
 
-    def is_outdated(self, event: CatalogEvent, held_at: EntryId) -> bool:
-        latest = self._changed.get(_target(event), START)
-        return latest > held_at or is_erased(event, held_at, self.forgotten)
+    def _note_change(self, event: CatalogEvent, stamp: Stamp) -> None:
+        if self._is_forgotten(event, stamp.order):
+            return  # a forget later in the same step
+        _remember(self._changed, key := target(event), stamp.order)
+        if not is_removal(event):
+            self._removals.pop(key, None)
+        elif dropped := _remember(self._removals, key, (stamp.entry, event)):
+            self.removals_after = max(self.removals_after, dropped[0])
+
+    def _note_touch(self, step: Step) -> None:
+        users = step.batch.users.names if step.batch else ()
+        self._touches.append(touch := _Touch(step.entry, users, [e.id for _, e in step.catalog]))
+        self._touched_ids += touch.size
+        while self._touched_ids > _REMEMBERED:
+            oldest = self._touches.popleft()
+            self._touched_ids -= oldest.size
+            self.touches_after = max(self.touches_after, oldest.entry)
+
+    def touched(self, after: EntryId, through: EntryId) -> tuple[set[str], set[str]]:
+        """The users who have events in these entries, and the ids of the records that changed."""
+        within = [touch for touch in self._touches if after < touch.entry <= through]
+        users = {user for touch in within for user in touch.users}
+        return users, {record for touch in within for record in touch.records}
+
+    def removals(self, after: EntryId) -> list[CatalogEvent]:
+        """The deletions and unhidings that nothing but an update has reversed since."""
+        return [event for entry, event in self._removals.values() if entry > after]
+
+    def order_of(self, event: CatalogEvent) -> EntryId:
+        """Of the latest known change that replaced all of what `event` concerns."""
+        forget = self.forgets.get(event.id, _NEVER) if event.subject == "user" else _NEVER
+        return max(self._changed.get(target(event), START), forget.order)
+
+    def _is_forgotten(self, event: CatalogEvent, after: EntryId) -> bool:
+        return event.subject == "user" and self.forgets.get(event.id, _NEVER).order > after
+
+
+def events_of(engine: Recommender, users: Collection[str]) -> Batch:
+    """The part of the engine's dump that is of these users."""
+    with engine.paused() as store:
+        found = store.ratings.users.vocabulary.find(Ids.of(sorted(users)))
+        return store.ratings.dump(found[found >= 0]).take(slice(None))
 
 
 def is_erased(event: CatalogEvent, entry: EntryId, forgotten: Mapping[str, EntryId]) -> bool:
@@ -51,13 +180,17 @@ def is_erased(event: CatalogEvent, entry: EntryId, forgotten: Mapping[str, Entry
     return event.subject == "user" and forgotten.get(event.id, START) > entry
 
 
-def _target(event: CatalogEvent) -> _Target:
+def is_removal(event: CatalogEvent) -> bool:
+    return event.action in ("delete", "unhide")
+
+
+def target(event: CatalogEvent) -> Target:
     """An item's record, and whether it is hidden, change apart from each other."""
     return event.subject, event.id, event.action in ("hide", "unhide")
 
 
-def _remember(latest: OrderedDict[K, V], key: K, value: V) -> None:
+def _remember(latest: OrderedDict[K, V], key: K, value: V) -> V | None:
+    """Return the oldest value, if it had to make room."""
     latest[key] = value
     latest.move_to_end(key)
-    if len(latest) > _REMEMBERED:
-        latest.popitem(last=False)
+    return latest.popitem(last=False)[1] if len(latest) > _REMEMBERED else None

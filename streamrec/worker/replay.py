@@ -18,7 +18,6 @@ from streamrec.errors import LogError
 from streamrec.events import Batch, Kind
 from streamrec.log import frames, rejected, snapshots
 from streamrec.log import settings as log_settings
-from streamrec.log.append import rows_of as rows_of
 from streamrec.log.decode import Step, decode
 from streamrec.log.keys import RecentKeys
 from streamrec.log.page import Entries
@@ -171,6 +170,8 @@ class Replay:
                 if self._lowers_cutoff(step):
                     self._apply(waiting, pacer)
                     self._expire()
+                if self.losses.held_through and getattr(step.header, "restored_at", None):
+                    self._apply(waiting, pacer)  # `recent` compares it with what the engine holds
                 self._note(step)
                 waiting += [step.batch] if step.batch else []
                 changes += step.catalog
@@ -215,14 +216,8 @@ class Replay:
                 self._set_rules(Rules.of(step.header))
             case frames.ControlEntry(purpose="repair"):
                 self.repair_request = step.entry
-            case frames.Events(restored_at=EntryId() as held_at) if step.batch:
-                gone = self.recent.forgotten_after(held_at)
-                step.batch = step.batch.take(~rows_of(step.batch, gone))
-            case frames.Catalog(restored_at=EntryId() as held_at):
-                outdated = self.recent.is_outdated
-                step.catalog = [(at, e) for at, e in step.catalog if not outdated(e, held_at)]
-            case _:
-                self.recent.note_changes(step.catalog)
+        self._unstored_forgets |= step.forgotten
+        self.recent.screen(step, self.engine, self.losses)
         # The engine learns the cutoff only at the end of the turn.
         if step.batch and (cutoff := self.rules.expired_before) > step.batch.times.min():
             is_forget = step.batch.kinds == Kind.FORGET.value
@@ -230,8 +225,6 @@ class Replay:
         if step.refusals:
             self._unstored_refusals += step.refusals
             self.on_refusals(step.refusals)
-        self._unstored_forgets |= step.forgotten
-        self.recent.note_forgets(step.forgotten)
 
     def _apply_catalog(self, events: Sequence[CatalogEvent], pacer: Pacer | None) -> None:
         self.events += len(events)

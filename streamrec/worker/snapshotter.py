@@ -15,6 +15,7 @@ from streamrec.log import snapshots
 from streamrec.log.protocol import Log
 from streamrec.log.snapshots import trim
 from streamrec.settings import Settings
+from streamrec.worker import maintenance
 from streamrec.worker.memory import release_free_memory
 from streamrec.worker.replay import Replay
 
@@ -45,6 +46,23 @@ class Snapshotter:
             job = self._prepare(replay, time.time() - self._settings.snapshot_interval / 2)
             self._job = self._thread.submit(job) if job else None
 
+    def save_soon(self) -> None:
+        """After a restore, when the snapshots may be gone or of another log."""
+        self._due, self._attempted = 0.0, 0
+
+    def compact(self) -> None:
+        """In the background, after any snapshot that is being written."""
+
+        def job() -> None:
+            try:
+                for warning in maintenance.compact(self._log, self._settings).warnings:
+                    logger.warning(warning)
+                logger.info("compacted the log again, since the store had undone that")
+            except LogError as error:
+                logger.error("the store has undone a compaction; run it again (%s)", error)
+
+        self._job = self._thread.submit(job)
+
     def save_now(self, replay: Replay) -> None:
         self._finish()
         if job := self._prepare(replay):
@@ -74,14 +92,17 @@ class Snapshotter:
         if replay.losses or not replay.position.identity:
             return None
         try:
-            usable = [each for each in snapshots.kept(self._log) if each.name not in replay.damaged]
+            kept, blobs = snapshots.kept(self._log), self._log.blobs()
+            unusable = [*replay.damaged, *(each.name for each in kept if not blobs.get(each.name))]
+            ours = [each for each in kept if each.position.identity == replay.position.identity]
+            usable = [each for each in ours if each.name not in unusable]
             saved, taken = (usable[0].position.count, usable[0].taken) if usable else (0, 0)
             wanted = replay.position.count > saved and taken < unless_since
             capture = replay.capture() if wanted else None
         except LogError as error:
             self._fail(error)
             return None
-        return partial(self._store, capture, list(replay.damaged))
+        return partial(self._store, capture, unusable)
 
     def _store(self, capture: snapshots.Capture | None, unusable: list[str]) -> None:
         began = time.perf_counter()

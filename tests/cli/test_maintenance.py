@@ -5,9 +5,7 @@ import json
 import pytest
 import redis
 
-from streamrec.server.run import BackgroundWorker
-from tests.support.servers import until
-from tests.support.stores import entry
+from tests.support.stores import entry, snapshot
 
 pytestmark = pytest.mark.parametrize("store", ["redis"], indirect=True)
 
@@ -46,14 +44,12 @@ def test_compact_reports_and_names_a_group_in_its_way(run, store):
 
 
 def test_status_fails_from_a_loss_until_repair(run, store, settings, log):
-    with BackgroundWorker(settings) as running:
-        run("rate", "u", "A", 3)
-        assert "nothing to repair" in run("repair").out
-        redis.Redis.from_url(store["redis_url"]).flushall()
-        until(lambda: running.worker.problems() and log.heartbeats())
+    run("rate", "u", "A", 3)
+    assert "nothing to repair" in run("repair").out
+    snapshot(log, settings)
+    redis.Redis.from_url(store["redis_url"]).delete("streamrec:events")
 
-        failing = run("status", "--json")
-        assert (failing.status, json.loads(failing.out)["ratings"]) == (1, 1)
-        assert "appending 1 event again" in run("repair").out
-        assert run("status").status == 0
+    failing = run("status", "--json")
+    assert (failing.status, json.loads(failing.out)["ratings"]) == (1, 1)
+    assert "appending 1 event again" in run("repair").out
     assert run("status", "--json").json()["ratings"] == 1

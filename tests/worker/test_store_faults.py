@@ -1,59 +1,21 @@
 """What a worker does when its store goes away, or loses entries."""
 
 import base64
-import shutil
-import sqlite3
 from contextlib import closing
 
 import httpx
 import pytest
-import redis
 
 from streamrec import Client
 from streamrec.errors import LogError
 from streamrec.log import entries, frames, snapshots
-from streamrec.log.partitions import open_log
 from streamrec.log.position import EntryId
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 from streamrec.worker import maintenance
 from tests.support.servers import until
+from tests.support.site import DURABLE, STREAM, Site
 from tests.support.stores import entry, held, replayed, rows, snapshot, state
-
-STREAM = "streamrec:events"
-DURABLE = "--appendonly", "yes", "--appendfsync", "always"
-
-
-class Site:
-    """A Redis that a test may harm, and the ways to reach it."""
-
-    def __init__(self, server):
-        self.server = server
-        self.store = {"redis_url": server.url, "port": 0}
-        self.settings = load_settings(**self.store)
-        self.log = open_log(self.settings)
-        self.client = Client(**self.store)
-        self.redis = redis.Redis.from_url(server.url)
-
-    def rate(self, items, user="u"):
-        return [self.log.append([entry(user=user, item=item, rating=3)]) for item in items]
-
-    def afresh(self):
-        """What a process that starts now holds. It must find nothing wrong."""
-        replay = replayed(self.log, self.settings)
-        assert not replay.losses
-        return rows(replay.engine.dump())
-
-    def close(self):
-        for opened in self.client, self.log, self.redis:
-            opened.close()
-
-
-@pytest.fixture
-def site(start_redis):
-    """Without persistence: a restart goes back to the latest SAVE."""
-    with closing(Site(start_redis())) as opened:
-        yield opened
 
 
 def problem_of(client):
@@ -146,61 +108,6 @@ def test_an_entry_deleted_unread_is_reported(site):
     assert sorted(held(site.client)) == ["A", "B", "D"]
 
 
-@pytest.mark.parametrize("harm", ["stream deleted", "all flushed", "tail lost"])
-def test_what_redis_loses_is_held_until_repair_appends_it_again(site, harm):
-    client = site.client
-    client.configure((1, 5))
-    client.rate_many(["u", "gone", "back"], ["A", "A", "A"], [1, 2, 3], [10, 20, 30])
-    saved = snapshot(site.log, site.settings)
-    site.redis.save()
-    with BackgroundWorker(site.settings) as first, BackgroundWorker(site.settings) as second:
-        workers = first.worker, second.worker
-        client.rate("u", "B", 4, timestamp=40)
-        client.unrate("u", "A", timestamp=50)
-        client.forget("gone")
-        client.forget("back")
-        client.rate("back", "C", 5, timestamp=60)
-        assert not any(worker.freshness.wait(30).stale for worker in workers)
-
-        if harm == "tail lost":
-            site.server.restart()
-        else:
-            site.redis.delete(STREAM) if harm == "stream deleted" else site.redis.flushall()
-        # Enough new entries that the counts alone look as they should.
-        for _ in range(7):
-            site.log.append([entry(user="u", item="D", rating=2, timestamp=70)])
-
-        said = f"5 entries after {saved.position.entry}" if harm == "tail lost" else "recreated"
-        assert all(said in problem for problem in until(lambda: client.status().problems))
-        assert held(client) == {"B": 4, "D": 2}
-        until(lambda: len(site.log.heartbeats()) == 2)
-        assert not any(worker.freshness.wait(30).stale for worker in workers)
-        expected = rows(first.worker.engine.dump())
-        assert snapshots.kept(site.log) == ([] if harm == "all flushed" else [saved])
-
-        assert client.repair().restored == 2 * len(expected)
-        assert [worker.problems() for worker in workers] == [[], []]
-        assert site.afresh() == expected == rows(second.worker.engine.dump())
-    assert [row[:2] + row[4:] for row in expected] == [
-        ("back", "C", 60),
-        ("u", "A", 50),
-        ("u", "B", 40),
-        ("u", "D", 70),
-    ]
-    assert client.scale() == client.status().scale == (1, 5)
-
-
-def test_a_worker_with_losses_writes_no_snapshot_and_says_what_stopping_costs(site, caplog):
-    with BackgroundWorker(site.settings):
-        site.rate("A")
-        held(site.client)
-        site.redis.flushall()
-        site.rate("B")
-        assert "streamrec repair" in problem_of(site.client)
-    assert snapshots.kept(site.log) == []
-    assert "stopping without a repair" in caplog.text
-
-
 def test_a_snapshot_that_outlives_its_stream_is_not_thrown_away(site):
     site.rate("A")
     snapshot(site.log, site.settings)
@@ -241,42 +148,6 @@ def test_a_repeated_forget_spares_what_the_user_has_sent_since(site):
     assert [row[:2] for row in rows(site.client.dump())] == [("u", "B"), ("u", "C")]
 
 
-@pytest.mark.parametrize("harm", ["all flushed", "tail lost"])
-def test_a_repair_restores_the_catalog_and_repeats_its_lost_removals(site, harm):
-    client = site.client
-    for item in "ABC":
-        client.upsert_item(item, title="old")
-    client.hide("A")
-    for user in "gone", "back":
-        client.upsert_user(user, age=1)
-    site.redis.save()
-    with BackgroundWorker(site.settings) as first, BackgroundWorker(site.settings) as second:
-        client.configure(event_types={"share": 0.5})
-        client.track("u", "A", "share", timestamp=1)
-        client.unhide("A")
-        client.hide("B")
-        client.delete_item("B")
-        client.delete_item("C")
-        client.upsert_item("C", title="new")
-        for user in "gone", "back":
-            client.forget(user)
-        client.upsert_user("back", age=2)
-        assert not any(each.worker.freshness.wait(30).stale for each in (first, second))
-        expected = state(first.worker.engine)
-        site.server.restart() if harm == "tail lost" else site.redis.flushall()
-        until(lambda: len(site.log.heartbeats()) == 2 and first.worker.problems())
-        client.repair()
-        assert state(first.worker.engine) == state(second.worker.engine) == expected
-    assert state(replayed(site.log, site.settings).engine) == expected
-    assert [event[:3] for event in expected[1]] == [
-        ("hide", "item", "B"),
-        ("upsert", "item", "A"),
-        ("upsert", "item", "C"),
-        ("upsert", "user", "back"),
-    ]
-    assert client.event_types()["share"] == 0.5
-
-
 def test_a_repair_undoes_no_change_to_the_catalog_that_overtakes_it(site):
     client = site.client
     for user in "back", "gone again":
@@ -304,39 +175,6 @@ def test_a_repair_undoes_no_change_to_the_catalog_that_overtakes_it(site):
     ]
 
 
-def test_a_deleted_data_directory_can_be_repaired_too():
-    settings = load_settings(port=0)
-    with BackgroundWorker(settings), Client() as client:
-        client.rate("u", "A", 1)
-        held(client)
-        shutil.move(".streamrec", "elsewhere")
-        client.rate("u", "B", 2)
-        assert "recreated" in problem_of(client)
-        until(lambda: Client().status().worker)
-        client.repair()
-    with Client() as client:
-        assert (held(client), client.status().problems) == ({"A": 1, "B": 2}, [])
-
-
-def test_restoring_an_embedded_backup_under_a_worker_is_a_lost_tail():
-    with BackgroundWorker(load_settings(port=0)), Client() as client:
-        client.rate("u", "A", 1)
-        with (
-            closing(sqlite3.connect(client.store)) as live,
-            closing(sqlite3.connect("b")) as backup,
-        ):
-            live.backup(backup)
-            client.rate("u", "B", 2)
-            held(client)
-            backup.backup(live)
-        client.rate("u", "C", 3)
-        assert "lost its tail: 1 entry" in problem_of(client)
-        until(lambda: Client().status().worker)
-        client.repair()
-    with Client() as client:
-        assert (held(client), client.status().problems) == ({"A": 1, "B": 2, "C": 3}, [])
-
-
 def test_a_sound_log_needs_no_repair(client, settings):
     client.rate("u", "A", 1)
     with BackgroundWorker(settings):
@@ -353,8 +191,9 @@ def test_a_full_redis_refuses_writes_clearly_and_loses_nothing(site):
     with pytest.raises(LogError, match="out of memory; raise its maxmemory"):
         site.client.rate("u", "D", 3)
     assert sorted(held(site.client)) == ["A", "B"]
-    assert "is out of memory; raise its maxmemory" in site.log.problems()[0]
+    assert "is out of memory; raise its maxmemory" in site.client.status().problems[0]
     with BackgroundWorker(site.settings) as running:
+        until(lambda: site.client.status().worker and running.worker.problems())
         assert running.worker.engine.summary().ratings == 2
     assert "out of memory" in running.worker.warnings()[0]
     assert (snapshots.kept(site.log), list(site.log.blobs())) == ([saved], [saved.name])

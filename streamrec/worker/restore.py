@@ -1,0 +1,220 @@
+"""Appends again what a log has lost and a replay still holds.
+
+`self_repair` calls it unasked, and `maintenance` for `streamrec repair`. Dated events count once
+however often they come, so a restore can be interrupted and repeated, and several may overlap.
+`recent` holds the rules by which readers take these entries in.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrec.catalog import CatalogEvent
+from streamrec.engine import Recommender
+from streamrec.errors import LogError
+from streamrec.events import Batch, Event
+from streamrec.log import entries
+from streamrec.log import settings as log_settings
+from streamrec.log.append import rows_of
+from streamrec.log.position import START, EntryId
+from streamrec.log.protocol import Log
+from streamrec.log.types import Fields
+from streamrec.settings import Settings
+from streamrec.worker.pacing import Pacer
+from streamrec.worker.recent import Stamp, events_of, target
+from streamrec.worker.replay import Replay
+
+_ENTRIES_PER_WRITE = 25
+# Each round repeats the forgets that overtook the one before.
+_ROUNDS = 5
+
+
+class Restore:
+    """One attempt. Afterwards the log alone gives all that `replay` holds."""
+
+    def __init__(
+        self, log: Log, replay: Replay, settings: Settings | None, pacer: Pacer | None = None
+    ) -> None:
+        self._log, self._replay, self._settings, self._pacer = log, replay, settings, pacer
+        self._recent, self._losses = replay.recent, replay.losses
+        self._written: list[EntryId] = []
+        self._lost = list(self._losses.held_through)
+        # Of what came later than the first loss, only part may have been read.
+        self._held_at = self._lost[0] if self._lost else replay.position.entry
+        self.events = 0
+        """How many were appended."""
+        self.undid_erasure = False
+        """Whether the log names users again whom a compaction had cleared out of it."""
+
+    def run(self, everything: bool = False) -> None:
+        """Without `everything`, it leaves out what the log is known to have kept."""
+        losses, recent = self._losses, self._recent
+        log_settings.establish(self._log, self._replay.rules)
+        needed_a_person = losses.needs_a_person
+        self._catch_up()
+        if losses.needs_a_person and not needed_a_person:
+            raise LogError("the log was trimmed before it could be restored")
+        after = losses.rolled_back_after or START
+        if self._lost:
+            log_settings.configure(self._log, **self._replay.rules._asdict())
+            self._append(self._catalog(self._lost_removals(after)))
+            recent.resurfaced.update(self._lost_forgets(after))
+            self.undid_erasure = not losses.is_recreated and (
+                after < recent.compacted <= max(self._lost)
+            )
+        is_known = not losses.is_recreated and self._remembers(recent.touches_after, after)
+        if everything or (self._lost and not is_known):
+            self._append_state(None, None)
+        elif self._lost:
+            self._append_state(*recent.touched(after, max(self._lost)))
+        for _ in range(_ROUNDS):
+            if not recent.resurfaced:
+                break
+            self._append_state(set(), set())
+        # A write that the store lost before it was read back would show nowhere else.
+        if any(self._log.latest(entry) != entry for entry in self._written):
+            raise LogError("the log lost entries again while it was being restored")
+        self._catch_up()
+        losses.settle(self._replay.position)
+
+    def _remembers(self, horizon: EntryId, after: EntryId) -> bool:
+        origin = self._replay.origin
+        return max(horizon, origin.position.entry if origin else START) <= after
+
+    def _lost_forgets(self, after: EntryId) -> list[str]:
+        # A new log has never named those whom a compaction erased, and must not begin to.
+        since = self._recent.compacted if self._losses.is_recreated else START
+        return [
+            user
+            for user, stamp in self._recent.forgets.items()
+            if after < stamp.entry <= max(self._lost) and stamp.order > since
+        ]
+
+    def _lost_removals(self, after: EntryId) -> list[CatalogEvent]:
+        is_known = self._losses.is_recreated or self._remembers(self._recent.removals_after, after)
+        found = [] if is_known else self._compare_with_the_log(after)
+        if removals := found + self._recent.removals(after):
+            held = set(map(target, self._replay.engine.dump_catalog()))
+            removals = [event for event in removals if target(event) not in held]
+        return removals
+
+    def _compare_with_the_log(self, after: EntryId) -> list[CatalogEvent]:
+        """The log went back further than memory does. What only it has now was removed since.
+
+        Note the users who were forgotten, and return a removal for all that its catalog has.
+        """
+        if self._settings is None:
+            return []
+        theirs = Replay(self._log, self._settings)
+        try:
+            theirs.load()
+            theirs.catch_up()
+            self._catch_up()
+            for user in _users_with_more(theirs.engine, self._replay.engine):
+                if (known := self._recent.forgets.get(user)) is None or known.entry <= after:
+                    self._recent.note_forget(user, Stamp(after, after))
+                self._recent.resurfaced.add(user)
+            return [
+                CatalogEvent("unhide" if event.action == "hide" else "delete", *event[1:3])
+                for event in theirs.engine.dump_catalog()
+            ]
+        finally:
+            theirs.engine.close()
+
+    def _append_state(self, users: set[str] | None, records: set[str] | None) -> None:
+        """Repeat the forgets that are due, and append these users' events and these records."""
+        recent, engine = self._recent, self._replay.engine
+        forgotten = recent.resurfaced & recent.forgets.keys()
+        recent.resurfaced &= forgotten
+        if forgotten:
+            self._forget_again(forgotten)
+            # The forgets also hit what these users sent just now. This replay passes over them.
+            self._catch_up()
+        wanted = (records or set()) | forgotten
+        catalog = engine.dump_catalog() if wanted or records is None else []
+        self._append(self._catalog([e for e in catalog if records is None or e.id in wanted]))
+        self._append(self._events(None if users is None else users | forgotten))
+        self._catch_up()
+
+    def _forget_again(self, users: Collection[str]) -> None:
+        groups = self._by_forget(users, START)
+        self.undid_erasure |= min(groups) < self._recent.compacted
+        forgets = [
+            entry
+            for order, some in groups.items()
+            for entry in entries.packed(Batch.of([_forget(user) for user in some]), order)
+        ]
+        own = [
+            e for e in self._replay.engine.dump_catalog() if e.subject == "user" and e.id in users
+        ]
+        # In one write, so that no reader is left with the forgets and without what followed them.
+        counted, since = self.events, [*self._events(users), *self._catalog(own)]
+        self._written.append(self._log.append([*forgets, *since]))
+        self.events = counted  # they follow once more
+
+    def _events(self, users: Collection[str] | None) -> Iterator[Fields]:
+        """A forgotten user's events are held as of the forget at least, or it would drop them."""
+        engine, forgets = self._replay.engine, self._recent.forgets
+        groups = self._by_forget(forgets if users is None else users, self._held_at)
+        parts: Iterable[tuple[EntryId, Batch]]
+        parts = ((held_at, events_of(engine, some)) for held_at, some in groups.items())
+        if users is None:
+            rest = (batch.take(~rows_of(batch, forgets)) for batch in engine.dump())
+            parts = chain(parts, ((self._held_at, batch) for batch in rest))
+        for held_at, batch in parts:
+            self.events += len(batch)
+            yield from entries.packed(batch, held_at) if len(batch) else ()
+
+    def _by_forget(self, users: Iterable[str], at_least: EntryId) -> dict[EntryId, list[str]]:
+        groups = defaultdict(list)
+        for user in users:
+            stamp = self._recent.forgets.get(user)
+            groups[max(stamp.order, at_least) if stamp else at_least].append(user)
+        return groups
+
+    def _catalog(self, events: Sequence[CatalogEvent]) -> Iterator[Fields]:
+        groups = defaultdict(list)
+        for event in events:
+            groups[max(self._recent.order_of(event), self._held_at)].append(event)
+        self.events += len(events)
+        return chain.from_iterable(entries.packed_catalog(some, at) for at, some in groups.items())
+
+    def _append(self, waiting: Iterator[Fields]) -> None:
+        while some := list(islice(waiting, _ENTRIES_PER_WRITE)):
+            self._written.append(self._log.append(some))
+
+    def _catch_up(self) -> None:
+        replay = self._replay
+        replay.reader.inspect_next()
+        drained, end = replay.advance(0, self._pacer), replay.reader.state.added
+        while not drained and replay.position.count < end:
+            drained = replay.advance(0, self._pacer)
+        if self._losses.held_through != self._lost:
+            raise LogError("the log lost entries again while it was being restored")
+
+
+def _forget(user: str) -> Event:
+    return Event.parse({"type": "forget", "user": user}, 0)
+
+
+def _users_with_more(engine: Recommender, than: Recommender) -> set[str]:
+    """Those who have an item in `engine` that they lack in `than`. Only a forget does that."""
+    known = np.sort(np.concatenate([np.zeros(1, np.int64), *map(_pairs, than.dump())]))
+    users: set[str] = set()
+    for batch in engine.dump():
+        pairs = _pairs(batch)
+        is_new = known.take(known.searchsorted(pairs), mode="clip") != pairs
+        users.update(batch.users.names[code] for code in np.unique(batch.users.codes[is_new]))
+    return users
+
+
+def _pairs(batch: Batch) -> NDArray[np.int64]:
+    """A hash of each event's user and item."""
+    users, items = (
+        np.array([hash(name) for name in ids.names], np.int64)[ids.codes]
+        for ids in (batch.users, batch.items)
+    )
+    return np.asarray(users * 1_000_003 + items)
