@@ -219,8 +219,8 @@ def _combined(
             combined.pop("url", None)
         combined |= source
     if "data_dir" in named and "redis_url" not in named and combined.get("redis_url"):
-        source = f"{ENV_PREFIX}REDIS_URL" if "redis_url" in environment else "the settings file"
-        raise SettingsError(f"data_dir is given, but {source} names a Redis; drop one of them")
+        where = f"{ENV_PREFIX}REDIS_URL" if "redis_url" in environment else "the settings file"
+        raise SettingsError(f"data_dir is given, but {where} names a Redis; drop one of them")
     return combined
 
 

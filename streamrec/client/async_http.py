@@ -71,7 +71,7 @@ class AsyncRemote:
 
 class _Reply:
     def __init__(self) -> None:
-        self.parser, self.parts = HttpResponseParser(self), list[bytes]()  # type: ignore[arg-type]
+        self.parser, self.parts = HttpResponseParser(self), list[bytes]()
         self.is_complete = self.keeps_alive = False
 
     def on_body(self, part: bytes) -> None:

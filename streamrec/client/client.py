@@ -143,8 +143,8 @@ class Client(ClientQueries, Ingesting):
 
         A scale of None is inferred. `event_types` and `weights` replace those recorded before.
         """
-        given = {"scale": scale, "event_types": event_types or {}, "expire_after": expire_after}
-        given["weights"] = weights
+        given: dict[str, Any] = {"scale": scale, "event_types": event_types or {}}
+        given |= {"expire_after": expire_after, "weights": weights}
         changes = configuring.checked({k: value for k, value in given.items() if value is not ...})
         named = self._named._replace(**{name: Rules._field_defaults[name] for name in changes})
         if self._through:

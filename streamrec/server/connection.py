@@ -131,7 +131,7 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if not self.pipeline or self._head_bytes is None:
             self._wait_for_client()
-        super().on_response_complete()  # type: ignore[no-untyped-call]
+        super().on_response_complete()
 
     def send_400_response(self, msg: str) -> None:
         self.transport.write(

@@ -8,8 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from streamrec.deadlines import Deadline
-from streamrec.engine.models.process import FitProcess, RatingsCopy, checked_fit, too_slow
+from streamrec.engine.models.process import FitProcess, RatingsCopy, checked_fit
 from streamrec.engine.plugin_calls import checked_values, guarded
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.store import Store
@@ -225,10 +224,9 @@ class Fits:
     def _fit_here(self, model: Model, slot: _Slot) -> None:
         report, before = partial(self._progress, f"Fitting {model.name}"), slot.attempt
         report(0, None)
-        seconds = self._settings.fit_timeout
         try:
-            fit = partial(self._copy_ratings(slot).fit, model, report)
-            self._record_outcome(model, slot, Deadline(seconds, too_slow(model, seconds)).run(fit))
+            fit = self._copy_ratings(slot).fit(model, self._settings.fit_timeout, report)
+            self._record_outcome(model, slot, fit)
         except StreamrecError as error:
             self._record_outcome(model, slot, error)
         except BaseException:

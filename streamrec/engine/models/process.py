@@ -19,6 +19,7 @@ from threading import TIMEOUT_MAX, Lock, Thread, Timer
 from typing import Any
 
 from streamrec.catalog import CatalogEvent
+from streamrec.deadlines import Deadline
 from streamrec.engine.data import DataView, sides_of
 from streamrec.engine.plugin_calls import describe, guarded
 from streamrec.engine.ratings.matrix import Ratings
@@ -59,9 +60,12 @@ class RatingsCopy:
         ratings.revalue_unstated()
         return ratings
 
-    def fit(self, model: Model, report: Callable[[int, int], None] = lambda *_: None) -> Fit:
+    def fit(
+        self, model: Model, timeout: float, report: Callable[[int, int], None] = lambda *_: None
+    ) -> Fit:
         ratings = self.restored()
-        return checked_fit(model, DataView(ratings, sides_of(ratings), self.memory, report))
+        data = DataView(ratings, sides_of(ratings), self.memory, report)
+        return Deadline(timeout, _too_slow(model, timeout)).run(lambda: checked_fit(model, data))
 
 
 def checked_fit(model: Model, data: Data) -> Fit:
@@ -71,7 +75,7 @@ def checked_fit(model: Model, data: Data) -> Fit:
     return fit
 
 
-def too_slow(model: Model, seconds: float) -> str:
+def _too_slow(model: Model, seconds: float) -> str:
     return (
         f"{describe(model)} needs more than fit_timeout ({seconds:g} s) to fit; "
         "choose cheaper options, or raise fit_timeout"
@@ -106,7 +110,7 @@ class FitProcess:
             outcome = PluginError(f"{describe(self._model)} failed: {one_line(error)}")
         timer.cancel()
         if self._timed_out:
-            outcome = DeadlineError(too_slow(self._model, self._timeout))
+            outcome = DeadlineError(_too_slow(self._model, self._timeout))
         self.outcome = outcome
 
     def _time_out(self) -> None:
@@ -135,7 +139,9 @@ class FitProcess:
             try:
                 # Popped, so that this process holds no copy of the ratings during the fit.
                 pickle.dump(
-                    (os.getpid(), model, self._copy.pop()), child.stdin, pickle.HIGHEST_PROTOCOL
+                    (os.getpid(), self._timeout, model, self._copy.pop()),
+                    child.stdin,
+                    pickle.HIGHEST_PROTOCOL,
                 )
                 child.stdin.flush()
                 reply = child.stdout.read()
@@ -199,11 +205,11 @@ def serve() -> None:
 
 
 def _outcome() -> bytes:
-    parent, sent, copy = pickle.load(sys.stdin.buffer)
+    parent, timeout, sent, copy = pickle.load(sys.stdin.buffer)
     Thread(target=_exit_with_parent, args=[parent], daemon=True).start()
     model = pickle.loads(sent)
     try:
-        return packed(model, copy.fit(model))
+        return packed(model, copy.fit(model, timeout))
     except StreamrecError as error:
         return pickle.dumps(error)
 
