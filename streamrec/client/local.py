@@ -122,7 +122,7 @@ class LocalReplay:
         with self._lock:
             if self._replay is None or not (replay := self.current()).losses.rollbacks:
                 return 0
-            return maintenance.restore(self._log, replay)
+            return maintenance.restore(self._log, replay, self._settings)
 
     def _load(self) -> Replay:
         if self._log.state().added:
