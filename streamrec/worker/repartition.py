@@ -139,7 +139,7 @@ class _Mover:
         rules, after = _rules(new[0]), self._layout().retired[log.partitions][log.partition].entry
         rejected.hand_over(log, new)
         # The last entry has to stay, so let it be one that says nothing of anyone.
-        log.append([entries.control(frames.ControlEntry(purpose="compact"))])
+        log.append_boundary(entries.control(frames.ControlEntry(purpose="compact")))
         keys, upgraded_at = RecentKeys(), log_settings.upgraded_at(log)
         while True:
             page, state = log.inspect(after, _PAGE_ENTRIES)
