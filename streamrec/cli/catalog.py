@@ -92,7 +92,9 @@ def _compare_with_log(file: "CatalogFile", subject: "Subject", settings: Setting
     from streamrec.client.logs import ClientLogs
     from streamrec.settings import load_settings
 
-    with closing(ClientLogs(load_settings(**vars(settings)))) as logs:
+    if (loaded := load_settings(**vars(settings))).url:
+        return  # only the worker can read the log
+    with closing(ClientLogs(loaded)) as logs:
         ids = {event.id for event in file.events}
         if ids and (logged := unmatched(logs.current(), subject, ids)):
             file.notes.append(
