@@ -52,6 +52,9 @@ class Ids:
                 numbers, codes = distinct_integers(array)
                 return cls(list(map(str, numbers.tolist())), codes)
             if array.dtype == object and len(array) >= _MANY_OBJECTS:
+                if (encoded := _encoded_by_its_library(_as_arrow_text(array))) is not None:
+                    with suppress(EventError):
+                        return cls(fields.parse_ids(encoded[0], role), encoded[1])
                 rows, codes = _distinct_objects(array)
                 if len(rows) < len(array) // 3:
                     with suppress(EventError):
@@ -106,15 +109,30 @@ def _encoded_by_its_library(column: Any) -> tuple[list[Any], NDArray[np.int32]] 
         polars = sys.modules["polars"]
         if column.dtype in (polars.String, polars.Categorical, polars.Enum):
             coded = column.cast(polars.Categorical) if column.dtype == polars.String else column
-            used, codes = distinct_integers(coded.to_physical().to_numpy())
-            rows = np.empty(len(used), np.int64)
-            rows[codes] = np.arange(len(codes))
-            return column.gather(rows).to_list(), codes
+            # The codes are shared with other columns, so they may have large gaps.
+            distinct = coded.unique()
+            used = distinct.to_physical().to_numpy()
+            places = np.empty(int(used.max(initial=0)) + 1, np.int32)
+            places[used] = np.arange(len(used))
+            return distinct.to_list(), places.take(coded.to_physical().to_numpy())
     elif library == "pyarrow" and hasattr(column, "dictionary_encode") and not column.null_count:
         whole = column.combine_chunks() if hasattr(column, "chunks") else column
         coded = whole.dictionary_encode()
         used, codes = distinct_integers(coded.indices.to_numpy())
         return coded.dictionary.take(used).to_pylist(), codes
+    return None
+
+
+def _as_arrow_text(objects: NDArray[Any]) -> Any:
+    """Strings that are each an object of their own, as an Arrow column, if pyarrow is loaded.
+
+    Arrow hashes them about twice as fast as a dict does.
+    """
+    arrow, sample = sys.modules.get("pyarrow"), objects[:5000]
+    if arrow and type(sample[0]) is str and len(set(map(id, sample))) == len(sample):
+        with suppress(arrow.ArrowException, UnicodeError):
+            text = arrow.array(objects)
+            return text if text.type == arrow.string() else None
     return None
 
 

@@ -59,6 +59,17 @@ def test_every_kind_of_text_column(kind):
             Ids.parse(column_of(kind, [*names, bad]), "item")
 
 
+@pytest.mark.parametrize("last", ["x", 7, None])
+def test_a_long_column_of_separate_strings(last):
+    names = [f"u{k % 50}" for k in range(25_000)]
+    column = np.array([*names, last], object)
+    if last is None:
+        with pytest.raises(EventError, match="row 25000: user is missing"):
+            Ids.parse(column, "user")
+    else:
+        assert Ids.parse(column, "user").tolist() == [*names, str(last)]
+
+
 @pytest.mark.parametrize(
     ("value", "seconds"),
     [

@@ -14,7 +14,7 @@ from streamrec.cli.flags import Json, SettingsFlags
 from streamrec.cli.output import count
 from streamrec.cli.progress import progress_bar
 from streamrec.cli.reading import PREVIEW_ROWS, DryRun, Files, ReadFlags
-from streamrec.errors import FileError
+from streamrec.errors import FileError, NoDataError
 
 if TYPE_CHECKING:
     from streamrec.client.client import Client
@@ -80,6 +80,9 @@ def export(
             "--format", metavar="NAME", help="jsonl, csv or parquet; else by the name, or jsonl."
         ),
     ] = None,
+    user: Annotated[
+        str | None, typer.Option("--user", metavar="ID", help="Only this user's events and record.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write what is stored to a file that `ingest` reads back.
@@ -90,7 +93,7 @@ def export(
     from tempfile import TemporaryDirectory
 
     if file != _STANDARD_OUTPUT:
-        rows, store = _export(file, form, settings)
+        rows, store = _export(file, form, user, settings)
         if as_json:
             output.print_json({"file": file, "rows": rows, "store": store})
         else:
@@ -100,26 +103,31 @@ def export(
         raise FileError("the export itself goes to standard output; leave out --json")
     with TemporaryDirectory(prefix="streamrec-") as folder:
         copy = Path(folder, "export")
-        rows, store = _export(str(copy), form or "jsonl", settings)
+        rows, store = _export(str(copy), form or "jsonl", user, settings)
         with copy.open("rb") as finished:
             shutil.copyfileobj(finished, sys.stdout.buffer)
     sys.stdout.flush()
     output.note(f"Wrote {count(rows, 'row')} from {store}")
 
 
-def _export(file: str, form: str | None, settings: SettingsFlags) -> tuple[int, str]:
+def _export(
+    file: str, form: str | None, user: str | None, settings: SettingsFlags
+) -> tuple[int, str]:
     from streamrec.files import write_ratings
 
     with settings.client() as client:
         # In this order the log is read only once.
-        catalog, batches = client.dump_catalog(), client.dump()
-        return write_ratings(file, batches, catalog, _recorded(client), form), client.store
+        catalog = client.dump_catalog()
+        batches = client.dump() if user is None else [client.dump_user(user)]
+        return write_ratings(file, batches, catalog, _recorded(client), form, user), client.store
 
 
 def _recorded(client: "Client") -> "Recorded":
     from streamrec.files import Recorded
 
-    return Recorded.of(client.scale(), client.event_types())
+    return Recorded.of(
+        client.scale(), client.event_types(), client.expire_after(), client.weights()
+    )
 
 
 def _ingest(file: str, options: "ReadOptions", settings: SettingsFlags, dry_run: bool) -> _Ingested:
@@ -133,6 +141,9 @@ def _ingest(file: str, options: "ReadOptions", settings: SettingsFlags, dry_run:
         progress(f"Reading {file}", 0, None)
         logged = _recorded(client)
         with read_ratings(file, options, logged.scale, logged.event_types) as source:
+            if logged.expire_after:
+                source.refuse_undated()
+            is_new = bool(source.settings.expire_after) and _is_empty(client)
             result = _Ingested(source, client.store)
             for batch in source.batches():
                 if not dry_run:
@@ -149,18 +160,30 @@ def _ingest(file: str, options: "ReadOptions", settings: SettingsFlags, dry_run:
         if source.catalog and not dry_run:
             client.apply_catalog(source.catalog)
         # Last, as an export may hold ratings from before its scale was narrowed.
-        if result.kinds.total() and (adopted := _adoptable(source, logged)):
+        if result.kinds.total() and (adopted := _adoptable(source, logged, is_new)):
             result.adopted = adopted
             if not dry_run:
                 client.configure(**adopted)
     return result
 
 
-def _adoptable(source: "Source", logged: "Recorded") -> dict[str, Any]:
+def _is_empty(client: "Client") -> bool:
+    try:
+        return not client.status().ratings
+    except NoDataError:
+        return True
+
+
+def _adoptable(source: "Source", logged: "Recorded", is_new: bool) -> dict[str, Any]:
     """The file's settings, as far as the log has none of its own."""
     adopted = {}
     for name, value in vars(source.settings).items():
-        if value and not getattr(logged, name):
+        if name == "expire_after" and value and not logged.expire_after and not is_new:
+            output.warn(
+                f"{source.name} has {output.show_setting(name, value)}, which was not recorded, as "
+                "it would also drop the old events that were here; see `streamrec configure`"
+            )
+        elif value and not getattr(logged, name):
             adopted[name] = value
         elif value and value != getattr(logged, name):
             output.warn(

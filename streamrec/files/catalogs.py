@@ -17,6 +17,7 @@ from streamrec.files.records import SAMPLE_ROWS, read_head
 from streamrec.files.scratch import Scratch, blaming, open_scratch
 from streamrec.files.table import Report
 
+_TOTALS = ("total", "totals", "grand total", "sum")
 # Each row's place in the file, and its cells.
 _Rows = dict[int, list[Any]]
 
@@ -116,6 +117,8 @@ class CatalogFile(Report):
             try:
                 name = spreadsheet.restore(ids[row]) if self._delimiter else ids[row]
                 name = fields.parse_id(name, self._subject)
+                if line == lines[-1] and given.get("title") == "" and name.lower() in _TOTALS:
+                    raise EventError("this is a row of totals; remove it")
                 given["categories"] = attributes.read_categories(given.get("categories"), separator)
                 given["attributes"] = {key: cells[row] for key, cells in others.items()}
                 if isinstance(given.get("text"), list):
@@ -130,5 +133,7 @@ class CatalogFile(Report):
             self.replaced += records.get(name, record) != record
             records[name] = record
         if self.replaced:
-            self.notes.append(f"{self.replaced:,} rows changed an earlier one with the same id")
+            self.notes.append(
+                f"rows that changed an earlier one with the same id: {self.replaced:,}"
+            )
         return [CatalogEvent("upsert", self._subject, *each) for each in records.items()]

@@ -32,8 +32,9 @@ def plain_number(column: str) -> str:
 
 
 def bare(cell: str) -> str:
-    """A cell such as `1 249,50 €` without its currency and its spaces."""
+    """A cell such as `1 249,50 €` without its currency and spaces. `(5)` and `5-` are `-5`."""
     number = re.sub(CURRENCY, "", unicodedata.normalize("NFKC", cell), count=1).strip()
+    number = re.sub(r"^(?:\((\d.*)\)|−(.+)|(\d.*)-)$", r"-\1\2\3", number)
     is_spaced = re.fullmatch(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?", number)
     return number.replace(" ", "") if is_spaced else number
 
@@ -76,7 +77,7 @@ def decimal_mark(scratch: Scratch, column: str, delimiter: str | None, role: str
             FROM (SELECT regexp_replace(raw, ?, '', 'g') AS cell FROM (SELECT DISTINCT """
         f"{column} AS raw FROM cells WHERE contains({column}, ',') OR contains({column}, '.'))))",
         continental,
-        rf"{CURRENCY}|[\s\p{{Z}}]",
+        rf"{CURRENCY}|[\s\p{{Z}}()−]|-$",
     )
     if doubtful and bool(comma) == bool(point):
         raise FileError(

@@ -41,7 +41,7 @@ def credit_notes(scratch: Scratch, table: Table, signed: str) -> set[str]:
 
     Such a number is the refund's own. As its order, it would match no purchase to cancel.
     """
-    negative = f"""coalesce(contains("{signed}", '-'), false)"""
+    negative = f"""coalesce(regexp_matches("{signed}", '^\\D*[-−(]|-\\s*$'), false)"""
     if not 0 < scratch.count(f"cells WHERE {negative}") < scratch.count("cells"):
         return set()
     found = scratch.db.sql(f'SELECT "order" FROM cells GROUP BY ALL HAVING bool_and({negative})')

@@ -97,6 +97,14 @@ class Source(Report):
             if len(batch):
                 yield batch
 
+    def refuse_undated(self) -> None:
+        """For a store with `expire_after`, which would drop rows of time 0 at once."""
+        if self.rows and "timestamp" not in self.columns:
+            raise FileError(
+                f"{self.name}: there are no times, so expire_after would drop every row at once; "
+                "add a column of them, or name it with --timestamp-column"
+            )
+
     def _load(self, opened: Path | str) -> Table:
         scratch, options = self._scratch, self._options
         if isinstance(opened, str) and options.layout != "long":

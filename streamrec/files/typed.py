@@ -131,10 +131,14 @@ def load_records(scratch: Scratch, options: ReadOptions, report: Report) -> Tabl
 def load_json(scratch: Scratch, options: ReadOptions, report: Report) -> Table:
     extras = scratch.db.execute(f"SELECT line, json FROM objects WHERE {IS_EXTRA}").fetchall()
     events = f"objects WHERE NOT ({IS_EXTRA})" if extras else "objects"
-    shapes = scratch.db.execute(f"SELECT DISTINCT json_structure(json) FROM {events}")
+    # The keys alone are cheaper, and are enough where no object is nested.
+    is_flat = not scratch.count(f"(FROM {events}) WHERE json::VARCHAR LIKE '%{{%{{%' LIMIT 1")
+    shape = "json_keys(json)" if is_flat else "json_structure(json)"
+    shapes = scratch.db.execute(f"SELECT DISTINCT {shape} FROM {events}")
     found: dict[tuple[str, ...], object] = {}
-    while shape := shapes.fetchone():
-        found.update(leaves(json.loads(shape[0])) if shape[0].startswith("{") else ())
+    while row := shapes.fetchone():
+        given = dict.fromkeys(row[0]) if is_flat else json.loads(row[0])
+        found.update(leaves(given) if isinstance(given, dict) else ())
         few_enough(found)
     paths = sorted(found) or [("user",), ("item",)]
 

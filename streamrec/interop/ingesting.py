@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import time
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -26,6 +27,10 @@ logger = logging.getLogger("streamrec")
 class Ingesting(Writer):
     """A base of the public `Recommender`, and of `Client`."""
 
+    @abstractmethod
+    def expire_after(self) -> float | None:
+        """After how many seconds ratings and behaviour are dropped."""
+
     def ingest(self, table: Any, /, **options: Any) -> dict[str, str]:
         """Add the rows of a data frame or a file, and return the column taken for each role.
 
@@ -45,6 +50,8 @@ class Ingesting(Writer):
             _in_pythons_words(table, options, ReadOptions),
             read_ratings(table, ReadOptions(**options), *self._rules()) as source,
         ):
+            if self.expire_after():
+                source.refuse_undated()
             batches = list(source.batches())
         _check(source)
         for batch in batches:

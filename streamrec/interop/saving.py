@@ -37,8 +37,12 @@ class SparseRatings(NamedTuple):
 class Saving(engine.Recommender):
     """A base of the public `Recommender`."""
 
+    def expire_after(self) -> float | None:
+        """After how many seconds ratings and behaviour are dropped."""
+        return self._settings.expire_after
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the events, the catalog, the scale, the event types and the learned weights.
+        """Write the events, the catalog, the learned weights and the settings that a log records.
 
         The file appears whole or not at all, and every later release opens it.
         """
@@ -106,7 +110,7 @@ class Saving(engine.Recommender):
         with self.paused() as store:
             ratings, (scale, behaviors) = store.ratings, self._rules()
             types = {k: v for k, v in behaviors.items() if fields.BEHAVIORS.get(k) != v}
-            rules = Rules(scale, types, weights=self.weights())
+            rules = Rules(scale, types, self.expire_after(), weights=self.weights())
             batches = (
                 ratings.dump(users).take(slice(None)) for users in ratings.dump_plan(250_000)
             )
@@ -119,7 +123,7 @@ class Saving(engine.Recommender):
         manifest = frames.parse(_next_payload(file)).header
         if not isinstance(manifest, frames.Manifest):
             raise frames.DamageError("it has no manifest")
-        recorded = {"scale": manifest.scale, "event_types": manifest.event_types}
+        recorded = manifest.model_dump(include={"scale", "event_types", "expire_after"})
         restored = cls(**recorded | settings)
         for checksum in manifest.checksums:
             payload = _next_payload(file)

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -136,6 +137,25 @@ def test_through_redis(cli, ratings, redis_url):
     assert cli("ingest", ratings, "--redis-url", redis_url).status == 0
     assert len(state(cli, "--redis-url", redis_url)) == 2
     assert not Path(".streamrec").exists()
+
+
+def test_one_users_export(cli, ratings):
+    cli("ingest", ratings)
+    cli("export", "--user", "1", "one.jsonl")
+    assert [json.loads(line)["user"] for line in Path("one.jsonl").read_text().splitlines()] == [
+        "1"
+    ]
+
+
+def test_expiry_never_drops_what_a_file_did_not_bring(cli, ratings):
+    event = {"user": "u", "item": "A", "rating": 4, "timestamp": time.time()}
+    Path("backup.jsonl").write_text(f'{{"streamrec":2,"expire_after":86400}}\n{json.dumps(event)}')
+    cli("ingest", ratings)
+    assert "was not recorded" in cli("ingest", "backup.jsonl").err
+    assert len(state(cli)) == 3
+    assert "Recorded" in cli("ingest", "backup.jsonl", "--data-dir", "new").out
+    Path("undated.csv").write_text("u,B,5\n")
+    assert "no times" in cli("ingest", "undated.csv", "--data-dir", "new").error()
 
 
 def test_a_catalog_whose_ids_are_not_the_logs(cli):

@@ -166,6 +166,17 @@ def test_a_file_of_returns_keeps_the_orders_that_they_name(read):
     assert sales(found) == [("u", "A", "refund", "71", 1019.9)]
 
 
+@pytest.mark.parametrize("negative", ["(2)", "2-", "−2"])
+def test_negative_quantities_as_accountants_write_them(read, negative):
+    text = f"user,item,invoice,qty,price\nu,A,1,2,$3\nu,A,R1,{negative},$3\n"
+    assert sales(read(text, type="purchase"))[1] == ("u", "A", "refund", "", 6)
+
+
+def test_a_row_of_totals_is_no_item():
+    file = catalog("item,title,stock\nA,Pot,2\nTotal,,2\n")
+    assert (len(file.events), file.bad) == (1, [(3, "this is a row of totals; remove it")])
+
+
 def test_only_sales_have_quantities_and_prices(read):
     text = "user,item,event,price,quantity\nu,A,view,5,x\nu,A,purchase,5,-2\nu,B,purchase,5,two\n"
     found = read(text)
