@@ -95,7 +95,7 @@ def category_separator(cells: Iterable[object], notes: list[str]) -> str | None:
         if parts := [part.strip() for text in texts if mark in text for part in text.split(mark)]:
             if 2 * sum(counts[part] > 1 for part in parts) > len(parts):
                 notes.append(
-                    f"categories were split at {mark!r}; to keep them whole, give --category-separator '|'"
+                    f"categories were split at {mark!r}; --category-separator '|' keeps them whole"
                 )
                 return mark
             notes.append(

@@ -57,7 +57,7 @@ def _ids(table: Columns, subject: Subject) -> list[int]:
     bare = [k for k in table.free if plain(table.names[k]) == "id"]
     found = table.best(subject)
     if not any(is_usual(table.names[k], "id") for k in found):
-        found = bare or table.ids_or_titles(subject) or table.ids_or_titles("user")
+        found = bare or table.ids_or_titles(subject)
     elif plain(table.names[found[0]]) not in (subject, f"{subject}id"):
         found = sorted(found + bare)
     if not found:

@@ -46,6 +46,11 @@ def are_ids(name: str, cells: Sequence[str]) -> bool:
     return bool(are_codes or re.fullmatch(r"(.*_)?(ids?|uuid|uri|key)", name))
 
 
+def may_be_amounts(cells: Sequence[str]) -> bool:
+    """Whether a column is empty so far, or has a number, with or without a currency sign."""
+    return not cells or any(re.fullmatch(r"\W*\d[\W\d]*|NULL|\\N", cell) for cell in cells)
+
+
 def unlike_ids(cells: Sequence[str]) -> bool:
     """Whether a column holds only small numbers, some with a fraction, as ratings do."""
     return all(re.fullmatch(r"-?\d\d?([.,]\d+)?", cell) for cell in cells) and not all(

@@ -62,13 +62,15 @@ class Columns:
         if role in ("rating", "timestamp", "type"):
             suited = (k for k in ranks if not self.cells[k] or cells.holds(self.cells[k]) == role)
             ranks = {k: ranks[k] for k in suited} or ranks
+        if role in ("quantity", "value", "price"):
+            ranks = {k: ranks[k] for k in ranks if cells.may_be_amounts(self.cells[k])}
         return [k for k in ranks if ranks[k] == min(ranks.values())]
 
-    def ids_or_titles(self, subject: str) -> list[int]:
+    def ids_or_titles(self, subject: str, or_name: bool = True) -> list[int]:
         """Failing an id, a title together with every column that could be an id."""
         if ids := self.best(subject):
             return ids
-        titles = self.best(f"{subject} name")
+        titles = self.best(f"{subject} name") or (self.best("name") if or_name else [])
         rivals = [k for k in self.free if cells.are_ids(words(self.names[k]), self.cells[k])]
         return sorted({*titles, *rivals}) if titles else []
 
@@ -103,7 +105,7 @@ def _by_name(table: Columns, options: ReadOptions) -> None:
     for role in DETAILS if "type" in roles or options.type else ():
         table.take(role)
     # Where the rows have users, a bare `name` may be theirs.
-    table.take("item", table.ids_or_titles("item") or (table.best("title") if options.user else []))
+    table.take("item", table.ids_or_titles("item", or_name=bool(options.user)))
     if "user" not in roles and not options.user:
         raise FileError(
             f"found no user column among {listed(names)}; name it with --user-column, give "

@@ -17,7 +17,8 @@ _PATTERNS = {
     "item": f"item_id item iid {_ITEM}_ids?|isbn|asin|sku|stock_code handle {_ITEM} "
     f"(item|product|article)_{_NUMBER} (?!(order|line)_item_id)~({_ITEM}_id|isbn|asin|sku) "
     "artist_id artist",
-    "user name": "name",
+    "name": "name",
+    "user name": "(display|full)_name",
     "item name": f"{_ITEM}_name|line_item_name {_ITEM}_title artist_name title",
     "rating": "(user|my|your|book|movie|star|review)?_ratings? stars (user|my|review)?_score "
     "overall rate preference play_count plays",

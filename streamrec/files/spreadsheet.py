@@ -1,4 +1,4 @@
-"""Ids in CSV cells, where spreadsheets and stray spaces would change them."""
+"""Ids in CSV cells, where spreadsheets and spaces around them would change them."""
 
 import re
 
@@ -48,5 +48,5 @@ def restore_all(cells: list[str]) -> list[str]:
 
 
 def _holds_rows(cell: str) -> bool:
-    """Two stray quotes make one cell of all that lies between them."""
+    """Two unmatched quotes make one cell of all that lies between them."""
     return "\n" in cell and any(mark in cell.partition("\n")[2] for mark in ",;\t|")

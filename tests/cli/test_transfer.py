@@ -61,7 +61,7 @@ def test_bad_rows_are_listed_and_the_rest_is_stored(cli):
     assert "line 3: expected 3 cells, found 2" in run.err
     assert "\x1b" not in run.err
     assert state(cli) == [
-        '{"streamrec":1,"scale":[1.0,5.0],"event_types":{}}',
+        '{"streamrec":1,"scale":[1.0,5.0]}',
         '{"user":"a","item":"A","rating":4,"timestamp":0}',
     ]
 

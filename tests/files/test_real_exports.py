@@ -177,6 +177,10 @@ def test_a_row_of_totals_is_no_item():
     assert (len(file.events), file.bad) == (1, [(3, "this is a row of totals; remove it")])
 
 
+def test_a_value_that_is_text_is_not_read(read):
+    assert read("user,item,event,value\nu,A,view,top banner\n").ignored == ["value"]
+
+
 def test_only_sales_have_quantities_and_prices(read):
     text = "user,item,event,price,quantity\nu,A,view,5,x\nu,A,purchase,5,-2\nu,B,purchase,5,two\n"
     found = read(text)
@@ -240,6 +244,7 @@ def test_a_type_column_without_a_known_type_names_the_flag_that_works(read, text
 
 def test_a_catalogs_id_beats_its_title():
     assert list(records("manga_ids,name\n4,Akira\n")) == ["4"]
+    assert list(records("client,name\nAcme,Anvil\n")) == ["Anvil"]
     assert list(records("lesson_id,title\n4,Intro\n")) == ["4"]
     with pytest.raises(FileError, match="'Ref', 'Title' could each be the id"):
         catalog("Ref,Title\nab12,Solaris\nab13,Solaris\n")
