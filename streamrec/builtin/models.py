@@ -15,11 +15,15 @@ from streamrec.plugin import (
     Model,
     Observed,
     Profile,
+    Scope,
     Statistic,
+    one,
+    strength,
 )
 
 DAY = 86_400.0
 HALF_LIVES_PER_ORIGIN = 64
+WITH_REPEATS, STRENGTHS = Scope(repeats=True), Statistic(strength, one)
 
 
 class Popular(Model):
@@ -47,9 +51,11 @@ class Growth:
 class Trending(Model):
     """Each item's share of the recent likes.
 
-    t / (Σt + damping), with t = Σ (l · 2^(−age / half_life) + floor) over the item's ratings. l is
-    1 for a like, and age is measured from the newest rating of all. The floor lets popularity
-    decide once everything has faded; the damping keeps a few ratings from making a trend.
+    t / (Σt + damping), with t = Σ l · 2^(−age / half_life) over the item's ratings and each user's
+    latest 20 interactions with it, plus `floor` for each of its users. l is 1 for a like. Behaviour
+    weighs its strength as a multiple of the mean strength, in the floor too. Age is measured from
+    the newest entry of all. The floor lets popularity decide once everything has faded; the damping
+    keeps a few ratings from making a trend.
     """
 
     name = "trending"
@@ -68,10 +74,14 @@ class Trending(Model):
         # An origin that follows the present in long strides keeps the sums from overflowing.
         stride = HALF_LIVES_PER_ORIGIN * half_life
         origin = data.now // stride * stride
-        grown = data.items[Statistic(Growth(origin, half_life), liking(data.scale, self.others))]
+        likes = liking(data.scale, self.others)
+        grown = data.totals(Statistic(Growth(origin, half_life), likes), WITH_REPEATS)
         faded = grown * 2 ** ((origin - data.now) / half_life)
-        weights = faded + self.floor * data.items.count
-        return ItemScores(weights / (weights.sum() + self.damping or 1.0))
+        users = data.items[STRENGTHS] if data.scale.weakest < 1 else data.items.count
+        weights = faded + self.floor * users
+        # Scaling the damping equals dividing each weight by the mean strength.
+        damping = self.damping * users.sum() / max(data.size, 1)
+        return ItemScores(weights / (weights.sum() + damping or 1.0))
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,8 @@ class Nearby(Similarity):
     """How often users rate the two items at about the same point in their history.
 
     Σ l_i·l_j·(1 + steps)^−decay / (√(Σl_i² · Σl_j²) + damping), over the users who rated both
-    within `window` steps; the squares run over all ratings. l is 1 for a like.
+    within `window` steps; the squares run over all ratings. l is 1 for a like. For behaviour it is
+    the root of its strength as a multiple of the median strength.
     """
 
     name = "nearby"
@@ -177,9 +178,10 @@ class Nearby(Similarity):
         return self.quotient(pairs.scale).of(pairs)
 
     def quotient(self, scale: Scale) -> Quotient:
-        likes = liking(scale, self.others)
+        likes = liking(scale, self.others, power=0.5)
         closeness = _closeness(likes, self.window, self.decay)
-        return Quotient(closeness, Statistic(likes, likes), self.damping)
+        # Scaling the damping equals dividing each l² by the median, and keeps the sums valid.
+        return Quotient(closeness, Statistic(likes, likes), self.damping * scale.strength)
 
 
 @lru_cache

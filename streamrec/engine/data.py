@@ -9,11 +9,13 @@ from streamrec.deadlines import check_deadline
 from streamrec.engine.neighbors.views import PairLists, TotalsView
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.ratings.pool import Pool, Profiles
+from streamrec.engine.ratings.records import interactions_of
+from streamrec.engine.statistics.repeats import Source
 from streamrec.engine.statistics.rows import BLOCK_PAIRS, counter
 from streamrec.engine.statistics.side import Side
 from streamrec.engine.statistics.window import plain_costs
 from streamrec.events import Kind
-from streamrec.jit.arrays import as_numbers, chunks, lazy
+from streamrec.jit.arrays import as_numbers, chunks, lazy, readonly
 from streamrec.jit.compile import kernel
 from streamrec.jit.intrinsics import unsigned
 from streamrec.plugin import (
@@ -22,9 +24,11 @@ from streamrec.plugin import (
     Cells,
     Declared,
     Floats,
+    Interactions,
     Ints,
     Mask,
     Profile,
+    Scope,
     Statistic,
     Table,
 )
@@ -39,8 +43,22 @@ class Consultant(Protocol):
     def predicted_by(self, pipeline: str, cells: Cells) -> Floats: ...
 
 
+class Scoped(Protocol):
+    """What `DataView` needs of `Store`, which lives above it."""
+
+    @property
+    def data(self) -> "DataView": ...
+
+    def within(self, scope: Scope) -> "Scoped": ...
+
+
 def sides_of(ratings: Ratings) -> dict[By, Side]:
-    return {"item": Side(ratings.items, ratings.users), "user": Side(ratings.users, ratings.items)}
+    users, items, source = (
+        ratings.users,
+        ratings.items,
+        Source(ratings, ratings.interactions, ratings.scope),
+    )
+    return {"item": Side(items, users, source), "user": Side(users, items)}
 
 
 class DataView:
@@ -58,6 +76,10 @@ class DataView:
         self.scale, self.now = ratings.scale_tracker.scale, ratings.scale_tracker.newest
         self.items = TotalsView(sides["item"])
         self.consultant: Consultant | None = None
+        self.store: Scoped | None = None
+        """Who keeps the views of scopes current. Without one, they are made for this data alone."""
+        self._views: dict[Scope, DataView] = {}
+        self._root: Ratings | None = None
         self._biases: dict[float, tuple[Floats, Floats]] = {}
 
     @lazy
@@ -91,6 +113,31 @@ class DataView:
 
     def by_item(self, items: Ints | None = None) -> Table:
         return _table(self._ratings.items, items)
+
+    def interactions(self, users: Ints | None = None) -> Interactions:
+        profiles = self._ratings.users
+        users = profiles.numbers if users is None else _within(users, len(profiles), 0)
+        return interactions_of(self._ratings, users)
+
+    def within(self, scope: Scope) -> "DataView":
+        if self.store:
+            return self.store.within(scope).data
+        if scope not in self._views:
+            view = (self._root or self._ratings).view(scope.within(self._ratings.scope))
+            data = self._views[scope] = DataView(view, sides_of(view), self.memory, self._report)
+            data._root = self._root or self._ratings
+        return self._views[scope]
+
+    def totals(self, statistic: Statistic, scope: Scope) -> Floats:
+        if not scope.repeats or scope.orders or self._ratings.scope.repeats:
+            return self.within(scope).items[statistic]
+        if (scope := scope.within(self._ratings.scope)).events != self._ratings.scope.events:
+            return self.within(Scope(scope.events)).totals(statistic, scope)
+        return readonly(self._sides["item"].total_with_repeats(statistic, scope))
+
+    @lazy
+    def first_times(self) -> Floats:
+        return readonly(self._sides["item"].first_times())
 
     def baseline(self, cells: Cells, damping: float) -> Floats:
         users, items = self._ratings.users, self._ratings.items

@@ -1,13 +1,14 @@
 """A consistent copy of an engine's ratings, which a worker snapshots while writes go on."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from streamrec.engine import Recommender
-from streamrec.events import Batch, Ids
+from streamrec.engine.ratings.batches import joined
+from streamrec.events import Batch
 from streamrec.jit.arrays import chunks
 from streamrec.plugin import Ints
 
@@ -25,7 +26,8 @@ class Dump:
     def __init__(self, engine: Recommender) -> None:
         with engine.paused() as store:
             self._ratings = store.ratings
-            self._is_pending = self._ratings.users.pool.held > 0
+            self._sizes = self._ratings.stored
+        self._is_pending = self._sizes > 0
         self._plan = list(self._groups(np.flatnonzero(self._is_pending)))
         self._early: list[Batch] = []
         self._was_read = False
@@ -45,7 +47,7 @@ class Dump:
             raise RuntimeError("a dump is read once; a second snapshot of it would be empty")
         self._was_read = True
         while parts := self._next_parts():
-            yield _as_one(parts).take(slice(None))
+            yield joined(parts).take(slice(None))
 
     def _next_parts(self) -> list[Batch]:
         """Early copies go first, since they take up memory."""
@@ -58,17 +60,10 @@ class Dump:
         return parts if size else []
 
     def _groups(self, users: Ints) -> Iterator[Ints]:
-        sizes = self._ratings.users.pool.held[users]
+        sizes = self._sizes[users]
         return (users[part] for part in chunks(sizes, _EVENTS_PER_BATCH))
 
     def _copy(self, users: Ints) -> Batch:
         users = users[self._is_pending[users]]
         self._is_pending[users] = False
         return self._ratings.dump(users)
-
-
-def _as_one(parts: Sequence[Batch]) -> Batch:
-    """`Batch.join` for parts that have the same names: an engine's, which are many."""
-    columns = ((p.kinds, p.users.codes, p.items.codes, p.ratings, p.times, p.dated) for p in parts)
-    kinds, users, items, *rest = map(np.concatenate, zip(*columns, strict=True))
-    return Batch(kinds, Ids(parts[0].users.names, users), Ids(parts[0].items.names, items), *rest)

@@ -1,40 +1,46 @@
 """The ratings and the two caches derived from them, within the memory budget.
 
 `Recommender` writes through `apply`. Queries read neighbour lists through `lists`, or scored pairs
-through `map` and `select`. A table is the `Rows` of one set of statistics.
+through `map` and `select`. `within` gives a view: a `Store` for reading, of some events only.
 """
 
+from __future__ import annotations
+
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from copy import copy
+from typing import Self, TypeVar
 
 import numpy as np
 
 from streamrec.catalog import CatalogEvent
+from streamrec.engine.caches import Caches
 from streamrec.engine.data import Consultant, DataView, sides_of
 from streamrec.engine.neighbors.cache import Computed, ListCache
 from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.neighbors.views import PairLists
-from streamrec.engine.ratings.matrix import MAX_BATCH, Changes, Implied, Ratings
+from streamrec.engine.ratings.interactions import RowChange
+from streamrec.engine.ratings.matrix import MAX_BATCH, Ratings
+from streamrec.engine.ratings.two_way import Changes, Implied
 from streamrec.engine.statistics.build import Block
 from streamrec.engine.statistics.cache import CachedStatistics
 from streamrec.engine.statistics.prefilter import Prefilter
 from streamrec.engine.statistics.rows import Rows
+from streamrec.engine.statistics.side import Side
 from streamrec.engine.statistics.update import patch_caches
+from streamrec.errors import QueryError
 from streamrec.events import Batch
-from streamrec.plugin import Ints, Mask
+from streamrec.plugin import Ints, Mask, Scope
 from streamrec.settings import By, EngineSettings
 from streamrec.threads import uninterrupted
 
 T = TypeVar("T")
 
-LISTS_SHARE = 0.2
 RENEWED_TOGETHER, SMALL_CATALOG = 48, 10_000
-MAX_TABLES = 6
-MAX_LIST_CACHES = 32
-IDLE_READS = 20_000
-"""A set of statistics gives up its share of the budget after this many reads of others."""
+MAX_VIEWS = 8
+MAX_INTERACTIONS = 1 << 22
+"""A larger batch of them is applied in parts, which bounds the memory that this takes."""
 
 
 class Store:
@@ -43,49 +49,80 @@ class Store:
     view = DataView
 
     def __init__(self, settings: EngineSettings, ratings: Ratings) -> None:
-        self.ratings = ratings
-        self.sides = sides_of(self.ratings)
-        self._fit_memory = int(settings.fit_memory)
-        self.lists_budget = int(settings.memory * LISTS_SHARE)
-        self._rows_budget = int(settings.memory) - self.lists_budget
-        # Both are in order of last use.
-        self._tables: dict[tuple[By, CachedStatistics], Rows] = {}
-        self._lists: dict[Hashable, ListCache] = {}
-        self._last_read: dict[Rows, int] = {}
-        self._reads = self._shared = 0
+        self._fit_memory, self._caches = int(settings.fit_memory), Caches(settings.memory)
+        self.lists_budget = self._caches.lists_budget
+        self.scope: Scope | None = None
+        """That of a view."""
         self.hidings = 0
         """Rises whenever an item is hidden or shown again."""
-        self._needs: dict[Rows, int] = {}
+        # Held weakly, here and below: a cycle would keep a dropped engine's memory for long.
+        self._root = weakref.ref(self)
+        self._views: dict[Scope, Self] = {}
+        self._uses = 0
+        """How often views have been asked for; in a view, when it last was."""
+        self._adopt(ratings)
+
+    def _adopt(self, ratings: Ratings) -> None:
+        self.ratings = ratings
+        self.sides = self._sides()
+        self._caches.sides += self.sides.values()
         self._data: DataView | None = None
         self._consultant: Consultant | None = None
+
+    def _sides(self) -> dict[By, Side]:
+        return sides_of(self.ratings)
+
+    @property
+    def root(self) -> Self:
+        """The store of all events, which is this one unless it is a view."""
+        return self._root() or self
 
     @property
     def data(self) -> DataView:
         if self._data is None or self._data.version != self.ratings.version:
             self._data = self.view(self.ratings, self.sides, self._fit_memory)
-            self._data.consultant = self._consultant
+            self._data.consultant, self._data.store = self._consultant, weakref.proxy(self)
         return self._data
 
     @property
     def bytes(self) -> int:
-        tables = sum(table.bytes for table in self._tables.values())
-        return tables + sum(lists.bytes for lists in self._lists.values())
+        return self._caches.bytes
+
+    def within(self, scope: Scope) -> Self:
+        """The view of a scope, among this store's events. It shares the memory budget."""
+        root, scope = self.root, scope.within(self.ratings.scope)
+        if scope == root.ratings.scope:
+            return root
+        if scope not in root._views:
+            root._add_view(scope)
+        view = root._views[scope]
+        root._uses = view._uses = root._uses + 1
+        return view
 
     def apply(self, batch: Batch) -> None:
-        if len(batch) > MAX_BATCH:
-            for start in range(0, len(batch), MAX_BATCH):
-                self.apply(batch.take(slice(start, start + MAX_BATCH)))
+        most = MAX_INTERACTIONS if batch.types else MAX_BATCH
+        if len(batch) > most:
+            for start in range(0, len(batch), most):
+                self.apply(batch.take(slice(start, start + most)))
             return
         with uninterrupted():
-            if changes := self.ratings.apply(batch):
-                self._follow(changes)
+            self.ratings.apply(batch, self._follow)
+
+    @uninterrupted()
+    def expire(self, before: float) -> None:
+        """Remove all events that are older than this time, now and when they arrive later."""
+        self.ratings.expire(before, self._follow)
 
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
         self.ratings.apply_catalog(events)
         if any(event.action in ("hide", "unhide") for event in events):
             self.hidings += 1
-            for lists in self._lists.values():
+            for lists in self._caches.lists.values():
                 lists.release()  # not even a query that allows stale lists may miss this
+
+    def outliers(self, n: int) -> tuple[int, list[tuple[str, str, float]]]:
+        """How many ratings lie outside the inferred scale, and the n farthest, with their ids."""
+        return len(self.ratings.outliers), self.ratings.farthest_outliers(n)
 
     def user_ids(self, after: str, n: int) -> list[str]:
         """The first n users with ratings whose ids come after `after`, in text order."""
@@ -95,16 +132,16 @@ class Store:
 
     def consult(self, consultant: Consultant) -> None:
         """Name who answers when a live model asks another pipeline."""
-        # Held weakly: a cycle would keep a dropped engine's memory until a full collection.
         self._consultant = self.data.consultant = weakref.proxy(consultant)
 
     def declare(self, scale: tuple[float, float] | None) -> None:
         self.ratings.declare(scale)
-        if self.ratings.revalue_unstated():
-            self._clear()
+        for each in (self, *self._views.values()):
+            if each.ratings.revalue_unstated():
+                each._clear()
 
     def impose(self, implied: Implied) -> None:
-        """Give likes and behaviour these values, whatever this store's own ratings suggest."""
+        """Give likes, behaviour and outliers these values, whatever the ratings here suggest."""
         self.ratings.imposed = implied
         if self.ratings.revalue_unstated():
             self._clear()
@@ -117,12 +154,12 @@ class Store:
         prefilter: Prefilter | None = None,
     ) -> list[T]:
         """Run `work` on the scored pairs of these rows, a block at a time."""
-        side, data = self.sides[stages.usage.by], self.data
+        side, data = self._summed_for(stages), self.data
 
         def score_and_work(block: Block) -> T:
             return work(stages.score(side, data, block))
 
-        table = self.table(stages.usage.by, stages.kept)
+        table = self._caches.table(side, stages.kept)
         return table.map(rows, stages.wanted, score_and_work, prefilter)
 
     def select(
@@ -142,7 +179,7 @@ class Store:
                 candidates = candidates.keep(np.flatnonzero(allowed[candidates.column("ids")]))
             return work(stages.select(candidates))
 
-        prefilter = stages.prefilter(self.sides[stages.usage.by], allowed)
+        prefilter = stages.prefilter(self._summed_for(stages), allowed)
         return self.map(stages, rows, select_and_work, prefilter)
 
     def lists(self, stages: Stages, rows: Ints, max_age: float) -> PairLists:
@@ -155,9 +192,8 @@ class Store:
     @contextmanager
     def cached_lists(self, stages: Stages, rows: Ints, max_age: float) -> Iterator[ListCache]:
         """A cache that holds these rows' lists, even beyond the budget until the block ends."""
-        size, version = len(self.sides[stages.usage.by].subjects), self.ratings.lists_version
-        lists = self._lists.pop(stages.identity, None) or ListCache()
-        self._lists[stages.identity] = lists
+        side, version = self.sides[stages.usage.by], self.ratings.lists_version
+        size, lists = len(side.subjects), self._caches.list_cache(side, stages.identity)
 
         def listed(selected: PairLists) -> Computed:
             return selected.rows, selected.offsets, stages.evidence(selected)
@@ -174,69 +210,52 @@ class Store:
             lists.release()
             raise
         finally:
-            self._trim_lists()
+            self._caches.trim_lists()
 
     def table(self, by: By, statistics: CachedStatistics) -> Rows:
-        """Rows of these statistics: a set that is kept already, if one covers them."""
-        key = (by, statistics)
-        if key not in self._tables:
-            key = next((known for known in self._tables if _covers(known, key)), key)
-        table = self._tables.pop(key, None) or Rows(self.sides[key[0]], key[1])
-        self._tables[key] = table
-        self._last_read[table] = self._reads = self._reads + 1
-        oldest = next(iter(self._tables))
-        idle = self._reads - self._last_read[self._tables[oldest]]
-        if len(self._tables) > MAX_TABLES or (idle > IDLE_READS and self._is_crowded()):
-            del self._last_read[self._tables.pop(oldest)]
-            self.sides[oldest[0]].release_columns()
-        self._share_budget()
-        return table
+        return self._caches.table(self.sides[by], statistics)
 
     def warm(self, default: Stages) -> bool:
         """Build some rows: any of the `default` pipeline's, or others that are in demand."""
-        if self.table(default.usage.by, default.kept).warm(unasked=True):
+        if self._caches.table(self._summed_for(default), default.kept).warm(unasked=True):
             return True
-        return any(table.warm(unasked=False) for table in self._tables.values())
+        return any(table.warm(unasked=False) for table in self._caches.tables.values())
 
-    def _follow(self, changes: Changes) -> None:
-        ratings = self.ratings
-        if ratings.revalue_unstated() or changes.is_bulk:
-            self._clear()
+    def _summed_for(self, stages: Stages) -> Side:
+        """The side whose sums and totals the similarity reads."""
+        if stages.scope.orders and stages.usage.by == "user":
+            raise QueryError("a similarity of orders exists only between items")
+        return self.within(stages.scope).sides[stages.usage.by]
+
+    def _follow(self, ratings: Ratings, changes: Changes | None, rows: RowChange | None) -> None:
+        store = self if ratings is self.ratings else self._views[ratings.scope]
+        if changes and changes.is_bulk:
+            store._clear()
             return
-        for by, side in self.sides.items():
-            tables = [table for (of, _), table in self._tables.items() if of == by]
+        repeats = store.sides["item"].repeats
+        assert repeats
+        repeats.follow(rows, changes)
+        if not changes:
+            return
+        for by, side in store.sides.items():
             change = changes.of_users if by == "item" else changes.of_items
-            patch_caches(change, side.diagonals, tables, ratings.size)
+            patch_caches(change, side.diagonals, self._caches.tables_of(side), ratings.size)
 
-    def _is_crowded(self) -> bool:
-        return sum(self._needs.values()) > self._rows_budget
+    @uninterrupted()
+    def _add_view(self, scope: Scope) -> None:
+        if len(self._views) >= MAX_VIEWS:
+            self._drop_view(min(self._views, key=lambda each: self._views[each]._uses))
+        view = copy(self)
+        view.scope, view._views = scope, {}
+        view._adopt(self.ratings.view(scope))
+        self._views[scope] = view
 
-    def _share_budget(self) -> None:
-        """Equal shares, with what a small table cannot use going to the larger ones."""
-        needs = {table: table.full_bytes for table in self._last_read}
-        columns = sum(side.column_bytes for side in self.sides.values())
-        left = max(self._rows_budget - columns, self._rows_budget // 2)
-        if (needs, left) == (self._needs, self._shared):
-            return
-        self._needs, self._shared = needs, left
-        for place, table in enumerate(sorted(needs, key=needs.__getitem__)):
-            share = min(needs[table], left // (len(needs) - place))
-            table.limit(share)
-            left -= share
-
-    def _trim_lists(self) -> None:
-        used = sum(lists.bytes for lists in self._lists.values())
-        while used > self.lists_budget or len(self._lists) > MAX_LIST_CACHES:
-            oldest = self._lists.pop(next(iter(self._lists)))
-            used -= oldest.bytes
-            oldest.release()
+    def _drop_view(self, scope: Scope) -> None:
+        self._caches.drop(self._views.pop(scope).sides.values())
+        del self.ratings.views[scope]
 
     def _clear(self) -> None:
-        for table in self._tables.values():
-            table.clear()
         for side in self.sides.values():
+            for table in self._caches.tables_of(side):
+                table.clear()
             side.clear()
-
-
-def _covers(known: tuple[By, CachedStatistics], wanted: tuple[By, CachedStatistics]) -> bool:
-    return known[0] == wanted[0] and known[1][0] == wanted[1][0] and {*known[1]} >= {*wanted[1]}

@@ -22,6 +22,12 @@ class Scale:
     declared: bool = False
     levels: tuple[float, ...] = ()
     """The distinct ratings in use, rising; empty where there are too many to call them levels."""
+    strength: float = 1.0
+    """The median strength of all entries, rounded up to hundredths. A rating or like has 1."""
+    weakest: float = 1.0
+    """The lowest strength, likewise."""
+    implicit: bool = False
+    """Whether most entries are behaviour."""
 
     def place(self, ratings: Floats, stated: Mask | None = None) -> Floats:
         """Where ratings lie on the scale, from 0 to 1. What was not stated is at least a like."""

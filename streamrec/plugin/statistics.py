@@ -10,7 +10,7 @@ Between users, read "item" for "user" and the reverse, here and in every compone
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -96,6 +96,18 @@ class Scope:
     def __post_init__(self) -> None:
         named = [self.events] if isinstance(self.events, str) else self.events
         object.__setattr__(self, "events", tuple(sorted(set(named))))
+        if self.latest < 1:
+            raise ValueError("a scope's `latest` must be at least 1")
+
+    def has(self, type: str) -> bool:
+        return not self.events or type in self.events
+
+    def within(self, outer: Scope) -> Scope:
+        """This scope, among the events that `outer` leaves."""
+        if not outer.events:
+            return self
+        # No type has the empty name, so it stands for none at all.
+        return replace(self, events=tuple(filter(self.has, outer.events)) or ("",))
 
 
 @dataclass(frozen=True)

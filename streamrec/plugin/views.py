@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamrec.catalog import Record
 from streamrec.jit.types import Floats, Ints, Mask
 from streamrec.plugin.scale import Scale
-from streamrec.plugin.statistics import Declared, Histogram, RawCoRatings, Statistic
+from streamrec.plugin.statistics import Declared, Histogram, RawCoRatings, Scope, Statistic
 from streamrec.settings import By
 
 
@@ -123,6 +123,16 @@ class Grouped(Pairs, Protocol):
 class Candidates(Grouped, Protocol):
     """Possible neighbours (`right`) of some items (`left`); a group is one list to cut."""
 
+    @property
+    def by(self) -> By: ...
+
+    @property
+    def target_items(self) -> Ints | None:
+        """For a `per_target` selector by user: the item that each pair may help to score.
+
+        It is None by item, and in `similar`.
+        """
+
 
 class Given(Protocol):
     """A user's history: the ratings that stand behind recommendations."""
@@ -230,6 +240,27 @@ class Profile(NamedTuple):
     times: Floats
     stated: Mask
 
+    @property
+    def interactions(self) -> Interactions:
+        """All that the user did, with repeats, as one row. A guest's items are likes.
+
+        This is for a profile that a component has made. The core's have the stored interactions.
+        """
+        size, offsets = len(self.items), np.array([0, len(self.items)])
+        columns = self.items, self.times, np.ones(size), self.ratings, self.stated
+        details = np.zeros(size, np.int32), np.full(size, np.nan)
+        return Interactions(
+            offsets, *columns, self.stated.astype(np.int32), ("like", "rate"), *details
+        )
+
+    def among(self, users: int, items: int) -> Profile:
+        """The profile without the users and items whose numbers are not below these."""
+        known = self.items < items
+        columns = [column[known] for column in self[1:]]
+        for column in columns:
+            column.setflags(write=False)
+        return Profile._make((self.user if self.user < users else -1, *columns))
+
 
 class NeighborLists(NamedTuple):
     """List r is `starts[r]:starts[r] + sizes[r]` of `ids` and `similarity`, in no set order."""
@@ -333,7 +364,11 @@ class Data(Protocol):
 
     @property
     def now(self) -> float:
-        """The time of the newest rating."""
+        """The time of the newest entry. Behaviour that a rating overrides may be newer."""
+
+    @property
+    def first_times(self) -> Floats:
+        """By item, the time of its earliest rating or interaction; NaN without any."""
 
     @property
     def memory(self) -> int:
@@ -356,6 +391,19 @@ class Data(Protocol):
 
     def by_item(self, items: Ints | None = None) -> Table:
         """The ratings of these items, or of all."""
+
+    def interactions(self, users: Ints | None = None) -> Interactions:
+        """What these users did, or all, with every repeat."""
+
+    def within(self, scope: Scope) -> Data:
+        """The data of some types alone, or with repeats, or with orders in place of users."""
+
+    def totals(self, statistic: Statistic, scope: Scope) -> Floats:
+        """By item, Σ left · right within a scope.
+
+        With `repeats` it equals `within(scope).items[statistic]` but needs no matrix of the
+        repeats, so it is cheap in memory. Features then cannot read `mean` or `count`.
+        """
 
     def baseline(self, cells: Cells, damping: float) -> Floats:
         """μ + b(i) + b(u), each bias a mean residual with `damping` added to its count.

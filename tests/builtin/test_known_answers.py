@@ -115,7 +115,7 @@ def test_the_budget_goes_with_the_default_similarity():
 def test_a_blend_adds_the_models_shares_to_the_neighbours_sum():
     recommender = loaded("u1,A,5 u2,A,5 u2,B,5 u3,C,5")
     found = recommender.recommend("u1", similarity="jaccard:shrink=0", blend={"popular": 2}).items
-    assert [(each.item, each.score) for each in found] == [("B", near(0.35 + 0.5)), ("C", 0.5)]
+    assert [(each.item, each.score) for each in found] == [("B", near(10 + 0.5)), ("C", 0.5)]
 
 
 def test_baseline_model():

@@ -149,7 +149,7 @@ class Dense:
         rating = np.clip(fallback if value is None else value, *self.scale)
         return rating, "baseline" if value is None else "neighbors"
 
-    def recommend(self, table, select, combiner, by, user, history, blend):
+    def recommend(self, table, select, combiner, by, user, history, blend, total=0):
         """Every unseen item's score."""
         u = self.users.index(user)
         unseen = [item for item in self.items if not self.has(user, item)]
@@ -172,4 +172,5 @@ class Dense:
             return {item: trending[item] for item in unseen}
         if not blend:
             return scores
-        return {item: scores.get(item, 0) + blend * trending[item] for item in unseen}
+        factor = total / (sum(map(abs, scores.values())) or total) if total else 1
+        return {item: factor * scores.get(item, 0) + blend * trending[item] for item in unseen}

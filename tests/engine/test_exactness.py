@@ -103,7 +103,8 @@ def check(rng, recommender, dense, by, name, options):
 
     for combiner, blend in [(rng.choice([*RATING_COMBINERS, "sum"]), 0), ("sum:decay=1.25", 3)]:
         user, history = rng.choice(dense.users), rng.choice([2, 5, 100])
-        scores = best(dense.recommend(table, select, combiner, by, user, history, blend), 6)
+        total = 0 if name == "nearby" else 10
+        scores = best(dense.recommend(table, select, combiner, by, user, history, blend, total), 6)
         parts = {"combiner": combiner} if not blend else {}
         found = recommender.recommend(user, 6, history=history, **parts, **choices).items
         assert [each.item for each in found] == [item for item, _ in scores]

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamrec.engine.ratings.delta import Delta
 from streamrec.engine.ratings.pool import Pool, Profiles
+from streamrec.engine.ratings.vocabulary import Vocabulary
 from streamrec.jit.compile import bare
 from streamrec.jit.intrinsics import prefetch, unsigned
 from streamrec.jit.sort import Groups, group
@@ -25,8 +26,8 @@ class ItemProfiles(Profiles):
 
     _columns = Profiles._columns[:-1]
 
-    def __init__(self, users: Profiles) -> None:
-        super().__init__()
+    def __init__(self, vocabulary: Vocabulary, users: Profiles) -> None:
+        super().__init__(vocabulary, users.has_repeats)
         self._users = users
         self.is_postponed = False
         self._transposing = Lock()
@@ -51,8 +52,9 @@ class ItemProfiles(Profiles):
         if self.is_postponed:
             return
         if not delta.added.all():
-            items, users = delta.ids[~delta.added], delta.owners[~delta.added]
-            _remove(self._pool, group(items, self.scratch), users, self._users.scratch)
+            gone = delta.take(~delta.added)
+            links = np.empty(len(gone.ids), np.int32)
+            _remove(self._pool, group(gone.ids, self.scratch), gone, self._users.scratch, links)
         self.reserve(delta.ids, self._counts.take(delta.ids).astype(np.int64))
         _append(self._pool, delta)
         self.changed(delta.ids)
@@ -142,24 +144,39 @@ def _skip_to(ids: Ints, at: int, floor: int, user: int) -> int:
 
 
 @bare
-def _remove(pool: Pool, by_item: Groups, users: Ints, marks: Ints) -> None:
-    """Take these users out of their items' rows, with one scan of each row.
+def _remove(pool: Pool, by_item: Groups, gone: Delta, heads: Ints, links: Ints) -> None:
+    """Take entries out of their items' rows, with one scan of each row.
 
-    `by_item` groups the places in `users`. `marks` is scratch, with a -1 for each user.
+    `by_item` groups the rows of `gone`. `heads` is scratch, with a -1 for each user. With `links`
+    it chains each user's entries that leave the item, as repeats can make them several.
     """
     items, offsets, order = by_item
     for g in range(len(items)):
         item, leaving = items[g], order[offsets[g] : offsets[g + 1]]
         for row in leaving:
-            marks[users[row]] = 0
+            links[row], heads[gone.owners[row]] = heads[gone.owners[row]], row
         end = at = pool.start[item] + pool.length[item]
         if len(leaving) == 1:
-            at = _skip_to(pool.ids, at, pool.start[item], users[leaving[0]])
+            at = _skip_to(pool.ids, at, pool.start[item], gone.owners[leaving[0]])
         pool.length[item] = pool.held[item] = pool.length[item] - len(leaving)
         while end > pool.start[item] + pool.length[item]:
             at -= 1
-            user = unsigned(pool.ids[unsigned(at)])
-            if marks[user] == 0:
-                marks[user], end = -1, end - 1
+            if heads[unsigned(pool.ids[unsigned(at)])] >= 0 and _unlink(
+                pool, at, gone, heads, links
+            ):
+                end -= 1
                 pool.ids[at], pool.values[at] = pool.ids[end], pool.values[end]
                 pool.times[at], pool.kinds[at] = pool.times[end], pool.kinds[end]
+
+
+@bare
+def _unlink(pool: Pool, at: int, gone: Delta, heads: Ints, links: Ints) -> bool:
+    """Whether the entry at `at` is among those that leave. If so, it is taken off their chain."""
+    previous, row = -1, heads[pool.ids[at]]
+    while row >= 0 and (gone.times[row] != pool.times[at] or gone.kinds[row] != pool.kinds[at]):
+        previous, row = row, links[row]
+    if row >= 0 and previous >= 0:
+        links[previous] = links[row]
+    elif row >= 0:
+        heads[pool.ids[at]] = links[row]
+    return bool(row >= 0)

@@ -1,10 +1,9 @@
 """Conflict resolution: which of a user's late, repeated or contradicting events wins.
 
 `by_user` calls `resolve`, and stores the result. A user and an item have at most one statement (a
-rating, a like, or the tombstone of an unrate): the one with the latest timestamp. Beside it is kept
-the implicit feedback that came after it, as far as that could still matter. What counts as the
-rating is the statement, unless that is a tombstone or absent: then the strongest implicit feedback,
-at its earliest. Weaker feedback is kept, since an unrate that arrives late may remove the stronger.
+rating, a like, or the tombstone of an unrate): the one with the latest timestamp. Beside it are the
+entries that `entries` derives from their behaviour, which are added and removed by name. Those
+count as ratings unless a rating or a like overrides them.
 
 The kernels take one user at a time. A chain is the linked list, in `EventScratch`, of one item's
 entries; `heads[item]` is its first.
@@ -24,6 +23,8 @@ from streamrec.plugin import Floats, Ints, Mask
 
 UNNAMED, NAMED = -1, -2
 """An item's head while it has no chain: whether one of the user's events is about it."""
+REMOVE = 100
+"""An event that removes the entry of its time, and of the kind that its value names."""
 FEW_EVENTS = 8
 EVENTS_AHEAD, USERS_AHEAD = 24, 2
 
@@ -36,6 +37,9 @@ class Events(NamedTuple):
     times: Floats
     kinds: Array
     dated: Mask
+    skips_repeats: bool
+    """Whether a rating that equals the stored one is dropped. A stored outlier is clipped, so
+    equal values prove nothing where there are any."""
 
 
 class EventScratch(NamedTuple):
@@ -88,74 +92,40 @@ def resolve(
 
 
 @bare
-def _strongest(scratch: EventScratch, head: int) -> int:
-    """The chain's strongest implicit feedback, at its earliest, or -1."""
-    best, k = -1, head
-    while k >= 0:
-        if scratch.alive[k] and scratch.kinds[k] >= IMPLICIT:
-            equal = best >= 0 and scratch.kinds[k] == scratch.kinds[best]
-            if (
-                best < 0
-                or scratch.kinds[k] > scratch.kinds[best]
-                or (equal and scratch.times[k] <= scratch.times[best])
-            ):
-                best = k
-        k = scratch.link[k]
-    return best
-
-
-@bare
-def _drop_if_dominated(scratch: EventScratch, head: int, feedback: int) -> None:
-    """Implicit feedback can never matter again once another entry is as strong and as late."""
-    k = head
-    while k >= 0 and scratch.alive[feedback]:
-        dominates = (
-            scratch.kinds[k] >= scratch.kinds[feedback]
-            and scratch.times[k] >= scratch.times[feedback]
-        )
-        scratch.alive[feedback] = not (k != feedback and scratch.alive[k] and dominates)
-        k = scratch.link[k]
-
-
-@bare
-def _resolve_event(scratch: EventScratch, head: int, new: int, dated: bool) -> int:
+def _resolve_event(scratch: EventScratch, head: int, new: int, events: Events, row: int) -> int:
     """Resolve the event `new` against its item's chain, and return the chain's new head."""
     times, kinds, alive, link = scratch.times, scratch.kinds, scratch.alive, scratch.link
-    is_implicit, statement, k = kinds[new] >= IMPLICIT, -1, head
-    while k >= 0:
-        statement = k if kinds[k] < IMPLICIT else statement
-        if not dated and not (is_implicit and kinds[k] >= IMPLICIT):
-            times[new] = max(times[new], times[k])
-        k = link[k]
-    if statement >= 0:
-        same_value = kinds[new] != RATE or scratch.values[new] == scratch.values[statement]
-        repeats = times[new] == times[statement] and kinds[new] == kinds[statement] and same_value
-        if (repeats and _strongest(scratch, head) < 0) or times[new] < times[statement]:
-            return head
+    rival = head
+    if kinds[new] == REMOVE:
+        while rival >= 0 and (times[rival] != times[new] or kinds[rival] != scratch.values[new]):
+            rival = link[rival]
+    elif kinds[new] >= IMPLICIT:
+        rival = -1
+    else:
+        while rival >= 0 and kinds[rival] >= IMPLICIT:
+            rival = link[rival]
+        if rival >= 0:
+            times[new] = times[new] if events.dated[row] else max(times[new], times[rival])
+            same_value = events.skips_repeats and scratch.values[new] == scratch.values[rival]
+            repeats = kinds[new] == kinds[rival] and (kinds[new] != RATE or same_value)
+            if times[new] < times[rival] or (times[new] == times[rival] and repeats):
+                return head
+    if rival >= 0:
+        alive[rival] = scratch.counts[rival] = False
+    alive[new], link[new] = kinds[new] != REMOVE, head
 
-    alive[new], link[new], former = True, head, _strongest(scratch, head)
-    strongest = _strongest(scratch, new)
-    if is_implicit and strongest != new:
-        _drop_if_dominated(scratch, new, new)
-    k = head
-    while k >= 0 and alive[new]:
-        if not is_implicit:
-            alive[k] = k != statement and times[k] > times[new]
-        elif k != statement and k != strongest:
-            alive[k] = kinds[k] > kinds[new] or times[k] > times[new]
-        k = link[k]
-    if is_implicit and former >= 0 and former != strongest:
-        _drop_if_dominated(scratch, new, former)
-
-    statement = statement if is_implicit else new
-    stated = statement >= 0 and kinds[statement] != UNRATE
-    counting, head, k = statement if stated else _strongest(scratch, new), -1, new
+    head, k, is_stated = -1, new, False
     while k >= 0:
         following = link[k]
-        scratch.counts[k] = k == counting
         if alive[k]:
             link[k], head = head, k
+            is_stated |= kinds[k] < IMPLICIT and kinds[k] != UNRATE
         k = following
+    k = head
+    while k >= 0:
+        is_statement = kinds[k] < IMPLICIT
+        scratch.counts[k] = is_stated if is_statement else kinds[k] > IMPLICIT and not is_stated
+        k = link[k]
     return head
 
 
@@ -222,13 +192,12 @@ def _resolve_events(
     for new in range(max(stored, forgotten), stored + size):
         k = unsigned(new)
         item = unsigned(items[k])
-        if heads[item] < 0:
-            alive[k], counts[k], link[k], heads[item] = True, kinds[k] != UNRATE, -1, new
+        if heads[item] < 0 and kinds[k] != REMOVE:
+            alive[k], link[k], heads[item] = True, -1, new
+            counts[k] = (kinds[k] != UNRATE) & (kinds[k] != IMPLICIT)
         else:
             alive[k] = counts[k] = False
-            heads[item] = _resolve_event(
-                scratch, heads[item], new, events.dated[rows[new - stored]]
-            )
+            heads[item] = _resolve_event(scratch, heads[item], new, events, rows[new - stored])
     for k in range(stored + size):
         heads[unsigned(items[k])] = UNNAMED
 

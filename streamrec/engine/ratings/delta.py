@@ -41,7 +41,7 @@ class Delta(NamedTuple):
     kinds: Array
     added: Mask
     counts: Mask
-    """False for a tombstone, and for implicit feedback that another entry outranks."""
+    """False for a tombstone, and for behaviour that has no strength or that a rating overrides."""
     places: Ints
     """Where in its owner's list an entry now stands or, if it went, would stand."""
 

@@ -20,8 +20,12 @@ from streamrec.plugin import Floats, Ints
 from streamrec.threads import run_all
 
 RATE, UNRATE, FORGET = int(Kind.RATE), int(Kind.UNRATE), int(Kind.FORGET)
+LIKE = int(Kind.LIKE)
 IMPLICIT, STRENGTH_STEPS = 1000, 60_000
-"""A stored kind is a `Kind` or, for behaviour, IMPLICIT + strength × STRENGTH_STEPS."""
+"""A stored kind is a `Kind` or, for behaviour, IMPLICIT + strength × STRENGTH_STEPS.
+
+`IMPLICIT` itself, the strength 0, marks an item as seen and never counts as a rating.
+"""
 CAPACITIES = np.unique(np.floor(1.125 ** np.arange(-1, 183))).astype(np.int64)
 """A row's possible capacities, by size class. With so few, a freed block is soon reused."""
 SPARE_POOL = 2
@@ -33,9 +37,9 @@ _ALL = np.empty(0, np.bool_)
 class Pool(NamedTuple):
     """The arrays that kernels read. The first three are by owner, and the rest by entry.
 
-    Owner k has the entries from `start[k]`: `length[k]` ratings, then tombstones and outranked
-    implicit feedback up to `held[k]`, then spare capacity. A user's ratings are in time order, and
-    `steps` numbers their distinct times. An item has only ratings, in no order and without steps.
+    Owner k has the entries from `start[k]`: `length[k]` ratings, then tombstones and the behaviour
+    that does not count up to `held[k]`, then spare capacity. A user's ratings are in time order,
+    and `steps` numbers their distinct times. An item has only ratings, in no order, without steps.
     """
 
     start: Ints
@@ -51,13 +55,20 @@ class Pool(NamedTuple):
 _DTYPES = (np.int64, np.int64, np.int64, np.int32, float, float, np.uint16, np.int32)
 
 
+def strengths_of(kinds: Array) -> Floats:
+    """1 for a rating or a like."""
+    return np.where(kinds >= IMPLICIT, (kinds - float(IMPLICIT)) / STRENGTH_STEPS, 1.0)
+
+
 class Profiles:
     """All users' or all items' rows: their `Pool`, its allocator, and each row's count and mean."""
 
     _columns: tuple[str, ...] = Pool._fields[3:]
 
-    def __init__(self) -> None:
-        self.vocabulary = Vocabulary()
+    def __init__(self, vocabulary: Vocabulary, has_repeats: bool) -> None:
+        self.vocabulary = vocabulary
+        self.has_repeats = has_repeats
+        """Whether a row may hold one id several times."""
         self._pool = Pool._make(np.empty(0, dtype) for dtype in _DTYPES)
         self.scratch = np.empty(0, np.int32)
         """-1 for each owner, except while a kernel of the one writer uses it."""
@@ -128,6 +139,11 @@ class Profiles:
     def positions(self, owners: Ints) -> tuple[Ints, Ints]:
         """The offsets and pool positions of these owners' ratings."""
         return ranges(self.pool.start[owners], self.pool.length[owners])
+
+    def held(self, owners: Ints) -> tuple[Ints, Ints]:
+        """The owner and pool position of every entry of these owners, counted or not."""
+        sizes = self.pool.held[owners]
+        return owners.repeat(sizes), ranges(self.pool.start[owners], sizes)[1]
 
     def span(self, owner: int) -> slice:
         """The pool positions of one owner's ratings. The owner -1 has none."""

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from streamrec.engine.shards.shard import Figures, Known, Report, ShardLink
+from streamrec.engine.shards.shard import Figures, Known, Report, ShardLink, View
 from streamrec.engine.statistics.build import Block
 from streamrec.engine.statistics.cache import CachedStatistics
 from streamrec.errors import LogError
 from streamrec.events import Ids, distinct_integers
 from streamrec.jit.arrays import as_numbers, offsets_of
 from streamrec.jit.types import Array
-from streamrec.plugin import CoRatings, Declared, Floats, Ints
+from streamrec.plugin import Declared, Floats, Ints
 
 
 @dataclass
@@ -67,12 +67,19 @@ class Shards:
         return total
 
     def rows(
-        self, kept: CachedStatistics, wanted: Sequence[Declared], rows: Ints, size: int
+        self,
+        view: View,
+        kept: CachedStatistics,
+        wanted: Sequence[Declared],
+        rows: Ints,
+        size: int,
     ) -> Block:
         """Whole rows: statistics are sums over users, so the shards' partial rows add."""
         place_of = np.full(size, -1, np.int64)
         place_of[rows] = np.arange(len(rows))
-        asked = [(kept, wanted, np.flatnonzero(place_of[peer.numbers] >= 0)) for peer in self.peers]
+        asked = [
+            (view, kept, wanted, np.flatnonzero(place_of[peer.numbers] >= 0)) for peer in self.peers
+        ]
         cells, parts = [np.empty(0, np.int64)], []
         for peer, blocks in zip(self.peers, self.ask("rows", asked), strict=True):
             for block in blocks:
@@ -92,12 +99,12 @@ def _added(columns: Sequence[Any], pairs_of: Sequence[Ints], size: int) -> Any:
     """One column from partial ones, whose elements belong to the pairs `pairs_of`."""
     if not columns:
         return np.empty(0)
-    if isinstance(columns[0], CoRatings):
+    if isinstance(columns[0], tuple):
         parts = zip(columns, pairs_of, strict=True)
-        pairs = np.concatenate([own.repeat(np.diff(column.offsets)) for column, own in parts])
+        pairs = np.concatenate([own.repeat(np.diff(column[0])) for column, own in parts])
         order = np.argsort(pairs, kind="stable")
-        left, right = (np.concatenate([column[k] for column in columns])[order] for k in (1, 2))
-        return CoRatings(offsets_of(np.bincount(pairs, minlength=size)), left, right)
+        values = (np.concatenate([column[k] for column in columns])[order] for k in (1, 2, 3))
+        return offsets_of(np.bincount(pairs, minlength=size)), *values
     is_histogram = columns[0].ndim > 1
     total: Array = np.zeros(
         (size, *columns[0].shape[1:]), np.uint32 if is_histogram else np.float64

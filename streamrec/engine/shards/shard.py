@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from streamrec.catalog import CatalogEvent
-from streamrec.engine.ratings.matrix import Implied
 from streamrec.engine.ratings.scale import Tally
+from streamrec.engine.ratings.two_way import Implied
 from streamrec.engine.recommender import Recommender
 from streamrec.engine.statistics.build import Block
 from streamrec.engine.statistics.cache import CachedStatistics
 from streamrec.engine.store import Store
 from streamrec.errors import LogError
 from streamrec.events import Batch, Ids
-from streamrec.plugin import Declared, Floats, Ints, Statistic
+from streamrec.plugin import Declared, Floats, Ints, Scope, Statistic
 
 LEASE_SECONDS = 30.0
 """A front that falls silent for this long no longer holds up the shard's writer."""
@@ -34,16 +34,28 @@ class Known(NamedTuple):
     hidings: int = -1
 
 
-class Figures(NamedTuple):
-    """A shard's totals. Its items go by its own numbers."""
+class View(NamedTuple):
+    """Which of a shard's matrices to read, and the values that the whole scale gives it."""
 
-    new_items: list[str]
+    scope: Scope
+    implied: Implied | None = None
+
+
+class Sums(NamedTuple):
+    """The totals of one of a shard's matrices. Its items go by the shard's own numbers."""
+
     counts: Floats
     sums: Floats
     tally: Tally
     users: int
-    implied: Implied | None
-    """The values that likes and behaviour have here, if there are any."""
+    implied: Implied
+
+
+class Figures(NamedTuple):
+    """What has changed on a shard."""
+
+    new_items: list[str]
+    sums: Sums
     records: list[CatalogEvent]
     hidden: list[str] | None
 
@@ -55,6 +67,7 @@ class Report(NamedTuple):
     memory_used: int
     ratings: Batch
     user_records: list[CatalogEvent]
+    weights: dict[str, dict[str, Any]]
 
 
 class ShardLink(Protocol):
@@ -102,7 +115,11 @@ class Shard:
         ratings, catalogs = store.ratings, store.ratings.catalogs
         known = known if known.epoch == epoch else Known()
         now = Known(
-            epoch, ratings.version, len(ratings.items), catalogs["item"].version, store.hidings
+            epoch,
+            ratings.lists_version,
+            len(ratings.items),
+            catalogs["item"].version,
+            store.hidings,
         )
         numbers = ratings.users.vocabulary.find(Ids.of(users))
         numbers, names = numbers[numbers >= 0], ratings.users.vocabulary.names
@@ -113,19 +130,40 @@ class Shard:
             store.bytes,
             ratings.dump(numbers).take(slice(None)),
             [CatalogEvent("upsert", "user", name, record) for name, record in records if record],
+            self._engine().weights(),
         )
 
-    def impose(self, implied: Implied) -> None:
-        self._holding().impose(implied)
+    def sums(self, view: View) -> Sums:
+        ratings = self._view(view).ratings
+        totals, users = ratings.items, int(np.count_nonzero(ratings.users.counts))
+        tally = ratings.scale_tracker.tally()
+        return Sums(totals.counts.copy(), totals.sums.copy(), tally, users, ratings.implied)
+
+    def outliers(self, n: int) -> tuple[int, list[tuple[str, str, float]]]:
+        return self._holding().outliers(n)
 
     def user_ids(self, after: str, n: int) -> list[str]:
         return self._holding().user_ids(after, n)
 
-    def total(self, statistic: Statistic) -> Floats:
-        return self._holding().sides["item"].total(statistic)
+    def total(self, view: View, statistic: Statistic, repeats: Scope | None) -> Floats:
+        side = self._view(view).sides["item"]
+        return side.total_with_repeats(statistic, repeats) if repeats else side.total(statistic)
 
-    def rows(self, kept: CachedStatistics, wanted: Sequence[Declared], rows: Ints) -> list[Block]:
-        return self._holding().table("item", kept).map(rows, wanted, lambda block: block)
+    def first_times(self, view: View) -> Floats:
+        return self._view(view).sides["item"].first_times()
+
+    def rows(
+        self, view: View, kept: CachedStatistics, wanted: Sequence[Declared], rows: Ints
+    ) -> list[Block]:
+        return self._view(view).table("item", kept).map(rows, wanted, lambda block: block)
+
+    def dump_user(self, user: str) -> Batch:
+        self.release()
+        return self._engine().dump_user(user)
+
+    def dump_from(self, start: int, size: int) -> tuple[Batch, int | None]:
+        self.release()
+        return self._engine().dump_from(start, size)
 
     def dump_catalog(self) -> list[CatalogEvent]:
         self.release()  # the engine would wait for a hold that can no longer be released
@@ -145,6 +183,12 @@ class Shard:
             raise LogError("a shard was restarted during the query; ask again")
         return self._store
 
+    def _view(self, view: View) -> Store:
+        store = self._holding().within(view.scope)
+        if view.implied:
+            store.impose(view.implied)
+        return store
+
     def _figures(self, known: Known, with_catalog: bool) -> Figures:
         store = self._holding()
         ratings, catalog = store.ratings, store.ratings.catalogs["item"]
@@ -157,16 +201,7 @@ class Shard:
                 )
             if store.hidings != known.hidings:
                 hidden = ratings.items.vocabulary.names_of(np.flatnonzero(catalog.hidden))
-        return Figures(
-            names[known.items :],
-            ratings.items.counts.copy(),
-            ratings.items.sums.copy(),
-            ratings.scale_tracker.tally(),
-            int(np.count_nonzero(ratings.users.counts)),
-            ratings.implied if ratings.unstated else None,
-            records,
-            hidden,
-        )
+        return Figures(names[known.items :], self.sums(View(Scope())), records, hidden)
 
 
 class LocalLink:

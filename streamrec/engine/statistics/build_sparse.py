@@ -26,7 +26,6 @@ from streamrec.jit.intrinsics import prefetch, unsigned
 from streamrec.jit.types import Array
 from streamrec.plugin import (
     COUNT,
-    CoRatings,
     Declared,
     Feature,
     Floats,
@@ -49,7 +48,8 @@ Terms = tuple[Floats, Floats, Floats]
 
 
 def histogram_dtype(raters: Profiles) -> type[np.unsignedinteger[Any]]:
-    return np.uint16 if len(raters) <= np.iinfo(np.uint16).max else np.uint32
+    fits = len(raters) <= np.iinfo(np.uint16).max and not raters.has_repeats
+    return np.uint16 if fits else np.uint32
 
 
 class SparseBuilder:
@@ -119,13 +119,15 @@ class SparseBuilder:
         count_cells(self._layout, self._reach(NO_WINDOW), bins, *self._partners, cells)
         return cells
 
-    def _co_ratings(self) -> CoRatings:
+    def _co_ratings(self) -> tuple[Ints, Floats, Floats, Floats]:
+        """The fields of `CoRatings`, and then each co-rater's number of ratings."""
         offsets = offsets_of(self.columns[COUNT].astype(np.int64))
-        left, right = np.empty(offsets[-1]), np.empty(offsets[-1])
-        values = np.array(self._observed.rating), self._raters.pool.values
-        lists = offsets[:-1].copy(), left, right
+        entries, right = np.empty(offsets[-1]), np.empty(offsets[-1])
+        values = np.arange(len(self._who), dtype=np.float64), self._raters.pool.values
+        lists = offsets[:-1].copy(), entries, right
         list_co_ratings(self._layout, self._reach(NO_WINDOW), values, *self._partners, lists)
-        return CoRatings(offsets, left, right)
+        own, counts = entries.astype(np.intp), self._raters.counts[self._who]
+        return offsets, self._observed.rating.take(own), right, counts.take(own)
 
     @property
     def _layout(self) -> Layout:

@@ -7,12 +7,13 @@ import numpy as np
 
 from streamrec.engine.plugin_calls import checked_values, describe, guarded
 from streamrec.engine.ratings.delta import Change
-from streamrec.engine.ratings.pool import Profiles
+from streamrec.engine.ratings.pool import Profiles, strengths_of
 from streamrec.errors import PluginError
 from streamrec.events import Kind
 from streamrec.jit.arrays import chunks, exact_sums, grown, lazy, readonly
 from streamrec.jit.compile import bare, kernel
 from streamrec.jit.intrinsics import unsigned
+from streamrec.jit.types import Array
 from streamrec.plugin import Feature, Floats, Ints, Mask, one, rating
 
 ONES = np.empty(0)
@@ -41,8 +42,16 @@ class StoredRatings:
         return readonly(self._pool.times[self._positions])
 
     @lazy
+    def kinds(self) -> Array:
+        return self._pool.kinds[self._positions]
+
+    @lazy
     def stated(self) -> Mask:
-        return np.equal(self._pool.kinds[self._positions], Kind.RATE.value)
+        return np.equal(self.kinds, Kind.RATE.value)
+
+    @lazy
+    def strength(self) -> Floats:
+        return readonly(strengths_of(self.kinds))
 
     @property
     def mean(self) -> Floats:
@@ -69,14 +78,18 @@ class ChangedRatings:
     def __init__(self, change: Change, present: Mask, raters: Profiles) -> None:
         self._change, self.present, self.raters = change, present, raters
         self.rating, self.time = readonly(change.values), readonly(change.times)
-        self.saw_rater = False
+        self.kinds, self.saw_rater = change.kinds, False
 
     def __len__(self) -> int:
         return len(self.present)
 
     @property
     def stated(self) -> Mask:
-        return np.equal(self._change.kinds, Kind.RATE.value)
+        return np.equal(self.kinds, Kind.RATE.value)
+
+    @lazy
+    def strength(self) -> Floats:
+        return readonly(strengths_of(self.kinds))
 
     @property
     def mean(self) -> Floats:
@@ -97,7 +110,7 @@ class ChangedRatings:
         return readonly(np.repeat(sums / counts, sizes)), readonly(np.repeat(counts, sizes))
 
 
-def evaluate(feature: Feature, observed: StoredRatings) -> Floats:
+def evaluate(feature: Feature, observed: StoredRatings | ChangedRatings) -> Floats:
     if feature is one:
         return np.ones(len(observed))
     return _finite(feature, _call(feature, observed), len(observed))

@@ -185,7 +185,7 @@ def _patch_planes(
 ) -> None:
     runs, partners, steps, middle = plan.runs[thread], plan.partners, plan.steps, len(weights) // 2
     flat, right, by_steps = slab.reshape(-1), values[1].reshape(-1), weights.reshape(-1)
-    left, room = values[0], QUEUED + min(len(ids), 2 * slab.shape[1])
+    left, room = values[0], QUEUED + len(ids)
     places, terms, queued = np.empty(room, np.int64), np.empty(room * planes), 0
     for run in range(plan.sizes[thread]):
         slot, a = unsigned(runs[run, SLOT]), unsigned(runs[run, ENTRY])

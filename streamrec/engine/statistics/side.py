@@ -12,8 +12,9 @@ from streamrec.engine.statistics.build_simd import SimdBuilder
 from streamrec.engine.statistics.build_sparse import SparseBuilder
 from streamrec.engine.statistics.features import Column
 from streamrec.engine.statistics.prefilter import PREFILTERED_PER_PAIR, Prefilter
+from streamrec.engine.statistics.repeats import RepeatTotals, Source
 from streamrec.engine.statistics.totals import Diagonals
-from streamrec.plugin import Declared, Feature, Floats, Ints, Statistic
+from streamrec.plugin import Declared, Feature, Floats, Ints, Scope, Statistic
 
 SIMD_TERMS = 4
 """Packing the ratings for SIMD pays from this many terms for each rating."""
@@ -25,15 +26,27 @@ MAX_COLUMNS = 12
 class Side:
     """Statistics between `subjects`, summed over `raters`."""
 
-    def __init__(self, subjects: Profiles, raters: Profiles) -> None:
+    def __init__(self, subjects: Profiles, raters: Profiles, source: Source | None = None) -> None:
         self.subjects, self.raters = subjects, raters
         self.diagonals = Diagonals(subjects, raters)
+        self.repeats = RepeatTotals(source, self.diagonals.read) if source else None
+        """Only the side of the items has these."""
         self._columns: dict[Feature, Column] = {}
-        self._filling = Lock()
+        self._filling, self._repeating = Lock(), Lock()
 
     def total(self, statistic: Statistic) -> Floats:
         """Each subject's sum over its own raters."""
         return self.diagonals.read(statistic)
+
+    def total_with_repeats(self, statistic: Statistic, scope: Scope) -> Floats:
+        assert self.repeats
+        with self._repeating:
+            return self.repeats.total(statistic, scope)
+
+    def first_times(self) -> Floats:
+        assert self.repeats
+        with self._repeating:
+            return self.repeats.first_times()
 
     def count_raters(self) -> int:
         """How many raters have ratings."""
@@ -56,6 +69,8 @@ class Side:
 
     def simd(self, statistics: Sequence[Declared], costs: Floats) -> SimdBuilder | None:
         """The SIMD builder for rows of these `costs`, if it can sum these statistics and pays."""
+        if self.raters.has_repeats:
+            return None  # a tile has one cell for each rater and row
         pays = costs.sum() > SIMD_TERMS * self.subjects.counts.sum()
         return SimdBuilder.of(self.subjects, self.raters, statistics) if pays else None
 
@@ -68,6 +83,8 @@ class Side:
 
     def clear(self) -> None:
         self.diagonals.kept.clear()
+        if self.repeats:
+            self.repeats.clear()
         self.release_columns()
 
     def release_columns(self) -> None:

@@ -32,8 +32,8 @@ class Diagonal:
         self._grow()
         if not self._settled:
             inexact = np.flatnonzero(self._error_bounds * TRUSTED_RATIO > np.abs(self._sums))
-            for part in chunks(self._subjects.pool.length[inexact], REFRESH_SIZE):
-                self._resum(inexact[part])
+            if len(inexact):
+                self._resum(inexact)
             self._settled = True
         self.unread = 0
         return self._sums[: len(self._subjects)]
@@ -51,6 +51,10 @@ class Diagonal:
         self._sums, self._error_bounds = grown(self._sums, size), grown(self._error_bounds, size)
 
     def _resum(self, rows: Ints) -> None:
+        for part in chunks(self._subjects.pool.length[rows], REFRESH_SIZE):
+            self._resum_part(rows[part])
+
+    def _resum_part(self, rows: Ints) -> None:
         subjects, statistic = self._subjects, self._statistic
         offsets, positions = subjects.positions(rows)
         observed = StoredRatings(subjects, positions, self._raters, subjects.pool.ids[positions])

@@ -22,7 +22,7 @@ def random_batch(rng, size, top=5):
 
 def note(ledger, batch):
     for row in range(len(batch)):
-        kind, *rest = batch.event(row)
+        kind, *rest = batch.event(row)[:6]
         ledger.apply(kind.name.lower(), *rest)
 
 

@@ -43,17 +43,6 @@ def test_strengths_spread_over_the_declared_scale():
     assert implied_rating(recommender) == 50
 
 
-def test_the_strongest_feedback_counts_and_repeats_change_nothing():
-    recommender = Recommender()
-    for time, kind in enumerate(["view", "cart", "view", "cart", "click"]):
-        recommender.track("u1", "A", kind, time)
-    assert recommender.history("u1") == [Rated("A", None, 1, strength=0.75)]
-    version = recommender._store.ratings.version
-    recommender.track("u1", "A", "cart")
-    assert recommender.history("u1") == [Rated("A", None, 1, strength=0.75)]
-    assert recommender._store.ratings.version == version
-
-
 def test_a_stated_rating_overrides_earlier_and_later_behaviour():
     recommender = Recommender()
     recommender.track("u1", "A", "purchase")
@@ -131,12 +120,6 @@ def test_feedback_at_the_time_of_an_unrate_survives_a_dump():
     recommender.unrate("u1", "A", 5)
     recommender.track("u1", "A", "view", 5)
     assert restored(recommender).history("u1") == [Rated("A", None, 5, strength=0.1)]
-
-
-def test_endless_repeats_take_no_room():
-    recommender = Recommender()
-    recommender.track_many(["u1"] * 50_000, ["A"] * 50_000, "view", range(50_000))
-    assert sum(len(batch) for batch in recommender.dump()) == 2
 
 
 def test_bad_behaviour_is_refused_with_the_reason():

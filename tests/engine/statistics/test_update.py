@@ -83,7 +83,7 @@ def test_rows_that_no_one_reads_stop_following(size):
     recommender.apply(random_batch(rng, 3000))
     recommender.recommend(0)
     with recommender.paused() as store:
-        (table,) = store._tables.values()
+        (table,) = store._caches.tables.values()
     recommender.apply(random_batch(rng, 3))
     assert table.follows_changes
     for _ in range(1000 // size):
