@@ -86,7 +86,7 @@ def _value_holds(conditions: Conditions, at: int, item: int, value: float) -> bo
     return found
 
 
-@bare
+@inlined
 def _run(conditions: Conditions, at: int, item: int) -> bool:
     program, cells, lists = conditions
     while at >= 0:
@@ -122,6 +122,14 @@ def boost_of(conditions: Conditions, item: int) -> float:
 def scaled(score: float, factor: float) -> float:
     """A score below 0 is divided, so that a factor above 1 always raises."""
     return score * factor if score > 0 else score / factor
+
+
+@bare
+def listed_score(conditions: Conditions, item: int, score: float) -> float:
+    """The item's boosted score, or NaN if it fails the filter."""
+    if not passes(conditions, item):
+        return np.nan
+    return round_one(scaled(score, boost_of(conditions, item)))
 
 
 @kernel

@@ -14,7 +14,7 @@ import numpy as np
 from streamrec.engine.neighbors.cache import NeighborLists
 from streamrec.engine.query.fused.model_top import ModelScores
 from streamrec.engine.query.fused.weights import HistoryWeights, WeightCache, cached_weights
-from streamrec.engine.query.program import GREATEST_BOOST, Conditions, boost_of, passes, scaled
+from streamrec.engine.query.program import GREATEST_BOOST, Conditions, listed_score, scaled
 from streamrec.engine.ratings.history import latest
 from streamrec.engine.ratings.pool import UNRATE, Pool
 from streamrec.jit.compile import bare, inlined, kernel
@@ -28,6 +28,8 @@ LISTS_AHEAD = 4
 """Lists are fetched from memory this long before they are added."""
 WAITING = 48
 """So many items wait for their turn while what is known of them is fetched from memory."""
+BLOCK = 16
+"""A scan tests so many sums at once, with SIMD instructions."""
 FIRST_OFFERS = 32
 """Under a filter or a boost, n and so many of the model's top items come before the neighbours."""
 NO_EVIDENCE = -1
@@ -219,12 +221,25 @@ def _offer_top(
 @bare
 def _scan(inputs: Inputs, most: float, n: int, best: TopN, size: int, least: float) -> int:
     """Go through all items, and offer those that `most` might lift high enough."""
-    sums, allowed = inputs.scratch.sums, inputs.filters.allowed
-    for item in range(len(inputs.shown)):
-        total, sums[item] = sums[item], UNREACHED
-        if total + most >= least and (not len(allowed) or allowed[item]):
-            size, least = _offer(inputs, item, total, n, best, size, least)
+    sums, allowed = inputs.scratch.sums[: len(inputs.shown)], inputs.filters.allowed
+    for start in range(0, len(sums), BLOCK):
+        stop = min(start + BLOCK, len(sums))
+        if stop - start < BLOCK or _any_reaches(sums, start, most, least):
+            for item in range(start, stop):
+                total = sums[unsigned(item)]
+                if total + most >= least and (not len(allowed) or allowed[unsigned(item)]):
+                    size, least = _offer(inputs, item, total, n, best, size, least)
+    for item in range(len(sums)):
+        sums[item] = UNREACHED
     return size
+
+
+@inlined
+def _any_reaches(sums: Floats, start: int, most: float, least: float) -> bool:
+    found = False
+    for k in range(BLOCK):
+        found |= sums[unsigned(start + k)] + most >= least
+    return found
 
 
 @bare
@@ -278,35 +293,44 @@ def _is_unreached(total: float) -> bool:
     return total == 0 and math.copysign(1.0, total) < 0
 
 
-@bare
+@inlined
 def _offer(
     inputs: Inputs, item: int, total: float, n: int, best: TopN, size: int, least: float
 ) -> tuple[int, float]:
-    """Put an item in its place. Returns the list's size, and the least score that may enter it."""
+    """Put an item in its place. Returns the list's size, and the least score that may enter it.
+
+    It is inlined because a call would copy all of `inputs`, which takes longer than the work.
+    """
     _, shown, ranks, model, _, (_, _, allowed, conditions), _ = inputs
     added = model.values[item] * model.factor if item < len(model.values) else np.nan
     is_reached = not _is_unreached(total)
     score = total if is_reached and np.isnan(added) else total + added
-    if not (score >= least and (not len(allowed) or allowed[item]) and shown[item]):
-        return size, least
-    (items, scores, reached), score, at = best, round_one(score), size
-    if len(conditions.program):
-        if not passes(conditions, item):
-            return size, least
-        score = round_one(scaled(score, boost_of(conditions, item)))
+    if score >= least and (not len(allowed) or allowed[item]) and shown[item]:
+        score, has_conditions = round_one(score), len(conditions.program) > 0
+        if has_conditions:
+            score = listed_score(conditions, item, score)
+        if not np.isnan(score):
+            by_neighbors = is_reached and not (
+                added > total and round_one(added) > round_one(total)
+            )
+            _insert(best, size, ranks, item, score, by_neighbors)
+            size = min(size + 1, n)
+            if size == n:
+                least = _before_rounding(best.scores[n - 1])
+                if has_conditions:
+                    least = _before_rounding(scaled(least, 1 / conditions.program[GREATEST_BOOST]))
+    return size, least
+
+
+@bare
+def _insert(best: TopN, size: int, ranks: Ints, item: int, score: float, is_reached: bool) -> None:
+    (items, scores, reached), at = best, size
     while at and (
         scores[at - 1] < score or (scores[at - 1] == score and ranks[items[at - 1]] > ranks[item])
     ):
         items[at], scores[at], reached[at] = items[at - 1], scores[at - 1], reached[at - 1]
         at -= 1
-    items[at], scores[at] = item, score
-    reached[at] = is_reached and not round_one(added) > round_one(total)
-    if size + 1 < n:
-        return size + 1, least
-    least = _before_rounding(scores[n - 1])
-    if len(conditions.program):
-        least = _before_rounding(scaled(least, 1 / conditions.program[GREATEST_BOOST]))
-    return n, least
+    items[at], scores[at], reached[at] = item, score, is_reached
 
 
 @bare
@@ -371,6 +395,7 @@ def _rank_user(args: QueryArgs, user: int, n: int, oldest: float) -> int:
     pool, history, cache, lists_version, inputs, best = args
     lists, start = inputs.lists, pool.start[user]
     stop = start + pool.length[user]
+    prefetch(pool.held, user)
     for at in range(stop - 1, max(start, stop - 64) - 8, -8):  # so that these misses overlap
         prefetch(pool.values, at)
         prefetch(pool.kinds, at)
