@@ -91,8 +91,10 @@ def _write(scratch: Scratch, suffix: str, parts: Iterable[dict[str, Any]]) -> tu
     count, *filled = scratch.row(f"SELECT count(*), {counted} FROM events")
     used = [name for name, cells in zip(_COLUMNS, filled, strict=True) if cells or name in _ALWAYS]
     cells = _json_line(used) if suffix == ".jsonl" else _table(used, suffix == ".csv")
-    # By content alone, so that one state gives one file. At equal times, behaviour comes last.
-    order = ", ".join(f'events."{name}"' for name in ("user", "timestamp", "kind", *used[1:]))
+    # By content alone, so that one state gives one file. What is stored beside a tombstone of the
+    # same time came after it, as behaviour did after a rating.
+    rest = ", ".join(f'events."{name}"' for name in used[1:])
+    order = f'events."user", events."timestamp", kind <> {Kind.UNRATE:d}, kind, {rest}'
     query, written = f"SELECT {cells} FROM events ORDER BY {order}", scratch.folder / "output"
     scratch.db.execute(f"COPY ({query}) TO ? ({_FORMATS[suffix]})", [str(written)])
     return count, written

@@ -3,6 +3,7 @@ import json
 import math
 import os
 import re
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -99,6 +100,12 @@ def test_only_json_lines_keeps_markers(read, tmp_path, suffix):
     kept = rows if suffix == ".jsonl" else rows[:1]
     assert write_ratings(tmp_path / f"out{suffix}", [batch(*rows)]) == len(kept)
     assert read(tmp_path / f"out{suffix}").rows == kept
+
+
+def test_a_rating_stays_after_a_tombstone_of_the_same_time(read):
+    rows = [("a", "A", "UNRATE", 10), ("a", "A", 4, 10)]
+    write_ratings("out.jsonl", [batch(*rows)])
+    assert read(Path("out.jsonl")).rows == rows
 
 
 def test_other_programs_see_plain_columns(tmp_path):
