@@ -39,7 +39,8 @@ def test_it_opens_with_all_that_it_held(client, log, newest_snapshot):
     assert events == [
         ("ann", "Alien", "RATE", "4.0", 100),
         ("ann", "Moon", "BEHAVIOR", "0.5", 200),
-        ("bob", "Alien", "BEHAVIOR", "1.0", 300),
+        # A producer's own entry, which no snapshot covers yet, still names its type.
+        ("bob", "Alien", "BEHAVIOR", "1.0", 300, "share", "", "None", ""),
         ("dee", "Moon", "BEHAVIOR", "1.0", 500),
     ]
     assert catalog == [

@@ -1,0 +1,98 @@
+"""Merging a guest into a user, within a partition and across two."""
+
+import pytest
+
+from streamrec import Client
+from streamrec.errors import EventError, LogError
+from streamrec.events import Batch
+from streamrec.log import append
+from streamrec.log.merge import merge
+from tests.support.partitioned import logs_in_use, run, user_in
+from tests.support.serving import serving
+from tests.support.stores import built_from, entry, held, state
+
+GUEST, USER = user_in(0, of=2), user_in(1, of=2)
+AS_GUEST = [
+    {"type": "view", "item": "A", "timestamp": 10, "recommendation": "r1"},
+    {"type": "purchase", "item": "A", "timestamp": 20, "order": "7", "value": 2.5},
+    {"item": "B", "rating": 9, "timestamp": 30},
+    {"item": "C", "rating": 1, "timestamp": 5},
+]
+AS_USER = [
+    {"type": "view", "item": "A", "timestamp": 1},
+    {"item": "C", "rating": 4, "timestamp": 6},
+]
+BEFORE = [event | {"user": GUEST} for event in AS_GUEST] + [e | {"user": USER} for e in AS_USER]
+
+
+def merged(*more):
+    return state(built_from([event | {"user": USER} for event in [*AS_USER, *AS_GUEST, *more]]))
+
+
+@pytest.fixture(params=[1, 2])
+def logs(store, request):
+    with logs_in_use(store, partitions=request.param) as opened, Client(**store) as client:
+        client.configure(scale=(1, 10))
+        append.submit(opened, BEFORE)
+        yield opened
+
+
+def stored_by(client, user):
+    return Batch.join([batch.take(append.rows_of(batch, [user])) for batch in client.dump()])
+
+
+def test_it_equals_the_user_having_done_it_all_however_often_it_runs(store, logs, client):
+    client.unrate(GUEST, "D", 40)
+    client.upsert_user(GUEST, country="FR")
+    client.configure(scale=(1, 5))
+    for _ in range(2):
+        run(store, "merge", GUEST, USER)
+        assert (state(client), client.rejected()) == (merged(), [])
+
+
+def test_an_interrupted_merge_loses_nothing_and_can_be_finished(logs, client, monkeypatch):
+    def fail(*_):
+        raise LogError("the store went away")
+
+    with monkeypatch.context() as patch, pytest.raises(LogError):
+        patch.setattr(append, "send", fail)
+        client.merge(GUEST, into=USER)
+    assert sorted(held(client, GUEST)) == ["A", "B", "C"]
+    client.merge(GUEST, into=USER)
+    assert state(client) == merged()
+
+
+def test_what_the_guest_does_during_the_merge_is_kept(logs, client):
+    late = {"type": "cart", "item": "E", "timestamp": 50}
+
+    def read(guest):
+        events = stored_by(client, guest)
+        logs[0].append([entry(**late, user=guest)])
+        return events
+
+    assert merge(logs, GUEST, USER, read).events == len(AS_GUEST) + 1
+    assert state(client) == merged(late)
+
+
+def test_a_user_who_is_forgotten_meanwhile_stays_forgotten(logs, client):
+    def read(guest):
+        events = stored_by(client, guest)
+        client.forget(USER)
+        return events
+
+    merge(logs, GUEST, USER, read)
+    assert state(client) == ([], [])
+
+
+def test_a_merge_into_oneself_is_refused(logs, client):
+    with pytest.raises(EventError, match="into itself"):
+        merge(logs, 7, "7", lambda guest: stored_by(client, guest))
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_through_a_worker(partitions):
+    with serving(BEFORE, port=0, partitions=partitions) as http, Client() as client:
+        reply = http.post("/v1/merge", json={"user": GUEST, "into": "other"}).raise_for_status()
+        assert reply.json()["events"] == len(AS_GUEST)
+        client.merge("other", into=USER)
+        assert state(client) == merged()
