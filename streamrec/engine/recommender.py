@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from streamrec import expiry
 from streamrec.catalog import CatalogEvent
-from streamrec.engine.models.fits import Fits, Progress
+from streamrec.engine.models.fits import Fits, FitSchedule, Progress
 from streamrec.engine.models.process import RatingsCopy
 from streamrec.engine.query.answers import SHORT_QUERIES, Answers, Consulting
 from streamrec.engine.query.batches import LONG_QUERIES
@@ -28,7 +29,7 @@ from streamrec.engine.ratings.write_buffer import MAX_BUFFERED, WriteBuffer
 from streamrec.engine.store import Store
 from streamrec.engine.turns import EngineLock
 from streamrec.errors import SettingsError, StreamrecError
-from streamrec.events import Batch, Column, Event, Ids
+from streamrec.events import Batch, Column, Event
 from streamrec.fields import BEHAVIORS, parse_id
 from streamrec.jit.arrays import chunks
 from streamrec.plugin.registry import Registry
@@ -71,11 +72,11 @@ class Recommender(Writer, Queries):
         """Differs for each engine of this process."""
         self._plugins = tuple(plugins)
         self._registry = Registry(self._plugins, settings.blocked_plugins)
-        self._fits = Fits(self._store, self._settings, progress)
+        self._schedule = FitSchedule(self._store, self._settings, progress)
         self._lock = EngineLock()
         self._configuring = FairLock()
         self._buffer = WriteBuffer()
-        self._warm_after = 0.0
+        self._warm_after, self._expire_after = 0.0, settings.expire_after
         self._weights: dict[str, dict[str, Any]] = {}
         self.set_event_types(self._settings.event_types)
         self.set_pipelines(self._settings.pipelines)
@@ -92,7 +93,7 @@ class Recommender(Writer, Queries):
         with self._lock:
             self._answers.release_arrays()
             self._current().apply(batch)
-            self._fits.tend()
+            self._schedule.tend()
 
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
         with self._lock:
@@ -133,14 +134,14 @@ class Recommender(Writer, Queries):
         """An engine with a copy of the ratings as they are now, and the same fits."""
         with self._lock:
             store = self._current()
-            copy, fits = RatingsCopy.of(store.ratings, store.data), self._fits.finished()
+            copy, fits = RatingsCopy.of(store.ratings, store.data), self._schedule.finished()
         memory = int(self._settings.memory * DETACHED_MEMORY_SHARE)
-        settings = self._settings.model_copy(update={"memory": memory})
+        settings = self._settings.model_copy(update={"memory": memory, "expire_after": None})
         twin = Recommender.__new__(Recommender)
         twin._start(settings, Store(settings, copy.restored()), self._plugins, None)
         twin._behaviors = self._behaviors
         twin.set_weights(self._weights)
-        twin._fits.answer_only_from(fits)
+        twin._schedule.answer_only_from(fits)
         return twin
 
     def predict_detailed(self, users: Column, items: Column, **options: Any) -> Predicted:
@@ -160,7 +161,7 @@ class Recommender(Writer, Queries):
                 (scale.low, scale.high) if ratings.size or scale.declared else None,
                 store.bytes,
                 int(self._settings.memory),
-                self._fits.status(),
+                self._schedule.status(),
             )
 
     def plugins(self) -> Plugins:
@@ -178,7 +179,7 @@ class Recommender(Writer, Queries):
         """About `size` events of the users from number `start` on, and the next start, if any."""
         with self._lock:
             ratings = self._current().ratings
-            sizes = ratings.users.pool.held[start : min(start + size, len(ratings.users))] + 1
+            sizes = ratings.stored[start : start + size] + 1
             stop = start + next(chunks(sizes, size), slice(0)).stop
             batch = ratings.dump(ratings.users.numbers[start:stop]).take(slice(None))
             return batch, stop if stop < len(ratings.users) else None
@@ -187,12 +188,7 @@ class Recommender(Writer, Queries):
         """All that is stored of one user, as dated events."""
         name = parse_id(user, "user")
         with self._lock:
-            return self._stored_of(name)
-
-    def _stored_of(self, user: str) -> Batch:
-        ratings = self._current().ratings
-        numbers = ratings.users.vocabulary.find(Ids.of([user]))
-        return ratings.dump(numbers[numbers >= 0]).take(slice(None))
+            return self._current().ratings.dump_user(name)
 
     def _events_of(self, user: str) -> Batch:
         return self.dump_user(user)
@@ -200,7 +196,7 @@ class Recommender(Writer, Queries):
     def _merge(self, guest: str, into: str) -> None:
         forget = Batch.of([Event.parse({"type": "forget", "user": guest}, time.time())])
         with self._lock:  # so that no other thread's event of the guest falls in between
-            copies = self._stored_of(guest).merged_into(into)
+            copies = self._current().ratings.dump_user(guest).merged_into(into)
             self._buffer.add_batch(Batch.join([copies, forget]))
 
     def dump_catalog(self) -> list[CatalogEvent]:
@@ -208,6 +204,13 @@ class Recommender(Writer, Queries):
         with self._lock:
             dumps = [catalog.dump() for catalog in self._current().ratings.catalogs.values()]
         return [event for dump in dumps for event in dump]
+
+    def expire(self, before: float) -> None:
+        """Drop the ratings and behaviour from before this time, now and when they arrive later."""
+        with self._lock:
+            self._answers.release_arrays()
+            self._current().expire(before)
+            self._schedule.tend()
 
     def set_scale(self, scale: tuple[float, float] | None) -> None:
         """Declare the scale or, with None, infer it. Stored ratings stay as they are."""
@@ -232,10 +235,11 @@ class Recommender(Writer, Queries):
         with self._lock:
             self._settings = self._settings.model_copy(update={"pipelines": named})
             self._pipelines, self._weights, self._warm_after = checked, weights, 0.0
-            self._answers = Answers(self._store, self._fits, checked, named)
-            self._consulting = Consulting(self._store, self._fits, checked)
+            fits = Fits(self._store, self._schedule)
+            self._answers = Answers(self._store, fits, checked, named)
+            self._consulting = Consulting(self._store, fits, checked)
             self._store.consult(self._consulting)
-            self._fits.configure(model for each in checked.configured for model in each.models)
+            self._schedule.configure(model for each in checked.configured for model in each.models)
 
     def weights(self) -> dict[str, dict[str, Any]]:
         """What `learn` has found, by pipeline."""
@@ -250,7 +254,7 @@ class Recommender(Writer, Queries):
 
     def fit_in_background(self) -> None:
         """From now on, fit models in a subprocess, and fall back until a first fit is ready."""
-        self._fits.in_background = True
+        self._schedule.in_background = True
 
     def warm(self) -> bool:
         """Do a few milliseconds of work that speeds up later queries. False when none is left."""
@@ -258,7 +262,7 @@ class Recommender(Writer, Queries):
             return False
         with self._lock:
             store = self._current()
-            self._fits.start_configured()
+            self._schedule.start_configured()
             if time.monotonic() < self._warm_after or not store.ratings.size:
                 return False
             # A faulty component is for a query to report.
@@ -271,7 +275,7 @@ class Recommender(Writer, Queries):
     def close(self) -> None:
         """End any fit that runs in the background."""
         with self._lock:
-            self._fits.close()
+            self._schedule.close()
 
     @contextmanager
     def paused(self) -> Iterator[Store]:
@@ -298,11 +302,18 @@ class Recommender(Writer, Queries):
     def _current(self) -> Store:
         """The store, with the buffered writes applied. The caller holds the lock."""
         self._lock.holder = get_ident()
+        if self._expire_after:
+            self._expire_by_clock(self._expire_after)
         if self._buffer.weight:
             self._answers.release_arrays()
             self._store.apply(self._buffer.joined())
             self._buffer = WriteBuffer()
         return self._store
+
+    def _expire_by_clock(self, period: float) -> None:
+        if (cutoff := expiry.cutoff(period, time.time())) > self._store.ratings.cutoff:
+            self._answers.release_arrays()
+            self._store.expire(cutoff)
 
     @staticmethod
     def _vet(pipeline: Pipeline) -> None:

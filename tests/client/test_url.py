@@ -61,7 +61,7 @@ def test_every_write_reaches_the_worker(worker):
         assert repr(state(own)) == repr(state(fresh))
 
 
-@pytest.mark.parametrize("partitions", [1])
+@pytest.mark.parametrize("partitions", [1, 2])
 def test_a_dump_comes_in_parts(partitions, monkeypatch):
     monkeypatch.setattr(log_routes, "_EVENTS_PER_PART", 10)
     rng = random.Random(1)

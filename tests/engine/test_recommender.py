@@ -280,3 +280,13 @@ def test_queries_and_writes_from_several_threads_end_in_the_same_state():
     for thread in threads:
         thread.join()
     assert [shared.recommend(user) for user in users] == [fresh.recommend(user) for user in users]
+
+
+def test_without_a_log_events_expire_by_the_clock(monkeypatch):
+    now = [1_000_000.0]
+    monkeypatch.setattr("streamrec.engine.recommender.time.time", lambda: now[0])
+    r = Recommender(expire_after=1000)
+    r.rate_many(["u"] * 3, ["A", "B", "C"], [5] * 3, [now[0] - 2000, now[0] - 500, now[0]])
+    assert [rated.item for rated in r.history("u")] == ["C", "B"]
+    now[0] += 600
+    assert [rated.item for rated in r.history("u")] == ["C"]

@@ -204,7 +204,7 @@ def test_a_failed_experiment_starts_again_only_for_a_new_query(background, monke
     r = background(pipelines={}, fit_timeout=0.05)
     r.recommend("u0", model="steered")
     until(lambda: state(r).error)
-    for slot in r._fits._slots.values():
+    for slot in r._schedule.slots.values():
         slot.rest_until = 0
     assert not state(r).fitting
     with pytest.raises(DeadlineError):

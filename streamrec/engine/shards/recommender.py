@@ -40,6 +40,7 @@ class ShardedRecommender(Recommender):
         plugins: Iterable[object] = (),
     ) -> None:
         self._partition_of = partition_of
+        settings = settings.model_copy(update={"expire_after": None})  # the shards' logs decide
         self._start(settings, SummedStore(settings, links, partition_of), plugins, None)
 
     def _ask(self, request: Request) -> Any:
@@ -56,6 +57,8 @@ class ShardedRecommender(Recommender):
 
     def _ask_held(self, request: Request) -> Any:
         with self._store.held(_users_of(request)):
+            if self._store.weights != self._weights:
+                self.set_weights(self._store.weights)
             return super()._ask(request)
 
     def _predict_in_parts(self, request: Request) -> Predicted:
