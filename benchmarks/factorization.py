@@ -68,7 +68,7 @@ def main() -> None:
             arguments.data / name / "ratings.csv", np.int64, delimiter=",", skiprows=1
         )
         train, test = (rows[part] for part in splits.holdout(len(rows), seed=arguments.seed))
-        ours(train[:2000], train[:10])  # compiles or loads the kernels, which a worker does once
+        ours(train[:20_000], train[:10])  # compiles or loads the kernels, as a worker does once
         for model, run, more in ("`bayesian-mf`", ours, ()), ("myFM", myfm, (RANKS[name],)):
             start, cpu = time.perf_counter(), time.process_time()
             rmse = np.sqrt(np.mean((run(train, test, *more) - test[:, 2]) ** 2))

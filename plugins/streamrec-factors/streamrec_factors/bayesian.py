@@ -12,9 +12,13 @@ from streamrec_factors.base import RatingFit, RatingModel
 from streamrec_factors.explain import base_cause, factor_rows, in_ratings, rating_causes
 from streamrec_factors.ratings import Floats32, History, StandardizedMatrix
 
-FEW_FACTORS, MANY_FACTORS, MANY_FROM = 15, 31, 300_000
-"""With the bias, these fill whole vector registers."""
+LARGE_FROM = 300_000
+FACTORS = 15, 31
+"""The defaults for small and for large data. With the bias, these fill whole vector registers."""
+SWEEPS = 160, 100
+"""Likewise. On few ratings, factors take longer to emerge."""
 WARM_UP = 5
+"""For so many sweeps the priors stay as they start, or they would shrink the factors to nothing."""
 BURN_IN = 0.2
 
 
@@ -46,10 +50,14 @@ class BayesianFactorization(RatingModel):
         default=None,
         ge=1,
         le=256,
-        description=f"Latent factors; else {FEW_FACTORS}, or {MANY_FACTORS} from {MANY_FROM:,} "
-        "ratings on.",
+        description=f"Latent factors; else {FACTORS[0]}, or {FACTORS[1]} on large data.",
     )
-    sweeps: int = Field(default=100, ge=1, le=10_000, description="Rounds of the sampler.")
+    sweeps: int | None = Field(
+        default=None,
+        ge=1,
+        le=10_000,
+        description=f"Rounds of the sampler; else {SWEEPS[0]}, or {SWEEPS[1]} on large data.",
+    )
     draws: int = Field(
         default=40, ge=1, le=1000, description="How many sweeps to keep; a query folds into each."
     )
@@ -63,7 +71,8 @@ class BayesianFactorization(RatingModel):
 
         random, size = np.random.default_rng(self.seed), len(matrix.values)
         users, items = sides_of(matrix, self._width(size), random)
-        spaced = np.linspace(self.sweeps - 1, BURN_IN * (self.sweeps - 1), self.draws)
+        sweeps = self.sweeps or SWEEPS[size >= LARGE_FROM]
+        spaced = np.linspace(sweeps - 1, BURN_IN * (sweeps - 1), self.draws)
         kept = {sweep: k for k, sweep in enumerate(np.unique(spaced.round().astype(int)).tolist())}
         noise = np.float32(1)
 
@@ -74,7 +83,7 @@ class BayesianFactorization(RatingModel):
 
         draws = Draws._make(np.empty((len(kept), *each.shape), np.float32) for each in state())
         with one_blas_thread():
-            for sweep in data.rounds(self.sweeps):
+            for sweep in data.rounds(sweeps):
                 items.draw(users, noise, sweep >= WARM_UP)
                 error = users.draw(items, noise, sweep >= WARM_UP)
                 noise = draw_precision(random, error, size)
@@ -84,7 +93,7 @@ class BayesianFactorization(RatingModel):
         return Posterior(matrix.encoding, draws)
 
     def _width(self, ratings: int) -> int:
-        return 1 + (self.factors or (MANY_FACTORS if ratings >= MANY_FROM else FEW_FACTORS))
+        return 1 + (self.factors or FACTORS[ratings >= LARGE_FROM])
 
 
 @dataclass(frozen=True)

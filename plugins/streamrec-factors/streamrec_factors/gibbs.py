@@ -16,7 +16,8 @@ import numpy as np
 from streamrec_factors.gibbs_kernels import Rows, draw_implicit, draw_vectors
 from streamrec_factors.ratings import Floats32, StandardizedMatrix
 
-FIRST_PRECISION, FIRST_IMPLICIT_PRECISION = 100.0, 50.0
+FIRST_VARIANCE, FIRST_IMPLICIT_PRECISION = 0.32, 50.0
+"""The sampler starts with this prior variance of a whole vector, shared among its factors."""
 PRIOR_COUNT, PRIOR_SQUARES = 1.0, 0.2
 """Each precision's prior counts as so many values, whose squares add up to so much."""
 USER_WEIGHT_COUNT, ITEM_WEIGHT_COUNT = 20.0, 80.0
@@ -42,7 +43,7 @@ class Side:
         self.vectors = np.float32(0.1) * self._normals(len(counts), width)
         self.implicit = np.zeros((len(partner_rows[0]) - 1, width), np.float32)
         self.center = np.zeros(width, np.float32)
-        self.precision = np.full(width, FIRST_PRECISION, np.float32)
+        self.precision = np.full(width, width / FIRST_VARIANCE, np.float32)
         self._implicit_precision = np.full(width, FIRST_IMPLICIT_PRECISION, np.float32)
         self._means = np.zeros_like(self.vectors)
 
