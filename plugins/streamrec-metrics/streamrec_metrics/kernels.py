@@ -1,4 +1,4 @@
-"""Kernels for Spearman's correlation. This module loads numba, so it is imported on first use.
+"""Kernels for `spearman` and `bm25`. This module loads numba, so it is imported on first use.
 
 A rank is kept as the number of values below less the number above. That is twice the mean rank's
 distance from the middle, and a whole number, so sums of ranks do not depend on their order.
@@ -7,7 +7,7 @@ distance from the middle, and a whole number, so sums of ranks do not depend on 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamrec.plugin import Floats, Ints, kernel
+from streamrec.plugin import Floats, Ints, kernel, unsigned
 
 Codes = NDArray[np.uint8]
 
@@ -117,3 +117,28 @@ def rank_correlations(offsets: Ints, left: Floats, right: Floats, levels: Floats
         if xx > 0 and yy > 0:
             correlations[pair] = xy / np.sqrt(xx * yy)
     return correlations
+
+
+@kernel
+def bm25_sums(
+    offsets: Ints,
+    left: Floats,
+    right: Floats,
+    counts: Floats,
+    squared_idfs: Floats,
+    left_norms: Floats,
+    right_norms: Floats,
+) -> Floats:
+    """Each pair's Σ idf² · x / (x + its left norm) · y / (y + its right norm), for x, y above 0.
+
+    `counts` lies beside the co-ratings, and indexes `squared_idfs`.
+    """
+    sums = np.zeros(len(offsets) - 1)
+    for pair in range(len(sums)):
+        total, a, b = 0.0, left_norms[pair], right_norms[pair]
+        for k in range(unsigned(offsets[pair]), unsigned(offsets[pair + 1])):
+            x, y = left[k], right[k]
+            if x > 0 and y > 0:
+                total += squared_idfs[unsigned(counts[k])] * x * y / ((x + a) * (y + b))
+        sums[pair] = total
+    return sums
