@@ -106,8 +106,9 @@ def swapped_parts(asked: Request) -> list[str]:
     """Which components of its pipeline the request replaces."""
     if asked.pipeline is None:
         return []
-    parts = (*query.COMPONENTS, query.RERANKER)
-    return [part.name for part in parts if asked.values.get(part.name) not in (None, {})]
+    # Other `events` need statistics of their own, as another similarity does.
+    parts = (*(part.name for part in query.COMPONENTS), query.RERANKER.name, "events")
+    return [part for part in parts if asked.values.get(part) not in (None, {})]
 
 
 def depth(asked: Request) -> int:
@@ -126,6 +127,4 @@ def is_heavy(asked: Request) -> bool:
         return True
     if depth(asked) > _SHORT_LIST or swapped_parts(asked):
         return True
-    # A query's own `events` may need statistics of their own.
-    values = asked.values
-    return "events" in values or any(len(values.get(k, ())) > most for k, most in _FEW.items())
+    return any(len(asked.values.get(name, ())) > most for name, most in _FEW.items())

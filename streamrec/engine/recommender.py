@@ -78,6 +78,8 @@ class Recommender(Writer, Queries):
         self._buffer = WriteBuffer()
         self._warm_after, self._expire_after = 0.0, settings.expire_after
         self._weights: dict[str, dict[str, Any]] = {}
+        self._event_types: list[str] = []
+        """Changed in place, as the queries keep it."""
         self.set_event_types(self._settings.event_types)
         self.set_pipelines(self._settings.pipelines)
 
@@ -139,7 +141,7 @@ class Recommender(Writer, Queries):
         settings = self._settings.model_copy(update={"memory": memory, "expire_after": None})
         twin = Recommender.__new__(Recommender)
         twin._start(settings, Store(settings, copy.restored()), self._plugins, None)
-        twin._behaviors = self._behaviors
+        twin._behaviors, twin._event_types[:] = self._behaviors, self._event_types
         twin.set_weights(self._weights)
         twin._schedule.answer_only_from(fits)
         return twin
@@ -221,6 +223,7 @@ class Recommender(Writer, Queries):
     def set_event_types(self, event_types: Mapping[str, float]) -> None:
         """Set the strengths of later behaviour. Stored behaviour keeps its own."""
         self._behaviors = BEHAVIORS | _checked(event_types=event_types).event_types
+        self._event_types[:] = self._behaviors
 
     def set_pipelines(self, pipelines: Mapping[str, PipelineSpec | Mapping[str, Any]]) -> None:
         """Replace the configured pipelines, unless one of the new ones is invalid."""
