@@ -67,6 +67,14 @@ def test_a_saved_file_opens_whole(shop):
     assert [path.name for path in Path().iterdir()] == ["shop.srec"]
 
 
+def test_what_has_expired_stays_out_of_a_copy(shop):
+    with shop.paused() as store:
+        store.expire(150)
+    other = copy.copy(shop)
+    other.rate("eve", 10, 4, timestamp=120)
+    assert (other.history("eve"), state(other)) == ([], state(shop))
+
+
 def test_a_damaged_file_is_refused(shop):
     shop.save("shop.srec")
     whole = Path("shop.srec").read_bytes()

@@ -48,7 +48,7 @@ def are_ids(name: str, cells: Sequence[str]) -> bool:
 
 def may_be_amounts(cells: Sequence[str]) -> bool:
     """Whether a column is empty so far, or has a number, with or without a currency sign."""
-    return not cells or any(re.fullmatch(r"\W*\d[\W\d]*|NULL|\\N", cell) for cell in cells)
+    return not cells or any(re.fullmatch(r"\W*\d[\W\deE]*|NULL|\\N", cell) for cell in cells)
 
 
 def unlike_ids(cells: Sequence[str]) -> bool:

@@ -65,6 +65,8 @@ def decimal_mark(scratch: Scratch, column: str, delimiter: str | None, role: str
     """Decide by the whole column of `cells`, in which one `4,5` settles what `1,234` means."""
     # A point sets off thousands only where commas are not the delimiter.
     continental = delimiter == ";"
+    if not continental and not scratch.count(f"cells WHERE contains({column}, ',') LIMIT 1"):
+        return "point"
     comma, point, doubtful = scratch.row(
         r"""SELECT
             bool_or(regexp_full_match(cell, '[-+]?[\d.]*,\d+([eE][-+]?\d+)?|\d+(\.\d{3}){2,}'))
@@ -75,7 +77,7 @@ def decimal_mark(scratch: Scratch, column: str, delimiter: str | None, role: str
         FROM (
             SELECT cell, regexp_full_match(cell, '[-+]?[1-9]\d{0,2}[.,]\d{3}') AS doubtful
             FROM (SELECT regexp_replace(raw, ?, '', 'g') AS cell FROM (SELECT DISTINCT """
-        f"{column} AS raw FROM cells WHERE contains({column}, ',') OR contains({column}, '.'))))",
+        f"{column} AS raw FROM cells)))",
         continental,
         rf"{CURRENCY}|[\s\p{{Z}}()−]|-$",
     )

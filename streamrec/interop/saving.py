@@ -110,7 +110,7 @@ class Saving(engine.Recommender):
         with self.paused() as store:
             ratings, (scale, behaviors) = store.ratings, self._rules()
             types = {k: v for k, v in behaviors.items() if fields.BEHAVIORS.get(k) != v}
-            rules = Rules(scale, types, self.expire_after(), weights=self.weights())
+            rules = Rules(scale, types, self.expire_after(), ratings.cutoff, self.weights())
             batches = (
                 ratings.dump(users).take(slice(None)) for users in ratings.dump_plan(250_000)
             )
@@ -125,6 +125,8 @@ class Saving(engine.Recommender):
             raise frames.DamageError("it has no manifest")
         recorded = manifest.model_dump(include={"scale", "event_types", "expire_after"})
         restored = cls(**recorded | settings)
+        with restored.paused() as store:
+            store.expire(manifest.expired_before)
         for checksum in manifest.checksums:
             payload = _next_payload(file)
             if zlib.crc32(payload) != checksum:

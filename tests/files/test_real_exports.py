@@ -179,6 +179,7 @@ def test_a_row_of_totals_is_no_item():
 
 def test_a_value_that_is_text_is_not_read(read):
     assert read("user,item,event,value\nu,A,view,top banner\n").ignored == ["value"]
+    assert read("user,item,event,value\nu,A,view,1.5E+01\n").events[0].value == 15
 
 
 def test_only_sales_have_quantities_and_prices(read):
