@@ -317,9 +317,12 @@ FILTERS = (
 
 FIELDS = Option("fields", FIELD_NAMES, "Add these attributes to each result.", "NAME")
 KEEP_SEEN = Option("keep_seen", FLAG, "Also list what has been rated or acted on.", default=False)
+EVENTS = Option("events", NAMES, "Only these types of event count, such as purchase.", "TYPE")
+EXCLUDE_SEEN = Option("exclude_seen", NAMES, "Only these types make an item seen.", "TYPE")
 EXPLAIN = Option("explain", FLAG, "Give the parts of each score, as `because`.", default=False)
 RANKING = (
     KEEP_SEEN,
+    EXCLUDE_SEEN,
     Option("boost", BOOSTS, "Multiply the scores of the items that pass.", "EXPRESSION=FACTOR"),
     Option("pin", PINS, "Put an item at a position, from 1.", "ID=POSITION"),
     Option("max_per", CAPS, "At most so many for each value of an attribute.", "NAME=COUNT"),
@@ -341,7 +344,7 @@ RANKING = (
 )
 """What only a list of recommendations takes."""
 
-LIST_OPTIONS = (OFFSET, *FILTERS, *RANKING, FIELDS)
+LIST_OPTIONS = (OFFSET, *FILTERS, *RANKING, FIELDS, EVENTS)
 PIPELINE_KEYS = (*COMPONENTS, RERANKER, N, *LIST_OPTIONS)
 """What a pipeline may hold: its components, and a default for each option of a list."""
 
@@ -433,9 +436,11 @@ class Request:
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Request":
         """With those of a pipeline's defaults that this query takes and does not give itself.
 
-        Each of `vars` is a default of its own.
+        Each of `vars` is a default of its own, and `keep_seen` replaces an `exclude_seen`.
         """
         taken = {name: defaults[name] for name in defaults if name in self.query.options}
+        if self.values.get(KEEP_SEEN.name):
+            taken.pop(EXCLUDE_SEEN.name, None)
         values = taken | self.values
         if "vars" in taken:
             values["vars"] = taken["vars"] | values["vars"]
@@ -492,7 +497,7 @@ TRENDING = Query(
     "What is rated most just now.",
     # A model answers, so there are no neighbours to choose.
     *(o for o in _RECOMMENDING if o.name not in ("similarity", "selector", "combiner", "by")),
-    unused=("history", "keep_seen"),
+    unused=("history", "keep_seen", "exclude_seen"),
 )
 SIMILAR = Query(
     "similar",
@@ -502,6 +507,7 @@ SIMILAR = Query(
     OFFSET,
     *FILTERS,
     FIELDS,
+    EVENTS,
     *CHOICES,
     MAX_STALENESS,
     unused=_UNUSED_BY_SIMILAR,
@@ -512,6 +518,7 @@ PREDICT = Query(
     _USER,
     Option("item", one_id("item"), "The item's id.", required=True),
     EXPLAIN,
+    EVENTS,
     *CHOICES,
     pipeline="predict",
     unused=_UNUSED_BY_PREDICT,
@@ -531,6 +538,9 @@ DESCRIBE = Query(
     ),
 )
 HISTORY = Query("history", "A user's ratings, likes and behaviour, newest first.", _USER)
+INTERACTIONS = Query(
+    "interactions", "All that a user did and was shown, with repeats, newest first.", _USER
+)
 RECORD = Query(
     "record",
     "An item's or a user's entry in the catalog.",
@@ -553,6 +563,8 @@ AUDIENCE = Query(
     Option("item", one_id("item"), "The item's id.", required=True),
     N._replace(default=100),
     KEEP_SEEN._replace(help="Also list those who have rated or acted on it."),
+    EXCLUDE_SEEN,
+    EVENTS,
     *(option for option in CHOICES if option.name not in ("blend", "fallback")),
 )
 USERS = Query(
@@ -569,6 +581,7 @@ PREDICT_MANY = Query(
     "A predicted rating for each user and the item beside it.",
     _USERS,
     Option("items", id_column("item"), "One item for each user.", required=True),
+    EVENTS,
     *CHOICES,
     pipeline="predict",
     unused=_UNUSED_BY_PREDICT,
@@ -582,6 +595,7 @@ SIMILAR_MANY = Query(
     OFFSET,
     *FILTERS,
     FIELDS,
+    EVENTS,
     *CHOICES,
     unused=_UNUSED_BY_SIMILAR,
 )
@@ -593,6 +607,7 @@ QUERIES = (
     PREDICT,
     DESCRIBE,
     HISTORY,
+    INTERACTIONS,
     RECORD,
     CATEGORIES,
     SEARCH,

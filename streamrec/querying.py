@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from streamrec.results import (
         Audience,
         Description,
+        Interaction,
         Neighborhood,
         Prediction,
         Rated,
@@ -95,8 +96,12 @@ class Queries(ABC):
         return self._ask(query.DESCRIBE.request({"model": model, "n": n, **options}))
 
     def history(self, user: Id) -> list[Rated]:
-        """The user's ratings, likes and behaviour, newest first."""
+        """The user's ratings, likes and behaviour, one row an item, newest first."""
         return self._ask(query.HISTORY.request({"user": user}))
+
+    def interactions(self, user: Id) -> list[Interaction]:
+        """All that the user did and was shown, with repeats and refunds, newest first."""
+        return self._ask(query.INTERACTIONS.request({"user": user}))
 
     def record(self, id: Id, of: Subject = "item") -> Record | None:
         """An item's or a user's entry in the catalog."""

@@ -120,12 +120,34 @@ class Description(Answer):
 
 @dataclass(slots=True)
 class Rated:
-    """One entry of a user's history. Behaviour has a strength and no rating; a like has neither."""
+    """One item of a user's history. Behaviour has a strength and no rating; a like has neither."""
 
     item: str
     rating: float | None
     timestamp: float
     strength: float | None = None
+    title: str | None = None
+    type: str = "rate"
+    """`rate` or `like`, or else the strongest type of the user's behaviour on the item."""
+    count: int = 1
+    """How often that type happened."""
+
+
+@dataclass(slots=True)
+class Interaction:
+    """One thing that a user did or was shown."""
+
+    item: str
+    type: str
+    timestamp: float
+    rating: float | None = None
+    strength: float | None = None
+    order: str | None = None
+    value: float | None = None
+    recommendation: str | None = None
+    """The id of the list that showed the item."""
+    refunded: bool = False
+    """True for a purchase that a refund has cancelled."""
     title: str | None = None
 
 
@@ -156,6 +178,10 @@ class Summary:
     """Bytes of statistics and neighbour lists, which `memory` bounds."""
     memory: int
     models: list[FitStatus] = field(default_factory=list)
+    outliers: int = 0
+    """How many ratings lie outside the inferred scale, and count as its nearer end."""
+    farthest_outliers: list[tuple[str, str, float]] = field(default_factory=list)
+    """The user, item and rating of a few of them."""
 
 
 @dataclass(slots=True)

@@ -40,6 +40,8 @@ TELLING = {
     "max_per": {"category": 1},
     "explore": 0.5,
     "fields": "price",
+    "events": "rate",
+    "exclude_seen": "view",
     "keep_seen": True,
     "diversity": 0.9,
     "explain": True,
@@ -66,6 +68,7 @@ def shop(pipelines=OTHER):
     users, items = np.nonzero(rng.random((40, 29)) < 0.3)
     times = rng.integers(0, 10**6, len(users))
     recommender.rate_many(users, items, rng.integers(1, 6, len(users)), times)
+    recommender.track_many(users[::3], (items[::3] + 1) % 29, "view", times[::3])
     for item in range(30):
         recommender.upsert_item(item, categories="Odd" if item % 2 else "Even", price=item)
     return recommender

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from streamrec import query
 from streamrec.catalog import Record
+from streamrec.notebook import ResultList
 from streamrec.query import Query, Request
 from streamrec.results import (
     Audience,
     Description,
+    Interaction,
     Neighborhood,
     Prediction,
     Rated,
@@ -32,6 +34,15 @@ class Timed:
 class History(Timed):
     user: str
     ratings: list[Rated]
+    """Newest first."""
+    total: int
+    """How many the user has, whatever `n` was."""
+
+
+@dataclass(slots=True)
+class Interactions(Timed):
+    user: str
+    interactions: list[Interaction]
     """Newest first."""
     total: int
     """How many the user has, whatever `n` was."""
@@ -166,6 +177,10 @@ def _history(ratings: list[Rated], asked: Request) -> History:
     return History(asked["user"], ratings[: asked["n"]], len(ratings))
 
 
+def _interactions(rows: list[Interaction], asked: Request) -> Interactions:
+    return Interactions(asked["user"], rows[: asked.values.get("n")], len(rows))
+
+
 def _recommendations(columns: Mapping[str, Any], asked: Request) -> ManyRecommendations:
     kind = ExplainedColumns if "because" in columns else RecommendationColumns
     if "fields" in columns:
@@ -192,7 +207,10 @@ REPLIES: dict[Query, ReplyForm] = {
     query.SIMILAR: ReplyForm(Neighborhood),
     query.PREDICT: ReplyForm(Prediction),
     query.DESCRIBE: ReplyForm(Description),
-    query.HISTORY: ReplyForm(History, _history, attrgetter("ratings")),
+    query.HISTORY: ReplyForm(History, _history, lambda body: ResultList(body.ratings)),
+    query.INTERACTIONS: ReplyForm(
+        Interactions, _interactions, lambda body: ResultList(body.interactions)
+    ),
     query.RECORD: ReplyForm(
         CatalogEntry, lambda record, _: CatalogEntry(record), attrgetter("record")
     ),

@@ -227,10 +227,42 @@ def history(
         output.note(f"User {show_id(user)} has no history.")
 
 
+def interactions(
+    user: User,
+    settings: SettingsFlags,
+    n: Annotated[
+        int | None, typer.Option("-n", "--n", min=1, metavar="COUNT", help="The latest so many.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List all that a user did and was shown, with repeats and refunds, newest first."""
+    with settings.queries() as client:
+        found = client.interactions(user)[:n]
+    if as_json:
+        output.print_json({"user": user, "interactions": found})
+    elif found:
+        rows = [
+            (
+                each.item,
+                each.type + " (refunded)" * each.refunded,
+                _field_text(each.rating),
+                _field_text(each.order),
+                _field_text(each.value),
+                output.show_time(each.timestamp),
+            )
+            for each in found
+        ]
+        header = ["item", "type", "rating", "order", "value", "time"]
+        output.print_table(*titled(header, rows, (each.title for each in found)))
+    else:
+        output.note(f"User {show_id(user)} has no interactions.")
+
+
 def _rating_text(rated: "Rated") -> str:
     if rated.rating is not None:
         return f"{rated.rating:.15g}"
-    return "like" if rated.strength is None else output.show_strength(rated.strength)
+    what = output.show_strength(rated.strength or 0) if rated.type == "behavior" else rated.type
+    return what if rated.count == 1 else f"{what} ({rated.count:,} times)"
 
 
 def describe(

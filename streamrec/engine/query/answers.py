@@ -3,7 +3,7 @@
 `Consulting` answers the sub-queries that a hybrid model puts to other pipelines.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -29,20 +29,22 @@ from streamrec.engine.query.search import TitleSearch
 from streamrec.engine.query.sources import Scorer
 from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.ratings.matrix import Ratings
-from streamrec.engine.ratings.pool import IMPLICIT, RATE, STRENGTH_STEPS
+from streamrec.engine.ratings.records import history_rows, interaction_rows
 from streamrec.engine.store import Store
-from streamrec.errors import NoDataError, QueryError
+from streamrec.errors import NoDataError, QueryError, unknown
 from streamrec.events import Ids
+from streamrec.fields import BEHAVIORS
 from streamrec.jit.arrays import lazy
 from streamrec.jit.topk import rounded
 from streamrec.jit.types import Array
 from streamrec.notebook import ResultList
-from streamrec.plugin import Cells, Floats, Model, Profile
+from streamrec.plugin import Cells, Floats, Model, Profile, Scope
 from streamrec.query import Query, Request
 from streamrec.results import (
     Answer,
     Audience,
     AudienceMember,
+    Interaction,
     Neighborhood,
     Prediction,
     Rated,
@@ -60,12 +62,45 @@ _FILTERS = frozenset(option.name for option in (*query.FILTERS, query.FIELDS))
 
 class Answers(Recommending):
     def __init__(
-        self, store: Store, fits: Fits, pipelines: Pipelines, named: Mapping[str, PipelineSpec]
+        self,
+        store: Store,
+        fits: Fits,
+        pipelines: Pipelines,
+        named: Mapping[str, PipelineSpec],
+        event_types: Collection[str] = (),
     ) -> None:
+        """`event_types` are the configured types of behaviour, which may change meanwhile."""
         super().__init__(store, fits, pipelines)
         defaults = {name: query_defaults(spec) for name, spec in (pipelines.named | named).items()}
         self._defaults = {name: own for name, own in defaults.items() if own}
-        self._titles = TitleSearch(store)
+        self._titles, self._event_types = TitleSearch(store), event_types
+        self._views: dict[Store, tuple[Answers, Consulting]] = {}
+
+    def for_events(self, request: Request) -> "Answers":
+        """What answers from only the types of event that the request, with its defaults, names."""
+        values = request.values
+        for option in ("events", "exclude_seen"):
+            for name in values.get(option, ()):
+                if name not in BEHAVIORS and name not in (known := self._known_types()):
+                    raise QueryError(f"invalid {option}: {unknown('type', name[:100], known)}")
+        if not values.get("events"):
+            return self
+        view = self._store.within(Scope(values["events"]))
+        if view not in self._views:
+            kept = list(self._ratings.views.values())
+            self._views = {old: own for old, own in self._views.items() if old.ratings in kept}
+            parts = view, self._fits.within(view), self._pipelines
+            self._views[view] = Answers(*parts, {}), Consulting(*parts)
+            view.consult(self._views[view][1])
+        return self._views[view][0]
+
+    def _known_types(self) -> set[str]:
+        return {"rate", "like", *BEHAVIORS, *self._event_types, *self._ratings.type_names()}
+
+    def release_arrays(self) -> None:
+        super().release_arrays()
+        for answers, _ in self._views.values():
+            answers.release_arrays()
 
     @lazy
     def _plain(self) -> Pipeline | None:
@@ -91,10 +126,12 @@ class Answers(Recommending):
             max_age = values.get("max_staleness", 0.0)
             if found := self._fused.from_cache(self._plain, user, n, max_age, NO_FILTERS):
                 return Recommendations(user, found)
-        values = self.with_defaults(request).values
+        full = self.with_defaults(request)
+        values = full.values
+        answers = self.for_events(full) if "events" in values or "exclude_seen" in values else self
         n, max_age = values.get("n", query.N.default), values.get("max_staleness", 0.0)
         pipeline, filters, basket = self.pipeline(request), Filters.of(values), values.get("items")
-        answer = self.recommend(pipeline, values.get("user"), n, filters, max_age, basket or ())
+        answer = answers.recommend(pipeline, values.get("user"), n, filters, max_age, basket or ())
         if filters.fields:
             self._add_fields(answer.items, filters)
         return _noted(answer, request.note(by_model=isinstance(pipeline.main, Model)))
@@ -106,11 +143,15 @@ class Answers(Recommending):
         return answer
 
     def predict_many(self, request: Request, users: Ids, items: Ids) -> Predicted:
-        return predict(self._store, self._fits, self.pipeline(request), self._cells(users, items))
+        own = self.for_events(self.with_defaults(request))
+        return predict(own._store, own._fits, self.pipeline(request), own._cells(users, items))
 
     def _predict(self, request: Request) -> Prediction:
-        request, pipeline = self.with_defaults(request), self.pipeline(request)
-        user, item = request["user"], request["item"]
+        request = self.with_defaults(request)
+        return self.for_events(request)._prediction(request)
+
+    def _prediction(self, request: Request) -> Prediction:
+        user, item, pipeline = request["user"], request["item"], self.pipeline(request)
         cells, evidence = self._cells(Ids.of([user]), Ids.of([item])), list[NeighborView]()
         predicted = predict(self._store, self._fits, pipeline, cells, evidence)
         who, what, main = int(cells.users[0]), int(cells.items[0]), pipeline.main
@@ -144,7 +185,8 @@ class Answers(Recommending):
         # A pipeline's filters are about items, so they do not apply to a list of users.
         by_item = pipeline.stages(self._store.data.scale).usage.by == "item"
         request = self.with_defaults(request, filters=by_item)
-        return Neighborhoods(self._store, self._fits, pipeline, request)
+        own = self.for_events(request)
+        return Neighborhoods(own._store, own._fits, pipeline, request)
 
     def _similar(self, request: Request) -> Neighborhood:
         return _noted(self._neighborhoods(request).of_one(request["id"]), request.note())
@@ -174,6 +216,10 @@ class Answers(Recommending):
         return Users(users[: request["n"]], len(users) > request["n"])
 
     def _audience_among(self, request: Request) -> Audience:
+        request = self.with_defaults(request).replace(n=request["n"])  # not a widget's length
+        return self.for_events(request)._audience(request)
+
+    def _audience(self, request: Request) -> Audience:
         name, pipeline, ratings = request["item"], self.pipeline(request), self._ratings
         item = int(ratings.find("item", Ids.of([name]))[0])
         answer = Audience(name, [], self._catalog.titles.get(item))
@@ -184,10 +230,10 @@ class Answers(Recommending):
         users = ratings.find("user", Ids.of(request["users"]))
         users = users[users >= 0]
         scores = rounded(self.scores_of(pipeline, users, item))
-        keep_seen = self.with_defaults(request)["keep_seen"]
+        filters = Filters.of(request.values)
         # The users come in the order of their ids, which breaks ties. NaN sorts last.
         for at in np.argsort(-scores, kind="stable")[: np.count_nonzero(~np.isnan(scores))]:
-            if keep_seen or item not in UserHistory.of_user(ratings, users[at]).items:
+            if item not in self._seen(UserHistory.of_user(ratings, users[at]), filters):
                 answer.users.append(AudienceMember(self._users.names[users[at]], scores.item(at)))
                 if len(answer.users) == request["n"]:
                     break
@@ -200,21 +246,15 @@ class Answers(Recommending):
         return _noted(answer, request.note(by_model=isinstance(pipeline.main, Model)))
 
     def _history(self, request: Request) -> list[Rated]:
-        _, pool, span = self._history_of(request["user"])[:3]
-        columns = (
-            column[span].tolist() for column in (pool.ids, pool.values, pool.times, pool.kinds)
-        )
-        history = [
-            Rated(
-                self._items.names[item],
-                value if kind == RATE else None,
-                time,
-                (kind - IMPLICIT) / STRENGTH_STEPS if kind >= IMPLICIT else None,
-                self._catalog.titles.get(item),
-            )
-            for item, value, time, kind in zip(*columns, strict=True)
-        ]
-        return ResultList(sorted(history, key=lambda rated: (-rated.timestamp, rated.item)))
+        rows = history_rows(self._ratings, request["user"])
+        return ResultList(Rated(**row, title=self._title(row["item"])) for row in rows)
+
+    def _interactions(self, request: Request) -> list[Interaction]:
+        rows = interaction_rows(self._ratings, request["user"])
+        return ResultList(Interaction(**row, title=self._title(row["item"])) for row in rows)
+
+    def _title(self, item: str) -> str | None:
+        return self._catalog.titles.get(self._items.number(item))
 
     def _record(self, request: Request) -> Record | None:
         number = self._store.sides[request["of"]].subjects.vocabulary.number(request["id"])
@@ -235,6 +275,10 @@ class Answers(Recommending):
 
     def _cells(self, users: Ids, items: Ids) -> Cells:
         self._require_ratings()
+        if self._ratings.size == self._ratings.scale_tracker.unstated:
+            raise NoDataError(
+                "there are no ratings to predict from, only likes and behaviour; use `recommend`"
+            )
         return Cells(self._ratings.find("user", users), self._ratings.find("item", items))
 
 
@@ -244,6 +288,7 @@ SHORT_QUERIES: dict[Query, Callable[[Answers, Request], Any]] = {
     query.SIMILAR: Answers._similar,
     query.PREDICT: Answers._predict,
     query.HISTORY: Answers._history,
+    query.INTERACTIONS: Answers._interactions,
     query.RECORD: Answers._record,
     query.CATEGORIES: Answers._categories,
     query.SEARCH: Answers._search,
@@ -272,7 +317,7 @@ class Consulting:
         if profile.user < 0:
             history = UserHistory.of_guest(ratings, np.array(profile.items))
         with self._consulting("recommend", pipeline) as resolved:
-            scorer = Scorer(self._store, self._fits, history, keep_seen=True)
+            scorer = Scorer(self._store, self._fits, history)
             scores = scorer.score(resolved, 0.0)
         return scores.total(scorer.eligible & scores.answered)
 

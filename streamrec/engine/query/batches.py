@@ -55,12 +55,13 @@ def _recommend_some(request: Request, locked: Locked) -> dict[str, Array]:
     with locked() as answers:
         request = answers.with_defaults(request)
         pipeline, n, filters = answers.pipeline(request), request["n"], Filters.of(request.values)
-        fused, sizes = answers.recommend_many(pipeline, users, n, filters)
+        fused, sizes = answers.for_events(request).recommend_many(pipeline, users, n, filters)
     rest = []
     for name in names[sizes == 0]:
         check_deadline()
         with locked() as answers:
-            rest.append(answers.recommend(pipeline, name, n, filters, 0.0).items)
+            own = answers.for_events(request)
+            rest.append(own.recommend(pipeline, name, n, filters, 0.0).items)
     columns = as_columns(names, fused, sizes, rest)
     if filters.explain:
         columns["because"] = np.fromiter((r.because for found in rest for r in found), object)

@@ -14,17 +14,17 @@ from streamrec.engine.ratings.vocabulary import Vocabulary
 from streamrec.errors import unknown
 from streamrec.jit.arrays import as_numbers
 from streamrec.plugin import Ints, Mask
-from streamrec.query import LIST_OPTIONS
+from streamrec.query import EVENTS, LIST_OPTIONS
 
 RECORD_FIELDS = ("title", "categories", "text")
 """What `fields` may name besides attributes."""
 
-_DEFAULTS = {option.name: option.default for option in LIST_OPTIONS}
+_DEFAULTS = {option.name: option.default for option in LIST_OPTIONS if option is not EVENTS}
 # `exclude` only takes a few items out, and `filter` tests items one by one. Neither needs a mask.
 _MASKING = frozenset({"categories", "exclude_categories", "candidates"})
 _NARROWING = _MASKING | {"filter", "max_per"}
 _PLACING = frozenset({"pin", "max_per", "explore"})
-_LATER_STEPS = _PLACING | {"offset", "diversity", "explain"}
+_LATER_STEPS = _PLACING | {"offset", "diversity", "explain", "exclude_seen"}
 _NO_ITEMS = np.empty(0, np.int32)
 
 
@@ -41,7 +41,7 @@ class Filters:
         self.needs_mask = not _MASKING.isdisjoint(given)
         self.places_items = not _PLACING.isdisjoint(given)
         self.has_later_step = not _LATER_STEPS.isdisjoint(given)
-        """Whether a list is more than the best items that pass."""
+        """Whether a list takes more than one call of the fused kernel."""
 
     if TYPE_CHECKING:
 

@@ -9,7 +9,6 @@ from streamrec.catalog import Record
 from streamrec.deadlines import check_deadline
 from streamrec.engine.models.fits import Fits, Fitted
 from streamrec.engine.query import boost
-from streamrec.engine.query.basket import with_basket
 from streamrec.engine.query.explain import Labeller, list_reasons
 from streamrec.engine.query.explore import LittleKnown
 from streamrec.engine.query.filters import NO_FILTERS, Filters
@@ -22,6 +21,7 @@ from streamrec.engine.query.walk import walk
 from streamrec.engine.ratings.history import UserHistory
 from streamrec.engine.store import Store
 from streamrec.events import Ids
+from streamrec.jit.arrays import as_numbers
 from streamrec.jit.types import Array
 from streamrec.plugin import Floats, Ints, Model, Reranker
 from streamrec.results import Reason, Recommendation, Recommendations
@@ -48,7 +48,8 @@ class Recommending:
     ) -> Recommendations:
         """For a user or a guest, who may just now like the items in `basket`."""
         if not self._ratings.size:
-            return Recommendations(user, [], note="there are no ratings yet")
+            lack = "events of these types" if self._store.scope else "ratings"
+            return Recommendations(user, [], note=f"there are no {lack} yet")
 
         # With no step after the merge, and warm caches, one kernel call is the whole query.
         is_quick = not (pipeline.rerankers or basket)
@@ -66,7 +67,10 @@ class Recommending:
 
         if filters.explain:
             max_age = 0.0  # or a neighbour list might expire between a score and its reasons
-        request = ListRequest(pipeline, user, self._history_of(user, basket), filters, max_age)
+        history = self._history_of(user, basket)
+        request = ListRequest(
+            pipeline, user, history, filters, max_age, self._seen(history, filters)
+        )
         scored = ScoredItems(self._store, self._fits, request)
 
         top = self._reranked(scored)
@@ -156,7 +160,17 @@ class Recommending:
         items = self._ratings.find("item", Ids.of(basket))
         if not user:
             return UserHistory.of_guest(self._ratings, items[items >= 0])
-        return with_basket(history, self._ratings, items[items >= 0])
+        return history.with_basket(self._ratings, items[items >= 0])
+
+    def _seen(self, history: UserHistory, filters: Filters) -> Ints:
+        """The user's own items that a list may not hold. Their basket is always among them."""
+        if not (filters.exclude_seen or filters.keep_seen):
+            return history.seen
+        basket = history.items[len(history.items) - history.basket :]
+        if not filters.exclude_seen:
+            return basket[:0] if history.owner < 0 else basket
+        met = self._store.root.ratings.seen(history.owner, filters.exclude_seen)
+        return as_numbers(np.concatenate((met, basket)))
 
     def _results(self, ranked: Ranked, page: slice) -> list[Recommendation]:
         items, scores = ranked.items[page], ranked.scores[page].tolist()

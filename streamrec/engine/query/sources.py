@@ -34,6 +34,8 @@ class ListRequest(NamedTuple):
     filters: Filters
     max_age: float
     """How many seconds old a cached neighbour list may be."""
+    seen: Ints
+    """The user's own items that the list may not hold."""
 
 
 class SourceColumn(NamedTuple):
@@ -101,15 +103,13 @@ class ScoredItems:
 
     def passing(self, items: Ints) -> Mask:
         """`mask[items]`, at a cost that does not grow with the catalog."""
-        ratings, (_, _, history, filters, _) = self._store.ratings, self.request
-        passed = self._store.data.shown[items]
-        if not filters.keep_seen:
-            passed &= ~_among(items, np.sort(history.items))
+        ratings, filters = self._store.ratings, self.request.filters
+        passed = self._store.data.shown[items] & ~_among(items, np.sort(self.request.seen))
         return passed & filters.passing(items, ratings.catalogs["item"], ratings.items.vocabulary)
 
     @lazy
     def sources(self) -> Scores:
-        pipeline, _, _, filters, max_age = self.request
+        pipeline, _, _, filters, max_age, _ = self.request
         scores = self._scorer.score(pipeline, max_age)
         if filters.boost:
             scores.boosts = boosts_of(filters.conditions, self._store.ratings.items.numbers)
@@ -139,7 +139,7 @@ class ScoredItems:
 
     @lazy
     def _scorer(self) -> Scorer:
-        return Scorer(self._store, self._fits, self.request.history, self.request.filters.keep_seen)
+        return Scorer(self._store, self._fits, self.request.history, self.request.seen)
 
 
 @dataclass
@@ -187,13 +187,13 @@ class Scorer:
     """Computes pipelines' columns for one user."""
 
     def __init__(
-        self, store: Store, fits: Fits, history: UserHistory, keep_seen: bool = False
+        self, store: Store, fits: Fits, history: UserHistory, seen: Ints | None = None
     ) -> None:
         self._store, self._fits, self._history = store, fits, history
         self.eligible = store.data.shown.copy()
-        """The items that are neither hidden nor, unless `keep_seen`, in the user's history."""
-        if not keep_seen:
-            self.eligible[history.items] = False
+        """The items that are neither hidden nor seen."""
+        if seen is not None:
+            self.eligible[seen] = False
 
     def score(self, pipeline: Pipeline, max_age: float) -> Scores:
         """The pipeline's own scores with its blend or, if it has none, its fallback's."""

@@ -69,7 +69,7 @@ class FusedContext:
         if not model.live or not (top := self.model_tops.get(model, max_age)):
             return None
         inputs = self.inputs(_NO_LISTS, top.scores, request.filters)
-        size = sum_and_cut(inputs, _NO_ITEMS, _NO_VALUES, request.history.items, n, self.best)
+        size = sum_and_cut(inputs, _NO_ITEMS, _NO_VALUES, request.seen, n, self.best)
         if size < n and not (size and self.model_tops.scores_all(top)):
             return None
         column = SourceColumn(source, top.scores.values, origin=top.fitted)

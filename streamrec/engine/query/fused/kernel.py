@@ -98,11 +98,10 @@ class TopN(NamedTuple):
 def sum_and_cut(inputs: Inputs, rows: Ints, weights: Floats, seen: Ints, n: int, best: TopN) -> int:
     """Fill `best` with the top n, and return its size or NO_EVIDENCE.
 
-    The neighbour list of the item `rows[k]` counts `weights[k]` times. `seen` holds the user's
-    items. With no rows, the model alone ranks.
+    The neighbour list of the item `rows[k]` counts `weights[k]` times. The items in `seen` are
+    ruled out. With no rows, the model alone ranks.
     """
     lists, shown, filters, sums = inputs.lists, inputs.shown, inputs.filters, inputs.scratch.sums
-    seen = seen[:0] if filters.keep_seen else seen
     _set(sums, seen, np.nan)
     size = NO_EVIDENCE
     if len(rows) == 0 or _reach_anything(rows, lists, shown, sums):
@@ -427,8 +426,9 @@ def _sum_and_cut_for(
     What they have seen without rating it lies after their ratings, among the tombstones.
     """
     start, sums = pool.start[user], inputs.scratch.sums
-    stop = start + pool.length[user]
-    end = stop if inputs.filters.keep_seen else start + pool.held[user]
+    stop, end = start + pool.length[user], start + pool.held[user]
+    if inputs.filters.keep_seen:
+        stop = end = start
     for at in range(stop, end):
         if pool.kinds[at] != UNRATE:
             sums[pool.ids[at]] = np.nan

@@ -148,9 +148,9 @@ class Plan:
 
     def _run(self, request: ListRequest, blend: Blend, n: int) -> int:
         """Fill the context's list, and return what the kernel does."""
-        pipeline, _, history, filters, max_age = request
+        pipeline, _, history, filters, max_age, seen = request
         size, best = CACHE_MISS, self._context.best
-        is_stored = history.user >= 0 and history.pool is self._ratings.users.pool
+        is_stored = history.user >= 0 and not history.basket and not filters.exclude_seen
         has_missed = filters is NO_FILTERS and not pipeline.rerankers  # in `from_cache`
         if is_stored and not has_missed:
             size = self.from_cache(history.user, n, max_age, filters)
@@ -160,12 +160,12 @@ class Plan:
                 return NO_EVIDENCE
             with self._cached(own.rows, max_age) as lists:
                 inputs = self._context.inputs(lists, blend.scores, filters, self._blend_total)
-                size = sum_and_cut(inputs, own.rows, own.weights, history.items, n, best)
+                size = sum_and_cut(inputs, own.rows, own.weights, seen, n, best)
         return size
 
     def _column(self, request: ListRequest, size: int) -> SourceColumn:
         """The neighbours' part of the scores in the context's list, with what explains it."""
-        pipeline, _, history, _, max_age = request
+        pipeline, _, history, _, max_age, _ = request
         listed = np.zeros(len(self._ratings.items), np.bool_)
         listed[self._context.best.items[:size]] = True
         view = walk_items(self._store, self._stages, history, pipeline.history, listed, max_age)
