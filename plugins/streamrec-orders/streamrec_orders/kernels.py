@@ -162,31 +162,37 @@ def greedy_order(before: Ints) -> Ints:
 @kernel
 def project(ends: Ints, entries: Ints, first: Ints, stop: Ints) -> Ints:
     """Those of an item's `entries` that follow one of a pattern's `ends`. Both rise."""
-    found, at, size = np.empty(len(ends), np.int64), 0, 0
+    found, at, size = np.empty(len(entries), np.int64), 0, 0
     for end in ends:
-        while at < len(entries) and entries[at] < first[end]:
-            at += 1
-        if at < len(entries) and entries[at] < stop[end]:
+        while at < len(entries) and entries[at] < stop[end]:
             found[size] = entries[at]
-            size += 1
-    return found[:size]
+            size += entries[at] >= first[end]
+            at += 1
+    return found[:size].copy()
 
 
 @kernel
 def followers(
-    ends: Ints, items: Ints, first: Ints, stop: Ints, least: int, counts: Ints
+    ends: Ints, orders: Orders, first: Ints, stop: Ints, least: int, scratch: Ints
 ) -> tuple[Ints, Ints]:
-    """The items that follow at least so many `ends`, and how many. `counts` is and stays 0."""
-    touched, found = np.empty(len(counts) + 1, np.int64), 0
+    """The items that follow one of the `ends` for at least so many users, and for how many.
+
+    `scratch` is and stays 0. Its rows are each item's count, and 1 more than its latest user.
+    """
+    counts, latest = scratch[0], scratch[1]
+    touched, found, done = np.empty(len(counts) + 1, np.int64), 0, 0
     for end in ends:
-        for entry in range(unsigned(first[end]), unsigned(stop[end])):
-            item = unsigned(items[entry])
+        user = orders.owners[end] + 1
+        for entry in range(unsigned(max(first[end], done)), unsigned(stop[end])):
+            item = unsigned(orders.items[entry])
             touched[unsigned(found)] = item
             found += counts[item] == 0
-            counts[item] += 1
+            counts[item] += latest[item] != user
+            latest[item] = user
+        done = stop[end]
     supports, kept = np.empty(found, np.int64), 0
     for item in touched[:found]:
         touched[kept], supports[kept] = item, counts[item]
         kept += counts[item] >= least
-        counts[item] = 0
+        counts[item] = latest[item] = 0
     return touched[:kept].copy(), supports[:kept]

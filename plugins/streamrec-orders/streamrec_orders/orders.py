@@ -11,6 +11,7 @@ from pydantic import Field
 from streamrec.plugin import (
     Data,
     Floats,
+    Interactions,
     Ints,
     Mask,
     Model,
@@ -92,18 +93,23 @@ class Numbering(NamedTuple):
     def own_order(self, profile: Profile) -> int:
         return int(self.order_of[profile.user]) if profile.user >= 0 else -1
 
-    def latest(self, profile: Profile, source: Source | None, length: int) -> tuple[Ints, Ints]:
+    def latest(self, profile: Profile, source: Source, length: int) -> tuple[Ints, Ints]:
         """The slots and levels of the user's latest ratings, as `read` would give them."""
         slots = self.slot_of[profile.items]
         at = np.lexsort((slots, profile.times))[-length:]
         keys = _keys(profile.ratings, profile.times, source)[at]
         return slots[at].astype(np.int32), np.unique(keys).searchsorted(keys).astype(np.int32)
 
+    def latest_path(self, profile: Profile, length: int) -> tuple[Ints, Ints]:
+        """The slots and levels of the end of the user's path, as `read_paths` would give them."""
+        _, slots, times = _path_entries(profile.interactions, self.slot_of)
+        return slots[-length:], np.unique(times[-length:], return_inverse=True)[1]
+
 
 def read(
-    data: Data, model: Model, source: Source | None, length: int | None = None
+    data: Data, model: Model, source: Source, length: int | None = None
 ) -> tuple[Orders, Numbering]:
-    """Each user's latest ratings. Levels rise with preference or, without a source, with time."""
+    """Each user's latest ratings. Levels rise with preference."""
     require_memory(data, model, BYTES_PER_RATING * data.size)
     users = rated_by_id(data.users)
     table, slot_of = data.by_user(users), np.array(data.items.rank)
@@ -117,9 +123,26 @@ def read(
     return orders, Numbering(slot_of, np.argsort(slot_of), slots_of(users, len(data.users)))
 
 
-def _keys(ratings: Floats, times: Floats, source: Source | None) -> Floats:
-    if source is None:
-        return times
+def read_paths(data: Data, model: Model) -> tuple[Orders, Numbering]:
+    """All that each user did, with repeats. Levels rise with time."""
+    require_memory(data, model, BYTES_PER_RATING * data.size)
+    users, slot_of = rated_by_id(data.users), np.array(data.items.rank)
+    interactions = data.interactions(users)
+    require_memory(data, model, BYTES_PER_RATING * len(interactions.items))
+    orders = Orders.of(*_path_entries(interactions, slot_of), len(slot_of))
+    return orders, Numbering(slot_of, np.argsort(slot_of), slots_of(users, len(data.users)))
+
+
+def _path_entries(interactions: Interactions, slot_of: Ints) -> tuple[Ints, Ints, Floats]:
+    """Owners, slots and times. Several events with one item at one time make one entry."""
+    sizes, times = np.diff(interactions.offsets), interactions.times
+    owners, slots = np.arange(len(sizes)).repeat(sizes), slot_of[interactions.items]
+    moments = (_starts(times) | _starts(owners)).cumsum()
+    _, at = np.unique(moments * len(slot_of) + slots, return_index=True)
+    return owners[at], slots[at], times[at]
+
+
+def _keys(ratings: Floats, times: Floats, source: Source) -> Floats:
     return ratings if source == "rating" else -times
 
 

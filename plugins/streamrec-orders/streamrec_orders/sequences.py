@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Model, Profile, Row
-from streamrec_orders.orders import Numbering, Orders, read
+from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Model, Profile, Row, check_deadline
+from streamrec_orders.orders import Numbering, Orders, read_paths
 
 MAX_DESCRIBED = 5000
 
@@ -34,7 +34,7 @@ class Sequences(Model):
     )
 
     def fit(self, data: Data) -> "Histories":
-        orders, numbering = read(data, self, None)
+        orders, numbering = read_paths(data, self)
         # These rise through all entries, and leave room for a gap after each history.
         reach = min(self.gap, int(np.diff(orders.offsets).max()))
         steps = orders.offsets[orders.owners] + orders.owners * np.int64(reach) + orders.levels
@@ -45,7 +45,9 @@ class Sequences(Model):
 class Pattern(NamedTuple):
     items: tuple[int, ...]
     ends: Ints
-    """The entry at which it ends, in each history that holds it. A history has an item once."""
+    """The entries at which it ends. A path with repeats may hold it several times."""
+    users: int
+    """How many paths hold it."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,8 @@ class Histories:
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
         slot, fired = int(self.numbering.slot_of[item]), []
         for body in self._bodies(profile):
-            if (count := len(self._extended(body, slot).ends)) >= self.model.min_count:
-                fired.append((float(self._scores(body, count)), count, body.items, len(body.ends)))
+            if (count := self._extended(body, slot).users) >= self.model.min_count:
+                fired.append((float(self._scores(body, count)), count, body.items, body.users))
         if fired:
             score, count, slots, users = max(fired)
             text = (
@@ -86,20 +88,23 @@ class Histories:
                 "comes": self._labelled((head,), labels),
                 "users": count,
                 "support": count / self.orders.size,
-                "confidence": count / len(body.ends),
+                "confidence": count / body.users,
             }
 
     def _bodies(self, profile: Profile) -> Iterator[Pattern]:
         """The frequent patterns in the user's recent history that leave room for a head."""
         model = self.model
         slots, steps = (
-            each.tolist() for each in self.numbering.latest(profile, None, model.history)
+            each.tolist() for each in self.numbering.latest_path(profile, model.history)
         )
         pending = [(self._single(slot), step) for slot, step in zip(slots, steps, strict=True)]
+        met = set[tuple[tuple[int, ...], int]]()
         while pending:
+            check_deadline()
             body, last = pending.pop()
-            if len(body.ends) < model.min_count:
+            if body.users < model.min_count or (body.items, last) in met:
                 continue
+            met.add((body.items, last))
             yield body
             if len(body.items) + 1 < model.length:
                 for slot, step in zip(slots, steps, strict=True):
@@ -108,6 +113,7 @@ class Histories:
 
     def _commonest(self, start: int | None) -> Iterator[tuple[Pattern, int, int]]:
         """Bodies, heads and counts, by falling count. No pattern is commoner than its prefix."""
+        # With repeats these exceed the items' users, which only makes the heap reach them sooner.
         counts, scratch = np.diff(self.orders.item_offsets), self._scratch()
         slots = np.flatnonzero(counts >= self.model.min_count)
         if start is not None:
@@ -122,6 +128,7 @@ class Histories:
 
         push(None, *_by_count(slots, counts[slots]))
         while heap:
+            check_deadline()
             _, items, body, heads, counts = heapq.heappop(heap)
             push(body, heads[1:], counts[1:])
             if body:
@@ -131,26 +138,35 @@ class Histories:
                 push(longer, *_by_count(*self._heads(longer, scratch)))
 
     def _single(self, slot: int) -> Pattern:
-        offsets = self.orders.item_offsets
-        return Pattern((slot,), self.orders.entries[offsets[slot] : offsets[slot + 1]])
+        return self._pattern((slot,), self._entries(slot))
 
     def _extended(self, body: Pattern, slot: int) -> Pattern:
         from streamrec_orders.kernels import project
 
-        ends = project(body.ends, self._single(slot).ends, self.first, self.stop)
-        return Pattern((*body.items, slot), ends)
+        ends = project(body.ends, self._entries(slot), self.first, self.stop)
+        return self._pattern((*body.items, slot), ends)
+
+    def _entries(self, slot: int) -> Ints:
+        offsets = self.orders.item_offsets
+        return self.orders.entries[offsets[slot] : offsets[slot + 1]]
+
+    def _pattern(self, items: tuple[int, ...], ends: Ints) -> Pattern:
+        owners = self.orders.owners[ends]
+        return Pattern(
+            items, ends, int(np.count_nonzero(owners[1:] != owners[:-1])) + (len(ends) > 0)
+        )
 
     def _heads(self, body: Pattern, scratch: Ints) -> tuple[Ints, Ints]:
         from streamrec_orders.kernels import followers
 
-        items, least = self.orders.items, self.model.min_count
-        return followers(body.ends, items, self.first, self.stop, least, scratch)
+        least = self.model.min_count
+        return followers(body.ends, self.orders, self.first, self.stop, least, scratch)
 
     def _scores(self, body: Pattern, counts: Ints | int) -> Floats:
-        return len(body.items) - 1 + np.divide(counts, len(body.ends))
+        return len(body.items) - 1 + np.divide(counts, body.users)
 
     def _scratch(self) -> Ints:
-        return np.zeros(self.orders.slots, np.int32)
+        return np.zeros((2, self.orders.slots), np.int32)
 
     def _labelled(self, slots: tuple[int, ...], labels: Labels) -> str:
         return ", then ".join(labels.item(self.numbering.item_in[slot]) for slot in slots)

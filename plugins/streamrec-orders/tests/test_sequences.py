@@ -27,10 +27,10 @@ def test_equal_times_are_unordered():
     assert supports(engine) == {"AC": 1, "BC": 1}
 
 
-def test_a_revisit_counts_once_at_the_first_visit():
+def test_a_revisit_is_part_of_the_path_and_a_user_counts_once():
     engine = Recommender()
-    engine.track_many(["ann"] * 4, list("ABAC"), "view", [1, 2, 3, 4])
-    assert supports(engine, ",length=2") == {"AB": 1, "AC": 1, "BC": 1}
+    engine.track_many(["ann"] * 5, list("ABABC"), "view", [1, 2, 3, 4, 5])
+    assert supports(engine, ",length=2,gap=1") == {"AB": 1, "BA": 1, "BC": 1}
 
 
 def test_the_longest_body_beats_a_higher_confidence(engine_of, listed):
@@ -47,14 +47,13 @@ def test_the_longest_body_beats_a_higher_confidence(engine_of, listed):
 def test_equals_counting_every_subsequence(listed, gap, length):
     random, engine, held = np.random.default_rng(gap), Recommender(), []
     for user in range(60):
-        items = random.choice(list("abcdefghi"), random.integers(1, 8), replace=False).tolist()
+        items = random.choice(list("abcdefghi"), random.integers(1, 8)).tolist()
         times = np.sort(random.integers(1, 9, len(items)))
-        engine.rate_many([user] * len(items), items, None, times)
-        step = dict(zip(items, np.unique(times, return_inverse=True)[1], strict=True))
-        parts = (part for size in range(1, length + 1) for part in combinations(items, size))
-        held.append(
-            {"".join(p) for p in parts if all(0 < step[b] - step[a] <= gap for a, b in pairwise(p))}
-        )
+        engine.track_many([user] * len(items), items, "view", times)
+        step, places = np.unique(times, return_inverse=True)[1], range(len(items))
+        parts = (part for size in range(1, length + 1) for part in combinations(places, size))
+        near = (p for p in parts if all(0 < step[b] - step[a] <= gap for a, b in pairwise(p)))
+        held.append({"".join(items[at] for at in part) for part in near})
     counts = Counter(pattern for patterns in held for pattern in patterns)
     options = f",gap={gap},length={length}"
     found = supports(engine, options)
