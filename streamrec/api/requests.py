@@ -38,7 +38,9 @@ FRESHNESS = (
     Option("wait", SECONDS, "How long `fresh` and `after` may wait. Then the answer is stale."),
 )
 # The reply says how many there are in all, so the engine gives them all.
-_ONLY_HTTP = {query.HISTORY: [Option("n", whole_number(1), "Only the newest n.")]}
+_NEWEST = Option("n", whole_number(1), "Only the newest n.")
+_ONLY_HTTP = {query.HISTORY: [_NEWEST], query.INTERACTIONS: [_NEWEST]}
+_NO_RANKINGS = query.HISTORY.name, query.INTERACTIONS.name, "rejected"
 
 EVENTS = Query("events", "The body is the events themselves, which the log's parser checks.")
 IDEMPOTENCY_KEY = "idempotency-key"
@@ -112,8 +114,8 @@ def swapped_parts(asked: Request) -> list[str]:
 
 
 def depth(asked: Request) -> int:
-    """How far down a ranking it looks. A history is no ranking, nor are rejected events."""
-    return 0 if asked.query.name in (query.HISTORY.name, "rejected") else asked.depth()
+    """How far down a ranking it looks."""
+    return 0 if asked.query.name in _NO_RANKINGS else asked.depth()
 
 
 def rows(asked: Request) -> int:

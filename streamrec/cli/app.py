@@ -47,6 +47,7 @@ COMMANDS: list[Callable[..., None]] = [
     queries.search,
     queries.audience,
     queries.history,
+    queries.interactions,
     queries.describe,
     evaluate.evaluate,
     tune.tune,

@@ -70,6 +70,18 @@ def status(settings: SettingsFlags, as_json: Json = False) -> None:
         raise typer.Exit(1)
 
 
+def _outliers(state: "Status") -> str:
+    named = [
+        f"{rating:.15g} by user {output.show_id(user)} of item {output.show_id(item)}"
+        for user, item, rating in state.farthest_outliers
+    ]
+    named += ["..."] if state.outliers > len(named) else []
+    return (
+        f"{state.outliers:,} outside the scale, counted as its nearer end: {', '.join(named)}; "
+        "correct them, or declare the scale with `streamrec configure --scale`"
+    )
+
+
 def _facts(state: "Status") -> Iterator[tuple[str, str]]:
     yield "store", state.store
     yield "worker", state.worker or "none running"
@@ -78,6 +90,8 @@ def _facts(state: "Status") -> Iterator[tuple[str, str]]:
     if state.entries is not None:
         yield "log entries", f"{state.entries:,}"
     yield "scale", output.show_scale(state.scale) if state.scale else "none yet"
+    if state.outliers:
+        yield "outliers", _outliers(state)
     if state.worker:
         yield "memory", f"{state.memory_used / 1e6:,.1f} MB of {state.memory / 1e6:,.1f} MB"
     age = state.snapshot_age

@@ -42,6 +42,7 @@ from streamrec.writing import Writer
 
 WARM_REST_SECONDS = 1.0
 DETACHED_MEMORY_SHARE = 0.25
+_OUTLIERS_NAMED = 5
 _serials = count()
 
 
@@ -164,6 +165,7 @@ class Recommender(Writer, Queries):
                 store.bytes,
                 int(self._settings.memory),
                 self._schedule.status(),
+                *store.outliers(_OUTLIERS_NAMED),
             )
 
     def plugins(self) -> Plugins:
@@ -239,7 +241,9 @@ class Recommender(Writer, Queries):
             self._settings = self._settings.model_copy(update={"pipelines": named})
             self._pipelines, self._weights, self._warm_after = checked, weights, 0.0
             fits = Fits(self._store, self._schedule)
-            self._answers = Answers(self._store, fits, checked, named)
+            self._answers = Answers(
+                self._store, fits, checked, named, event_types=self._event_types
+            )
             self._consulting = Consulting(self._store, fits, checked)
             self._store.consult(self._consulting)
             self._schedule.configure(model for each in checked.configured for model in each.models)

@@ -64,6 +64,7 @@ class _State(Collector):
                 status.rejected if reached else None,
             ),
             ("ratings", "Ratings, likes and implicit feedback held.", status.ratings),
+            ("outliers", "Ratings outside the inferred scale.", status.outliers),
             ("users", "Users with ratings.", status.users),
             ("items", "Items with ratings.", status.items),
             ("memory_used_bytes", "Statistics and neighbour lists.", status.memory_used),

@@ -38,6 +38,7 @@ SOUND = {
     "/v1/predict_many": {"users": ["42"], "items": ["lamp"]},
     "/v1/similar_many": {"ids": ["kettle"]},
     "/v1/history": {"user": "42"},
+    "/v1/interactions": {"user": "42"},
     "/v1/record": {"id": "lamp"},
 }
 
