@@ -12,7 +12,7 @@ from streamrec.settings import PipelineSpec
 MAX_EVENTS = 10_000
 ABOUT_ALL_USERS = query.AUDIENCE.name, query.USERS.name
 # A longer list takes long enough to hold up the quick queries.
-_SHORT_LIST = 200
+_SHORT_LIST, _SHORT_WORKED_LIST = 200, 30
 _FEW = {"boost": 4, "max_per": 4, "candidates": 10_000, "exclude": 10_000, "items": 1000}
 _ENTRY = "[0-9]{1,20}-[0-9]{1,20}"
 _POSITION = f"^{_ENTRY}(,{_ENTRY})*$"
@@ -127,6 +127,9 @@ def rows(asked: Request) -> int:
 def is_heavy(asked: Request) -> bool:
     if asked.query.batch or asked.query.name in (query.DESCRIBE.name, *ABOUT_ALL_USERS):
         return True
-    if depth(asked) > _SHORT_LIST or swapped_parts(asked):
+    has_work_per_item = asked.values.get("explain") or asked.values.get("diversity")
+    if depth(asked) > (_SHORT_WORKED_LIST if has_work_per_item else _SHORT_LIST) or swapped_parts(
+        asked
+    ):
         return True
     return any(len(asked.values.get(name, ())) > most for name, most in _FEW.items())

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # While quick queries keep coming, a query on a copy pauses this long, and then works that long.
 _PAUSE_SECONDS, _WORK_SECONDS = 0.02, 0.005
+# Soon after a quick query, heavy ones leave the engine alone for as long as they have used it.
+_RECENT_SECONDS, _MAX_REST_SECONDS = 1.0, 0.1
 
 
 class QueryRunner:
@@ -28,7 +30,7 @@ class QueryRunner:
         self._worker, self._watchdog = worker, watchdog
         self._quick = 0
         """How many quick queries are under way."""
-        self._works_until = 0.0
+        self._quick_at = self._works_until = self._next_turn = 0.0
 
     async def run(
         self, request: Request, executors: Executors, work: Callable[[Recommender], T]
@@ -37,7 +39,7 @@ class QueryRunner:
         watchdog, worker = self._watchdog, self._worker
         deadline = watchdog.deadline()
         if not requests.is_heavy(request):
-            self._quick += 1
+            self._quick, self._quick_at = self._quick + 1, time.monotonic()
             try:
                 return await watchdog.run(executors.quick, lambda: work(worker.engine), deadline)
             finally:
@@ -49,14 +51,18 @@ class QueryRunner:
         return await watchdog.run(executors.detached, on_copy, deadline)
 
     def _in_turn(self, work: Callable[[Recommender], T], deadline: Deadline) -> tuple[T] | None:
-        engine = self._worker.engine
+        time.sleep(max(self._next_turn - time.monotonic(), 0))
+        engine, began = self._worker.engine, time.monotonic()
         deadline.on_check = partial(engine.end_turn_if_due, threading.get_ident())
         try:
             return (work(engine),)
         except TurnOver:
             return None
         finally:
-            deadline.on_check = None
+            deadline.on_check, now = None, time.monotonic()
+            # Otherwise each quick query would wait for a heavy one that is too short to give way.
+            if now - self._quick_at < _RECENT_SECONDS:
+                self._next_turn = now + min(now - began, _MAX_REST_SECONDS)
 
     def _on_copy(self, work: Callable[[Recommender], T], deadline: Deadline) -> T:
         engine = self._worker.engine.detached()
