@@ -99,26 +99,31 @@ def test_notebook(start_worker):
 
 def test_shop(start_worker, redis_url, monkeypatch):
     monkeypatch.setenv("STREAMREC_READ_KEY", "reader")
-    with start_worker(api_key="owner") as worker, browsing() as browser:
+    config = EXAMPLES / "shop.toml"
+    with start_worker(api_key="owner", config=config) as worker, browsing() as browser:
         # The first use of a query may compile it, for longer than the shop would wait.
         owner = {"Authorization": "Bearer owner"}
-        for query in "item=tent&fresh=true", "user=jo&explain=true":
-            httpx.get(f"{worker.url}/v1/recommend?{query}", headers=owner, timeout=300)
+        for query in (
+            "similar?id=tent&pipeline=product",
+            *(f"recommend?pipeline=home&explain=true&user={who}" for who in ("jo", "jo&item=tent")),
+        ):
+            httpx.get(f"{worker.url}/v1/{query}&fresh=true", headers=owner, timeout=300)
 
-        also = shelves(browser.get("/tent"))["People who bought this also bought"]
-        assert set(also[:2]) == {"Camping stove", "Storm lantern"}
-        bought = shelves(browser.post("/kettle"))["For you"]
-        assert bought[0] == "Clay teapot goes with Steel kettle"
+        also = shelves(browser.get("/product/tent"))["Customers also bought"]
+        assert set(also[:2]) == {"Camping stove $45", "Storm lantern $19"}
+        cart = shelves(browser.post("/add/kettle"))
+        assert cart["Your cart"] == ["Steel kettle"]
+        assert cart["On the way to free delivery"][0] == "Sencha leaves $9"
 
         with redis.Redis.from_url(redis_url, decode_responses=True) as log:
+            log.xadd("example:events", {"type": "update-item", "item": "teapot", "title": "<b>Pot"})
+            browser.post("/add/lantern")
+            bought = shelves(browser.post("/pay"))["For you"]
             sent = [fields for _, fields in log.xrevrange("example:events", count=2)]
-            log.xadd("example:events", {"type": "item", "item": "sencha", "title": "<b>Tea"})
-        assert [(event["type"], event["user"]) for event in sent] == [
-            (kind, browser.cookies["visitor"]) for kind in ("purchase", "view")
-        ]
-        assert shelves(browser.post("/teapot"))["For you"][0].startswith("&lt;b&gt;Tea")
-        front = shelves(browser.get("/"))
-        assert set(front["Trending outdoors"]) == {"Two-person tent", *also[:2]}
+        assert "&lt;b&gt;Pot $28 goes with Steel kettle" in bought
+        assert (sent[0]["stock"], sent[1]["user"]) == ("0", browser.cookies["visitor"])
+        also = shelves(browser.get("/product/tent"))["Customers also bought"]
+        assert "Storm lantern $19" not in also  # the last one is sold
         assert browser.get("/nothing").status_code == 404
 
         worker.stop()

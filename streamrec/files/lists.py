@@ -82,7 +82,7 @@ def _cells(name: str, values: list[Any]) -> Iterable[Any]:
         for text in set(texts)
         if text is not None
     }
-    return map(cells.get, texts)
+    return [text and cells[text] for text in texts]
 
 
 def _as_text(value: Any) -> str | None:

@@ -70,6 +70,7 @@ class TestInAShop:
         assert listed(cli, "trending -n 2 --diversity 1") != expected["trending -n 2"]
 
     def test_titles_show_everywhere(self, cli):
+        cli("rate", "eve", "lamp", 4)  # a prediction needs a rating
         commands = ["recommend ann", "predict ann teapot", "similar kettle", "trending"]
         for words in [*commands, "history dan", "recommend --item lamp"]:
             assert re.search(r"teapot +Clay teapot ", cli(*words.split()).out), words
