@@ -204,7 +204,6 @@ def neighbors_of(engine: Recommender, ids: list[str], choices: Choices) -> _Foun
     used = {name: choice for name, choice in choices.items() if name not in SIMILAR.unused}
     found = engine.similar_many(ids, EVERYTHING, **used)
     own = found["support"] > 0  # an item without neighbours gets others from the catalog
-    for row in zip(
-        *(found[name][own].tolist() for name in ("id", "neighbor", "similarity")), strict=True
-    ):
-        yield "similar", *row
+    columns = (found[name][own].tolist() for name in ("id", "neighbor", "similarity"))
+    for left, right, similarity in zip(*columns, strict=True):
+        yield "similar", left, right, similarity

@@ -47,7 +47,8 @@ def _measured(
     assert isinstance(metric, Metric)
     names = [*(f"i{number}" for number in range(UNRATED)), "unrated"]
     ratings.number(ratings.items, Ids.of(names[::-1] if renumber else names))
-    ratings.apply(Batch.parse(*map(list, zip(*rows, strict=True)), now=0.0))
+    who, what, stars, times = map(list, zip(*rows, strict=True))
+    ratings.apply(Batch.parse(who, what, stars, times, now=0.0))
     ratings.apply_catalog(samples.catalog(rows, of_users=True))
     hits, users = (items >= 0) & (items % 3 == 0), np.arange(len(items), dtype=np.int32)
     if renumber:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -76,10 +76,10 @@ class BayesianFactorization(RatingModel):
         kept = {sweep: k for k, sweep in enumerate(np.unique(spaced.round().astype(int)).tolist())}
         noise = np.float32(1)
 
-        def state() -> Draws:
-            return Draws(
-                items.vectors, items.weights, users.implicit, users.center, users.precision, noise
-            )
+        def state() -> tuple[Any, ...]:
+            """The fields of `Draws`, as they are now."""
+            prior = users.implicit, users.center, users.precision
+            return items.vectors, items.weights, *prior, noise
 
         draws = Draws._make(np.empty((len(kept), *each.shape), np.float32) for each in state())
         with one_blas_thread():

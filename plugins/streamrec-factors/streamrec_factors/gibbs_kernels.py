@@ -146,7 +146,7 @@ def draw_implicit(
 
 @kernel(fastmath=SIMD)
 def fold_in(
-    draws: tuple[Floats32, Floats32, Floats32, Floats32, Floats32, Floats32],
+    draws: tuple[Floats32, ...],
     items: Ints,
     values: Floats32,
     weight_count: float,

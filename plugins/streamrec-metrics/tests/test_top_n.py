@@ -1,3 +1,4 @@
+import random
 from math import log
 
 import numpy as np
@@ -6,6 +7,7 @@ from scipy.stats import chi2_contingency
 from streamrec_metrics import AsymmetricCosine, Bm25, LogLikelihood, Rp3Beta
 
 from streamrec.testing import check_component
+from tests.engine.shards.test_recommender import Fleet
 from tests.plugins import twin
 from tests.plugins.twin import from_rows, loaded, similarities
 
@@ -75,6 +77,18 @@ def test_streamed_values_equal_a_plain_calculation(scale, by, memory):
                 others = [j for j in np.flatnonzero(rated[:, i] @ rated) if j != i]
                 found = similarities(live, ids[i], similarity=spec, by=by)
                 assert found == twin.near({ids[j]: expected[i, j] for j in others}), spec
+
+
+def test_shards_give_the_values_of_one_engine():
+    fleet = Fleet(2)
+    fleet.stream(random.Random(0), 300)
+    for component, _, options in VARIANTS:
+        single, summed = (
+            similarities(each, "i1", similarity=str(component(**options)))
+            for each in (fleet.single, fleet.front)
+        )
+        assert single
+        assert summed == twin.near(single)
 
 
 def test_log_likelihood_is_the_g_test():

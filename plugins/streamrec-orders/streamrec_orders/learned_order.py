@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Profile, slots_of
+from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Profile, check_deadline, slots_of
 from streamrec_orders.orders import Numbering, Orders, PreferenceModel, read
 
+EXPERTS_AT_ONCE = 500
 UNIT = 2**30
 """Weights are whole multiples of 1 / UNIT, so that sums are exact and ties are ties."""
 
@@ -101,7 +102,11 @@ class Experts:
         chosen, weights = weighed[0], np.ceil(weighed[1] * UNIT).astype(np.int64)
         slots = self._candidates(profile, chosen, weights)
         place_of = slots_of(slots, self.orders.slots)
-        before = preferences(self.orders, chosen, weights, place_of, len(slots))
+        before = np.zeros((len(slots), len(slots)), np.int64)
+        for start in range(0, len(chosen), EXPERTS_AT_ONCE):
+            check_deadline()
+            part = slice(start, start + EXPERTS_AT_ONCE)
+            before += preferences(self.orders, chosen[part], weights[part], place_of, len(slots))
         return Ordering(slots, before, np.argsort(greedy_order(before)))
 
     def _candidates(self, profile: Profile, chosen: Ints, weights: Ints) -> Ints:
