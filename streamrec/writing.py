@@ -26,6 +26,10 @@ class Writer(ABC):
     def _write_batch(self, batch: Batch) -> None: ...
 
     @abstractmethod
+    def _events_of(self, user: str) -> Batch:
+        """All that is stored of a user, as dated events."""
+
+    @abstractmethod
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
         """Make many changes to the catalog at once."""
 
@@ -121,10 +125,6 @@ class Writer(ABC):
 
     def unhide(self, item: Id) -> None:
         self._catalog(type="unhide", item=item)
-
-    def _events_of(self, user: str) -> Batch:
-        """All that is stored of a user, as dated events."""
-        raise NotImplementedError
 
     def _merge(self, guest: str, into: str) -> None:
         # The copies are dated, so after an interruption a second run adds nothing twice.

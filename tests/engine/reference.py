@@ -1,6 +1,7 @@
 """The slow twin: the event rules on a dict, and every built-in formula on a dense matrix."""
 
 import math
+from statistics import median_low
 
 import numpy as np
 
@@ -43,10 +44,14 @@ def quotient(x, y, left, right):
 
 
 class Dense:
-    """Ratings as users × items, with NaN for a gap."""
+    """Ratings as users × items, with NaN for a gap.
 
-    def __init__(self, ratings, scale):
-        self.scale = scale
+    `unstated` has the strengths of the likes and behaviour among them, `repeats` a journal's
+    entries with repeats, and `seen` each user's items if they are more than the rated ones.
+    """
+
+    def __init__(self, ratings, scale, unstated=(), repeats=None, seen=None):
+        self.scale, self.repeats, self.seen = scale, repeats, seen
         self.users = sorted({user for user, _ in ratings})
         self.items = sorted({item for _, item in ratings})
         self.values = np.full((len(self.users), len(self.items)), np.nan)
@@ -54,7 +59,14 @@ class Dense:
         for (user, item), held in ratings.items():
             at = self.users.index(user), self.items.index(item)
             self.values[at], self.times[at] = held
-        self.likes = (self.values - scale[0]) / (scale[1] - scale[0]) > 0.7 - 1e-9
+        self.places = (self.values - scale[0]) / (scale[1] - scale[0])
+        self.strengths = 1.0 * ~np.isnan(self.values)
+        self.stated = self.strengths > 0
+        for user, item in unstated:
+            at = self.users.index(user), self.items.index(item)
+            self.strengths[at], self.stated[at] = unstated[user, item], False
+            self.places[at] = 0.7 + 0.3 * self.places[at]
+        self.likes = self.places > 0.7 - 1e-9
         self.ages = np.array(
             [[len(set(row[row > time])) for time in row] for row in self.times], float
         )
@@ -83,9 +95,10 @@ class Dense:
         both = has_i & has_j
         if name == "nearby":
             steps = np.abs(self.ages[both, i] - self.ages[both, j])
-            x, y = np.where(self.likes, 1, 0.5 * ~np.isnan(matrix))[:, [i, j]].T
+            x, y = np.where(self.likes, self.strengths**0.5, 0.5 * self.stated)[:, [i, j]].T
+            damping = 20 * median_low(self.strengths[self.strengths > 0])
             closeness = ((x * y)[both] * (1 + steps) ** -0.5)[steps <= window]
-            return closeness.sum() / (math.sqrt(x @ x * (y @ y)) + 20), len(closeness)
+            return closeness.sum() / (math.sqrt(x @ x * (y @ y)) + damping), len(closeness)
         if not both.any():
             return None, 0
         if name == "jaccard":
@@ -109,8 +122,16 @@ class Dense:
         return mean + users[:, None] + items
 
     def trending(self):
-        faded = self.likes * 2 ** ((self.times - np.nanmax(self.times)) / (2 * DAY)) + 0.003
-        shares = np.nansum(faded, axis=0) / (np.nansum(faded) + 1000)
+        now, liked = np.nanmax(self.times), self.likes * self.stated
+        faded = np.nansum(liked * 2 ** ((self.times - now) / (2 * DAY)), axis=0)
+        for each in self.repeats or ():
+            if each.rating is None:
+                weight = each.strength * 2 ** ((each.time - now) / (2 * DAY))
+                faded[self.items.index(each.item)] += weight
+        trend = (faded + 0.003 * self.strengths.sum(axis=0)) / self.strengths[
+            self.strengths > 0
+        ].mean()
+        shares = trend / (trend.sum() + 1000)
         return dict(zip(self.items, shares, strict=True))
 
     def combine(self, combiner, by, user, item, neighbors):
@@ -121,8 +142,7 @@ class Dense:
         cells, own = ((u, others), i) if by == "item" else ((others, i), u)
         weights, ratings = np.array(list(neighbors.values())), self.values[cells]
         if combiner.startswith("sum"):
-            low, high = self.scale
-            liking = np.maximum((ratings - low) / (high - low) - 0.3, 0)
+            liking = np.maximum(self.places[cells] - 0.3, 0)
             if "decay" in combiner and by == "item":
                 liking = liking * (1 + self.ages[cells]) ** -1.25
             return float(weights @ liking) if liking.sum() > 1e-12 else None
@@ -159,6 +179,7 @@ class Dense:
             for i, item in enumerate(self.items)
             if item not in unseen
         )[:history]
+        unseen = [item for item in unseen if not self.seen or item not in self.seen[user]]
         scores = {}
         for item in unseen:
             if by == "item":

@@ -93,7 +93,13 @@ def check(rng, recommender, dense, by, name, options):
     neighbors = recommender.similar(subject, 4, **choices).neighbors
     assert [neighbor.id for neighbor in neighbors] == [b for b, _ in kept]
 
-    combiner = rng.choice(RATING_COMBINERS)
+    if dense.stated.any():
+        check_predictions(rng, recommender, dense, table, select, choices)
+    check_lists(rng, recommender, dense, table, select, choices)
+
+
+def check_predictions(rng, recommender, dense, table, select, choices):
+    by, combiner = choices["by"], rng.choice(RATING_COMBINERS)
     cells = [(rng.choice(dense.users), rng.choice(dense.items)) for _ in range(12)]
     wanted = [dense.predict(table, select, combiner, by, *cell) for cell in cells]
     ratings = recommender.predict_many(*zip(*cells, strict=True), combiner=combiner, **choices)
@@ -101,9 +107,11 @@ def check(rng, recommender, dense, by, name, options):
     single = recommender.predict(*cells[0], combiner=combiner, **choices)
     assert (single.rating, single.source) == (pytest.approx(wanted[0][0], abs=1e-6), wanted[0][1])
 
+
+def check_lists(rng, recommender, dense, table, select, choices):
+    by, total = choices["by"], 0 if choices["similarity"].startswith("nearby") else 10
     for combiner, blend in [(rng.choice([*RATING_COMBINERS, "sum"]), 0), ("sum:decay=1.25", 3)]:
         user, history = rng.choice(dense.users), rng.choice([2, 5, 100])
-        total = 0 if name == "nearby" else 10
         scores = best(dense.recommend(table, select, combiner, by, user, history, blend, total), 6)
         parts = {"combiner": combiner} if not blend else {}
         found = recommender.recommend(user, 6, history=history, **parts, **choices).items

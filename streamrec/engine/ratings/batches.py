@@ -95,7 +95,9 @@ def _store(
         np.array(batch.times[rows], np.float64),
         as_plain(batch.dated[rows], np.bool_),
     )
-    by_user = group(as_numbers(numbered.users[rows]), matrix.users.scratch)
+    by_item = group(arrivals.items, matrix.items.scratch)[2]
+    users, offsets, order = group(numbered.users[rows].take(by_item), matrix.users.scratch)
+    by_user = users, offsets, by_item.take(order)
     return store.add(by_user, arrivals, matrix.users.pool, matrix.items.scratch), arrivals.times
 
 

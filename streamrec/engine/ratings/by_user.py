@@ -23,11 +23,12 @@ USERS_AHEAD = 4
 
 
 def apply_events(
-    users: Profiles, who: Ints, events: Events, forgotten_users: Ints, heads: Ints
+    users: Profiles, who: Ints, events: Events, whole_users: Ints, heads: Ints
 ) -> Iterator[Delta]:
     """Store the events, some users at a time, and yield the ratings that came or went.
 
-    `forgotten_users` are all who have a `forget`. `heads` is scratch, with a -1 for each item.
+    `whole_users` are those of whom an event may concern several ratings, as a `forget` does.
+    `heads` is scratch, with a -1 for each item.
     """
     owners, offsets, order = group(who, users.scratch)
     size = min(max(len(who) // THREADS * 9 // 8, SMALLEST_PART), LARGEST_PART)
@@ -37,7 +38,7 @@ def apply_events(
     def resolve_part(part: slice) -> Resolution:
         by_user = owners[part], offsets[part.start : part.stop + 1], order
         own = heads.copy() if len(parts) > 1 else heads
-        return resolve(users.pool, by_user, events, forgotten_users, own)
+        return resolve(users.pool, by_user, events, whole_users, own)
 
     def store(resolution: Resolution) -> Delta:
         _store(users.pool, resolution)

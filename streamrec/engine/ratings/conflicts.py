@@ -69,17 +69,18 @@ class Resolution(NamedTuple):
 
 
 def resolve(
-    pool: Pool, by_user: Groups, events: Events, forgotten_users: Ints, heads: Ints
+    pool: Pool, by_user: Groups, events: Events, whole_users: Ints, heads: Ints
 ) -> Resolution:
     """What the events do to the users' lists. Nothing is stored yet.
 
-    `forgotten_users` are all who have a `forget`. `heads` is scratch, with a -1 for each item.
+    `whole_users` are those of whom an event may concern several ratings, as a `forget` does.
+    `heads` is scratch, with a -1 for each item.
     """
     users, offsets, _ = by_user
     sizes, held, length = offsets[1:] - offsets[:-1], pool.held[users], pool.length[users]
     concerned = held - np.maximum(length - sizes, 0)
-    if len(forgotten_users):
-        concerned = np.where(np.isin(users, forgotten_users), held, concerned)
+    if len(whole_users):
+        concerned = np.where(np.isin(users, whole_users), held, concerned)
     most = sizes + 2 * concerned
     longest = int(most.max())
     scratch = EventScratch(*Delta.blank(longest)[1:], np.empty(longest, np.int32))

@@ -111,13 +111,20 @@ def _look_up(
     for row in range(start, len(numbers)):
         if size == len(tables.types):
             return row, size
+        wanted, last = (types[row], strengths[row], recommendations[row]), max(row - 1, 0)
+        if (
+            row
+            and bits[row] == bits[last]
+            and wanted == (types[last], strengths[last], recommendations[last])
+        ):
+            numbers[row] = numbers[last]
+            continue
         key = np.int64(types[row]) * 65_537 + np.int64(strengths[row]) + bits[row] % _PRIME
         key = (key % _PRIME * 1_103_515_245 + np.int64(recommendations[row]) * 950_706_376) % _PRIME
         slot = key * len(slots) >> 31
         while slots[slot] >= 0:
             found = slots[slot]
             held = tables.types[found], tables.strengths[found], tables.recommendations[found]
-            wanted = types[row], strengths[row], recommendations[row]
             if tables.values[found] == values[row] and held == wanted:
                 break
             slot = slot + 1 if slot + 1 < len(slots) else 0

@@ -19,7 +19,7 @@ from streamrec.engine.ratings.details import (
     Tables,
 )
 from streamrec.engine.ratings.pool import IMPLICIT, Pool
-from streamrec.jit.compile import bare
+from streamrec.jit.compile import bare, inlined
 from streamrec.jit.intrinsics import move, prefetch, unsigned
 from streamrec.jit.sort import Groups, sort_by
 from streamrec.jit.types import Array
@@ -28,8 +28,7 @@ from streamrec.plugin import Floats, Ints, Mask
 ROW = np.dtype([("item", "i4"), ("order", "i4"), ("detail", "i4"), ("time", "f8")])
 """A stored interaction, in 20 bytes. An impression's `order` holds its recommendation."""
 VOID, REFUNDING, REFUNDED, STANDS = range(4)
-"""A row's state. Void is a tombstone, or untyped behaviour that a typed row of its time repeats."""
-AHEAD = 16
+"""A row's state. A tombstone is void."""
 
 
 class UserRows(NamedTuple):
@@ -56,8 +55,6 @@ class Arrivals(NamedTuple):
 class MergeScratch(NamedTuple):
     rows: Array
     """One group, unsorted."""
-    event_keys: Floats
-    event_picks: Ints
     keys: Floats
     picks: Ints
     tie_keys: Floats
@@ -89,29 +86,27 @@ def merge(
 ) -> tuple[int, int]:
     """Merge each user's events into their rows `stored[bounds[g]:bounds[g + 1]]`.
 
+    Within a user, `by_user` lists the events by item, and then in the order of the log.
     `context` is the details, the users' ratings, and how many of a type a group may hold.
     Returns the sizes of `merged.before` and `merged.after`.
     """
     (users, offsets, order), (tables, pool, limit), out = by_user, context, merged.rows
-    keys, picks, to, was, now = scratch.event_keys, scratch.event_picks, 0, 0, 0
+    items, to, was, now = arrivals.items, 0, 0, 0
     for g in range(len(users)):
-        size, read, end = offsets[g + 1] - offsets[g], bounds[g], bounds[g + 1]
+        first, last, read, end = offsets[g], offsets[g + 1], bounds[g], bounds[g + 1]
         needs_statements = False
-        for e in range(size):
-            ahead = order[unsigned(min(offsets[g] + e + AHEAD, len(order) - 1))]
-            prefetch(arrivals.items, ahead)
-            prefetch(arrivals.times, ahead)
-            picks[e] = event = order[unsigned(offsets[g] + e)]
-            keys[e] = arrivals.items[event]
-            if not arrivals.dated[event]:
-                needs_statements |= tables.types[arrivals.details[event]] == TOMBSTONE
+        for e in range(first, last):
+            event = unsigned(order[unsigned(e)])
+            prefetch(items, event)
+            prefetch(arrivals.times, event)
+            prefetch(arrivals.orders, event)
+            is_tombstone = tables.types[arrivals.details[event]] == TOMBSTONE
+            needs_statements |= is_tombstone and not arrivals.dated[event]
         if needs_statements:
             _mark_statements(pool, users[g], scratch.statements, True)
-        first = sort_by(keys, picks, size)
-        last = first + size
         while first < last:
-            item, stop = arrivals.items[picks[first]], first + 1
-            while stop < last and keys[stop] == keys[first]:
+            item, stop = items[order[first]], first + 1
+            while stop < last and items[order[stop]] == item:
                 stop += 1
             begin = _first_from(stored, read, end, item)
             move(stored, read, out, to, begin - read)
@@ -119,9 +114,9 @@ def merge(
             place = scratch.statements[item] if needs_statements else -1
             stated = pool.times[pool.start[users[g]] + place] if place >= 0 else -np.inf
             old = stored[begin:read]
-            found = _gather(old, arrivals, picks[first:stop], stated, tables, scratch.rows)
-            if found == 1:
-                move(scratch.rows, 0, out, to, 1)
+            found = _gather(old, arrivals, order[first:stop], stated, tables, scratch.rows)
+            if found <= limit and _are_rising(scratch.rows[:found]):
+                move(scratch.rows, 0, out, to, found)
             else:
                 found = _sort_and_cut(found, tables, limit, scratch, out[to:])
             if not _are_equal(old, out[to : to + found]):
@@ -142,7 +137,7 @@ def _mark_statements(pool: Pool, user: int, places: Ints, marking: bool) -> None
             places[pool.ids[pool.start[user] + place]] = place if marking else -1
 
 
-@bare
+@inlined
 def _first_from(rows: Array, low: int, high: int, item: int) -> int:
     """The first of the rows `low:high` whose item is not below this one."""
     while low < high:
@@ -154,7 +149,7 @@ def _first_from(rows: Array, low: int, high: int, item: int) -> int:
     return low
 
 
-@bare
+@inlined
 def _gather(
     old: Array, arrivals: Arrivals, events: Ints, stated: float, tables: Tables, rows: Array
 ) -> int:
@@ -188,7 +183,7 @@ def _gather(
     return found
 
 
-@bare
+@inlined
 def _write(rows: Array, at: int, arrivals: Arrivals, event: int) -> int:
     row = rows[at]
     row["item"], row["order"] = arrivals.items[event], arrivals.orders[event]
@@ -196,9 +191,20 @@ def _write(rows: Array, at: int, arrivals: Arrivals, event: int) -> int:
     return at + 1
 
 
+@inlined
+def _are_rising(rows: Array) -> bool:
+    are_rising = True
+    for k in range(1, len(rows)):
+        are_rising &= rows[k - 1]["time"] < rows[k]["time"]
+    return bool(are_rising)
+
+
 @bare
 def _sort_and_cut(size: int, tables: Tables, limit: int, scratch: MergeScratch, out: Array) -> int:
-    """Write the group in `scratch.rows` to `out`: sorted, each once, and within the limit."""
+    """Write the group in `scratch.rows` to `out`: sorted, each once, and within the limit.
+
+    Older stores have no types, so a typed row replaces an untyped one of its time.
+    """
     rows, keys, picks, found = scratch.rows, scratch.keys, scratch.picks, 0
     for k in range(size):
         keys[k], picks[k] = rows[k]["time"], k
@@ -208,11 +214,12 @@ def _sort_and_cut(size: int, tables: Tables, limit: int, scratch: MergeScratch, 
         stop = first + 1
         while stop < last and keys[stop] == keys[first]:
             stop += 1
-        if stop - first > 1:
-            _sort_ties(picks[first:stop], tables, scratch)
+        is_typed, begun = stop - first > 1 and _sort_ties(picks[first:stop], tables, scratch), found
         for k in range(first, stop):
             row = rows[picks[k]]
-            if k > first and _is_repeat(tables, row, out[found - 1]):
+            if is_typed and tables.types[row["detail"]] == UNTYPED and not row["order"]:
+                continue
+            if found > begun and _is_repeat(tables, row, out[found - 1]):
                 out[found - 1]["detail"] = _greater(tables, row["detail"], out[found - 1]["detail"])
             else:
                 move(rows, picks[k], out, found, 1)
@@ -222,15 +229,21 @@ def _sort_and_cut(size: int, tables: Tables, limit: int, scratch: MergeScratch, 
 
 
 @bare
-def _sort_ties(picks: Ints, tables: Tables, scratch: MergeScratch) -> None:
-    """Order rows of one time: the tombstone first, then by the hashes of order id and type."""
+def _sort_ties(picks: Ints, tables: Tables, scratch: MergeScratch) -> bool:
+    """Order rows of one time: the tombstone first, then by the hashes of order id and type.
+
+    Returns whether any of them is an interaction with a type.
+    """
+    is_typed = False
     for k in range(len(picks)):
         row = scratch.rows[picks[k]]
         kind = tables.types[row["detail"]]
+        is_typed |= (kind != TOMBSTONE) & (kind != UNTYPED)
         key = tables.label_hashes[row["order"]] * 2**20 + tables.type_hashes[kind] % 2**20
         scratch.tie_keys[k], scratch.tie_picks[k] = -1 if kind == TOMBSTONE else key, picks[k]
     first = sort_by(scratch.tie_keys, scratch.tie_picks, len(picks))
     move(scratch.tie_picks, first, picks, 0, len(picks))
+    return bool(is_typed)
 
 
 @bare
@@ -250,20 +263,23 @@ def _greater(tables: Tables, a: int, b: int) -> int:
 
 @bare
 def _keep_latest(rows: Array, tables: Tables, limit: int, counts: Ints) -> int:
-    """Drop all but the last `limit` rows of each type, and return how many are left."""
-    found = 0
-    for k in range(len(rows)):
-        counts[tables.types[rows[k]["detail"]]] += 1
-    for k in range(len(rows)):
+    """Drop all but the last `limit` rows of each type, and return how many are left.
+
+    For an untyped row all later ones count, or it would matter when typed ones replace some.
+    """
+    first = len(rows)
+    for k in range(len(rows) - 1, -1, -1):
         kind = tables.types[rows[k]["detail"]]
-        counts[kind] -= 1
-        if counts[kind] < limit:
-            move(rows, k, rows, found, 1)
-            found += 1
-    return found
+        counts[kind] += 1
+        if (len(rows) - first if kind == UNTYPED else counts[kind] - 1) < limit:
+            first -= 1
+            move(rows, k, rows, first, 1)
+    counts[:] = 0
+    move(rows, first, rows, 0, len(rows) - first)
+    return len(rows) - first
 
 
-@bare
+@inlined
 def _are_equal(old: Array, new: Array) -> bool:
     if len(old) != len(new):
         return False
@@ -274,7 +290,7 @@ def _are_equal(old: Array, new: Array) -> bool:
     return True
 
 
-@bare
+@inlined
 def _note(noted: UserRows, at: int, user: int, rows: Array) -> int:
     move(rows, 0, noted.rows, at, len(rows))
     for k in range(len(rows)):
@@ -282,7 +298,7 @@ def _note(noted: UserRows, at: int, user: int, rows: Array) -> int:
     return at + len(rows)
 
 
-@bare
+@inlined
 def group_end(stored: UserRows, first: int) -> int:
     """Where the group that begins at `first` stops."""
     users, rows, stop = stored.users, stored.rows, first + 1
@@ -292,16 +308,20 @@ def group_end(stored: UserRows, first: int) -> int:
     return stop
 
 
-@bare
+@inlined
 def judge(rows: Array, types: Ints, states: Array) -> None:
     """Fill in the state of each row of one group. `types` is by detail."""
-    is_plain = True
+    has_refunds = False
     for k in range(len(rows)):
         kind = types[rows[k]["detail"]]
         states[k] = VOID if kind == TOMBSTONE else REFUNDING if kind == REFUND else STANDS
-        is_plain &= kind != REFUND and kind != UNTYPED
-    if is_plain:
-        return
+        has_refunds |= kind == REFUND
+    if has_refunds:
+        _apply_refunds(rows, types, states)
+
+
+@bare
+def _apply_refunds(rows: Array, types: Ints, states: Array) -> None:
     for k in range(len(rows)):
         if states[k] == REFUNDING and rows[k]["order"]:
             for j in range(len(rows)):
@@ -310,16 +330,12 @@ def judge(rows: Array, types: Ints, states: Array) -> None:
     # Going back a time at a time, each refund without an order takes the first purchase it meets.
     stop, waiting = len(rows), 0
     while stop:
-        first, is_typed = stop, False
+        first = stop
         while first and rows[first - 1]["time"] == rows[stop - 1]["time"]:
             first -= 1
-            is_typed |= states[first] != VOID and types[rows[first]["detail"]] != UNTYPED
             waiting += 1 if states[first] == REFUNDING and not rows[first]["order"] else 0
         for k in range(stop - 1, first - 1, -1):
-            kind = types[rows[k]["detail"]]
-            if kind == UNTYPED and is_typed:
-                states[k] = VOID
-            elif kind == PURCHASE and waiting and states[k] == STANDS:
+            if waiting and states[k] == STANDS and types[rows[k]["detail"]] == PURCHASE:
                 states[k], waiting = REFUNDED, waiting - 1
         stop = first
 

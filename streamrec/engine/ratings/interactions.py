@@ -95,7 +95,7 @@ class InteractionStore:
                 for size in (len(stored), most)
             )
             merged = Merged(np.empty(most, ROW), np.zeros(len(own) + 1, np.int64), before, after)
-            sorting = (np.empty(2 * longest + 1, dtype) for dtype in (np.float64, np.int32) * 3)
+            sorting = (np.empty(2 * longest + 1, dtype) for dtype in (np.float64, np.int32) * 2)
             counts = np.zeros(len(self.details.types), np.int64)
             marks = scratch.copy() if len(parts) > 1 else scratch
             room = MergeScratch._make((np.empty(longest, ROW), *sorting, counts, marks))

@@ -11,7 +11,7 @@ from streamrec.engine.ratings.conflicts import REMOVE, Events
 from streamrec.engine.ratings.delta import Delta, Edits, net
 from streamrec.engine.ratings.entries import Entries
 from streamrec.engine.ratings.outliers import Outliers, beyond, pair_keys
-from streamrec.engine.ratings.pool import FORGET, IMPLICIT, RATE, UNRATE, Profiles, strengths_of
+from streamrec.engine.ratings.pool import FORGET, IMPLICIT, RATE, STRENGTH_STEPS, UNRATE, Profiles
 from streamrec.engine.ratings.scale import UNBOUNDED, ScaleTracker
 from streamrec.engine.ratings.vocabulary import Vocabulary
 from streamrec.jit.arrays import as_numbers, readonly
@@ -48,8 +48,12 @@ class Implied(NamedTuple):
         return cls(scale.bottom, scale.high, scale.high, tracker.limits)
 
     def values(self, kinds: Array) -> Floats:
-        implicit = self.weakest + (self.strongest - self.weakest) * strengths_of(kinds)
-        return np.where(kinds >= IMPLICIT, implicit, self.like)
+        values: Floats = np.subtract(kinds, IMPLICIT, dtype=np.float64)
+        values /= STRENGTH_STEPS
+        values *= self.strongest - self.weakest
+        values += self.weakest
+        values[kinds < IMPLICIT] = self.like
+        return values
 
 
 class Writes(NamedTuple):
@@ -120,8 +124,9 @@ class RatingMatrix:
         plain = map(readonly, map(np.ascontiguousarray, columns, dtypes))
         events, who = Events._make((*plain, not len(self.outliers))), as_numbers(who)
         forgotten = who[events.kinds == FORGET] if events.kinds.any() else who[:0]
+        whole = who if self.users.has_repeats else forgotten
         users, pool = self.users, self.users.pool
-        changes = self._absorb(apply_events(users, who, events, forgotten, self.items.scratch))
+        changes = self._absorb(apply_events(users, who, events, whole, self.items.scratch))
         self.version += users.pool is not pool  # whoever holds the old arrays must let go
         return changes
 

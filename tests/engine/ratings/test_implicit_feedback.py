@@ -13,6 +13,7 @@ from streamrec.synthetic import generate
 
 def implied_rating(recommender):
     """What u1's one event on A is worth: their rating of B is predicted from it alone."""
+    recommender.rate("u3", "C", 3)  # without any rating, nothing is predicted
     recommender.track_many(["u2", "u2"], ["A", "B"], "purchase")
     return recommender.predict("u1", "B", similarity="cosine", combiner="weighted-average").rating
 
@@ -86,6 +87,7 @@ def test_order_repeats_and_restarts_do_not_change_what_stands(seed):
     stream = [(*pair, *event) for pair, listed in events.items() for event in listed] * 2
     rng.shuffle(stream)
     recommender = Recommender()
+    recommender.rate("other", "i0", 3, 0)  # without any rating, nothing is predicted
     for user, item, time, kind, rating in stream:
         if kind == "rate":
             recommender.rate(user, item, rating, time)
@@ -93,7 +95,7 @@ def test_order_repeats_and_restarts_do_not_change_what_stands(seed):
             recommender.unrate(user, item, time)
         else:
             recommender.track(user, item, kind, time)
-        if rng.random() < 0.1 and recommender.summary().ratings:
+        if rng.random() < 0.1:
             recommender.recommend(user)
             recommender.predict(user, item)
         if rng.random() < 0.005:
@@ -119,7 +121,7 @@ def test_feedback_at_the_time_of_an_unrate_survives_a_dump():
     recommender = Recommender()
     recommender.unrate("u1", "A", 5)
     recommender.track("u1", "A", "view", 5)
-    assert restored(recommender).history("u1") == [Rated("A", None, 5, strength=0.1)]
+    assert restored(recommender).history("u1") == [Rated("A", None, 5, strength=0.1, type="view")]
 
 
 def test_bad_behaviour_is_refused_with_the_reason():
