@@ -14,6 +14,7 @@ from streamrec import Client, Recommender
 from streamrec.engine.store import Store
 from streamrec.server.run import BackgroundWorker
 from streamrec.threads import cpu_quota
+from tests.plugin.steering import until
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
 USERS = [f"u{k}" for k in range(4)]
@@ -61,8 +62,10 @@ def test_a_fork_during_another_threads_write_gets_a_whole_engine(kind, monkeypat
             entered.set()
             forked.wait(0.3)  # a fork that does not wait for the engine comes meanwhile
         apply(store, batch)
+        entered.clear()
 
     def in_child():
+        assert not entered.is_set(), "the write is half done"
         it.rate("u", "C", 3)
         assert {rated.item for rated in it.history("u")} == {"A", "B", "C"}
 
@@ -70,7 +73,7 @@ def test_a_fork_during_another_threads_write_gets_a_whole_engine(kind, monkeypat
     it.rate("u", "B", 2)
     with ThreadPoolExecutor(1) as thread:
         asked = thread.submit(it.history, "u")
-        entered.wait()
+        until(lambda: entered.is_set() or asked.done())
         succeed_in_children(in_child)
         forked.set()
     assert len(asked.result()) == 2
