@@ -94,12 +94,13 @@ class Bench:
         users = sorted({row.user for row in rows})[:ASKED_USERS]
         items = sorted({row.item for row in rows})
         answers: Answers = {}
+        has_stated = any(row.rating is not None for row in rows)  # or `predict` is refused
         for choices in self.pipelines:
             others = [pair for pair in choices.items() if pair[0] != self.component.kind]
             label = ", ".join(f"{part} {choice}" for part, choice in others)
             lists = _reranked_lists if self.reranks else _recommendations
             found = list(lists(engine, users, choices))
-            if self.predicts and engine.summary().ratings:
+            if self.predicts and has_stated and engine.summary().ratings:
                 cells = list(product(users, items))
                 for batch in _batches(cells, singly):
                     found += _predictions(engine, batch, choices)
