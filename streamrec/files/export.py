@@ -24,8 +24,10 @@ _FORMATS = {
     ".parquet": "FORMAT parquet, COMPRESSION zstd",
     ".jsonl": "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\t'",
 }
-_ALWAYS = "user", "item", "rating", "timestamp"
-_COLUMNS = *_ALWAYS, "type", "behavior", "strength", "order", "value", "recommendation"
+_COLUMNS = (
+    *("user", "item", "rating", "timestamp", "type", "strength"),
+    *("behavior", "order", "value", "recommendation"),
+)
 _NUMBERS = "rating", "timestamp", "strength", "value"
 
 
@@ -54,10 +56,7 @@ def write_ratings(
             raise FileError(f"cannot tell the format; end the name in {', '.join(_FORMATS)}")
         if Path(path).exists() and not Path(path).is_file():
             raise FileError("this is a folder, a pipe or a device; name a file, or - for a pipe")
-        if suffix != ".jsonl":
-            batches = (batch.take(batch.kinds != Kind.UNRATE) for batch in batches)
         behaviors = {**fields.BEHAVIORS, **settings.event_types}
-        parts = (_columns(batch, suffix, behaviors) for batch in batches if len(batch))
         target = Path(path).resolve()
         partial = target.with_name(f".streamrec-{secrets.token_hex(8)}.partial")
         try:
@@ -65,7 +64,8 @@ def write_ratings(
             with partial.open("xb") as file, open_scratch() as scratch:
                 if target.exists():
                     shutil.copymode(target, partial)
-                count, written = _write(scratch, suffix, parts)
+                count = len(events := _sorted(Batch.join(list(batches)), suffix == ".jsonl"))
+                written = _write(scratch, suffix, _columns(events, suffix, behaviors))
                 if suffix == ".jsonl":
                     file.writelines(map(str.encode, extra_lines(settings, catalog)))
                     count += len(catalog)
@@ -79,65 +79,79 @@ def write_ratings(
     return count
 
 
-def _write(scratch: Scratch, suffix: str, parts: Iterable[dict[str, Any]]) -> tuple[int, Path]:
-    declared = (f'"{name}" {"DOUBLE" if name in _NUMBERS else "VARCHAR"}' for name in _COLUMNS)
-    scratch.db.execute(f"CREATE TABLE events (kind UTINYINT, {', '.join(declared)})")
-    for columns in parts:
-        scratch.db.register("batch", {name: np.ascontiguousarray(c) for name, c in columns.items()})
-        texts = [name for name, cells in columns.items() if cells.dtype == object]
-        nulls = ", ".join(f"""nullif("{name}", '') AS "{name}" """ for name in texts)
-        scratch.db.execute(f"INSERT INTO events BY NAME SELECT * REPLACE ({nulls}) FROM batch")
-    counted = ", ".join(f'count("{name}")' for name in _COLUMNS)
-    count, *filled = scratch.row(f"SELECT count(*), {counted} FROM events")
-    used = [name for name, cells in zip(_COLUMNS, filled, strict=True) if cells or name in _ALWAYS]
+def _write(scratch: Scratch, suffix: str, columns: dict[str, Any]) -> Path:
+    used, written = [name for name in _COLUMNS if name in columns], scratch.folder / "output"
+    scratch.db.register("batch", {name: np.ascontiguousarray(columns[name]) for name in used})
     cells = _json_line(used) if suffix == ".jsonl" else _table(used, suffix == ".csv")
-    # By content alone, so that one state gives one file. What is stored beside a tombstone of the
-    # same time came after it, as behaviour did after a rating.
-    rest = ", ".join(f'events."{name}"' for name in used[1:])
-    order = f'events."user", events."timestamp", kind <> {Kind.UNRATE:d}, kind, {rest}'
-    query, written = f"SELECT {cells} FROM events ORDER BY {order}", scratch.folder / "output"
-    scratch.db.execute(f"COPY ({query}) TO ? ({_FORMATS[suffix]})", [str(written)])
-    return count, written
+    query = f"COPY (SELECT {cells} FROM batch) TO ? ({_FORMATS[suffix]})"
+    scratch.db.execute(query, [str(written)])
+    return written
+
+
+def _sorted(batch: Batch, with_tombstones: bool) -> Batch:
+    """By user, time and the other fields, so that one state always gives the same bytes."""
+    # What is stored beside a tombstone of the same time came after it, as behaviour did a rating.
+    kinds = np.where(batch.kinds == Kind.UNRATE.value, 0, batch.kinds + 1)
+    keys = batch.users, batch.times, batch.items, kinds, batch.types, batch.orders
+    order, groups = np.arange(len(batch)), np.zeros(len(batch))
+    for key in (key for key in (*keys, batch.recommendations) if key is not None):
+        if isinstance(key, Ids):
+            key = np.unique(np.array(key.names, object), return_inverse=True)[1][key.codes]
+        # Complex numbers sort as pairs. On rows nearly in order that is far quicker than lexsort.
+        pairs = np.empty(len(batch), complex)
+        pairs.real, pairs.imag = groups, key[order]
+        moves = np.argsort(pairs, kind="stable")
+        order, pairs = order[moves], pairs[moves]
+        if (differs := pairs[1:] != pairs[:-1]).all():
+            break
+        np.cumsum(differs, out=groups[1:])
+    return batch.take(order if with_tombstones else order[kinds[order] > 0])
 
 
 def _columns(batch: Batch, suffix: str, behaviors: Mapping[str, float]) -> dict[str, Any]:
-    """The cells of a batch's rows. An empty text or NaN is a field that the row lacks."""
+    """The columns that some row needs. None or NaN is a field that a row lacks."""
+    spell = spreadsheet.protect if suffix == ".csv" else str
 
     def texts(ids: Ids) -> NDArray[Any]:
-        names = map(spreadsheet.protect, ids.names) if suffix == ".csv" else ids.names
-        return np.where(list(map(bool, ids.names)), np.array(list(names), object), "")[ids.codes]
+        return np.array([spell(name) if name else None for name in ids.names], object)[ids.codes]
 
-    is_rating, is_behavior = batch.kinds == Kind.RATE, batch.kinds == Kind.BEHAVIOR
+    is_rating, is_behavior = batch.kinds == Kind.RATE.value, batch.kinds == Kind.BEHAVIOR.value
     columns = {"user": texts(batch.users), "item": texts(batch.items), "timestamp": batch.times}
-    columns |= {"kind": batch.kinds, "rating": np.where(is_rating, batch.ratings, np.nan)}
+    columns["rating"] = np.where(is_rating, batch.ratings, np.nan)
     if not is_rating.all():
-        columns["type"] = np.array(["", *fields.STATEMENT_TYPES[1:]], object)[batch.kinds]
+        default = None if suffix == ".jsonl" else "rate"
+        columns["type"] = np.array([default, *fields.STATEMENT_TYPES[1:]], object)[batch.kinds]
     if is_behavior.any():
         # A row names its type outright only if every reader will give that the stored strength.
         types = batch.column("types")
         usual = {n: s for n, s in fields.BEHAVIORS.items() if behaviors[n] == s and n != "dwell"}
         plain = np.take([usual.get(n, np.nan) for n in types.names], types.codes) == batch.ratings
         columns["type"] = np.where(plain, names := texts(types), columns["type"])
-        columns["behavior"] = np.where(plain, "", names)
-        columns["strength"] = np.where(is_behavior & ~plain, batch.ratings, np.nan)
+        if (own := is_behavior & ~plain).any():
+            columns["strength"] = np.where(own, batch.ratings, np.nan)
+        if any(names[own]):
+            columns["behavior"] = np.where(own, names, np.array(None))
     details = {"order": batch.orders, "recommendation": batch.recommendations}
-    columns |= {name: texts(ids) for name, ids in details.items() if ids is not None}
-    return columns if batch.values is None else columns | {"value": batch.values}
+    columns |= {name: texts(ids) for name, ids in details.items() if ids and any(ids.names)}
+    if batch.values is not None and not np.isnan(batch.values).all():
+        columns["value"] = batch.values
+    return columns
 
 
 def _table(names: Sequence[str], as_text: bool) -> str:
-    cells = {
-        name: _shortest(name) if as_text and name in _NUMBERS else f'"{name}"' for name in names
-    }
-    cells |= {"type": "coalesce(type, 'rate')"} if "type" in cells else {}
-    return ", ".join(f'{cell} AS "{name}"' for name, cell in cells.items())
+    def cell(name: str) -> str:
+        if name not in _NUMBERS:
+            return f'"{name}"::VARCHAR'
+        return _shortest(name) if as_text else f'"{name}"'
+
+    return ", ".join(f'{cell(name)} AS "{name}"' for name in names)
 
 
 def _json_line(names: Sequence[str]) -> str:
     """An event as producers send it. `concat_ws` passes over a NULL."""
     cells = (
         f"""'"{name}":' || {_shortest(name) if name in _NUMBERS else f'to_json("{name}")'}"""
-        for name in sorted(names, key=lambda name: name != "type")
+        for name in sorted(names, key=lambda name: (name != "type", name == "timestamp"))
     )
     return f"'{{' || concat_ws(',', {', '.join(cells)}) || '}}'"
 

@@ -82,6 +82,14 @@ def test_one_state_gives_the_same_bytes_in_any_order(tmp_path, suffix):
     assert (tmp_path / f"a{suffix}").read_bytes() == (tmp_path / f"b{suffix}").read_bytes()
 
 
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_field_that_one_row_of_many_has_is_kept(suffix):
+    many = Batch.parse(["a"] * 9999, range(9999), [1] * 9999, range(9999), 0)
+    write_ratings(f"out{suffix}", [many, Batch.of([visit()[1]._replace(user="a", time=4321.5)])])
+    with read_ratings(f"out{suffix}") as source:
+        assert Batch.join(list(source.batches())).event(4322).order == "007"
+
+
 def test_one_users_export_holds_nothing_of_others(tmp_path):
     catalog = [
         CatalogEvent("upsert", of, id, Record("T")) for of in ("user", "item") for id in "ab"
