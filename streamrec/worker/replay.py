@@ -167,12 +167,14 @@ class Replay:
         newer = None
         try:
             for step in decode(entries, self.rules, self._log.place, self._keys, self._upgraded_at):
-                if self._lowers_cutoff(step):
+                if lowers_cutoff := self._lowers_cutoff(step):
                     self._apply(waiting, pacer)
                     self._expire()
                 if self.losses.held_through and getattr(step.header, "restored_at", None):
                     self._apply(waiting, pacer)  # `recent` compares it with what the engine holds
                 self._note(step)
+                if lowers_cutoff:
+                    self._expire()  # at once, or the engine would refuse the old events that follow
                 waiting += [step.batch] if step.batch else []
                 changes += step.catalog
                 forgotten |= step.forgotten
