@@ -12,6 +12,7 @@ import pytest
 from streamrec.catalog import Record
 from streamrec.log import snapshots
 from streamrec.log.bridge import Bridge, BridgeCounts, Translation
+from tests.support.partitioned import run
 from tests.support.stores import state
 
 STORES = Path(__file__).with_name("version_2")
@@ -61,3 +62,14 @@ def test_a_bridge_goes_on_where_it_was(log, settings):
     bridge.start()
     bridge.catch_up()
     assert (bridge.counts, bridge.source.state().length) == (BridgeCounts(), 1)
+
+
+def test_the_original_file_brings_types_and_repeats_back_and_counts_nothing_twice(store, client):
+    def kept():
+        return sorted((each.timestamp, each.type) for each in client.interactions("dee"))
+
+    assert kept() == [(500, "behavior")]
+    Path("orders.csv").write_text("user,item,timestamp\ndee,Moon,500\ndee,Moon,600\n")
+    for _ in range(2):
+        run(store, "ingest", "orders.csv", "--type", "purchase")
+        assert kept() == [(500, "purchase"), (600, "purchase")]
