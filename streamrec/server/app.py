@@ -72,7 +72,7 @@ class App:
             cancellable.discard(task)
         await response(scope, receive, send)
         seconds = time.perf_counter() - began
-        self._metrics.observe(route.path if route else "other", response.status_code, seconds)
+        self._metrics.observe(_label(route, headers), response.status_code, seconds)
 
     async def _answer(
         self, route: Route, headers: Headers, scope: Scope, receive: Receive
@@ -109,6 +109,13 @@ class App:
         """They are the same for every worker and hold no data, so they need no key."""
         document = openapi.document(list(self._routes.values()), self._has_key)
         return dashboard.pages() | {"/openapi.json": Response(to_json(document), media_type=_JSON)}
+
+
+def _label(route: Route | None, headers: Headers) -> str:
+    """The dashboard's own polling is not counted among users' queries."""
+    if not route:
+        return "other"
+    return "dashboard" if b"streamrec-dashboard" in headers and not route.writes else route.path
 
 
 def _check_method(scope: Scope, allowed: tuple[str, ...]) -> None:

@@ -15,13 +15,14 @@ from pydantic import TypeAdapter
 
 from streamrec.api import replies, requests, wire
 from streamrec.api.status import Status
+from streamrec.builtin.pipelines import with_built_ins
 from streamrec.engine import Recommender
 from streamrec.errors import LogError, NoDataError, QueryError
 from streamrec.log import rejected
 from streamrec.log.partitions import describe
 from streamrec.log.position import EntryId
 from streamrec.log.time_limit import time_limit
-from streamrec.query import MAX_STALENESS, QUERIES, Option, Query, Request, whole_number
+from streamrec.query import MAX_STALENESS, QUERIES, USERS, Option, Query, Request, whole_number
 from streamrec.results import Plugins
 from streamrec.server import log_routes
 from streamrec.server.auth import Caller, RefusedError
@@ -35,8 +36,7 @@ from streamrec.worker.loop import Follower
 
 GET, POST, BOTH = ("GET",), ("POST",), ("GET", "POST")
 
-_USERS_TO_TRY = 8
-_RATINGS_TO_FIND_THEM = 2000
+_USERS_TO_TRY = Option("n", whole_number(0, 100), "How many users to name.", default=8)
 _LATEST = Option("n", whole_number(1, 10**9), "Only the newest n.", default=20)
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.001, 0.05
 # How long the store may take over a question that it answers at once when it is well.
@@ -92,7 +92,7 @@ class Routes:
             *map(self._query_route, QUERIES),
             _route("/v1/plugins", GET, self.plugins),
             _route("/v1/rejected", GET, self.rejected, _LATEST),
-            _route("/v1/overview", GET, self.overview),
+            _route("/v1/overview", GET, self.overview, _USERS_TO_TRY),
             _route("/v1/status", GET, self.status, *requests.FRESHNESS),
             _route("/v1/access", GET, self.access),
             _route("/metrics", GET, self.metrics),
@@ -141,16 +141,15 @@ class Routes:
         return await caller.executors.wait(work)
 
     async def overview(self, asked: Request, caller: Caller) -> replies.Overview:
-        """The configured pipelines, and some users to try them on."""
-
-        def work() -> replies.Overview:
-            pipelines = self._worker.pipelines.items()
-            named = {name: spec.model_dump(exclude_none=True) for name, spec in pipelines}
-            some = next(self._worker.engine.dump(_RATINGS_TO_FIND_THEM), None)
-            users = list(dict.fromkeys(some.users.tolist()))[:_USERS_TO_TRY] if some else []
-            return replies.Overview({"recommend": {}, "predict": {}} | named, users)
-
-        return await self._watchdog.run(caller.executors.heavy, work, self._watchdog.deadline())
+        """The pipelines, and some users to try them on."""
+        specs = with_built_ins(self._worker.pipelines).items()
+        named = {name: spec.model_dump(exclude_none=True) for name, spec in specs}
+        pipelines = {"recommend": {}, "predict": {}} | named
+        if not asked["n"]:
+            return replies.Overview(pipelines, [])
+        some = USERS.request({"n": asked["n"]})
+        found = await self._runner.run(some, caller.executors, lambda engine: engine.answer(some))
+        return replies.Overview(pipelines, found.users)
 
     async def status(self, asked: Request, caller: Caller) -> Status:
         """What the worker holds, how far behind it is, and what needs an operator."""

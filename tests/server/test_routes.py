@@ -269,3 +269,11 @@ def test_a_stranger_on_the_port_of_a_dead_worker_gets_no_key_and_no_query(store,
 
 def test_a_request_meant_for_another_log_is_refused(http):
     assert http.get("/v1/status", headers={wire.STORE_HEADER: "other"}).status_code == 421
+
+
+def test_the_overview_names_pipelines_and_users_and_the_dashboard_is_counted_apart():
+    with serving(SHOP, port=0) as http:
+        overview = http.get("/v1/overview?n=2", headers={"streamrec-dashboard": "1"}).json()
+        assert (overview["users"], "predict" in overview["pipelines"]) == (["42", "ann"], True)
+        counted = http.get("/metrics").text
+        assert ('route="dashboard"' in counted, 'route="/v1/overview"' in counted) == (True, False)
