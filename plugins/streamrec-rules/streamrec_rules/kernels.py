@@ -11,6 +11,8 @@ from streamrec_rules.baskets import Lists
 from streamrec_rules.rule_arrays import BODY, BODY_COUNT, COUNT, HEAD, TIE_BREAK, Heads
 
 Bits = NDArray[np.uint64]
+Span = tuple[int, int, int, int]
+"""The start and stop of the range for a body's first part, and then for its second."""
 FULL = -1
 SLACK = 1 - 1e-12
 """Lets 7 of 100 reach a confidence of 0.07."""
@@ -48,11 +50,11 @@ def project(baskets: Lists, chosen: Ints, items: Ints, zeros: Ints) -> Bits:
 
 @kernel
 def search(
-    parts: Bits, as_head: Ints, roots: tuple[int, int], heads: Heads, best_only: bool, found: Ints
+    parts: Bits, as_head: Ints, span: Span, heads: Heads, best_only: bool, found: Ints
 ) -> int:
     """Write rules into `found`, and return their number or FULL.
 
-    Bodies are rising runs of `parts`, a row each, that begin with one in the range `roots`.
+    Bodies are rising runs of `parts`, a row each, whose first two lie within `span`.
     `as_head` is each part's place among the heads, or their number. With `best_only`, row k ends
     up with head k's best rule, by confidence and then count, unless it holds a better one.
     """
@@ -68,10 +70,10 @@ def search(
             min_confidence[head] = best[head] * SLACK
             if found[head, COUNT] == found[head, BODY_COUNT]:
                 min_counts[head] = found[head, COUNT] + 1
-    size, depth, body[0] = 0, 0, roots[0] - 1
+    size, depth, body[0] = 0, 0, span[0] - 1
     while depth >= 0:
         part = body[depth] = body[depth] + 1
-        if part >= (len(parts) if depth else roots[1]):
+        if part >= (span[1] if depth == 0 else span[3] if depth == 1 else len(parts)):
             depth -= 1
             continue
         body_count = 0
@@ -105,7 +107,7 @@ def search(
             size += 1
         if depth + 1 < longest:
             depth += 1
-            body[depth] = part
+            body[depth] = max(part, span[2] - 1) if depth == 1 else part
     return len(min_counts) if best_only else size
 
 

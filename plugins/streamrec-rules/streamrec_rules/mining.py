@@ -58,8 +58,9 @@ class Miner:
             np.ascontiguousarray(bits.T[column[parts]]),
             column[parts].clip(0, len(heads)),
         )
+        span = 0, 1, 0, len(rows)
         while (
-            size := kernels.search(rows, as_head, (0, 1), wanted, False, self._buffer)
+            size := kernels.search(rows, as_head, span, wanted, False, self._buffer)
         ) == kernels.FULL:
             self._check_memory(COPIES * (held + 2 * self._buffer.nbytes))
             self._buffer = empty_rules(2 * len(self._buffer), self._max_body)

@@ -21,7 +21,7 @@ from streamrec.plugin import (
 from streamrec_rules.baskets import liked
 from streamrec_rules.rule_arrays import COUNT, HEAD, Heads, Rule, empty_rules, renamed, strength
 
-WORDS_AT_ONCE = 1 << 27
+WORDS_AT_ONCE = 1 << 26
 """The search compares at most about so many words of bits between two looks at the deadline."""
 
 
@@ -96,11 +96,18 @@ class NeighborRules(Combiner):
             wanted = Heads.of(bits[:, heads], counts[heads], min_counts, min_confidence)
             as_head = np.where(np.isin(parts, heads), heads.searchsorted(parts), len(heads))
             rows = np.ascontiguousarray(bits.T[parts])
-            per_root = len(parts) ** (self.max_body - 1) * wanted.bits.size
-            step = max(1, WORDS_AT_ONCE // max(per_root, 1))
-            for first in range(0, len(parts), step):
+            for span in _spans(len(parts), self.max_body, wanted.bits.size):
                 check_deadline()
-                roots = first, min(first + step, len(parts))
-                kernels.search(rows, as_head, roots, wanted, True, rules)
+                kernels.search(rows, as_head, span, wanted, True, rules)
         rules = renamed(rules[rules[:, COUNT] > 0], heads, parts)
         return Mined(rules, numbers, counts, len(nearest))
+
+
+def _spans(parts: int, max_body: int, words: int) -> Iterator[tuple[int, int, int, int]]:
+    """The search in short pieces: ranges for the first and the second part of a body."""
+    pairs = max(1, WORDS_AT_ONCE // max(1, words * parts ** max(max_body - 2, 0)))
+    firsts = pairs if max_body == 1 else max(1, pairs // max(parts, 1))
+    for first in range(0, parts, firsts):
+        seconds = parts if max_body == 1 else pairs
+        for second in range(first, parts, seconds):
+            yield first, min(first + firsts, parts), second, min(second + seconds, parts)
