@@ -20,7 +20,7 @@ from streamrec.log.records import Heartbeat
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 from streamrec.worker import loop
-from tests.support.serving import serving
+from tests.support.serving import SHOP, serving
 from tests.support.stores import entry
 
 pytestmark = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
@@ -271,8 +271,8 @@ def test_a_request_meant_for_another_log_is_refused(http):
     assert http.get("/v1/status", headers={wire.STORE_HEADER: "other"}).status_code == 421
 
 
-def test_the_overview_names_pipelines_and_users_and_the_dashboard_is_counted_apart():
-    with serving(SHOP, port=0) as http:
+def test_the_overview_names_pipelines_and_users_and_the_dashboard_is_counted_apart(store):
+    with serving(SHOP, **store) as http:
         overview = http.get("/v1/overview?n=2", headers={"streamrec-dashboard": "1"}).json()
         assert (overview["users"], "predict" in overview["pipelines"]) == (["42", "ann"], True)
         counted = http.get("/metrics").text
