@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks.suite import first_use, growth, models, ranking, rating, service, wide
+from benchmarks.suite import first_use, growth, impressions, models, ranking, rating, service, wide
 from benchmarks.suite.case import Case
 from benchmarks.suite.measuring import COMPARISON, Lines
 
@@ -38,6 +38,7 @@ ROWS = {
     "same-answer": Row(rating.same_answer, "ml-100k", "surprise"),
     "five-fold": Row(rating.five_fold, "ml-1m", "surprise"),
     "http": Row(service.http, "ml-1m"),
+    "impressions": Row(impressions.impressions, "ml-1m"),
     "scale": Row(service.scale, "20m 20m* long-tail long-tail*"),
     "adjusted-cosine": Row(partial(service.scale, similarity="adjusted-cosine"), "20m*"),
     "growth": Row(growth.growth, "20m", header=growth.HEADER),

@@ -89,6 +89,8 @@ def _queries(items: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
         yield "recommend", {name: value}
     registry = Registry()
     for each in registry.describe().components:
+        if each.kind == "metric":  # no query names one
+            continue
         rates = each.kind == "combiner" and registry.create(Combiner, each.name).gives != "score"
         yield "predict" if rates else "recommend", choosing(each)
 
