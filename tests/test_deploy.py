@@ -101,6 +101,8 @@ def test_the_probes_and_alerts_suit_a_worker_on_the_compose_files_redis(start_re
     elsewhere = set() if sys.platform == "linux" else {"streamrec_process_resident_memory_bytes"}
     assert set(found(r"streamrec_\w+", "prometheus/alerts.yml")) - served <= elsewhere
     assert 'route="/v1/events",status="200"' in metrics
+    # Or else `increase` would miss the first refusal.
+    assert '_count{route="/v1/events",status="400"} 0.0' in metrics
     (timed,) = found(r"/v1/\((.*?)\)", "prometheus/alerts.yml")
     assert {f"/v1/{name}" for name in timed.split("|")} <= routes.keys()
 
@@ -109,6 +111,14 @@ def test_every_alert_has_a_rule_test_and_is_documented():
     alerts = set(found(r"alert: (\w+)", "prometheus/alerts.yml"))
     assert alerts == set(found(r'alertname="(\w+)"', "prometheus/alerts_test.yml"))
     assert alerts == set(found(r"`(Streamrec\w+)`", "../docs/guides/deployment.md"))
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no clone")
+def test_the_scripts_keep_their_line_endings_in_a_clone_with_autocrlf(tmp_path):
+    scripts = "deploy/install.sh", "deploy/streamrec-start"
+    command = "git", "-c", "core.autocrlf=true", "checkout-index", f"--prefix={tmp_path}/"
+    subprocess.run([*command, *scripts], cwd=ROOT, check=True)
+    assert not any(b"\r" in (tmp_path / script).read_bytes() for script in scripts)
 
 
 def test_the_start_script_copies_the_kernels_and_becomes_the_command(tmp_path):

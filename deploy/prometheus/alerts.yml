@@ -22,7 +22,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The log has lost events. Run `streamrec repair` before any worker stops.
+          summary: The log has lost events or takes no writes. Stop no worker; see `streamrec status`.
 
       - alert: StreamrecShardDown
         expr: streamrec_shards_down > 0 and streamrec_ready == 1
@@ -66,11 +66,22 @@ groups:
           summary: Events arrive faster than the worker applies them.
 
       - alert: StreamrecStoreUnsafe
-        expr: streamrec_warnings > 0
+        # Only for the first hour of a warning, since some hosted servers have no appendonly.
+        expr: >
+          streamrec_warnings > streamrec_snapshot_failed
+          unless (streamrec_warnings offset 1h - streamrec_snapshot_failed offset 1h)
+          >= (streamrec_warnings - streamrec_snapshot_failed)
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Redis is full or set up unsafely, or a snapshot failed. See `streamrec status`.
+          summary: Redis is set up so that it can lose events. See `streamrec status`.
+
+      - alert: StreamrecSnapshotFailed
+        expr: streamrec_snapshot_failed == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The latest snapshot could not be written. See `streamrec status`.
 
       - alert: StreamrecSnapshotOverdue
         # The age grows while nothing is written, and a start counts the snapshot's events at

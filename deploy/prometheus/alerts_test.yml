@@ -107,6 +107,7 @@ tests:
     input_series:
       - {series: streamrec_ready, values: 1x30}
       - {series: streamrec_warnings, values: 1x30}
+      - {series: streamrec_snapshot_failed, values: 1x30}
       - {series: streamrec_events_total, values: 0+50x30}
       - {series: streamrec_snapshot_age_seconds, values: 3600+60x30}
       - {series: 'streamrec_http_request_duration_seconds_count{route="/v1/events", status="200"}', values: 0+95x30}
@@ -115,9 +116,26 @@ tests:
       - expr: *firing
         eval_time: 25m
         exp_samples:
-          - {labels: '{alertname="StreamrecStoreUnsafe"}', value: 1}
+          - {labels: '{alertname="StreamrecSnapshotFailed"}', value: 1}
           - {labels: '{alertname="StreamrecSnapshotOverdue"}', value: 1}
           - {labels: '{alertname="StreamrecRequestsFailing"}', value: 1}
+
+  - name: a Redis without appendonly is mentioned once, and hides no failed snapshot later
+    interval: 1m
+    input_series:
+      - {series: streamrec_ready, values: 1x180}
+      - {series: streamrec_warnings, values: 1x119 2x60}
+      - {series: streamrec_snapshot_failed, values: 0x119 1x60}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="StreamrecStoreUnsafe"}', value: 1}
+      - {expr: *firing, eval_time: 90m, exp_samples: []}
+      - expr: *firing
+        eval_time: 135m
+        exp_samples:
+          - {labels: '{alertname="StreamrecSnapshotFailed"}', value: 1}
 
   - name: faulty producers
     interval: 1m
@@ -125,7 +143,7 @@ tests:
       - {series: streamrec_ready, values: 1x30}
       - {series: streamrec_rejections_total, values: 0x4 1x25}
       - {series: streamrec_rejected_events, values: 0x4 1x25}
-      - {series: 'streamrec_http_request_duration_seconds_count{route="/v1/events", status="400"}', values: 1x4 2x25}
+      - {series: 'streamrec_http_request_duration_seconds_count{route="/v1/events", status="400"}', values: 0x4 1x25}
     promql_expr_test:
       - expr: *firing
         eval_time: 6m
