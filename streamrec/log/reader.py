@@ -87,7 +87,9 @@ class Reader:
         self._limit = _FIRST_PAGE_ENTRIES
         self._inspect_at = 0.0
         self._ahead: tuple[EntryId, Entries] | None = None
-        self._former: dict[str | None, Position] = {}
+        # Where it was in earlier logs, by their identities and by the entries that they began with.
+        self._former: dict[str | EntryId | None, Position] = {}
+        self._began: EntryId | None = None
         self.position = position
         self.losses = Losses()
         self.state = LogState()
@@ -151,14 +153,9 @@ class Reader:
 
     def _reconcile(self, page: Page, state: LogState) -> bool:
         """Account for what the log has lost. False if that moved the position back."""
+        if self._change_logs(state):
+            return False
         here = self.position
-        if here.identity != state.identity:
-            self.position = replace(here, identity=state.identity)
-            if here.identity:
-                self._former[here.identity] = here
-            if (here.identity and here.count) or state.identity in self._former:
-                self._start_over(state)
-                return False
         if not page.anchored:
             trimmed = state.first > here.entry or not state.length
             if trimmed and state.removed >= here.count:
@@ -188,13 +185,33 @@ class Reader:
         if self.losses.recoverable_at is not None or not self.losses.rollbacks:
             self.losses.recoverable_at = count
 
-    def _start_over(self, state: LogState) -> None:
+    def _change_logs(self, state: LogState) -> bool:
+        """Take the log's identity. True if it is another log, and that moved the position."""
+        here, known = self.position, self._began
+        began = state.first if state.length and not state.removed else None
+        if here.identity == state.identity:
+            self._began = began or known
+            return False
+        self.position, self._began = replace(here, identity=state.identity), began
+        if began and began == known:
+            return False  # the same, before or after it was given its identity
+        former = self._former.get(state.identity) or self._former.get(began)
+        self._former |= dict.fromkeys(filter(None, [here.identity, known]), here)
+        if not former and not (here.identity and here.count):
+            return False
+        self._start_over(state, former)
+        return True
+
+    def _start_over(self, state: LogState, former: Position | None) -> None:
         lost = f"{_entries(self.position.count)} up to {self.position.entry}"
-        former = self._former.pop(state.identity, None)
         self.losses.is_recreated = former is None
         if former:  # an earlier log is back, as from a replica that missed its deletion
             was_trimmed = state.first > former.entry and state.removed
-            back = former if was_trimmed else self._position_of(self._log.latest(former.entry))
+            back = (
+                replace(former, identity=state.identity)
+                if was_trimmed
+                else self._position_of(self._log.latest(former.entry))
+            )
         else:
             back = Position(state.identity)
             is_older = START < state.first < EntryId(self.position.entry.milliseconds, 0)

@@ -39,6 +39,8 @@ _BLOCK_SECONDS = 0.1
 _GATHER_SECONDS = 0.008
 _REPORT_SECONDS = 60.0
 _IN_USE_SECONDS = 5.0
+# With less time than this left to stop in, it restores the log without waiting for its turn.
+_LAST_TURN_SECONDS = 10.0
 _BACKOFF_SECONDS = 0.05, 2.0
 
 
@@ -350,11 +352,12 @@ class Worker:
                 replay.reader.peek(1, 0)
             while self_repair.is_needed(replay):
                 replay.catch_up()
-                if (
-                    not self._self_repair.run(replay, take_turns=False)
-                    and replay.losses.needs_a_person
-                ):
-                    break
+                take_turns = time.monotonic() < self._stop_by - _LAST_TURN_SECONDS
+                if not self._self_repair.run(replay, take_turns):
+                    if replay.losses.needs_a_person:
+                        break
+                    self._publish(drained=True)
+                    time.sleep(_GATHER_SECONDS)
         except LogError as error:
             cause = str(error)
             if not replay.losses.rollbacks and replay.events and self._store_is_risky:

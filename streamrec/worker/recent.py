@@ -3,10 +3,14 @@
 `restore` appends the lost state again, as entries that say when it was held (`restored_at`).
 Replicas may have read different amounts, and producers go on meanwhile. So `screen` lets a restored
 entry undo nothing that is newer than that.
+
+A forgotten user's restored events count only if their `restored_at` is at or after the entry that
+last repeated the forget. That shows that their sender knew of it.
 """
 
 from collections import OrderedDict, deque
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -39,6 +43,14 @@ class Stamp(NamedTuple):
 _NEVER = Stamp(START, START)
 
 
+class _Span(NamedTuple):
+    after: EntryId
+    through: EntryId
+
+    def has(self, entry: EntryId) -> bool:
+        return self.after < entry <= self.through
+
+
 class _Touch(NamedTuple):
     entry: EntryId
     users: Sequence[str]
@@ -58,6 +70,9 @@ class RecentChanges:
         self._updates: deque[tuple[EntryId, CatalogEvent]] = deque(maxlen=_REMEMBERED_UPDATES)
         self._touches: deque[_Touch] = deque()
         self._touched_ids = 0
+        self._sender_at: EntryId | None = None
+        self._refused: dict[Target, EntryId] = {}
+        self._resumed: dict[EntryId, EntryId] = {}
         self.forgets: OrderedDict[str, Stamp] = OrderedDict()
         self.touches_after = START
         """`touched` knows nothing up to this entry, for lack of room."""
@@ -73,6 +88,10 @@ class RecentChanges:
         if isinstance(step.header, frames.ControlEntry) and step.header.purpose == "compact":
             self.compacted = step.entry
         self._note_touch(step)
+        self._resumed = {lost: self._resumed.get(lost, step.entry) for lost in losses.held_through}
+        if not losses.held_through:
+            self._refused.clear()
+            self._sender_at = None
         if (held_at := getattr(step.header, "restored_at", None)) is None:
             for user, entry in step.forgotten.items():
                 self.note_forget(user, Stamp(entry, entry))
@@ -83,27 +102,59 @@ class RecentChanges:
                     self._note_change(event, Stamp(entry, entry))
             return
         stamp = Stamp(min(held_at, step.entry), step.entry)
+        unseen = self._unseen(step, held_at, losses)
         if step.batch:
-            step.batch = self._screen_events(step, step.batch, stamp)
-        if step.batch and losses.held_through and held_at < max(losses.held_through):
-            # From a replica that had read less. Of two events with one timestamp the last wins.
-            newer = self.touched(held_at, max(losses.held_through))[0]
+            step.batch = self._screen_events(step, step.batch, stamp, unseen)
+        if step.batch and losses.held_through:
+            # Of two events with one timestamp the last wins, so those that it lacked come again.
+            newer = self.touched(held_at, max(losses.held_through))[0] | self.touched(*unseen)[0]
             newer.intersection_update(step.batch.users.names)
             if shared := [u for u in newer if self.forgets.get(u, _NEVER).order <= stamp.order]:
                 step.batch = Batch.join([step.batch, events_of(engine, shared)])
-        step.catalog = [(at, e) for at, e in step.catalog if self._admits(e, stamp)]
-        if replaced := {target(event) for _, event in step.catalog}:
-            later = [event for at, event in self._updates if at > stamp.order]
-            step.catalog += [(step.entry, event) for event in later if target(event) in replaced]
+        if step.catalog:
+            step.catalog = self._screen_catalog(step, stamp, unseen)
 
-    def _screen_events(self, step: Step, batch: Batch, stamp: Stamp) -> Batch:
+    def _unseen(self, step: Step, held_at: EntryId, losses: Losses) -> _Span:
+        """The lost entries from before `held_at` that the step's sender may not have read."""
+        if not losses.held_through:
+            return _Span(START, START)
+        ids = chain(step.batch.users.names if step.batch else (), (e.id for _, e in step.catalog))
+        stamps = (self.forgets.get(each, _NEVER) for each in ids)
+        if any(stamp.order != stamp.entry == held_at for stamp in stamps):
+            # That names a forget. How far the sender had read stood in its entries before this.
+            return _Span(self._sender_at or held_at, max(losses.held_through))
+        # A replica that was behind at one loss never noticed it, and went on without those entries.
+        passed = [lost for lost, resumed in self._resumed.items() if resumed <= held_at]
+        if not passed and not step.forgotten:
+            self._sender_at = held_at
+        return _Span(losses.rolled_back_after or START, max(passed, default=START))
+
+    def _screen_catalog(
+        self, step: Step, stamp: Stamp, unseen: _Span
+    ) -> list[tuple[EntryId, CatalogEvent]]:
+        """A record that is admitted gets on top the updates that it may lack."""
+        updates = [
+            event
+            for at, event in self._updates
+            if (at > stamp.order or unseen.has(at)) and at > self.order_of(event)
+        ]
+        admitted = [event for _, event in step.catalog if self._admits(event, stamp, unseen)]
+        replaced = set(map(target, admitted))
+        return [
+            (step.entry, e) for e in [*admitted, *(u for u in updates if target(u) in replaced)]
+        ]
+
+    def _screen_events(self, step: Step, batch: Batch, stamp: Stamp, unseen: _Span) -> Batch:
         is_forget = batch.kinds == Kind.FORGET.value
-        known = {
-            user: self.forgets[user].order for user in batch.users.names if user in self.forgets
-        }
-        late = rows_of(batch, [user for user, order in known.items() if order > stamp.order])
+        known = {u: self.forgets[u].order for u in batch.users.names if u in self.forgets}
+        gone = [
+            user
+            for user, order in known.items()
+            if (order > stamp.order if user in step.forgotten else self._hides(user, stamp, unseen))
+        ]
+        late = rows_of(batch, gone) & ~is_forget
         if stamp.order != START:  # a repartitioning brings nothing that its log has not forgotten
-            codes = np.unique(batch.users.codes[late & ~is_forget])
+            codes = np.unique(batch.users.codes[late])
             self.resurfaced.update(batch.users.names[code] for code in codes)
         # All that is held of a user who was forgotten here already came afterwards, and stays.
         repeated = [user for user in step.forgotten if user in known and known[user] >= stamp.order]
@@ -115,10 +166,21 @@ class RecentChanges:
         dropped = late | (is_forget & rows_of(batch, repeated))
         return batch.take(~dropped) if dropped.any() else batch
 
-    def _admits(self, event: CatalogEvent, stamp: Stamp) -> bool:
-        if self.order_of(event) > stamp.order:
-            if event.record and self._is_forgotten(event, stamp.order) and stamp.order != START:
+    def _hides(self, user: str, stamp: Stamp, unseen: _Span) -> bool:
+        """Whether the user has a forget that the sender of a restored entry may not have known."""
+        forget = self.forgets.get(user, _NEVER)
+        return forget.entry > stamp.order or unseen.has(forget.entry)
+
+    def _admits(self, event: CatalogEvent, stamp: Stamp, unseen: _Span) -> bool:
+        if event.subject == "user" and self._hides(event.id, stamp, unseen):
+            if event.record and stamp.order != START:
                 self.resurfaced.add(event.id)
+            return False
+        if (changed := self._changed.get(target(event), START)) > stamp.order:
+            return False
+        if unseen.has(changed):
+            # Other readers took it, so the right record has to come with at least its order.
+            self._refused[target(event)] = max(self.order_of(event), stamp.order)
             return False
         # A whole catalog must not push out the latest changes.
         if len(self._changed) < _REMEMBERED or target(event) in self._changed or is_removal(event):
@@ -127,7 +189,8 @@ class RecentChanges:
 
     def note_forget(self, user: str, stamp: Stamp) -> None:
         self.resurfaced.discard(user)
-        self._removals.pop(("user", user, False), None)
+        if self._changed.get(key := ("user", user, False), START) <= stamp.order:
+            self._removals.pop(key, None)  # repeating it would name the user again
         if dropped := _remember(self.forgets, user, stamp):
             self.removals_after = max(self.removals_after, dropped.entry)
 
@@ -162,7 +225,8 @@ class RecentChanges:
     def order_of(self, event: CatalogEvent) -> EntryId:
         """Of the latest known change that replaced all of what `event` concerns."""
         forget = self.forgets.get(event.id, _NEVER) if event.subject == "user" else _NEVER
-        return max(self._changed.get(target(event), START), forget.order)
+        key = target(event)
+        return max(self._changed.get(key, START), self._refused.get(key, START), forget.entry)
 
     def _is_forgotten(self, event: CatalogEvent, after: EntryId) -> bool:
         return event.subject == "user" and self.forgets.get(event.id, _NEVER).order > after

@@ -6,8 +6,9 @@ however often they come, so a restore can be interrupted and repeated, and sever
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,8 @@ from streamrec.settings import Settings
 from streamrec.worker.pacing import Pacer
 from streamrec.worker.recent import Stamp, events_of, target
 from streamrec.worker.replay import Replay
+
+T = TypeVar("T")
 
 _ENTRIES_PER_WRITE = 25
 # Each round repeats the forgets that overtook the one before.
@@ -133,52 +136,42 @@ class Restore:
             self._forget_again(forgotten)
             # The forgets also hit what these users sent just now. This replay passes over them.
             self._catch_up()
-        wanted = (records or set()) | forgotten
+        wanted = (records or set()) | forgotten | ((users or set()) & recent.forgets.keys())
         catalog = engine.dump_catalog() if wanted or records is None else []
         self._append(self._catalog([e for e in catalog if records is None or e.id in wanted]))
         self._append(self._events(None if users is None else users | forgotten))
         self._catch_up()
 
     def _forget_again(self, users: Collection[str]) -> None:
-        groups = self._by_forget(users, START)
+        """Each in one entry with what its user sent since, so that no reader has only the forget."""
+        groups = _grouped(users, lambda user: self._recent.forgets[user].order)
         self.undid_erasure |= min(groups) < self._recent.compacted
-        forgets = [
-            entry
-            for order, some in groups.items()
-            for entry in entries.packed(Batch.of([_forget(user) for user in some]), order)
-        ]
-        own = [
-            e for e in self._replay.engine.dump_catalog() if e.subject == "user" and e.id in users
-        ]
-        # In one write, so that no reader is left with the forgets and without what followed them.
-        counted, since = self.events, [*self._events(users), *self._catalog(own)]
-        self._written.append(self._log.append([*forgets, *since]))
-        self.events = counted  # they follow once more
+
+        def packed(order: EntryId, some: list[str]) -> Iterator[Fields]:
+            forgets = Batch.of([Event.parse({"type": "forget", "user": user}, 0) for user in some])
+            return entries.packed(
+                Batch.join([forgets, events_of(self._replay.engine, some)]), order
+            )
+
+        self._append(chain.from_iterable(map(packed, groups, groups.values())))
 
     def _events(self, users: Collection[str] | None) -> Iterator[Fields]:
-        """A forgotten user's events are held as of the forget at least, or it would drop them."""
         engine, forgets = self._replay.engine, self._recent.forgets
-        groups = self._by_forget(forgets if users is None else users, self._held_at)
-        parts: Iterable[tuple[EntryId, Batch]]
-        parts = ((held_at, events_of(engine, some)) for held_at, some in groups.items())
-        if users is None:
-            rest = (batch.take(~rows_of(batch, forgets)) for batch in engine.dump())
-            parts = chain(parts, ((self._held_at, batch) for batch in rest))
-        for held_at, batch in parts:
-            self.events += len(batch)
-            yield from entries.packed(batch, held_at) if len(batch) else ()
 
-    def _by_forget(self, users: Iterable[str], at_least: EntryId) -> dict[EntryId, list[str]]:
-        groups = defaultdict(list)
-        for user in users:
-            stamp = self._recent.forgets.get(user)
-            groups[max(stamp.order, at_least) if stamp else at_least].append(user)
-        return groups
+        def held_at(user: str) -> EntryId:
+            return max(forgets[user].entry, self._held_at) if user in forgets else self._held_at
+
+        groups = _grouped(forgets if users is None else users, held_at)
+        rest = (b.take(~rows_of(b, forgets)) for b in (engine.dump() if users is None else ()))
+        for at, batch in chain(
+            ((self._held_at, batch) for batch in rest),
+            ((at, events_of(engine, some)) for at, some in groups.items()),
+        ):
+            self.events += len(batch)
+            yield from entries.packed(batch, at) if len(batch) else ()
 
     def _catalog(self, events: Sequence[CatalogEvent]) -> Iterator[Fields]:
-        groups = defaultdict(list)
-        for event in events:
-            groups[max(self._recent.order_of(event), self._held_at)].append(event)
+        groups = _grouped(events, lambda event: max(self._recent.order_of(event), self._held_at))
         self.events += len(events)
         return chain.from_iterable(entries.packed_catalog(some, at) for at, some in groups.items())
 
@@ -196,8 +189,12 @@ class Restore:
             raise LogError("the log lost entries again while it was being restored")
 
 
-def _forget(user: str) -> Event:
-    return Event.parse({"type": "forget", "user": user}, 0)
+def _grouped(things: Iterable[T], entry_of: Callable[[T], EntryId]) -> dict[EntryId, list[T]]:
+    """The earliest entry comes first."""
+    groups = defaultdict(list)
+    for thing in things:
+        groups[entry_of(thing)].append(thing)
+    return {entry: groups[entry] for entry in sorted(groups)}
 
 
 def _users_with_more(engine: Recommender, than: Recommender) -> set[str]:

@@ -163,6 +163,45 @@ def test_replicas_that_had_read_different_amounts_agree_in_whichever_order(site,
             assert state(replica.engine) == expected, seed
 
 
+def test_a_replica_that_never_noticed_an_earlier_loss_undoes_nothing(site):
+    site.client.rate("gone", "A", 1)
+    site.client.upsert_item("A", title="old")
+    site.redis.save()
+    behind = replayed(site.log, site.settings)
+    site.client.forget("gone")
+    site.client.upsert_item("A", title="new")
+    ahead = replayed(site.log, site.settings)
+    site.server.restart()
+    site.rate("B")
+    for replica in ahead, behind:
+        replica.catch_up()
+    expected = state(ahead.engine)
+    site.redis.flushall()
+    for replica in behind, ahead:
+        replica.catch_up()
+        maintenance.restore(site.log, replica)
+    assert stored(site) == expected and [row[0] for row in expected[0]] == ["u"]
+
+
+def test_a_restore_that_overlaps_a_repeated_forget_does_not_undo_it(site):
+    site.client.rate("gone", "A", 1)
+    site.redis.save()
+    behind = replayed(site.log, site.settings)
+    site.client.forget("gone")
+    ahead = replayed(site.log, site.settings)
+    site.server.restart()
+    (read,) = site.rate("B")
+    under_way = list(behind.engine.dump())
+    ahead.catch_up()
+    maintenance.restore(site.log, ahead)
+    for batch in under_way:
+        append.append_batch([site.log], batch, restored_at=read)
+    for replica in ahead, behind:
+        replica.catch_up()
+        assert [row[0] for row in state(replica.engine)[0]] == ["u"]
+    assert [row[0] for row in site.afresh()] == ["u"]
+
+
 def test_a_stale_replica_does_not_bring_back_a_user_who_was_erased(site):
     site.rate("A", "u")
     site.rate("A", "gone")

@@ -308,6 +308,9 @@ class RedisLog(RedisStream, Placed):
 
     def problems(self) -> list[str]:
         info, causes = self._info_if_allowed(), []
+        if info.get("role") == "slave":  # connections that only read notice no failover
+            self._redis.reconnect()
+            info = self._info_if_allowed()
         if 0 < int(info.get("maxmemory", 0)) <= int(info.get("used_memory", 0)) and (
             not info.get("maxmemory_policy", "").startswith("allkeys")
         ):

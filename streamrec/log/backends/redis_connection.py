@@ -163,6 +163,14 @@ class RedisClient:
 
         return self._run(transact)
 
+    def reconnect(self) -> None:
+        """Find the primary afresh."""
+        self._run(self._leave)
+
+    def _leave(self, demoted: Any) -> None:
+        self._nodes.refresh(demoted)
+        self._nodes.reconnect(demoted)
+
     def close(self) -> None:
         self._nodes.close()
 
@@ -184,8 +192,7 @@ class RedisClient:
             except (redis.RedisError, OSError) as error:
                 deadline = deadline or time.monotonic() + min(_SETTLE_SECONDS, time_left())
                 if _is_demoted(error) and not has_reconnected:
-                    self._nodes.refresh(client)
-                    self._nodes.reconnect(client)
+                    self._leave(client)
                     has_reconnected = True
                 elif time.monotonic() >= deadline or not self._is_transient(error, client):
                     is_full = isinstance(error, exceptions.OutOfMemoryError)
