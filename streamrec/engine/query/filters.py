@@ -61,6 +61,11 @@ class Filters:
         return Filters(given) if given else NO_FILTERS
 
     @property
+    def rules_out(self) -> bool:
+        """Whether any item may fail to pass."""
+        return bool(self.needs_mask or self.filter or self.exclude)
+
+    @property
     def reads_user(self) -> bool:
         """Whether `filter` or `boost` names an attribute of the user."""
         for text in self.boost or ():
@@ -76,7 +81,7 @@ class Filters:
 
     def allowed(self, catalog: CatalogStore, vocabulary: Vocabulary) -> Mask | None:
         """Which items pass; None if all do."""
-        if not (self.needs_mask or self.filter or self.exclude):
+        if not self.rules_out:
             return None
         allowed = self.mask(catalog, vocabulary)
         allowed[self.excluded(vocabulary)] = False

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamrec.builtin.selectors import All, Budget, Threshold, TopK
 from streamrec.engine.models.fits import Fits
 from streamrec.engine.query.filters import Filters
 from streamrec.engine.query.lookalikes import filled, lookalikes
@@ -10,7 +11,7 @@ from streamrec.engine.query.similar import Nearest, nearest, nearest_of_many
 from streamrec.engine.store import Store
 from streamrec.ids import Ids
 from streamrec.jit.types import Array
-from streamrec.plugin import Ints
+from streamrec.plugin import Ints, Selector
 from streamrec.query import Request
 from streamrec.results import Neighbor, Neighborhood
 
@@ -65,14 +66,12 @@ class Neighborhoods:
         """The lists down to the page's end, and what any lookalikes among them go by."""
         store, catalog, depth = self._store, self._catalog, self._request.depth()
         self._filters.compile(catalog)
+        if "id" in self._request.values and (found := self._from_cache(rows, depth)):
+            return found, None
         allowed = self._filters.allowed(catalog, self._vocabulary)
         if catalog.only_listed:
             allowed = catalog.listed if allowed is None else allowed & catalog.listed
-        if allowed is None and "id" in self._request.values and self._subjects.counts[rows].any():
-            max_age = self._request["max_staleness"] or 0.0
-            found = nearest(store.lists(self._stages, rows, max_age), depth)
-        else:
-            found = nearest_of_many(store, self._stages, rows, depth, allowed)
+        found = nearest_of_many(store, self._stages, rows, depth, allowed)
         if self._by == "user" or found.sizes.all():
             return found, None
         alone = np.unique(found.rows[(found.sizes == 0) & catalog.listed[found.rows]])
@@ -84,3 +83,29 @@ class Neighborhoods:
         }
         source = next((each.source for each in alike.values() if len(each.items)), None)
         return filled(found, alike), source
+
+    def _from_cache(self, rows: Ints, depth: int) -> Nearest | None:
+        """One list from its cached neighbours, unless a selection among those that pass differs."""
+        catalog, filters = self._catalog, self._filters
+        if not self._subjects.counts[rows].any():
+            return None
+        lists = self._store.lists(self._stages, rows, self._request["max_staleness"] or 0.0)
+        if not (filters.rules_out or catalog.only_listed):
+            found = nearest(lists, depth)
+            return found if len(found.ids) else None
+        ids = lists.column("ids")
+        passed = filters.passing(ids, catalog, self._vocabulary)
+        if catalog.only_listed:
+            passed &= catalog.listed[ids]
+        found = nearest(lists.keep(np.flatnonzero(passed)), depth)
+        total = float(found.similarities.sum())
+        are_kept = all(_keeps(selector, total) for selector in self._stages.usage.selectors)
+        return found if are_kept and len(found.ids) == depth else None
+
+
+def _keeps(selector: Selector, total: float) -> bool:
+    """Whether neighbours that it chose among all, and that are the best of some, would surely be
+    chosen among those too. `total` is the sum of their similarities."""
+    if type(selector) is Budget:
+        return total <= selector.total
+    return type(selector) in (TopK, Threshold, All)

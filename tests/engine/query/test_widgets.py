@@ -201,6 +201,17 @@ def test_an_item_without_history_is_similar_by_its_record():
     assert engine.similar("1", candidates=NEW).neighbors == []
 
 
+@pytest.mark.parametrize("selector", ["top-k:k=12", ["top-k:k=30", "budget:total=0.5"]], ids=str)
+def test_a_filtered_list_of_neighbours_is_the_same_from_the_cache(selector):
+    engine = shop()
+    for item in range(20):
+        for n, limit in (2, 40), (5, 8), (5, 25), (30, 45):
+            options = {"selector": selector, "filter": f"price < {limit}"}
+            found = engine.similar(item, n, **options).neighbors
+            batch = engine.similar_many([item], n, **options)
+            assert [each.id for each in found] == batch["neighbor"].tolist()
+
+
 def test_a_content_model_as_the_fallback_finds_the_lookalikes():
     pytest.importorskip("streamrec_knowledge")
     engine = shop()
