@@ -96,7 +96,7 @@ def _pairs(option: Option, typed: list[str]) -> Any:
 
     The word `none` adds nothing.
     """
-    is_variable, found = option.type is query.VARIABLES, {}
+    is_variable, found = option.type is query.VARIABLES, dict[str, Any]()
     for pair in typed:
         if pair.lstrip().startswith("{"):
             found |= option.parse(pair)

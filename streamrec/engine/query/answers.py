@@ -71,7 +71,9 @@ class Answers(Recommending):
     ) -> None:
         """`event_types` are the configured types of behaviour, which may change meanwhile."""
         super().__init__(store, fits, pipelines)
-        defaults = {name: query_defaults(spec) for name, spec in (named | pipelines.named).items()}
+        defaults = {
+            name: query_defaults(spec) for name, spec in {**named, **pipelines.named}.items()
+        }
         self._defaults = {name: own for name, own in defaults.items() if own}
         self._titles, self._event_types = TitleSearch(store), event_types
         self._views: dict[Store, tuple[Answers, Consulting]] = {}
