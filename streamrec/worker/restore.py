@@ -143,7 +143,7 @@ class Restore:
         self._catch_up()
 
     def _forget_again(self, users: Collection[str]) -> None:
-        """Each in one entry with what its user sent since, so that no reader has only the forget."""
+        """Each in one entry with what its user sent since, so no reader has only the forget."""
         groups = _grouped(users, lambda user: self._recent.forgets[user].order)
         self.undid_erasure |= min(groups) < self._recent.compacted
 
