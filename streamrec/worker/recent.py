@@ -108,7 +108,7 @@ class RecentChanges:
         if step.batch and losses.held_through:
             # Of two events with one timestamp the last wins, so those that it lacked come again.
             newer = self.touched(held_at, max(losses.held_through))[0] | self.touched(*unseen)[0]
-            newer.intersection_update(step.batch.users.names)
+            newer = newer.intersection(step.batch.users.names) - step.forgotten.keys()
             if shared := [u for u in newer if self.forgets.get(u, _NEVER).order <= stamp.order]:
                 step.batch = Batch.join([step.batch, events_of(engine, shared)])
         if step.catalog:

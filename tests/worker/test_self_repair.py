@@ -202,6 +202,22 @@ def test_a_restore_that_overlaps_a_repeated_forget_does_not_undo_it(site):
     assert [row[0] for row in site.afresh()] == ["u"]
 
 
+def test_a_replica_takes_a_forget_that_it_missed_between_two_losses(site):
+    site.client.rate("back", "A", 1)
+    behind, ahead = (replayed(site.log, site.settings) for _ in "ab")
+    site.redis.flushall()
+    site.rate("A")
+    behind.catch_up()
+    site.client.forget("back")
+    site.rate("B", "back")
+    ahead.catch_up()
+    site.redis.flushall()
+    for replica in ahead, behind:
+        replica.catch_up()
+        maintenance.restore(site.log, replica)
+    assert [row[:2] for row in site.afresh()] == [("back", "B"), ("u", "A")]
+
+
 def test_a_stale_replica_does_not_bring_back_a_user_who_was_erased(site):
     site.rate("A", "u")
     site.rate("A", "gone")
