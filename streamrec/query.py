@@ -573,6 +573,11 @@ USERS = Query(
     N._replace(default=1000),
     Option("start_after", SHORT_TEXT, "The last id of the page before.", "ID", default=""),
 )
+REPORT = Query(
+    "report",
+    "The impressions, clicks, purchases and revenue of each pipeline, or of an experiment's.",
+    Option("experiment", SHORT_TEXT, "Compare this experiment's variants.", "NAME"),
+)
 RECOMMEND_MANY = Query(
     "recommend_many", "The best items for each of many users.", _USERS, *_RECOMMENDING
 )
@@ -613,6 +618,7 @@ QUERIES = (
     SEARCH,
     AUDIENCE,
     USERS,
+    REPORT,
     RECOMMEND_MANY,
     PREDICT_MANY,
     SIMILAR_MANY,

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from streamrec import query
 from streamrec.fields import parse_id
 from streamrec.query import Query, Request
+from streamrec.reports import Report
 
 # A query to a running worker should not wait for numpy to load.
 if TYPE_CHECKING:
@@ -122,6 +123,10 @@ class Queries(ABC):
     def users(self, n: int | None = None, *, start_after: str | None = None) -> Users:
         """The ids of n users, 1,000 by default, in text order. `more` says if others follow."""
         return self._ask(query.USERS.request({"n": n, "start_after": start_after}))
+
+    def report(self, experiment: str | None = None) -> Report:
+        """What each pipeline's lists have led to or, for an experiment, which variant does best."""
+        return self._ask(query.REPORT.request({"experiment": experiment}))
 
     def recommend_many(self, users: Column, n: int | None = None, **options: Any) -> Columns:
         """The columns user, item, score and source, with up to n rows for each user.

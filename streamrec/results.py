@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from streamrec.attribution import list_id
+
 
 @dataclass(slots=True, kw_only=True)
 class Answer:
@@ -54,6 +56,10 @@ class Recommendations(Answer):
     user: str | None
     """None for a guest, and for what is trending."""
     items: list[Recommendation]
+    pipeline: str = "recommend"
+    """The pipeline that answered, which in an experiment is the user's variant."""
+    id: str = list_id("recommend")
+    """For events to name in their field `recommendation`, so that `report` counts them."""
 
 
 @dataclass(slots=True)
@@ -82,6 +88,9 @@ class Neighborhood(Answer):
     id: str
     neighbors: list[Neighbor]
     title: str | None = None
+    pipeline: str = "similar"
+    recommendation: str = list_id("similar")
+    """This list's id, as in `Recommendations.id`."""
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """The bodies of the HTTP replies, and for each query how its answer is put into one."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from streamrec import query
 from streamrec.catalog import Record
 from streamrec.notebook import ResultList
 from streamrec.query import Query, Request
+from streamrec.reports import Report
 from streamrec.results import (
     Audience,
     Description,
@@ -70,6 +71,9 @@ class RecommendationColumns:
     item: list[str]
     score: list[float]
     source: list[str]
+    pipeline: list[str] | None = field(default=None, kw_only=True)
+    """Only under an experiment, like `id`: each row's variant."""
+    id: list[str] | None = field(default=None, kw_only=True)
 
 
 @dataclass
@@ -136,6 +140,8 @@ class Overview:
     """What each configured pipeline sets."""
     users: list[str]
     """A few users to try."""
+    experiments: dict[str, dict[str, float]] = field(default_factory=dict)
+    """Each running experiment's variants and their shares."""
 
 
 @dataclass(slots=True)
@@ -220,6 +226,7 @@ REPLIES: dict[Query, ReplyForm] = {
     query.SEARCH: ReplyForm(Recommendations),
     query.AUDIENCE: ReplyForm(Audience),
     query.USERS: ReplyForm(Users),
+    query.REPORT: ReplyForm(Report),
     query.RECOMMEND_MANY: ReplyForm(ManyRecommendations, _recommendations),
     query.PREDICT_MANY: ReplyForm(ManyPredictions, _predictions, itemgetter("rating")),
     query.SIMILAR_MANY: ReplyForm(ManyNeighbors, _neighbors),

@@ -19,7 +19,7 @@ Part = Mapping[str, Any]
 """What one call of `recommend_many` gave."""
 Table = dict[str, list[Any]]
 
-_OWN_COLUMNS = ("user", "rank", "item", "score", "source", "because")
+_OWN_COLUMNS = ("user", "rank", "item", "score", "source", "pipeline", "id", "because")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
@@ -48,7 +48,8 @@ def _tables(parts: Iterable[Part], sizes: list[int]) -> Iterator[Table]:
         for at, user in enumerate(users):
             ranks.append(ranks[-1] + 1 if at and user == users[at - 1] else 1)
         table = {"user": users, "rank": ranks}
-        table |= {name: part[name].tolist() for name in ("item", "score", "source")}
+        plain = "item", "score", "source", "pipeline", "id"
+        table |= {name: part[name].tolist() for name in plain if name in part}
         if "because" in part:
             table["because"] = [list(map(asdict, reasons)) for reasons in part["because"]]
         for name in part["fields"][0] if "fields" in part and users else ():
