@@ -37,9 +37,20 @@ def main() -> None:
             try:
                 assert worker.stderr
                 next(line for line in worker.stderr if "ready" in line)
+                wait_until_warm(folder)
                 measure(streamrec, worker.pid, Path(folder, "lists.parquet"))
             finally:
                 worker.kill()
+
+
+def wait_until_warm(folder: str) -> None:
+    """An idle worker fills its `memory` with statistics, whatever it is asked later."""
+    with Client(data_dir=folder) as client:
+        before = -1
+        while (used := client.status().memory_used) != before:
+            before = used
+            time.sleep(3)
+    print(f"the idle worker's statistics take {used // MB} MB")
 
 
 def measure(streamrec: list[str], worker: int, output: Path) -> None:

@@ -71,9 +71,6 @@ class RecommendationColumns:
     item: list[str]
     score: list[float]
     source: list[str]
-    pipeline: list[str] | None = field(default=None, kw_only=True)
-    """Only under an experiment, like `id`: each row's variant."""
-    id: list[str] | None = field(default=None, kw_only=True)
 
 
 @dataclass
@@ -188,7 +185,7 @@ def _interactions(rows: list[Interaction], asked: Request) -> Interactions:
 
 
 def _recommendations(columns: Mapping[str, Any], asked: Request) -> ManyRecommendations:
-    kind = ExplainedColumns if "because" in columns else RecommendationColumns
+    kind: type = ExplainedColumns if "because" in columns else RecommendationColumns
     if "fields" in columns:
         kind = ExplainedColumnsWithFields if "because" in columns else ColumnsWithFields
     return ManyRecommendations(kind(**_as_lists(columns)), note=asked.note())

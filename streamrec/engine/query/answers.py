@@ -320,7 +320,7 @@ class Consulting:
             history = UserHistory.of_guest(ratings, np.array(profile.items))
         with self._consulting("recommend", pipeline) as resolved:
             scorer = Scorer(self._store, self._fits, history)
-            scores = scorer.score(resolved, 0.0)
+            scores = scorer.score(resolved, 0.0, history.seen)
         return scores.total(scorer.eligible & scores.answered)
 
     def predicted_by(self, pipeline: str, cells: Cells) -> Floats:

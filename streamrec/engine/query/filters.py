@@ -35,7 +35,7 @@ class Filters:
     """`filter` and `boost`, once `compile` has run."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        self.__dict__ = _DEFAULTS | given
+        self.__dict__ = {**_DEFAULTS, **given}
         self.narrow = not _NARROWING.isdisjoint(given)
         """Whether the pipeline alone may well fail to fill the list."""
         self.needs_mask = not _MASKING.isdisjoint(given)

@@ -195,8 +195,11 @@ class Scorer:
         if seen is not None:
             self.eligible[seen] = False
 
-    def score(self, pipeline: Pipeline, max_age: float) -> Scores:
-        """The pipeline's own scores with its blend or, if it has none, its fallback's."""
+    def score(self, pipeline: Pipeline, max_age: float, uncounted: Ints | None = None) -> Scores:
+        """The pipeline's own scores with its blend or, if it has none, its fallback's.
+
+        The `uncounted` items have no part in the total to which the neighbours' scores are scaled.
+        """
         main = self._main(pipeline, max_age)
         fitted = main.origin if main and isinstance(main.origin, Fitted) else None
         if main is None or np.isnan(main.values).all():
@@ -205,7 +208,8 @@ class Scorer:
         if pipeline.blend and fitted:
             main = _normalized(main, 1.0)
         elif pipeline.blend and (total := pipeline.stages(self._store.data.scale).blend_total):
-            main = main._replace(factor=total / (_magnitude(main.values) or total))
+            counted = main.values if uncounted is None else np.delete(main.values, uncounted)
+            main = main._replace(factor=total / (_magnitude(counted) or total))
         columns = [main]
         for model, weight in pipeline.blend:
             if column := self._model(model):
