@@ -193,9 +193,10 @@ def agree(scale, by, memory, choices, plain, silent=False):
                 found = similarities(recommender, name, similarity=choices["similarity"], by=by)
                 expected = {b: n.similarity for b, n in twin.similar[name].items()}
                 assert {b: s for b, s in found.items() if s > 0} == near(expected)
-            got = recommender.predict_detailed(*map(list, zip(*cells, strict=True)), **choices)
-            assert got.fell_back.tolist() == [p is None for p in predictions]
-            assert got.ratings[~got.fell_back] == near(known)
+            if scale != "likes":  # which `predict` refuses
+                got = recommender.predict_detailed(*map(list, zip(*cells, strict=True)), **choices)
+                assert got.fell_back.tolist() == [p is None for p in predictions]
+                assert got.ratings[~got.fell_back] == near(known)
             for user, expected in scores.items():
                 found = recommender.recommend(user, 100, **choices).items
                 assert {f.item: f.score for f in found if f.source == "neighbors"} == near(expected)

@@ -64,7 +64,7 @@ def test_an_item_with_one_top_rating_does_not_lead_the_list(engine_of):
     table = np.random.default_rng(0).choice([2.0, 3.0], (40, 30))
     table[:, :2] = np.nan
     table[1:, 0], table[1, 1] = 4, 5
-    engine = engine_of(table)
+    engine = engine_of(table, scale=(1, 5))
     best = [engine.recommend(0, model=model).items[0].item for model in ("lsi", "lsi:shrink=0")]
     assert best == ["0", "1"]
 

@@ -88,9 +88,10 @@ def test_equals_a_plain_calculation(scale, options):
     for user in sorted(plain.users)[::3]:
         expected = {item: plain.predict(user, plain.users[user], item) for item in items}
         known = {item: value for item, value in expected.items() if value is not None}
-        got = live.predict_detailed([user] * len(items), items, model=str(model))
-        assert got.fell_back.tolist() == [item not in known for item in items]
-        assert got.ratings[~got.fell_back] == twin.near(np.clip(list(known.values()), *bounds))
+        if scale != "likes":  # which `predict` refuses
+            got = live.predict_detailed([user] * len(items), items, model=str(model))
+            assert got.fell_back.tolist() == [item not in known for item in items]
+            assert got.ratings[~got.fell_back] == twin.near(np.clip(list(known.values()), *bounds))
         found = live.recommend(user, 100, model=str(model)).items
         unseen = {item: value for item, value in known.items() if item not in plain.users[user]}
         assert {f.item: f.score for f in found if f.source == "model"} == twin.near(unseen)

@@ -160,7 +160,7 @@ def test_kept_histograms_follow_a_new_rating_level():
 
 def test_kept_histograms_outgrow_16_bit_cells():
     live, similarity = (
-        loaded(from_rows([[1, 1]] * 65_530 + [[5, 5]])),
+        loaded(from_rows([[1, 1]] * 65_530 + [[5, 5]]), scale=(1, 5)),
         "mutual-information:shrink=0",
     )
     assert similarities(live, "A", similarity=similarity)["B"] > 0

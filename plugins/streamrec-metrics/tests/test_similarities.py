@@ -61,10 +61,10 @@ def test_spearman_ranks_any_number_of_ratings_and_of_levels(size, levels):
     assert found["B"] == pytest.approx(np.corrcoef(rankdata(rows, axis=0).T)[0, 1], abs=1e-8)
 
 
-def test_spearman_ranks_a_stray_rating_like_any_other():
+def test_spearman_ranks_an_outlier_as_the_end_of_the_scale():
     rows = [[1 + k % 5, 1 + k % 5] for k in range(300)] + [[500, 1]]
     found = similarities(loaded(from_rows(rows)), "A", similarity=f"spearman:{TEXTBOOK}")
-    assert found["B"] == pytest.approx(spearmanr(rows).statistic, abs=1e-8)
+    assert found["B"] == pytest.approx(spearmanr(np.minimum(rows, 5)).statistic, abs=1e-8)
 
 
 def test_inverse_distance_on_the_worked_example():
