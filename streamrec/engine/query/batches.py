@@ -23,6 +23,8 @@ from streamrec.query import Query, Request
 from streamrec.results import Audience, Description
 
 USERS_AT_ONCE = 8192
+ROWS_AT_ONCE = 100_000
+"""A slice of this size holds the engine for some 20 ms."""
 
 Locked = Callable[[], AbstractContextManager[Answers]]
 """Takes the engine's lock, applies buffered writes, and gives what answers from them."""
@@ -37,9 +39,10 @@ def column(request: Request, name: str) -> Ids:
 def by_slices(request: Request, ask: Callable[[Request], dict[str, Array]]) -> dict[str, Array]:
     """The columns that `ask` gives for some users at a time, which bounds the working memory."""
     users = column(request, "users")
+    step = min(USERS_AT_ONCE, max(ROWS_AT_ONCE // max(request.depth(), 1), 1))
     parts = [
-        ask(request.replace(users=users.take(slice(start, start + USERS_AT_ONCE))))
-        for start in range(0, max(len(users.codes), 1), USERS_AT_ONCE)
+        ask(request.replace(users=users.take(slice(start, start + step))))
+        for start in range(0, max(len(users.codes), 1), step)
     ]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

@@ -34,6 +34,7 @@ class Caps:
 
     def __init__(self, columns: Columns, max_per: dict[str, int]) -> None:
         self._columns = columns
+        columns.trim()
         self._caps = [
             (columns.slot(_key(name, columns)), most, Counter[float]())
             for name, most in max_per.items()
