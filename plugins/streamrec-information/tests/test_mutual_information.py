@@ -160,12 +160,12 @@ def test_kept_histograms_follow_a_new_rating_level():
 
 def test_kept_histograms_outgrow_16_bit_cells():
     live, similarity = (
-        loaded(from_rows([[1, 1]] * 65_530 + [[5, 5]]), scale=(1, 5)),
+        loaded(from_rows([[1, 1]] * 65_526 + [[5, 5]] * 8)),
         "mutual-information:shrink=0",
     )
     assert similarities(live, "A", similarity=similarity)["B"] > 0
     twin.rate(live, {(f"new{k}", item): 1 for k in range(10) for item in "AB"})
-    rare = 1 / 65_541
+    rare = 8 / 65_544
     entropy = -rare * math.log2(rare) - (1 - rare) * math.log2(1 - rare)
     assert similarities(live, "A", similarity=similarity)["B"] == pytest.approx(entropy, abs=1e-9)
 
