@@ -125,6 +125,17 @@ def query_defaults(spec: PipelineSpec) -> dict[str, Any]:
     return spec.model_dump(include={o.name for o in (N, *LIST_OPTIONS)}, exclude_none=True)
 
 
+class ExperimentSpec(BaseModel):
+    """An A/B test. The others are compared with its first variant."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    variants: Annotated[
+        dict[str, Annotated[FiniteFloat, Field(gt=0, le=1e9)]], Field(min_length=2, max_length=20)
+    ]
+    """Pipelines, and each one's share of the users."""
+
+
 class EngineSettings(BaseModel):
     """The settings that a `Recommender` takes."""
 
@@ -146,6 +157,7 @@ class EngineSettings(BaseModel):
     refit_share: Annotated[FiniteFloat, Field(ge=0)] = 0.05
     refit_interval: Seconds = 3600.0
     pipelines: Annotated[dict[str, PipelineSpec], BeforeValidator(_from_json)] = {}
+    experiments: Annotated[dict[_Name, ExperimentSpec], BeforeValidator(_from_json)] = {}
     blocked_plugins: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
 
     @field_validator("scale")
@@ -240,7 +252,8 @@ def explain(error: ValidationError, what: str, model: type[BaseModel]) -> str:
     *parents, name = (str(part) for part in fault["loc"] or ["as a whole"])
     if fault["type"] == "extra_forbidden":
         if parents:
-            return unknown(f"key in [{'.'.join(parents)}]:", name, PipelineSpec.model_fields)
+            table = ExperimentSpec if parents[0] == "experiments" else PipelineSpec
+            return unknown(f"key in [{'.'.join(parents)}]:", name, table.model_fields)
         return unknown(what, name, model.model_fields)
     reason = fault["msg"].removeprefix("Value error, ")
     return f"invalid {what} {'.'.join([*parents, name])}: {reason[0].lower()}{reason[1:]}"

@@ -71,6 +71,9 @@ class RecommendationColumns:
     item: list[str]
     score: list[float]
     source: list[str]
+    pipeline: list[str] | None = field(default=None, kw_only=True)
+    """Only under an experiment, like `id`: each row's variant."""
+    id: list[str] | None = field(default=None, kw_only=True)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from streamrec.settings import PipelineSpec
 
 MAX_EVENTS = 10_000
 ABOUT_ALL_USERS = query.AUDIENCE.name, query.USERS.name
+_ALWAYS_HEAVY = query.DESCRIBE.name, query.REPORT.name, *ABOUT_ALL_USERS
 # A longer list takes long enough to hold up the quick queries.
 _SHORT_LIST, _SHORT_WORKED_LIST = 200, 30
 _FEW = {"boost": 4, "max_per": 4, "candidates": 10_000, "exclude": 10_000, "items": 1000}
@@ -125,11 +126,10 @@ def rows(asked: Request) -> int:
 
 
 def is_heavy(asked: Request) -> bool:
-    if asked.query.batch or asked.query.name in (query.DESCRIBE.name, *ABOUT_ALL_USERS):
+    values = asked.values
+    if asked.query.batch or asked.query.name in _ALWAYS_HEAVY or swapped_parts(asked):
         return True
-    has_work_per_item = asked.values.get("explain") or asked.values.get("diversity")
-    if depth(asked) > (_SHORT_WORKED_LIST if has_work_per_item else _SHORT_LIST) or swapped_parts(
-        asked
-    ):
+    has_work_per_item = values.get("explain") or values.get("diversity")
+    if depth(asked) > (_SHORT_WORKED_LIST if has_work_per_item else _SHORT_LIST):
         return True
-    return any(len(asked.values.get(name, ())) > most for name, most in _FEW.items())
+    return any(len(values.get(name, ())) > most for name, most in _FEW.items())

@@ -87,7 +87,8 @@ def _columns(request: Request, wait: float) -> Exchange:
         if not start:
             _warn_if_stale(reply)
         for name, values in vars(reply.columns).items():
-            found.setdefault(name, []).extend(values)
+            if values is not None:
+                found.setdefault(name, []).extend(values)
         start += step
     return {name: np.fromiter(found[name], _DTYPES.get(name, object)) for name in found}
 

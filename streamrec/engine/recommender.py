@@ -17,6 +17,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from streamrec import expiry
+from streamrec.builtin.pipelines import with_built_ins
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.models.fits import Fits, FitSchedule, Progress
 from streamrec.engine.models.process import RatingsCopy
@@ -26,6 +27,8 @@ from streamrec.engine.query.pipelines import Pipeline, Pipelines
 from streamrec.engine.query.predict import Predicted
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.ratings.write_buffer import MAX_BUFFERED, WriteBuffer
+from streamrec.engine.report.build import Reader, build_report, read_part
+from streamrec.engine.report.experiments import answer_and_label, check_experiments
 from streamrec.engine.store import Store
 from streamrec.engine.turns import EngineLock
 from streamrec.errors import SettingsError, StreamrecError
@@ -33,10 +36,10 @@ from streamrec.events import Batch, Column, Event
 from streamrec.fields import BEHAVIORS, parse_id
 from streamrec.jit.arrays import chunks
 from streamrec.plugin.registry import Registry
-from streamrec.query import PREDICT_DETAILED, Request
+from streamrec.query import PREDICT_DETAILED, RECOMMEND, REPORT, Request
 from streamrec.querying import Queries, batch_request
 from streamrec.results import Plugins, Summary
-from streamrec.settings import EngineSettings, PipelineSpec, explain
+from streamrec.settings import EngineSettings, ExperimentSpec, PipelineSpec, explain
 from streamrec.threads import FairLock
 from streamrec.writing import Writer
 
@@ -104,6 +107,13 @@ class Recommender(Writer, Queries):
 
     def _ask(self, request: Request) -> Any:
         """Every query comes through here."""
+        if request.query is RECOMMEND and "pipeline" not in request.values:
+            return self._answer(request)  # a list has the default pipeline's id to begin with
+        if request.query is REPORT:
+            return build_report(self._report_readers(), self.experiments, request["experiment"])
+        return answer_and_label(request, self.experiments, self._answer)
+
+    def _answer(self, request: Request) -> Any:
         if short := SHORT_QUERIES.get(request.query):
             with self._lock:
                 self._current()
@@ -227,11 +237,30 @@ class Recommender(Writer, Queries):
         self._behaviors = BEHAVIORS | _checked(event_types=event_types).event_types
         self._event_types[:] = self._behaviors
 
-    def set_pipelines(self, pipelines: Mapping[str, PipelineSpec | Mapping[str, Any]]) -> None:
-        """Replace the configured pipelines, unless one of the new ones is invalid."""
-        named = _checked(pipelines=pipelines).pipelines
+    def set_pipelines(
+        self,
+        pipelines: Mapping[str, PipelineSpec | Mapping[str, Any]],
+        experiments: Mapping[str, ExperimentSpec | Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Replace the configured pipelines, and the experiments if given, unless one is invalid."""
         with self._configuring:
-            self._configure(named, self._weights)
+            experiments = self.experiments if experiments is None else experiments
+            new = _checked(pipelines=pipelines, experiments=experiments)
+            check_experiments(new.experiments, with_built_ins(new.pipelines))
+            self._configure(new.pipelines, self._weights)
+            self._settings = self._settings.model_copy(update={"experiments": new.experiments})
+
+    @property
+    def experiments(self) -> Mapping[str, ExperimentSpec]:
+        return self._settings.experiments
+
+    def _report_readers(self) -> list[Reader]:
+        return [self.report_part]
+
+    def report_part(self, start: int, since: float | None) -> tuple[Any, int | None]:
+        """One step of a report, which a front also asks of each shard."""
+        with self._lock:
+            return read_part(self._current().ratings, start, since)
 
     def _configure(
         self, named: dict[str, PipelineSpec], weights: dict[str, dict[str, Any]]

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from streamrec.api import requests, wire
 from streamrec.errors import QueryError, SettingsError, StreamrecError
-from streamrec.query import DESCRIBE, Request
+from streamrec.query import DESCRIBE, REPORT, Request
 from streamrec.server.executors import Executors
 from streamrec.settings import PipelineSpec, Settings
 
@@ -60,6 +60,8 @@ class Caller:
             return
         if asked.query.name in requests.ABOUT_ALL_USERS:
             raise _needs_api_key("list users; ask about one user")
+        if asked.query.name == REPORT.name:  # it holds revenue
+            raise _needs_api_key("read the report")
         # Each new component may cost a fit, or statistics that crowd out the configured ones.
         for part in requests.swapped_parts(asked):
             raise _needs_api_key(f"choose `{part}`; name a configured `pipeline`")

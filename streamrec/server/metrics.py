@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from streamrec.api.status import Status
+from streamrec.server.report_counters import ReportCounters
 from streamrec.worker.loop import Follower
 
 _BUCKETS = 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30
@@ -18,6 +19,8 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         ProcessCollector("streamrec", registry=self._registry)
+        self.report = ReportCounters()
+        self._registry.register(self.report)
         self._durations = Histogram(
             "streamrec_http_request_duration_seconds",
             "How long requests took, waits included.",

@@ -17,7 +17,7 @@ from streamrec.api import replies, requests, wire
 from streamrec.api.status import Status
 from streamrec.builtin.pipelines import with_built_ins
 from streamrec.engine import Recommender
-from streamrec.errors import LogError, NoDataError, QueryError
+from streamrec.errors import LogError, NoDataError, QueryError, StreamrecError
 from streamrec.log import rejected
 from streamrec.log.partitions import describe
 from streamrec.log.position import EntryId
@@ -41,6 +41,8 @@ _LATEST = Option("n", whole_number(1, 10**9), "Only the newest n.", default=20)
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.001, 0.05
 # How long the store may take over a question that it answers at once when it is well.
 _STORE_SECONDS = 1.0
+# How long a scrape waits for the report's counters. A later one gets them otherwise.
+_COUNTING_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,7 @@ class Routes:
     ) -> None:
         self._worker, self._settings, self._address = worker, settings, address
         self._metrics, self._watchdog = metrics, watchdog
+        self._counting: asyncio.Task[None] | None = None
         self._runner = QueryRunner(worker, watchdog)
         self._log = log_routes.LogRoutes(worker, settings)
 
@@ -145,11 +148,14 @@ class Routes:
         specs = with_built_ins(self._worker.pipelines).items()
         named = {name: spec.model_dump(exclude_none=True) for name, spec in specs}
         pipelines = {"recommend": {}, "predict": {}} | named
+        experiments = {
+            name: spec.variants for name, spec in self._worker.engine.experiments.items()
+        }
         if not asked["n"]:
-            return replies.Overview(pipelines, [])
+            return replies.Overview(pipelines, [], experiments)
         some = USERS.request({"n": asked["n"]})
         found = await self._runner.run(some, caller.executors, lambda engine: engine.answer(some))
-        return replies.Overview(pipelines, found.users)
+        return replies.Overview(pipelines, found.users, experiments)
 
     async def status(self, asked: Request, caller: Caller) -> Status:
         """What the worker holds, how far behind it is, and what needs an operator."""
@@ -162,7 +168,14 @@ class Routes:
     async def metrics(self, asked: Request, caller: Caller) -> bytes:
         """Metrics for Prometheus."""
         status = await self._status(self._worker.freshness.current(), False, caller)
+        if self._worker.ready.is_set() and self._metrics.report.take_turn():
+            self._counting = asyncio.create_task(self._count_report(caller))
+            await asyncio.wait([self._counting], timeout=_COUNTING_SECONDS)
         return self._metrics.render(status, self._worker)
+
+    async def _count_report(self, caller: Caller) -> None:
+        with suppress(StreamrecError):  # the counters then stay as they are
+            await caller.executors.wait(lambda: self._metrics.report.refresh(self._worker.engine))
 
     async def healthz(self, asked: Request, caller: Caller) -> replies.Health:
         """Answers 200 while the process serves, and 503 while it is stuck."""

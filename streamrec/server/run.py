@@ -121,7 +121,7 @@ def serve(
     reload: Callable[[], Settings] | None = None,
     start_shard: StartShard | None = None,
 ) -> None:
-    """Run a worker until SIGTERM or SIGINT. On SIGHUP, take the pipelines from `reload()`."""
+    """Run a worker until SIGTERM or SIGINT. On SIGHUP, `reload()` the pipelines and experiments."""
     received: queue.SimpleQueue[int] = queue.SimpleQueue()  # safe to use in a signal handler
     stops = signal.SIGTERM, signal.SIGINT
     with ExitStack() as stack:
@@ -170,7 +170,8 @@ def _stop_in_time(running: BackgroundWorker) -> None:
 
 def _reload(worker: Follower, reload: Callable[[], Settings]) -> None:
     try:
-        worker.set_pipelines(reload().pipelines)
+        settings = reload()
+        worker.set_pipelines(settings.pipelines, settings.experiments)
     except StreamrecError as error:
         logger.error("kept the old pipelines: %s", error)
     else:

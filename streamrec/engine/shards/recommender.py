@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any, NoReturn
 
@@ -16,6 +17,7 @@ from streamrec.engine.query.audience import audience
 from streamrec.engine.query.pipelines import Pipeline
 from streamrec.engine.query.predict import Predicted
 from streamrec.engine.recommender import Recommender
+from streamrec.engine.report.build import Reader
 from streamrec.engine.shards.shard import ShardLink
 from streamrec.engine.shards.store import SummedStore, refuse
 from streamrec.errors import EventError
@@ -43,7 +45,7 @@ class ShardedRecommender(Recommender):
         settings = settings.model_copy(update={"expire_after": None})  # the shards' logs decide
         self._start(settings, SummedStore(settings, links, partition_of), plugins, None)
 
-    def _ask(self, request: Request) -> Any:
+    def _answer(self, request: Request) -> Any:
         """A batch goes some users at a time, so that the front never holds everyone's ratings."""
         if request.query is query.RECOMMEND_MANY:
             return batches.by_slices(request, self._ask_held)
@@ -59,7 +61,7 @@ class ShardedRecommender(Recommender):
         with self._store.held(_users_of(request)):
             if self._store.weights != self._weights:
                 self.set_weights(self._store.weights)
-            return super()._ask(request)
+            return super()._answer(request)
 
     def _predict_in_parts(self, request: Request) -> Predicted:
         users, items = batches.column(request, "users"), batches.column(request, "items")
@@ -71,6 +73,13 @@ class ShardedRecommender(Recommender):
             part = self._ask_held(Request(query.PREDICT_DETAILED, some))
             whole.ratings[rows], whole.fell_back[rows], whole.unclipped[rows], _ = part
         return whole
+
+    def _report_readers(self) -> list[Reader]:
+        def read(link: ShardLink, start: int, since: float | None) -> Any:
+            with self._store.querying:
+                return link.submit("report_part", start, since)()
+
+        return [partial(read, peer.link) for peer in self._store.shards.peers]
 
     def summary(self) -> Summary:
         with self._store.held():
