@@ -4,13 +4,13 @@
 Replicas may have read different amounts, and producers go on meanwhile. So `screen` lets a restored
 entry undo nothing that is newer than that.
 
+A record's `restored_at` is its version: the entry that last changed it, and the later one wins.
 A forgotten user's restored events count only if their `restored_at` is at or after the entry that
 last repeated the forget. That shows that their sender knew of it.
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Collection, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -71,7 +71,7 @@ class RecentChanges:
         self._touches: deque[_Touch] = deque()
         self._touched_ids = 0
         self._sender_at: EntryId | None = None
-        self._refused: dict[Target, EntryId] = {}
+        self._changes_after = START
         self._resumed: dict[EntryId, EntryId] = {}
         self.forgets: OrderedDict[str, Stamp] = OrderedDict()
         self.touches_after = START
@@ -90,7 +90,6 @@ class RecentChanges:
         self._note_touch(step)
         self._resumed = {lost: self._resumed.get(lost, step.entry) for lost in losses.held_through}
         if not losses.held_through:
-            self._refused.clear()
             self._sender_at = None
         if (held_at := getattr(step.header, "restored_at", None)) is None:
             for user, entry in step.forgotten.items():
@@ -102,24 +101,23 @@ class RecentChanges:
                     self._note_change(event, Stamp(entry, entry))
             return
         stamp = Stamp(min(held_at, step.entry), step.entry)
-        unseen = self._unseen(step, held_at, losses)
-        if step.batch:
-            step.batch = self._screen_events(step, step.batch, stamp, unseen)
+        if not step.batch:
+            step.catalog = self._screen_catalog(step, stamp)
+            return
+        unseen = self._unseen(step, step.batch, held_at, losses)
+        step.batch = self._screen_events(step, step.batch, stamp, unseen)
         if step.batch and losses.held_through:
             # Of two events with one timestamp the last wins, so those that it lacked come again.
             newer = self.touched(held_at, max(losses.held_through))[0] | self.touched(*unseen)[0]
             newer = newer.intersection(step.batch.users.names) - step.forgotten.keys()
             if shared := [u for u in newer if self.forgets.get(u, _NEVER).order <= stamp.order]:
                 step.batch = Batch.join([step.batch, events_of(engine, shared)])
-        if step.catalog:
-            step.catalog = self._screen_catalog(step, stamp, unseen)
 
-    def _unseen(self, step: Step, held_at: EntryId, losses: Losses) -> _Span:
+    def _unseen(self, step: Step, batch: Batch, held_at: EntryId, losses: Losses) -> _Span:
         """The lost entries from before `held_at` that the step's sender may not have read."""
         if not losses.held_through:
             return _Span(START, START)
-        ids = chain(step.batch.users.names if step.batch else (), (e.id for _, e in step.catalog))
-        stamps = (self.forgets.get(each, _NEVER) for each in ids)
+        stamps = (self.forgets.get(user, _NEVER) for user in batch.users.names)
         if any(stamp.order != stamp.entry == held_at for stamp in stamps):
             # That names a forget. How far the sender had read stood in its entries before this.
             return _Span(self._sender_at or held_at, max(losses.held_through))
@@ -129,16 +127,10 @@ class RecentChanges:
             self._sender_at = held_at
         return _Span(losses.rolled_back_after or START, max(passed, default=START))
 
-    def _screen_catalog(
-        self, step: Step, stamp: Stamp, unseen: _Span
-    ) -> list[tuple[EntryId, CatalogEvent]]:
-        """A record that is admitted gets on top the updates that it may lack."""
-        updates = [
-            event
-            for at, event in self._updates
-            if (at > stamp.order or unseen.has(at)) and at > self.order_of(event)
-        ]
-        admitted = [event for _, event in step.catalog if self._admits(event, stamp, unseen)]
+    def _screen_catalog(self, step: Step, stamp: Stamp) -> list[tuple[EntryId, CatalogEvent]]:
+        """A record that is admitted gets the later updates on top."""
+        updates = [event for at, event in self._updates if at > stamp.order]
+        admitted = [event for _, event in step.catalog if self._admits(event, stamp)]
         replaced = set(map(target, admitted))
         return [
             (step.entry, e) for e in [*admitted, *(u for u in updates if target(u) in replaced)]
@@ -171,20 +163,18 @@ class RecentChanges:
         forget = self.forgets.get(user, _NEVER)
         return forget.entry > stamp.order or unseen.has(forget.entry)
 
-    def _admits(self, event: CatalogEvent, stamp: Stamp, unseen: _Span) -> bool:
-        if event.subject == "user" and self._hides(event.id, stamp, unseen):
+    def _admits(self, event: CatalogEvent, stamp: Stamp) -> bool:
+        if self._is_forgotten(event, stamp.order):
             if event.record and stamp.order != START:
                 self.resurfaced.add(event.id)
             return False
-        if (changed := self._changed.get(target(event), START)) > stamp.order:
-            return False
-        if unseen.has(changed):
-            # Other readers took it, so the right record has to come with at least its order.
-            self._refused[target(event)] = max(self.order_of(event), stamp.order)
+        if self._changed.get(target(event), START) > stamp.order:
             return False
         # A whole catalog must not push out the latest changes.
         if len(self._changed) < _REMEMBERED or target(event) in self._changed or is_removal(event):
             self._note_change(event, stamp)
+        else:
+            self._changes_after = max(self._changes_after, stamp.order)
         return True
 
     def note_forget(self, user: str, stamp: Stamp) -> None:
@@ -197,7 +187,8 @@ class RecentChanges:
     def _note_change(self, event: CatalogEvent, stamp: Stamp) -> None:
         if self._is_forgotten(event, stamp.order):
             return  # a forget later in the same step
-        _remember(self._changed, key := target(event), stamp.order)
+        oldest = _remember(self._changed, key := target(event), stamp.order)
+        self._changes_after = max(self._changes_after, oldest or START)
         if not is_removal(event):
             self._removals.pop(key, None)
         elif dropped := _remember(self._removals, key, (stamp.entry, event)):
@@ -222,11 +213,16 @@ class RecentChanges:
         """The deletions and unhidings that nothing but an update has reversed since."""
         return [event for entry, event in self._removals.values() if entry > after]
 
-    def order_of(self, event: CatalogEvent) -> EntryId:
-        """Of the latest known change that replaced all of what `event` concerns."""
-        forget = self.forgets.get(event.id, _NEVER) if event.subject == "user" else _NEVER
-        key = target(event)
-        return max(self._changed.get(key, START), self._refused.get(key, START), forget.entry)
+    def versions(self, origin: EntryId, lost_through: EntryId) -> Callable[[CatalogEvent], EntryId]:
+        """For a replay that began at `origin`. Later updates are in the log, for all to apply."""
+        updated = {target(event): at for at, event in self._updates if at <= lost_through}
+
+        def version(event: CatalogEvent) -> EntryId:
+            changed = self._changed.get(key := target(event)) or max(origin, self._changes_after)
+            forget = self.forgets.get(event.id, _NEVER) if event.subject == "user" else _NEVER
+            return max(changed, updated.get(key, START), forget.order)
+
+        return version
 
     def _is_forgotten(self, event: CatalogEvent, after: EntryId) -> bool:
         return event.subject == "user" and self.forgets.get(event.id, _NEVER).order > after

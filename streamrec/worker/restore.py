@@ -43,6 +43,7 @@ class Restore:
     ) -> None:
         self._log, self._replay, self._settings, self._pacer = log, replay, settings, pacer
         self._recent, self._losses = replay.recent, replay.losses
+        self._origin = replay.origin.position.entry if replay.origin else START
         self._written: list[EntryId] = []
         self._lost = list(self._losses.held_through)
         # Of what came later than the first loss, only part may have been read.
@@ -84,8 +85,7 @@ class Restore:
         losses.settle(self._replay.position)
 
     def _remembers(self, horizon: EntryId, after: EntryId) -> bool:
-        origin = self._replay.origin
-        return max(horizon, origin.position.entry if origin else START) <= after
+        return max(horizon, self._origin) <= after
 
     def _lost_forgets(self, after: EntryId) -> list[str]:
         # A new log has never named those whom a compaction erased, and must not begin to.
@@ -171,7 +171,8 @@ class Restore:
             yield from entries.packed(batch, at) if len(batch) else ()
 
     def _catalog(self, events: Sequence[CatalogEvent]) -> Iterator[Fields]:
-        groups = _grouped(events, lambda event: max(self._recent.order_of(event), self._held_at))
+        lost_through = max(self._lost, default=self._held_at)
+        groups = _grouped(events, self._recent.versions(self._origin, lost_through))
         self.events += len(events)
         return chain.from_iterable(entries.packed_catalog(some, at) for at, some in groups.items())
 
