@@ -217,8 +217,7 @@ def test_a_running_worker_repairs_a_partition_whose_stream_was_deleted(redis_clu
         client.rate_many(users, ["A", "B"], [1, 2])
         assert client.status().ratings == 2
         other.delete("streamrec:events:1-of-2")
-        assert "deleted or recreated" in until(lambda: client.status().problems)[0]
-        assert client.repair().restored == 1
+        until(lambda: other.xlen("streamrec:events:1-of-2"))
         until(lambda: not client.status().problems)
         other.xadd("streamrec:events", {"user": users[0], "item": "C", "rating": 3})
         assert "still sends to" in client.status().problems[0]
@@ -241,7 +240,7 @@ def test_a_running_worker_records_a_lost_count_again(redis_url, monkeypatch):
         until(lambda: other.exists("{streamrec:events:1-of-2}:workers"))
         until(lambda: other.exists("{streamrec:events:0-of-2}:workers"))
         with Client(**store) as client:
-            assert client.repair().restored == 2
+            until(lambda: all(other.xlen(f"streamrec:events:{n}-of-2") for n in (0, 1)))
             assert client.repartition(2).late == 1
     with Client(**store) as client:
         assert [held(client, user) for user in users] == [{"A": 1, "C": 3}, {"B": 2}]

@@ -203,6 +203,8 @@ def _time_limited(kind: Any) -> Any:
     """This kind of connection, with timeouts that end where the thread's `time_limit` does."""
 
     class Connection(kind):  # type: ignore[misc]
+        socket_connect_timeout: float
+        socket_timeout: float
         _is_limited = False
 
         def _connect(self) -> Any:
@@ -236,7 +238,7 @@ def _sentinel(addresses: list[tuple[str, int]], options: dict[str, Any]) -> Any:
     }
     own = {"ssl": _has_tls(options), "retry": None, "socket_timeout": _SENTINEL_SECONDS}
     own["socket_connect_timeout"] = _SENTINEL_SECONDS
-    return redis.Sentinel(addresses, sentinel_kwargs=shared | own)  # type: ignore[no-untyped-call]
+    return redis.Sentinel(addresses, sentinel_kwargs=shared | own)
 
 
 def _has_tls(options: dict[str, Any]) -> bool:
