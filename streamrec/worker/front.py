@@ -22,7 +22,7 @@ from streamrec.log.position import EntryId
 from streamrec.log.protocol import Log, of_partitions, partition_of
 from streamrec.log.records import Rules
 from streamrec.results import Summary
-from streamrec.settings import PipelineSpec, Settings
+from streamrec.settings import ExperimentSpec, PipelineSpec, Settings
 from streamrec.worker.freshness import Staleness
 from streamrec.worker.shard import StartShard
 from streamrec.worker.supervisor import Supervisor
@@ -138,8 +138,12 @@ class Front:
     def warnings(self) -> list[str]:
         return of_partitions([supervisor.report.warnings for supervisor in self._supervisors])
 
-    def set_pipelines(self, pipelines: Mapping[str, PipelineSpec]) -> None:
-        self.engine.set_pipelines(pipelines)
+    def set_pipelines(
+        self,
+        pipelines: Mapping[str, PipelineSpec],
+        experiments: Mapping[str, ExperimentSpec] | None = None,
+    ) -> None:
+        self.engine.set_pipelines(pipelines, experiments)
         self._settings = self._settings.model_copy(update={"pipelines": dict(pipelines)})
         for supervisor in self._supervisors:
             supervisor.settings = _for_shards(self._settings)
@@ -190,8 +194,8 @@ class Front:
 
 
 def _for_shards(settings: Settings) -> Settings:
-    """The keys to HTTP need not leave this process."""
-    return settings.model_copy(update={"api_key": None, "read_key": None})
+    """The keys to HTTP need not leave this process, and only the front assigns variants."""
+    return settings.model_copy(update={"api_key": None, "read_key": None, "experiments": {}})
 
 
 def _joined(parts: Sequence[Staleness]) -> Staleness:

@@ -23,7 +23,7 @@ from streamrec.log.records import Rules
 from streamrec.log.rejected import Refusal
 from streamrec.log.time_limit import time_limit
 from streamrec.results import Summary
-from streamrec.settings import PipelineSpec, Settings
+from streamrec.settings import ExperimentSpec, PipelineSpec, Settings
 from streamrec.worker import self_repair
 from streamrec.worker.freshness import Freshness, Staleness
 from streamrec.worker.memory import release_free_memory
@@ -103,7 +103,11 @@ class Follower(Protocol):
 
     def warnings(self) -> list[str]: ...
 
-    def set_pipelines(self, pipelines: Mapping[str, PipelineSpec]) -> None: ...
+    def set_pipelines(
+        self,
+        pipelines: Mapping[str, PipelineSpec],
+        experiments: Mapping[str, ExperimentSpec] | None = None,
+    ) -> None: ...
 
     def run(self) -> None: ...
 
@@ -170,10 +174,15 @@ class Worker:
     def warnings(self) -> list[str]:
         return [self._snapshotter.failure] if self._snapshotter.failure else []
 
-    def set_pipelines(self, pipelines: Mapping[str, PipelineSpec]) -> None:
+    def set_pipelines(
+        self,
+        pipelines: Mapping[str, PipelineSpec],
+        experiments: Mapping[str, ExperimentSpec] | None = None,
+    ) -> None:
         with self._swapping:
-            self.engine.set_pipelines(pipelines)
-            self._settings = self._settings.model_copy(update={"pipelines": dict(pipelines)})
+            self.engine.set_pipelines(pipelines, experiments)
+            new = {"pipelines": dict(pipelines), "experiments": self.engine.experiments}
+            self._settings = self._settings.model_copy(update=new)
 
     def stop(self, patience: float = 0) -> None:
         """For so many seconds, or `wait` if less, it waits for a store that may need its events."""
@@ -272,7 +281,7 @@ class Worker:
         with self._swapping:
             old, self._replay, self._loaded = self._replay, replay, True
             if old is not replay:
-                replay.engine.set_pipelines(self._settings.pipelines)
+                replay.engine.set_pipelines(self._settings.pipelines, self._settings.experiments)
                 old.engine.close()
 
     def _publish(self, drained: bool) -> None:
