@@ -73,21 +73,6 @@ def on_stars(stars: Columns) -> dict[str, float]:
 
 def on_purchases(shop: Columns) -> dict[str, float]:
     rows = {"Complete Journey: load (ms)": loading(partial(purchased, shop))}
-    if "orders" not in signature(Recommender.track_many).parameters:
-        return rows
-    details = {"orders": shop["order"], "values": shop["value"]}
-    rows["  with orders and values (ms)"] = loading(partial(purchased, shop, **details))
-
-    # The same purchases twice more, each a second later: all are repeats, of known orders.
-    tracemalloc.start()
-    recommender, sizes = purchased(shop, Recommender(), **details), []
-    for delay in (1, 2):
-        later = shop["time"] + delay
-        recommender.track_many(shop["user"], shop["item"], "purchase", later, **details)
-        sizes.append(tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
-    rows["A repeat (bytes)"] = (sizes[1] - sizes[0]) / len(shop["user"])
-
     recommender, now = purchased(shop, Recommender()), shop["time"].max()
     recommender.recommend(shop["user"][0].item())
 
@@ -99,12 +84,28 @@ def on_purchases(shop: Columns) -> dict[str, float]:
     clock = list(range(1000, 0, -1))
     write_then_ask(recommender, buy)
     rows["A purchase, then a top ten (ms)"] = write_then_ask(recommender, buy)
+    if "orders" not in signature(Recommender.track_many).parameters:
+        return rows
     bot, item = np.zeros(BOT_REPEATS, int), np.full(BOT_REPEATS, shop["item"][0])
     moments = now - np.arange(BOT_REPEATS)[::-1]
     flood = seconds(lambda: recommender.track_many(bot, item, "view", moments))
     rows["A bot's million views of one item (ms)"] = 1e3 * flood
     rows["  rows kept of them"] = len(recommender.dump_user("0"))
     rows["  another's purchase and top ten (ms)"] = write_then_ask(recommender, buy)
+
+    details = {"orders": shop["order"], "values": shop["value"]}
+    rows["A load with orders and values (ms)"] = loading(partial(purchased, shop, **details))
+
+    # The same purchases twice more, each a second later: all are repeats, of known orders.
+    tracemalloc.start()
+    recommender, sizes = purchased(shop, Recommender(), **details), []
+    for delay in (1, 2):
+        later = shop["time"] + delay
+        recommender.track_many(shop["user"], shop["item"], "purchase", later, **details)
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    rows["A repeat (bytes)"] = (sizes[1] - sizes[0]) / len(shop["user"])
+
     return rows
 
 

@@ -212,8 +212,6 @@ def test_streamed_interactions_equal_the_slow_twin(seed, shards, memory, monkeyp
         monkeypatch.setattr(interactions, "ROWS_AT_ONCE", 10)
         monkeypatch.setattr(interactions, "FEW_ROWS", 0)
         monkeypatch.setattr(store_module, "MAX_VIEWS", 2 if seed == 3 else 8)
-    if not memory:  # as plain Python, which checks the bounds of the scratch arrays
-        monkeypatch.setattr(conflicts, "_resolve", interpret._in_python(conflicts._resolve))
     engines = Engines(shards, memory)
     engine, journal = engines.asked, engines.journal
     types = rng.choice([("purchase",), ("rate", "view", "cart")])
@@ -278,3 +276,13 @@ def test_components_see_each_users_real_path():
         rows = zip(table.items[own], table.types[own], table.times[own], strict=True)
         found = Counter((items[item], table.type_names[kind], time) for item, kind, time in rows)
         assert found == Counter((e.item, e.type_name, e.time) for e in events if e.user == user)
+
+
+def test_one_more_repeat_stays_within_the_scratch_arrays(monkeypatch):
+    # Machine code checks no bounds.
+    monkeypatch.setattr(conflicts, "_resolve", interpret._in_python(conflicts._resolve))
+    recommender = Recommender()
+    for time in range(25):
+        recommender.track("u", "A", "view", time)
+        with recommender.paused() as store:
+            assert store.within(Scope(repeats=True)).data.size == min(time + 1, 20)

@@ -162,7 +162,8 @@ class Ratings(RatingMatrix):
 
     def farthest_outliers(self, n: int) -> list[tuple[str, str, float]]:
         """Each as its user, item and rating."""
-        outliers = self.outliers
+        if not len(outliers := self.outliers):
+            return []
         users, items = self.users.vocabulary, self.items.vocabulary
         columns = users.names_of(outliers.users), items.names_of(outliers.items)
         return farthest(zip(*columns, outliers.values.tolist(), strict=True), n)
