@@ -151,8 +151,16 @@ def _details(name: str, given: Mapping[str, object]) -> tuple[str, str, float | 
         "" if name == UNTYPED else name,
         _optional_id(given.get("order"), "order"),
         _optional_value(given.get("value")),
-        _optional_id(given.get("recommendation"), "recommendation"),
+        _recommendation(given.get("recommendation")),
     )
+
+
+def _recommendation(cell: object) -> str:
+    """A malformed one is for the report to leave out, and must not cost the event."""
+    try:
+        return _optional_id(cell, "recommendation")
+    except EventError:
+        return "malformed"
 
 
 def _is_blank(cell: object) -> bool:
@@ -343,6 +351,8 @@ def _parse_optional_ids(column: Column, role: str) -> Ids | None:
         return Ids.parse(column, role)
     except EventError:  # some rows have none, or one is bad
         cells = _as_array(np.asarray(column, object), role).tolist()
+        if role == "recommendation":
+            return Ids.of(list(map(_recommendation, cells)))
         return Ids.of(fields.parse_each(lambda cell: _optional_id(cell, role), cells))
 
 

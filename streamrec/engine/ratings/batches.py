@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamrec.attribution import report_start
 from streamrec.engine.ratings.details import (
     IMPRESSION,
     NO_VALUE,
@@ -62,6 +63,7 @@ def store_interactions(
         if is_shown.any():
             shown = replace(batch, orders=batch.recommendations, values=None, recommendations=None)
             _store(impressions, numbered._replace(batch=shown), _rows(is_shown), matrix)
+            impressions.drop_before(report_start(float(batch.times[is_shown].max())))
 
     is_tombstone = is_statement & (batch.kinds == Kind.UNRATE.value)
     concerned, times, change = is_behavior | is_tombstone, batch.times, None

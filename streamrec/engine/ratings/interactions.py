@@ -58,6 +58,7 @@ class InteractionStore:
         self._oldest = np.empty(0)
         """By user, a time that none of their rows is older than."""
         self._rows: dict[int, bytes] = {}
+        self._window_start = 0.0
         self._dropped = 0
         """Rows gone since the details were last cleared of those that no row uses."""
 
@@ -133,6 +134,12 @@ class InteractionStore:
             np.minimum.at(self._oldest, new.users, np.ascontiguousarray(new.rows["time"]))
             if len(new.rows) < len(old.rows):
                 yield RowChange(old, new)
+
+    def drop_before(self, time: float) -> None:
+        """Remove the rows that are older than this, or than any time that was given earlier."""
+        self._window_start = max(self._window_start, time)
+        for _ in self.expire(self._window_start):
+            pass
 
     def collect_garbage(self) -> None:
         """Free the labels and details that no row uses, once enough rows have gone."""

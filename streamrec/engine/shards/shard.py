@@ -165,6 +165,10 @@ class Shard:
         self.release()
         return self._engine().dump_from(start, size)
 
+    def report_part(self, start: int, since: float | None) -> tuple[Any, int | None]:
+        self.release()
+        return self._engine().report_part(start, since)
+
     def dump_catalog(self) -> list[CatalogEvent]:
         self.release()  # the engine would wait for a hold that can no longer be released
         return self._engine().dump_catalog()
