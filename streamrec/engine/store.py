@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from threading import Lock
 from typing import Self, TypeVar
 
 import numpy as np
@@ -58,6 +59,7 @@ class Store:
         # Held weakly, here and below: a cycle would keep a dropped engine's memory for long.
         self._root = weakref.ref(self)
         self._views: dict[Scope, Self] = {}
+        self._choosing = Lock()
         self._uses = 0
         """How often views have been asked for; in a view, when it last was."""
         self._adopt(ratings)
@@ -93,10 +95,11 @@ class Store:
         root, scope = self.root, scope.within(self.ratings.scope)
         if scope == root.ratings.scope:
             return root
-        if scope not in root._views:
-            root._add_view(scope)
-        view = root._views[scope]
-        root._uses = view._uses = root._uses + 1
+        with root._choosing:  # components may ask from several threads
+            if scope not in root._views:
+                root._add_view(scope)
+            view = root._views[scope]
+            root._uses = view._uses = root._uses + 1
         return view
 
     def apply(self, batch: Batch) -> None:
