@@ -59,7 +59,8 @@ class Caches:
     def list_cache(self, side: Side, identity: Hashable) -> ListCache:
         """Call `trim_lists` once it has been filled and read."""
         key = side, identity
-        lists = self.lists[key] = self.lists.pop(key, None) or ListCache()
+        lists = self.lists.pop(key, None) or ListCache()
+        self.lists[key] = lists
         return lists
 
     def trim_lists(self) -> None:

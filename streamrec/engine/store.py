@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from threading import Lock
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -57,8 +57,8 @@ class Store:
         self.hidings = 0
         """Rises whenever an item is hidden or shown again."""
         # Held weakly, here and below: a cycle would keep a dropped engine's memory for long.
-        self._root = weakref.ref(self)
-        self._views: dict[Scope, Self] = {}
+        self._root: Callable[[], Any] = weakref.ref(self)
+        self._views: dict[Scope, Any] = {}
         self._choosing = Lock()
         self._uses = 0
         """How often views have been asked for; in a view, when it last was."""
@@ -98,7 +98,7 @@ class Store:
         with root._choosing:  # components may ask from several threads
             if scope not in root._views:
                 root._add_view(scope)
-            view = root._views[scope]
+            view: Self = root._views[scope]
             root._uses = view._uses = root._uses + 1
         return view
 

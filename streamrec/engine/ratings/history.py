@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class StoredProfile(Profile):
     known_items: int | None = None
 
     @lazy
-    def interactions(self) -> Interactions:  # type: ignore[override]
+    def interactions(self) -> Interactions:
         if self.history is None:
             return super().interactions
         whole = self.history.interactions
@@ -118,7 +118,7 @@ class UserHistory(NamedTuple):
         if self.owner < 0:
             return basket
         earlier = interactions_of(self.ratings, stored)
-        both = {
+        both: dict[str, Any] = {
             name: np.concatenate((getattr(earlier, name), getattr(basket, name)))
             for name in _BY_ROW
         }

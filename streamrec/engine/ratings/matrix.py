@@ -8,7 +8,6 @@ and the matrix gets the entries that are derived from them. A view is a further 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self
 
 import numpy as np
 
@@ -60,7 +59,7 @@ class Ratings(RatingMatrix):
         }
         if shared:
             self.catalogs |= {"item": shared.catalogs["item"]} if scope.orders else shared.catalogs
-        self.views: dict[Scope, Self] = {}
+        self.views: dict[Scope, Ratings] = {}
         self.cutoff = 0.0
         """Events older than this have expired."""
         self.forgotten = 0
@@ -96,7 +95,7 @@ class Ratings(RatingMatrix):
             self._distribute(None, change, follow)
         for _ in self.impressions.expire(before):
             pass
-        for each in (self, *self.views.values()):
+        for each in self._matrices:
             for users in chunks(each.users.pool.held[: len(each.users)], EXPIRED_AT_ONCE):
                 old = each.statements(np.arange(users.start, users.stop))
                 old = old.take(old.times < before)
@@ -111,11 +110,11 @@ class Ratings(RatingMatrix):
                 numbers = self.number(profiles, Ids.of([event.id for event in own])).tolist()
                 catalog = self.catalogs[own[0].subject]
                 changes, outdated = sum(map(catalog.apply, own, numbers)), catalog.outdated_caches()
-                for each in (self, *self.views.values()):
+                for each in self._matrices:
                     each.changes += changes
                     each.version += outdated
 
-    def view(self, scope: Scope) -> Self:
+    def view(self, scope: Scope) -> Ratings:
         """The matrix of a scope. It is built on first use, and kept while it is in `views`."""
         if scope == self.scope:
             return self
@@ -148,9 +147,10 @@ class Ratings(RatingMatrix):
             return np.empty(0, np.int32)
         pool = self.users.pool
         held = slice(pool.start[user], pool.start[user] + pool.held[user])
-        items, kinds = pool.ids[held], pool.kinds[held]
+        items: Ints = pool.ids[held]
+        kinds = pool.kinds[held]
         if not types:
-            return items[kinds != UNRATE]
+            return items.compress(kinds != UNRATE)
         stated = ((kinds == RATE) & ("rate" in types)) | ((kinds == LIKE) & ("like" in types))
         rows = RowChange(NO_ROWS, self.interactions.of(np.array([user])))
         _, met = difference(self.interactions, rows, Scope(tuple(types)))
@@ -169,7 +169,7 @@ class Ratings(RatingMatrix):
         return farthest(zip(*columns, outliers.values.tolist(), strict=True), n)
 
     def declare(self, scale: tuple[float, float] | None) -> None:
-        for each in (self, *self.views.values()):
+        for each in self._matrices:
             each.scale_tracker.declare(scale)
             each.version += 1
 
@@ -178,7 +178,8 @@ class Ratings(RatingMatrix):
         """By user, about how many events a dump has of them. 0 means none."""
         size = len(self.users)
         rows = self.interactions.sizes[:size] + self.impressions.sizes[:size]
-        return np.maximum(self.users.pool.held[:size], rows)
+        stored: Ints = np.maximum(self.users.pool.held[:size], rows)
+        return stored
 
     def dump_plan(self, size: int) -> Iterator[Ints]:
         """Groups of users who hold about `size` events together."""
@@ -201,9 +202,13 @@ class Ratings(RatingMatrix):
         """The ids' numbers. A new id gets the next one, and an empty row."""
         known, numbers = len(profiles), profiles.vocabulary.add(ids)
         if len(profiles) > known:
-            for each in (self, *self.views.values()):
+            for each in self._matrices:
                 each._admit()
         return numbers
+
+    @property
+    def _matrices(self) -> list[Ratings]:
+        return [self, *self.views.values()]
 
     def _admit(self) -> None:
         self.users.admit_new_owners()
@@ -227,7 +232,7 @@ class Ratings(RatingMatrix):
 
     def _note_forgetting(self, changes_before: int) -> None:
         if self.changes > changes_before:
-            for each in (self, *self.views.values()):
+            for each in self._matrices:
                 each.forgotten += 1
 
     def _collect_garbage(self) -> None:
@@ -240,7 +245,7 @@ class Ratings(RatingMatrix):
         """Hand a write to this matrix and to every view."""
         if change and not len(change.before.rows) and not len(change.after.rows):
             change = None
-        for each in (self, *self.views.values()):
+        for each in self._matrices:
             before = each.changes
             changes = each._take(statements, change)
             if change:  # a repeat moves totals and paths, even where it leaves the entries alone
