@@ -43,7 +43,8 @@ def after_last(forgets: Ints, users: Ints) -> Mask:
     """The events that come after all of their user's `forgets`, which are row numbers."""
     forgotten, from_end = np.unique(users[forgets[::-1]], return_index=True)
     places = forgotten.searchsorted(users).clip(max=len(forgotten) - 1)
-    return (forgotten[places] != users) | (np.arange(len(users)) > forgets[::-1][from_end][places])
+    last = np.where(forgotten[places] == users, forgets[::-1][from_end][places], -1)
+    return np.greater(np.arange(len(users)), last)
 
 
 def store_interactions(

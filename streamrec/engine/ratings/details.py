@@ -15,6 +15,7 @@ from streamrec.engine.ratings.vocabulary import Vocabulary
 from streamrec.events import Ids
 from streamrec.jit.arrays import grown
 from streamrec.jit.compile import bare
+from streamrec.jit.types import Array
 from streamrec.plugin import Floats, Ints, Mask
 
 FIXED_TYPES = (
@@ -86,7 +87,8 @@ class Details:
         return numbers
 
     def _enlarge(self) -> None:
-        held, room = [column[: self.size] for column in self.tables[:4]], 2 * self.size + 64
+        held: list[Array] = [column[: self.size] for column in self.tables[:4]]
+        room = 2 * self.size + 64
         larger = (np.empty(room, column.dtype) for column in held)
         self.tables = Tables._make((*larger, *self.tables[4:]))
         self._slots, self.size = np.full(2 * room + 1, -1, np.int32), 0

@@ -313,7 +313,8 @@ def _tally(
                 rest[unsigned(unknown)] = k
                 unknown += 1
         else:
-            strengths[max(-((IMPLICIT - kind) * STRENGTH_BINS // STRENGTH_STEPS), 0)] += sign
+            rounded_up = -((IMPLICIT - kind) * STRENGTH_BINS // STRENGTH_STEPS)
+            strengths[rounded_up if kind > IMPLICIT else 0] += sign
     newest[0], newest[1] = peak
     return unknown, is_stale
 

@@ -121,7 +121,7 @@ class RatingMatrix:
             filled[0] if len(filled) == 1 else map(np.concatenate, zip(*filled, strict=True))
         )
         dtypes = np.int32, np.float64, np.float64, np.uint16, np.bool_
-        plain = map(readonly, map(np.ascontiguousarray, columns, dtypes))
+        plain: Iterator[Array] = map(readonly, map(np.ascontiguousarray, columns, dtypes))
         events, who = Events._make((*plain, not len(self.outliers))), as_numbers(who)
         forgotten = who[events.kinds == FORGET] if events.kinds.any() else who[:0]
         whole = who if self.users.has_repeats else forgotten
