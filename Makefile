@@ -28,8 +28,9 @@ test: $(VENV)/.dev ## Run the tests on all cores, the plugins' too; ARGS=... goe
 test-install: $(VENV)/.dev ## Install a wheel and the last commit elsewhere, and run the demo there
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m install tests/test_install.py tests/test_plugin_wheels.py
 
-test-faults: $(VENV)/.dev ## Kill the worker 100 times on each log, and soak its memory
+test-faults: $(VENV)/.dev ## Kill workers, mix in 1,000 other faults, and soak memory
 	KILLS=100 SOAK_ROUNDS=200 $(BIN)/python -m pytest -s tests/worker/test_kills.py tests/server/test_run.py
+	FAULTS=1000 $(BIN)/python -m pytest -s tests/worker/test_mixed_faults.py
 
 bench: ## Time streamrec beside its peers; DATA=... holds the real sets, ARGS=--help says more
 	@$(MAKE) --silent VENV=$(BENCH_VENV) $(BENCH_VENV)/.peers >&2
