@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from streamrec.results import Answer, Neighbor, Rated, Recommendation, Recommendations
 
 Options = dict[str, Any]
+Latest = Annotated[
+    int | None, typer.Option("-n", "--n", min=1, metavar="COUNT", help="The latest so many.")
+]
 
 _USERS_AT_ONCE, _ROWS_AT_ONCE = 5000, 100_000
 _REASONS_IN_A_LIST = 3
@@ -210,9 +213,7 @@ def similar(
 def history(
     user: User,
     settings: SettingsFlags,
-    n: Annotated[
-        int | None, typer.Option("-n", "--n", min=1, metavar="COUNT", help="The latest so many.")
-    ] = None,
+    n: Latest = None,
     as_json: Json = False,
 ) -> None:
     """List a user's ratings, likes and behaviour, newest first."""
@@ -230,9 +231,7 @@ def history(
 def interactions(
     user: User,
     settings: SettingsFlags,
-    n: Annotated[
-        int | None, typer.Option("-n", "--n", min=1, metavar="COUNT", help="The latest so many.")
-    ] = None,
+    n: Latest = None,
     as_json: Json = False,
 ) -> None:
     """List all that a user did and was shown, with repeats and refunds, newest first."""

@@ -46,7 +46,7 @@ class Recommending:
         max_age: float,
         basket: Sequence[str] = (),
     ) -> Recommendations:
-        """For a user or a guest, who may just now like the items in `basket`."""
+        """For a user or a guest, with the items in `basket` as their latest likes."""
         if not self._ratings.size:
             lack = "events of these types" if self._store.scope else "ratings"
             return Recommendations(user, [], note=f"there are no {lack} yet")
