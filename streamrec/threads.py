@@ -89,6 +89,9 @@ class FairLock:
     def is_held(self) -> bool:
         return self._held.locked()
 
+    def _note_wait(self, seconds: float) -> None:
+        """A thread has waited this long for the holder who has just left."""
+
     def acquire(self, seconds: float) -> bool:
         """Take it if it comes free within this time. `release` gives it back."""
         if not self._turnstile.acquire(timeout=seconds):
@@ -110,9 +113,9 @@ class FairLock:
             if self._held.locked() or self._turnstile.locked():
                 with self._turnstile:
                     try:
-                        self.wanted_since = time.monotonic()
+                        since = self.wanted_since = time.monotonic()
                         with self._held:
-                            pass
+                            self._note_wait(time.monotonic() - since)
                     finally:
                         self.wanted_since = None
             return self._take

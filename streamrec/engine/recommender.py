@@ -6,7 +6,7 @@ The methods that write come from `Writer`, and those that ask from `Queries`.
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import deepcopy
 from itertools import count
@@ -139,9 +139,9 @@ class Recommender(Writer, Queries):
             self._current()
             yield self._answers
 
-    def end_turn_if_due(self, thread: int) -> None:
-        """Raise `TurnOver` if this thread's query has kept another waiting for too long."""
-        self._lock.end_turn_if_due(thread, self._store.ratings.size)
+    def begin_turn(self) -> Callable[[], None] | None:
+        """A check that raises `TurnOver` once this thread's query has delayed others too long."""
+        return self._lock.begin_turn(self._store.ratings.size)
 
     def detached(self) -> Recommender:
         """An engine with a copy of the ratings as they are now, and the same fits."""

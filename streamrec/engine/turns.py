@@ -7,12 +7,13 @@ keeps others waiting is instead ended, and the server asks it again of `Recommen
 import os
 import threading
 import time
+from collections.abc import Callable
 from weakref import WeakSet
 
 from streamrec.threads import FairLock
 
 TURN_SECONDS = 0.03
-"""How long an expensive query may keep another thread waiting."""
+"""How long an expensive query may keep other threads waiting, in all."""
 COPY_SECONDS_PER_RATING = 3e-8
 """A turn lasts at least as long as copying the ratings would hold the engine."""
 MAX_COPIED_RATINGS = 5_000_000
@@ -32,15 +33,27 @@ class EngineLock(FairLock):
 
     def __init__(self) -> None:
         super().__init__()
+        self._delays: dict[int, float] = {}
+        """By thread, how long its query has kept others waiting. A batch does so bit by bit."""
         with _forking:
             _locks.add(self)
 
-    def end_turn_if_due(self, thread: int, ratings: int) -> None:
-        if self.holder != thread or ratings > MAX_COPIED_RATINGS:
-            return
-        since, turn = self.wanted_since, max(TURN_SECONDS, ratings * COPY_SECONDS_PER_RATING)
-        if since and time.monotonic() - since > turn:
-            raise TurnOver
+    def _note_wait(self, seconds: float) -> None:
+        if self.holder in self._delays:
+            self._delays[self.holder] += seconds
+
+    def begin_turn(self, ratings: int) -> Callable[[], None]:
+        """A check for this thread's next query. It raises `TurnOver` once the turn is used up."""
+        thread, turn = threading.get_ident(), max(TURN_SECONDS, ratings * COPY_SECONDS_PER_RATING)
+        self._delays[thread] = 0.0
+
+        def check() -> None:
+            since = self.wanted_since if self.holder == thread else None
+            delay = self._delays[thread] + (time.monotonic() - since if since else 0.0)
+            if delay > turn and ratings <= MAX_COPIED_RATINGS:
+                raise TurnOver
+
+        return check
 
 
 _locks: WeakSet[EngineLock] = WeakSet()

@@ -1,14 +1,11 @@
 """Chooses the thread and the engine that answer a query, so that no query holds up the others."""
 
-import threading
 import time
 from collections.abc import Callable
-from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from streamrec.api import requests
 from streamrec.deadlines import Deadline
-from streamrec.engine import Recommender
 from streamrec.engine.turns import TurnOver
 from streamrec.query import Request
 from streamrec.server.executors import Executors
@@ -17,7 +14,7 @@ from streamrec.worker.loop import Follower
 
 T = TypeVar("T")
 
-# While quick queries keep coming, a query on a copy pauses this long, and then works that long.
+# While quick queries keep coming, work outside the engine alternates between these two.
 _PAUSE_SECONDS, _WORK_SECONDS = 0.02, 0.005
 # Soon after a quick query, heavy ones leave the engine alone for as long as they have used it.
 _RECENT_SECONDS, _MAX_REST_SECONDS = 1.0, 0.1
@@ -32,45 +29,48 @@ class QueryRunner:
         """How many quick queries are under way."""
         self._quick_at = self._works_until = self._next_turn = 0.0
 
-    async def run(
-        self, request: Request, executors: Executors, work: Callable[[Recommender], T]
-    ) -> T:
-        """The engine is looked up only in the thread, as a recovery may replace it."""
+    async def run(self, request: Request, executors: Executors, finish: Callable[[Any], T]) -> T:
+        """What `finish` makes of the answer, in the same thread and within the same deadline.
+
+        The engine is looked up only in that thread, as a recovery may replace it.
+        """
         watchdog, worker = self._watchdog, self._worker
         deadline = watchdog.deadline()
         if not requests.is_heavy(request):
             self._quick, self._quick_at = self._quick + 1, time.monotonic()
             try:
-                return await watchdog.run(executors.quick, lambda: work(worker.engine), deadline)
+                return await watchdog.run(
+                    executors.quick, lambda: finish(worker.engine.answer(request)), deadline
+                )
             finally:
                 self._quick -= 1
-        in_turn = partial(self._in_turn, work, deadline)
+
+        def in_turn() -> tuple[T] | None:
+            try:
+                return (finish(self._answer_in_turn(request, deadline)),)
+            except TurnOver:
+                return None
+
         if answered := await watchdog.run(executors.heavy, in_turn, deadline):
             return answered[0]
-        on_copy = partial(self._on_copy, work, deadline)
-        return await watchdog.run(executors.detached, on_copy, deadline)
+        return await watchdog.run(
+            executors.detached, lambda: finish(worker.engine.detached().answer(request)), deadline
+        )
 
-    def _in_turn(self, work: Callable[[Recommender], T], deadline: Deadline) -> tuple[T] | None:
+    def _answer_in_turn(self, request: Request, deadline: Deadline) -> Any:
         time.sleep(max(self._next_turn - time.monotonic(), 0))
         engine, began = self._worker.engine, time.monotonic()
-        deadline.on_check = partial(engine.end_turn_if_due, threading.get_ident())
+        deadline.on_check = engine.begin_turn()
         try:
-            return (work(engine),)
-        except TurnOver:
-            return None
+            return engine.answer(request)
         finally:
-            deadline.on_check, now = None, time.monotonic()
+            deadline.on_check, now = self._let_others_first, time.monotonic()
             # Otherwise each quick query would wait for a heavy one that is too short to give way.
             if now - self._quick_at < _RECENT_SECONDS:
                 self._next_turn = now + min(now - began, _MAX_REST_SECONDS)
 
-    def _on_copy(self, work: Callable[[Recommender], T], deadline: Deadline) -> T:
-        engine = self._worker.engine.detached()
-        deadline.on_check = self._let_others_first
-        return work(engine)
-
     def _let_others_first(self) -> None:
-        """A query on a copy still competes for the GIL and the cores, so it makes pauses."""
+        """Work outside the engine still competes for the GIL and the cores, so it makes pauses."""
         if not self._quick or time.monotonic() < self._works_until:
             return
         until = time.monotonic() + _PAUSE_SECONDS

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter
@@ -16,7 +17,6 @@ from pydantic import TypeAdapter
 from streamrec.api import replies, requests, wire
 from streamrec.api.status import Status
 from streamrec.builtin.pipelines import with_built_ins
-from streamrec.engine import Recommender
 from streamrec.errors import LogError, NoDataError, QueryError, StreamrecError
 from streamrec.log import rejected
 from streamrec.log.partitions import describe
@@ -110,11 +110,9 @@ class Routes:
         async def answer(asked: Request, caller: Caller) -> bytes:
             staleness, request = await self._staleness(asked, caller), self._for_engine(kind, asked)
 
-            def work(engine: Recommender) -> bytes:
-                return encoder.encode(engine.answer(request), asked, staleness)
-
+            encode = partial(encoder.encode, asked=asked, staleness=staleness)
             try:
-                return await self._runner.run(request, caller.executors, work)
+                return await self._runner.run(request, caller.executors, encode)
             except NoDataError:
                 if self._worker.ready.is_set():
                     raise
@@ -154,8 +152,8 @@ class Routes:
         if not asked["n"]:
             return replies.Overview(pipelines, [], experiments)
         some = USERS.request({"n": asked["n"]})
-        found = await self._runner.run(some, caller.executors, lambda engine: engine.answer(some))
-        return replies.Overview(pipelines, found.users, experiments)
+        users = await self._runner.run(some, caller.executors, lambda page: page.users)
+        return replies.Overview(pipelines, users, experiments)
 
     async def status(self, asked: Request, caller: Caller) -> Status:
         """What the worker holds, how far behind it is, and what needs an operator."""

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from streamrec import Client
-from streamrec.engine import Recommender
+from streamrec.engine import Recommender, turns
 from streamrec.errors import DeadlineError, LogError
 from streamrec.plugin import ItemScores, Model, check_deadline, hookimpl, registry
 from streamrec.server import watchdog
@@ -94,7 +94,7 @@ def test_a_detached_engine_answers_alike():
 
 
 def test_work_for_clients_that_have_gone_is_dropped(slow, monkeypatch):
-    monkeypatch.setattr(Recommender, "end_turn_if_due", lambda *_: None)
+    monkeypatch.setattr(Recommender, "begin_turn", lambda *_: None)
     # Long enough that the server pauses its reading.
     body = json.dumps({"users": ["42"] * 20_000, "model": "slow"}).encode()
     head = b"POST /v1/recommend_many HTTP/1.1\r\ncontent-type: application/json\r\n"
@@ -194,3 +194,15 @@ def test_failing_writes_are_a_problem_until_one_succeeds(start_redis):
         redis.call("CONFIG", "SET", "maxmemory", 0)
         post(http, [event])
         until(lambda: not http.get("/v1/status").json()["problems"])
+
+
+def test_short_delays_add_up_to_a_turn(monkeypatch):
+    monkeypatch.setattr(turns, "TURN_SECONDS", 3600)
+    engine = Recommender()
+    check = engine.begin_turn()
+    engine.categories()
+    engine._lock._note_wait(2000)
+    check()
+    engine._lock._note_wait(2000)
+    with pytest.raises(turns.TurnOver):
+        check()

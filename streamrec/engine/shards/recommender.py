@@ -118,7 +118,7 @@ class ShardedRecommender(Recommender):
             first, *others = self._store.shards.ask_alike("dump_catalog")
         return [*first, *(event for each in others for event in each if event.subject == "user")]
 
-    def end_turn_if_due(self, thread: int) -> None:
+    def begin_turn(self) -> None:
         """The front has no ratings to copy, so a query keeps the shards until its deadline."""
 
     def fit_in_background(self) -> None:
