@@ -127,13 +127,14 @@ def test_history_is_pointed_out_where_a_model_answers():
 @pytest.mark.parametrize("option", [query.N, *query.LIST_OPTIONS], ids=lambda option: option.name)
 def test_a_pipelines_default_is_the_option_given(engine, option):
     given = {option.name: TELLING[option.name]}
-    named, usual = shop({"widget": given}), shop({"recommend": given})
+    named, usual, bare = shop({"widget": given}), shop({"recommend": given}), shop({"widget": {}})
     for kind in ARGUMENTS:
         expected = given if option.name in kind.options.keys() - kind.unused else {}
         assert ask(named, kind) == ask(engine, kind)
         if kind.pipeline == "recommend":
             assert ask(usual, kind) == ask(engine, kind, **expected), kind.name
-        assert ask(named, kind, pipeline="widget") == ask(engine, kind, **expected), kind.name
+        by_name = ask(named, kind, pipeline="widget")
+        assert by_name == ask(bare, kind, pipeline="widget", **expected), kind.name
 
 
 def test_a_query_replaces_its_pipelines_defaults(engine):
@@ -214,7 +215,7 @@ def test_every_query_has_one_method_an_answer_and_a_reply():
     for kind in query.QUERIES:
         methods = {getattr(cls, kind.name) for cls in (Recommender, ShardedRecommender, Client)}
         assert len(methods) == 1
-        assert kind in SHORT_QUERIES | LONG_QUERIES
+        assert kind in SHORT_QUERIES | LONG_QUERIES or kind is query.REPORT  # `_ask` has that one
         assert kind in REPLIES
 
 

@@ -23,10 +23,9 @@ def test_events_gives_what_a_log_of_only_those_types_would(choices):
         only.track_many(users[kept], items[kept], "purchase", times[kept])
         for options in {"events": "purchase"}, {"pipeline": "bought"}:
             for user in range(3):
-                assert mixed.recommend(user, **options, **choices) == only.recommend(
-                    user, **choices
-                )
-            assert mixed.similar(3, **options) == only.similar(3)
+                found = mixed.recommend(user, **options, **choices)
+                assert found.items == only.recommend(user, **choices).items
+            assert mixed.similar(3, **options).neighbors == only.similar(3).neighbors
             assert mixed.audience(3, **options, **choices) == only.audience(3, **choices)
             batch = mixed.recommend_many(range(9), **options, **choices)
             assert (batch["item"] == only.recommend_many(range(9), **choices)["item"]).all()

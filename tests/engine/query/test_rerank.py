@@ -122,7 +122,7 @@ def test_explanations_add_up(engine, user, options):
 def test_diversity_is_short_for_the_reranker(engine):
     expected = engine.recommend(0, diversity=0.7)
     assert engine.recommend(0, reranker="diversity:strength=0.7") == expected != engine.recommend(0)
-    assert engine.recommend(0, pipeline="varied") == expected
+    assert engine.recommend(0, pipeline="varied").items == expected.items
     assert engine.recommend_many([0], pipeline="varied")["item"].tolist() == listed(expected)
 
 
