@@ -145,7 +145,7 @@ class Routes:
         """The pipelines, and some users to try them on."""
         specs = with_built_ins(self._worker.pipelines).items()
         named = {name: spec.model_dump(exclude_none=True) for name, spec in specs}
-        pipelines = {"recommend": {}, "predict": {}} | named
+        pipelines: dict[str, dict[str, Any]] = {"recommend": {}, "predict": {}} | named
         experiments = {
             name: spec.variants for name, spec in self._worker.engine.experiments.items()
         }

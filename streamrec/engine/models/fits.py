@@ -153,7 +153,7 @@ class FitSchedule:
         key = model, store.scope
         if key in self.slots and self.slots[key].store() is not store and not self._is_frozen:
             self._drop([key])  # the view has been built anew
-        slot = self.slots[key] = self.slots.pop(key, None) or _Slot(model, weakref.ref(store))
+        slot = self.slots[key] = self.slots.pop(key, _Slot(model, weakref.ref(store)))
         spare = [key for key in self.slots if key[1] or key[0] not in self._configured]
         self._drop(spare[:-MAX_UNCONFIGURED])
         slot.is_wanted = True
