@@ -1,10 +1,10 @@
 """Batches become a file that `read_ratings` turns back into the same state."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -58,10 +58,9 @@ def write_ratings(
             raise FileError("this is a folder, a pipe or a device; name a file, or - for a pipe")
         behaviors = {**fields.BEHAVIORS, **settings.event_types}
         target = Path(path).resolve()
-        partial = target.with_name(f".streamrec-{secrets.token_hex(8)}.partial")
-        try:
-            # Created first, so that a folder that cannot be written fails before the work.
-            with partial.open("xb") as file, open_scratch() as scratch:
+        # Created first, so that a folder that cannot be written fails before the work.
+        with TemporaryDirectory(prefix=".streamrec-", dir=target.parent) as folder:
+            with (partial := Path(folder, "export")).open("xb") as file, open_scratch() as scratch:
                 if target.exists():
                     shutil.copymode(target, partial)
                 count = len(events := _sorted(Batch.join(list(batches)), suffix == ".jsonl"))
@@ -74,8 +73,6 @@ def write_ratings(
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
     return count
 
 
