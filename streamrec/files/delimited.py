@@ -94,11 +94,9 @@ def _restore_numeric_ids(scratch: Scratch, role: str, name: str, report: Report)
     if scratch.count(f"cells WHERE {found} AND trim({column}) IN ? LIMIT 1", words):
         gaps = words if all_match(r"-?\d+(\.0)?") else [spreadsheet.NULL]
         scratch.db.execute(f"UPDATE cells SET {column} = NULL WHERE trim({column}) IN ?", [gaps])
-        (commonest,) = scratch.row(f"SELECT trim(mode({column})) FROM cells")
-        if commonest in words:
-            report.notes.append(
-                f"the commonest {role} is {commonest!r}; if that marks a gap, empty those cells"
-            )
+        repeated = f"SELECT trim({column}) AS id FROM cells WHERE id IN ? GROUP BY ALL"
+        for (word,) in scratch.db.execute(f"{repeated} HAVING count(*) > 1", [words]).fetchall():
+            report.notes.append(f"{word!r} is one {role}; if it marks a gap, empty those cells")
     if all_match(spreadsheet.WHOLE_FLOAT):
         scratch.db.execute(f"UPDATE cells SET {column} = regexp_replace({column}, '\\.0 *$', '')")
 

@@ -36,6 +36,18 @@ def with_guests(users: Ids, orders: Ids) -> Ids:
     return replaced(users, rows, Ids([f"guest:{name}" for name in own.names], own.codes))
 
 
+def fill_from_order(scratch: Scratch, role: str) -> None:
+    """Some shops write an order's user and time on its first line only."""
+    if scratch.count(f'cells WHERE "{role}" IS NULL LIMIT 1'):
+        scratch.db.execute(
+            f"""UPDATE cells SET "{role}" = cell FROM (
+                SELECT "order" AS number, min("{role}") AS cell FROM cells
+                WHERE trim("order") NOT IN ('', '""', 'null')
+                GROUP BY ALL HAVING min("{role}") = max("{role}"))
+            WHERE "order" = number AND "{role}" IS NULL"""
+        )
+
+
 def credit_notes(scratch: Scratch, table: Table, signed: str) -> set[str]:
     """The orders that hold only refunds, in a file with purchases.
 

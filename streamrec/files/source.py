@@ -14,7 +14,7 @@ import numpy as np
 from streamrec import fields
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import FileError
-from streamrec.events import Batch, Kind
+from streamrec.events import REFUND, Batch, Kind
 from streamrec.files import layouts, orders, typed
 from streamrec.files.backup import parse_extras
 from streamrec.files.chunks import Chunk, Plan, TooManyCellsError
@@ -31,6 +31,10 @@ from streamrec.threads import begin
 _CHUNK_ROWS = 2**21
 _ROLES = ("user", "item", "rating", "timestamp", "type", "behavior", *DETAILS)
 _NUMBERS = (*NUMBER_OF.values(), "quantity", "value", "price")
+_WHOLE_REFUNDS = (
+    "each refund cancels the whole purchase of its item, even if only some units came back; "
+    "to keep such a purchase, remove the refund's row before the first ingest"
+)
 
 # The line and the fault of each bad row.
 _Faults = Iterable[tuple[int, str]]
@@ -94,6 +98,9 @@ class Source(Report):
                 self.bad_rows.add(line, reason)
             batch, repeats = orders.add_up_repeats(batch)
             self.repeats += repeats
+            returned = "quantity" in self.columns and batch.types and REFUND in batch.types.names
+            if returned and _WHOLE_REFUNDS not in self.notes:
+                self.notes.append(_WHOLE_REFUNDS)
             if len(batch):
                 yield batch
 
@@ -128,6 +135,9 @@ class Source(Report):
                 """UPDATE cells SET "timestamp" = trim("timestamp") || ' ' || trim(clock)
                 WHERE trim("timestamp") <> '' AND trim(clock) <> ''"""
             )
+        if options.type and "order" in taken:
+            for role in taken.keys() & {"user", "timestamp"}:
+                orders.fill_from_order(scratch, role)
         readings = {
             r: number_reading(r, options.decimal or decimal_mark(scratch, r, table.delimiter, r))
             for r in _NUMBERS

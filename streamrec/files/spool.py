@@ -98,7 +98,7 @@ def as_utf8(path: Path, notes: list[str]) -> Path:
     best = from_bytes(sample, cp_isolation=_ENCODINGS, steps=1, chunk_size=1).best()
     encoding, text = best.encoding if best else "utf_8", path.with_name("text")
     if encoding == "cp1252":
-        notes.append("this is not UTF-8, so it was read as cp1252; check its accents")
+        notes.append("not UTF-8, so all was read as cp1252, which garbles any UTF-8 part (é as Ã©)")
     with (
         suppress(UnicodeError),
         path.open(encoding=encoding, newline="") as original,

@@ -17,7 +17,7 @@ class Read(NamedTuple):
 
 @pytest.fixture
 def read(tmp_path):
-    """Read a path, a data frame, text or bytes. A row is (user, item, rating, strength or type, time)."""
+    """Read a path, a data frame, text or bytes. A row is (user, item, rating or type, time)."""
 
     def run(content, name="ratings.csv", scale=None, size=1000, event_types=None, **options):
         path = content

@@ -120,7 +120,7 @@ def test_a_word_for_a_gap_among_numbers_is_no_user(read, gap, point):
 def test_among_text_ids_only_the_databases_mark_is_a_gap(read):
     found = read("user,item\nNA,A\nNA,B\nEU,A\n\\N,C\n")
     assert ([user for user, _ in ids(found)], len(found.bad)) == (["NA", "NA", "EU"], 1)
-    assert "the commonest user is 'NA'" in found.notes[0]
+    assert "'NA' is one user" in found.notes[0]
     assert read("user,item\nNA,A\nEU,B\nEU,A\n").notes == []
 
 
@@ -332,3 +332,30 @@ def test_the_complete_journey_equals_pandas():
     file = read_catalog(folder / "products.parquet")
     assert [event.id for event in file.events] == products.product_id.astype(str).tolist()
     assert sum(bool(e.record.categories) for e in file.events) == products.product_category.count()
+
+
+def test_a_partial_return_is_reported_once(read):
+    bought = "order_id,user,sku,quantity,date\n1,u,A,6,2024-01-02\n"
+    assert read(bought, type="purchase").notes == []
+    returned = "2,u,A,-2,2024-01-05\n3,u,A,-1,2024-01-06\n"
+    (note,) = read(bought + returned, type="purchase", size=1).notes
+    assert "cancels the whole purchase" in note
+
+
+def test_a_mix_of_encodings_is_never_misread_in_silence(read):
+    first, last = "user,item\nu,Amélie\n".encode(), "u,Café\n".encode("cp1252")
+    assert "garbles any UTF-8" in read(first + last).notes[0]
+    with pytest.raises(FileError, match="save it as UTF-8"):
+        read(first + f"u,{'a' * 900}\n".encode() * 1500 + last)
+
+
+def test_the_first_line_of_an_order_gives_the_others_their_user_and_time(read):
+    text = "order_id,user,sku,date\n1,u,A,2023-06-05\n1,,B,\n2,,C,2023-06-05\n2,,D,\n"
+    found = read(text, type="purchase")
+    assert [e.user for e in found.events] == ["u", "u", "guest:2", "guest:2"]
+    assert {e.time for e in found.events} == {JUNE_5}
+
+
+def test_a_rare_null_among_text_ids_is_reported(read):
+    (note,) = read("user,item\nann,a\nann,b\nann,c\nNULL,a\nNULL,b\n").notes
+    assert "'NULL' is one user" in note
