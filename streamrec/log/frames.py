@@ -13,12 +13,12 @@ weights and idempotency keys.
 """
 
 import struct
-import zlib
 from collections.abc import Iterator, Sequence, Sized
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
+from isal import isal_zlib as zlib
 from numpy.typing import NDArray
 from pydantic import (
     ConfigDict,
@@ -206,7 +206,7 @@ def unseal(frame: bytes, what: str) -> bytes:
     inflater = zlib.decompressobj()
     try:
         payload = inflater.decompress(body, MAX_BYTES + 1)
-    except zlib.error:
+    except zlib.error:  # type: ignore[misc]  # its stub declares an instance
         raise DamageError("it cannot be decompressed") from None
     if len(payload) > MAX_BYTES:
         raise DamageError(f"it unpacks to more than the limit of {MAX_BYTES >> 20} MiB")
