@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from streamrec.builtin.pipelines import BUILT_IN
 from streamrec.engine import Recommender, compile_kernels
 from streamrec.errors import StreamrecError
 from streamrec.log import decode
@@ -15,7 +16,9 @@ def shop(**settings: Any) -> Recommender:
     recommender = Recommender(scale=(1, 5), **settings)
     recommender.apply(HISTORY)
     for number, item in enumerate(ITEMS):
-        recommender.upsert_item(item, title=item, categories=[f"All > {number % 4}"])
+        recommender.upsert_item(
+            item, title=item, categories=[f"All > {number % 4}"], price=number % 12
+        )
     for number, user in enumerate(USERS):
         recommender.upsert_user(user, group=str(number % 3))
     return recommender
@@ -38,7 +41,12 @@ def ask_everything(recommender: Recommender) -> None:
         recommender.rate(user, item, rating)
         recommender.rate_many(USERS[:50], ITEMS[:50], [rating] * 50)
         recommender.track(user, ITEMS[1], "view")
+        recommender.track(user, ITEMS[1], "purchase", order="A1", value=9.5)
         recommender.unrate(user, item)
+        recommender.recommend(
+            user, filter="price < 9", boost={"price < 3": 2}, max_per={"price": 2}
+        )
+        recommender.recommend(user, events="purchase")
     recommender.forget(USERS[-1])
     list(recommender.dump())
 
@@ -70,7 +78,10 @@ def main() -> None:
     for failure in plugins.failed:
         raise SystemExit(f"plugin {failure.plugin}: {failure.reason}")
     for component in plugins.components:
-        use_component(recommender, component.kind, component.name)
+        if component.kind != "metric":  # no query names one
+            use_component(recommender, component.kind, component.name)
+    for pipeline in BUILT_IN.keys() - {"predict"}:
+        recommender.recommend(USERS[0], pipeline=pipeline)
 
 
 if __name__ == "__main__":
