@@ -1,6 +1,18 @@
 """The default components: an ordinary plugin that ships with the core."""
 
-from streamrec.builtin import combiners, metrics, models, rerankers, selectors, similarities
+from streamrec.builtin import (
+    combiners,
+    cooccurrence,
+    history_models,
+    item_models,
+    metrics,
+    models,
+    own_items,
+    ranker,
+    rerankers,
+    selectors,
+    similarities,
+)
 from streamrec.plugin import Combiner, Metric, Model, Reranker, Selector, Similarity, hookimpl
 
 
@@ -13,6 +25,8 @@ def streamrec_similarities() -> list[type[Similarity]]:
         similarities.ResidualCosine,
         similarities.Jaccard,
         similarities.Nearby,
+        cooccurrence.CoOccurrence,
+        cooccurrence.Follows,
     ]
 
 
@@ -34,12 +48,25 @@ def streamrec_combiners() -> list[type[Combiner]]:
 
 @hookimpl
 def streamrec_models() -> list[type[Model]]:
-    return [models.Popular, models.Trending, models.Baseline]
+    return [
+        models.Popular,
+        models.Trending,
+        models.Baseline,
+        item_models.BestSellers,
+        item_models.Newest,
+        item_models.RepeatRate,
+        item_models.LikeRate,
+        own_items.Frequency,
+        own_items.Recency,
+        own_items.Due,
+        history_models.SimilarUsers,
+        history_models.PopularityMatch,
+    ]
 
 
 @hookimpl
 def streamrec_rerankers() -> list[type[Reranker]]:
-    return [rerankers.Diversity]
+    return [rerankers.Diversity, ranker.Ranker]
 
 
 @hookimpl

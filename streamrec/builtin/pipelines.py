@@ -36,7 +36,27 @@ def defaults_for(task: Task, spec: PipelineSpec) -> PipelineSpec:
     return _RECOMMEND.model_copy(update={"similarity": similarity, "selector": ("top-k:k=100",)})
 
 
-BUILT_IN: dict[str, PipelineSpec] = {"recommend": PipelineSpec(), "predict": PipelineSpec()}
+def _own_items(model: str, **more: Any) -> PipelineSpec:
+    """The model is its own fallback, so that no other item fills the list."""
+    return PipelineSpec(model=model, fallback=model, keep_seen=True, **more)
+
+
+def _bought_with(within: str) -> PipelineSpec:
+    """Ratings and likes count too, so a log without purchases has such lists; views do not."""
+    similarity = f"co-occurrence:within={within}"
+    return PipelineSpec(similarity=similarity, blend={}, events=("purchase", "like", "rate"))
+
+
+BUILT_IN: dict[str, PipelineSpec] = {
+    "recommend": PipelineSpec(),
+    "predict": PipelineSpec(),
+    "for-you": PipelineSpec(reranker="ranker", keep_seen=True),
+    "buy-again": _own_items("frequency", events="purchase"),
+    "recently-viewed": _own_items("recency"),
+    "also-bought": _bought_with("user"),
+    "bought-together": _bought_with("order"),
+    "new-arrivals": PipelineSpec(model="newest"),
+}
 """The pipelines that need no settings."""
 
 Learned = Mapping[str, Mapping[str, Any]]

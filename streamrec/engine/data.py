@@ -10,6 +10,7 @@ from streamrec.engine.neighbors.views import PairLists, TotalsView
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.ratings.pool import Pool, Profiles
 from streamrec.engine.ratings.records import interactions_of
+from streamrec.engine.ratings.similar_users import SimilarUsers, UserSearch, cut_of
 from streamrec.engine.statistics.repeats import Source
 from streamrec.engine.statistics.rows import BLOCK_PAIRS, counter
 from streamrec.engine.statistics.side import Side
@@ -138,6 +139,20 @@ class DataView:
     @lazy
     def first_times(self) -> Floats:
         return readonly(self._sides["item"].first_times())
+
+    def of_similar_users(
+        self, user: int, items: Ints, weights: Floats, k: int, decay: float, seconds: float
+    ) -> Floats:
+        items, weights = _within(items, len(self._ratings.items), 0), np.array(weights, np.float64)
+        if weights.shape != items.shape or not (weights > 0).all():
+            raise ValueError("`of_similar_users` needs a weight above 0 for each item")
+        name = self._ratings.users.vocabulary.names[user] if user >= 0 else None
+        search = UserSearch(items, weights, name, k, float(decay), float(seconds), self.now)
+        return self._sum_similar_users(search)
+
+    def _sum_similar_users(self, search: UserSearch) -> Floats:
+        found = SimilarUsers(self._ratings, search)
+        return found.sums(cut_of(found.greatest(), search.k))
 
     def baseline(self, cells: Cells, damping: float) -> Floats:
         users, items = self._ratings.users, self._ratings.items

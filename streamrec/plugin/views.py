@@ -370,6 +370,14 @@ class Data(Protocol):
     def first_times(self) -> Floats:
         """By item, the time of its earliest rating or interaction; NaN without any."""
 
+    def of_similar_users(
+        self, user: int, items: Ints, weights: Floats, k: int, decay: float, seconds: float
+    ) -> Floats:
+        """By item, a sum over the k users but `user` who share most of these weighted `items`.
+
+        The model `similar-users` gives the formula. Unlike `by_user`, this works on shards.
+        """
+
     @property
     def memory(self) -> int:
         """The bytes that a fit may use. Refuse beforehand a fit that needs more."""

@@ -1,15 +1,18 @@
 """Turns what settings and a query name into components that make sense together."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from streamrec.builtin.pipelines import Learned, Task, defaults_for, with_built_ins
+from streamrec.builtin.ranker import with_learned
+from streamrec.builtin.selectors import TopK
 from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.plugin_calls import describe, guarded
 from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
 from streamrec.plugin import Combiner, Model, Reranker, Scale, Selector, Similarity, Usage
 from streamrec.plugin.registry import Registry
+from streamrec.query import COMPONENTS, RERANKER
 from streamrec.settings import By, Choices, PipelineSpec
 
 MAX_REMEMBERED = 256
@@ -69,6 +72,11 @@ class Pipelines:
         key = (task, repr(choices)) if choices else task
         if key not in self._remembered:
             pipeline = self._build(task, self._chosen(task, choices))
+            learned = self._weights.get(choices.get("pipeline", task))
+            # The weights were learned for the pipeline as it stands.
+            if learned and task == "recommend" and not any(o.name in choices for o in COMPONENTS):
+                adds = RERANKER.name not in choices
+                pipeline.rerankers = with_learned(pipeline.rerankers, learned, adds)
             if len(self._remembered) >= MAX_REMEMBERED:
                 self._remembered.clear()
             self._remembered[key] = pipeline
@@ -88,6 +96,15 @@ class Pipelines:
         if isinstance(configured.main, Usage) and configured.main.by == "item":
             return configured
         return self._built_in
+
+    def top_k(self, similarity: Similarity, k: int) -> Pipeline:
+        """A pipeline whose neighbour lists are the k best by this similarity."""
+        if (pipeline := self._remembered.get(key := (similarity, k))) is None:
+            usual = self._built_in.main
+            assert isinstance(usual, Usage)
+            usage = replace(usual, similarity=similarity, selectors=(TopK(k=k),))
+            pipeline = self._remembered[key] = replace(self._built_in, main=usage)
+        return pipeline
 
     def part(self, task: Task, name: str, within: tuple[str, ...] = ()) -> Pipeline:
         """What is consulted by this name: a named pipeline, or else a model or a similarity."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any, ClassVar, cast
+from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from streamrec.jit.arrays import as_numbers, lazy, readonly
 from streamrec.jit.compile import kernel
 from streamrec.jit.intrinsics import unsigned
 from streamrec.jit.topk import rounded
-from streamrec.plugin import Data, Floats, Ints, Profile, Reranker
+from streamrec.plugin import Data, Floats, Ints, NeighborLists, Profile, Reranker, Similarity
 
 Top = Callable[[int], Ranked]
 """Gives the first n items of a list, or fewer if it has no more."""
@@ -65,9 +67,14 @@ class Reranking:
                     rescored[item] = Rescored(self._reranker, window, index, score)
             start += size
         # A source's columns need cover only the items that it listed.
-        columns = tuple(self.scored.sources.columns) if has_added else ranked.columns
+        columns = tuple(self.scored.sources.columns) if has_added and explain else ranked.columns
         steps = (*ranked.rescored, rescored)
         return Ranked(items, scores, sources, ranked.answered, ranked.fitted, columns, steps)
+
+    @lazy
+    def profile(self) -> Profile:
+        """One for all windows, as it keeps the interactions that it has looked up."""
+        return self.scored.request.history.profile
 
     @lazy
     def consulted(self) -> dict[str, Floats]:
@@ -100,14 +107,13 @@ class Reranking:
         return self._with(window, extra, reranker.name)
 
     def _with(self, window: Window, items: Ints, source: str) -> Window:
-        is_new = self.scored.mask[items] & ~np.isin(items, np.append(window.items, window.above))
-        new = np.array(list(dict.fromkeys(items[is_new].tolist())), np.int32)
+        passing = items[self.scored.passing(items)]
+        new = _absent_from(as_numbers(passing), np.concatenate([window.items, window.above]))
         if not len(new):
             return window
         return replace(
             window,
-            items=readonly(np.append(window.items, new)),
-            scores=readonly(np.append(window.scores, self.scored.merged[new])),
+            items=readonly(np.concatenate([window.items, new])),
             found_by=window.found_by + [source] * len(new),
         )
 
@@ -119,7 +125,7 @@ class Reranking:
             pairs = list(islice(reranker.rerank(window), wanted))
             return np.array([k for k, _ in pairs]), np.array([s for _, s in pairs], np.float64)
 
-        order, scores = guarded(reranker, first) if size else (window.items, window.scores)
+        order, scores = guarded(reranker, first) if size else (window.items, window.given_scores)
         if not len(order):
             return np.empty(0, np.intp), np.empty(0)
         if order.ndim != 1 or order.dtype.kind not in "iu" or not _are_within(order, size):
@@ -132,8 +138,36 @@ class Reranking:
 
 
 def _are_within(numbers: Ints, size: int) -> bool:
-    listed = numbers.tolist()
-    return bool(min(listed) >= 0 and max(listed) < size)
+    return bool(numbers.min() >= 0 and numbers.max() < size)
+
+
+def _absent_from(items: Ints, listed: Ints) -> Ints:
+    """Those of `items` that are not in `listed`, in order and each once."""
+    known = set(listed.tolist())
+    return np.array([item for item in dict.fromkeys(items.tolist()) if item not in known], np.int32)
+
+
+class _RerankerData:
+    """The store's `Data`, except that reading the catalog leaves no mark.
+
+    Once a similarity or a model has read it, any change of a record drops the cached neighbour
+    lists. Those never depend on a reranker.
+    """
+
+    _made: ClassVar[WeakKeyDictionary[Data, _RerankerData]] = WeakKeyDictionary()
+
+    def __init__(self, store: Store) -> None:
+        self._data, self.item_catalog = proxy(store.data), store.ratings.catalogs["item"]
+
+    @classmethod
+    def of(cls, store: Store) -> Data:
+        """The same object until the next write, like the store's own."""
+        if (made := cls._made.get(store.data)) is None:
+            made = cls._made[store.data] = cls(store)
+        return cast(Data, made)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._data, name)
 
 
 @dataclass(eq=False)
@@ -142,7 +176,7 @@ class Window:
 
     _reranking: Reranking
     items: Ints
-    scores: Floats
+    given_scores: Floats
     above: Ints
     found_by: list[str]
     """Each item's source."""
@@ -150,17 +184,36 @@ class Window:
     def __len__(self) -> int:
         return len(self.items)
 
+    @lazy
+    def scores(self) -> Floats:
+        if not len(added := self.items[len(self.given_scores) :]):
+            return self.given_scores
+        return readonly(np.append(self.given_scores, self._reranking.scored.merged[added]))
+
+    def neighbors(self, similarity: Similarity, items: Ints, k: int) -> NeighborLists:
+        reranking = self._reranking
+        store, max_age = reranking.store, reranking.scored.request.max_age
+        if not len(items):
+            return NeighborLists(items, items, items, np.empty(0))
+        if not _are_within(items, len(store.ratings.items)):
+            raise IndexError("an item's number is outside those that exist")
+        stages = reranking.pipelines.top_k(similarity, k).stages(store.data.scale)
+        with store.cached_lists(stages, as_numbers(items), max_age) as cache:
+            lists = cache.arrays
+        columns = readonly(lists.ids), readonly(lists.similarity)
+        return NeighborLists(lists.start.take(items), lists.size.take(items), *columns)
+
     @property
     def user(self) -> str | None:
         return self._reranking.scored.request.user
 
     @property
     def profile(self) -> Profile:
-        return self._reranking.scored.request.history.profile
+        return self._reranking.profile
 
     @property
     def data(self) -> Data:
-        return self._reranking.store.data
+        return _RerankerData.of(self._reranking.store)
 
     @lazy
     def sources(self) -> Mapping[str, Floats]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.ratings.scale import Tally
+from streamrec.engine.ratings.similar_users import SimilarUsers, UserSearch
 from streamrec.engine.ratings.two_way import Implied
 from streamrec.engine.recommender import Recommender
 from streamrec.engine.statistics.build import Block
@@ -151,6 +152,11 @@ class Shard:
 
     def first_times(self, view: View) -> Floats:
         return self._view(view).sides["item"].first_times()
+
+    def similar_users(self, view: View, search: UserSearch, cut: float | None = None) -> Floats:
+        """The greatest similarities here or, given the cut over all shards, the sums by item."""
+        found = SimilarUsers(self._view(view).ratings, search)
+        return found.greatest() if cut is None else found.sums(cut)
 
     def rows(
         self, view: View, kept: CachedStatistics, wanted: Sequence[Declared], rows: Ints

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from streamrec.engine.neighbors.views import PairLists
 from streamrec.engine.ratings.delta import Delta
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.ratings.outliers import farthest
+from streamrec.engine.ratings.similar_users import UserSearch, cut_of
 from streamrec.engine.ratings.two_way import Implied
 from streamrec.engine.shards.peers import Shards
 from streamrec.engine.shards.shard import Report, ShardLink, Sums, View
@@ -87,6 +88,19 @@ class SummedSide(Side):
             self._first_times = times
         return self._first_times
 
+    def sum_similar_users(self, search: UserSearch) -> Floats:
+        shards, asked = self._shards, []
+        weights = np.zeros(len(self.subjects))
+        weights[search.items] = search.weights
+        for peer in shards.peers:
+            own = np.full(len(weights), -1, np.int32)
+            own[peer.numbers] = np.arange(len(peer.numbers))
+            known = search.items[own[search.items] >= 0]
+            asked.append((self.view, search._replace(items=own[known], weights=weights[known])))
+        cut = cut_of(np.concatenate(shards.ask("similar_users", asked)), search.k)
+        parts = shards.ask("similar_users", [(*each, cut) for each in asked])
+        return shards.add(parts, len(weights))
+
     def count_raters(self) -> int:
         return self.users
 
@@ -108,6 +122,9 @@ class SummedData(DataView):
 
     by_user = by_item = interactions = pairs = _refuse
     users = user_catalog = property(_refuse)
+
+    def _sum_similar_users(self, search: UserSearch) -> Floats:
+        return cast(SummedSide, self._sides["item"]).sum_similar_users(search)
 
 
 class SummedStore(Store):

@@ -1,0 +1,123 @@
+"""Live models that score only the user's own items: how often, how lately, and when again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from streamrec.builtin.models import DAY
+from streamrec.builtin.wording import ago, counted
+from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Model, Profile
+
+_VERBS = {
+    "purchase": "bought",
+    "view": "viewed",
+    "click": "clicked",
+    "cart": "put in the cart",
+    "rate": "rated",
+    "like": "liked",
+}
+
+
+@dataclass(frozen=True)
+class _OwnItems:
+    now: float
+
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        raise NotImplementedError
+
+    def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
+        """Such as "bought 6 times, last 9 days ago": of the strongest type that happened."""
+        history = profile.interactions
+        if not len(rows := np.flatnonzero(history.items == item)):
+            return
+        types = [history.type_names[code] for code in history.types[rows].tolist()]
+        _, strongest = max(zip(history.strengths[rows].tolist(), types, strict=True))
+        times = history.times[rows[np.equal(types, strongest)]]
+        verb, when = _VERBS.get(strongest, f"met ({strongest})"), ago(self.now - times[-1])
+        text = f"{verb} {counted(len(times), 'time')}, last {when}"
+        score = float(self.score(profile, np.array([item], np.int32))[0])
+        yield Cause(score, text if len(times) > 1 else f"{verb} {when}", item)
+
+
+@dataclass(frozen=True)
+class _Counts(_OwnItems):
+    decay: float
+
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        from streamrec.builtin.signal_kernels import decayed_counts  # which imports numba
+
+        own = profile.interactions
+        return decayed_counts(own.items, own.times, own.strengths, self.decay, items)
+
+
+class Frequency(Model):
+    """How often the user has bought or opened each of their own items.
+
+    Σ strength · decay^steps over their interactions with it, a step being a later timestamp of
+    theirs, such as an order. Other items get no score.
+    """
+
+    name = "frequency"
+    gives = "score"
+    live = True
+
+    decay: float = Field(default=0.95, gt=0, le=1, description="What is left after each step.")
+
+    def fit(self, data: Data) -> _Counts:
+        return _Counts(data.now, self.decay)
+
+
+@dataclass(frozen=True)
+class _LastMet(_OwnItems):
+    in_days: bool
+
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        from streamrec.builtin.signal_kernels import last_met
+
+        own = profile.interactions
+        steps, times = last_met(own.items, own.times, items)
+        return 1 / (1 + (np.maximum(self.now - times, 0) / DAY if self.in_days else steps))
+
+
+class Recency(Model):
+    """How lately the user has met each of their own items: 1 / (1 + steps or days since).
+
+    Days run to the newest event of all. Other items get no score.
+    """
+
+    name = "recency"
+    gives = "score"
+    live = True
+
+    unit: Literal["steps", "days"] = Field(
+        default="steps", description="Count the user's later timestamps, or days."
+    )
+
+    def fit(self, data: Data) -> _LastMet:
+        return _LastMet(data.now, self.unit == "days")
+
+
+class _Due(_OwnItems):
+    def score(self, profile: Profile, items: Ints) -> Floats:
+        from streamrec.builtin.signal_kernels import due_again
+
+        own = profile.interactions
+        return due_again(own.items, own.times, self.now, DAY, items)
+
+
+class Due(Model):
+    """How near each item that the user repeats is to its usual interval, from 0 to 1.
+
+    The lesser of a / b and b / a, where a is the mean time between their interactions with it and
+    b the time since the last, each plus a day. Other items get no score.
+    """
+
+    name = "due"
+    gives = "score"
+    live = True
+
+    def fit(self, data: Data) -> _Due:
+        return _Due(data.now)

@@ -1,0 +1,152 @@
+"""The reranker `ranker`: a linear model over the signals of candidates from several sources."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from pydantic import ConfigDict, Field
+
+from streamrec.builtin.signals import EXTRA, SIGNALS, Context, signal_named
+from streamrec.builtin.weights import Weights, default_weights, features_of
+from streamrec.errors import QueryError
+from streamrec.plugin import Cause, Floats, Ints, Labels, Ranking, Reranker, Several
+
+OWN_CANDIDATES = 60
+BEST_SELLERS = {"demand-day": 40, "demand-week": 60}
+"""How many candidates each of these signals adds."""
+DECIMALS = 9
+
+
+class Ranker(Reranker):
+    """Scores candidates by many signals at once, with weights that `streamrec learn` can fit.
+
+    The candidates are the pipeline's best items, the best sellers and the user's own most bought.
+    A score is a weighted sum of features, plus the constant that puts the last candidate level
+    with the pipeline's last. Items past the first window keep their order and their scores.
+    """
+
+    name = "ranker"
+    replaces_scores = True
+
+    window: int = Field(
+        default=100, ge=1, le=1000, description="How many of the pipeline's best are candidates."
+    )
+    signals: Several[str] = Field(
+        default=(), description="Pipelines, models or similarities to use as further signals."
+    )
+
+    def consults(self) -> tuple[str, ...]:
+        return self.signals
+
+    def weights_for(self, context: Context) -> Weights:
+        own = context.profile
+        is_behavior = context.data.scale.implicit or (own.user >= 0 and not own.stated.all())
+        return _with_added(default_weights(is_behavior), self.signals)
+
+    def extra_items(self, ranking: Ranking) -> Ints:
+        if len(ranking.above):
+            return super().extra_items(ranking)
+        context = Context(ranking)
+        sellers = context.kept("best sellers", partial(_best_sellers, context))
+        if (profile := context.profile).stated.all():  # a rating is not repeated
+            return sellers
+        counts = SIGNALS["frequency-long"].fit(context).score(profile, profile.items)
+        own = _best(counts, profile.items, OWN_CANDIDATES, context.data.items.rank)
+        return np.concatenate([own, sellers])
+
+    def rerank(self, ranking: Ranking) -> Iterator[tuple[int, float]]:
+        if len(ranking.above):
+            return enumerate(ranking.given_scores.tolist())
+        context = Context(ranking)
+        weights = self.weights_for(context)
+        features, seen = features_of(context.values(weights.signals)), SIGNALS["seen"]
+        scores = weights.scores(features, seen.values(context), context.is_browsing)
+        last = max(ranking.given_scores[-1], 0.0) if len(ranking.given_scores) else 0.0
+        scores = (scores + (last - scores.min())).round(DECIMALS)
+        order = np.lexsort((context.data.items.rank.take(ranking.items), -scores))
+        return zip(order.tolist(), scores.take(order).tolist(), strict=True)
+
+    def explain(self, ranking: Ranking, index: int, labels: Labels) -> Iterator[Cause]:
+        if len(ranking.above):
+            yield Cause(float(ranking.given_scores[index]), SIGNALS["pipeline"].topic)
+            return
+        context = Context(ranking)
+        weights, seen = self.weights_for(context), SIGNALS["seen"].values(context)
+        features = features_of(context.values(weights.signals))[..., index]
+        parts = weights.parts(features, seen[index], context.is_browsing).tolist()
+        by_topic = defaultdict(list)
+        for part, signal in zip(parts, map(signal_named, weights.signals), strict=True):
+            if round(part, DECIMALS):
+                by_topic[signal.topic].append((part, signal))
+        for found in by_topic.values():
+            # `seen` has no words beyond its topic.
+            _, strongest = max(found, key=lambda each: (each[1] is not SIGNALS["seen"], each[0]))
+            cause = strongest.cause(context, index, labels)
+            yield cause._replace(weight=sum(part for part, _ in found))
+        score = dict(self.rerank(ranking))[index]
+        yield Cause(score - sum(parts), "the same for every candidate")
+
+
+class LearnedRanker(Ranker):
+    """A ranker with the weights that the log holds for its pipeline."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    learned: Weights | None
+    """None if they cannot be read. That fails this pipeline's lists, and no other query."""
+
+    def weights_for(self, context: Context) -> Weights:
+        if self.learned is None:
+            raise QueryError(
+                "this pipeline's learned weights are damaged, or from a newer streamrec; "
+                "upgrade, or drop them with `streamrec learn --reset`"
+            )
+        return self.learned
+
+
+def with_learned(
+    rerankers: tuple[Reranker, ...], document: Mapping[str, Any], adds: bool = True
+) -> tuple[Reranker, ...]:
+    """With these weights in the ranker. If there is none and `adds`, one is put first."""
+    if adds and not any(type(each) is Ranker for each in rerankers):
+        rerankers = Ranker(), *rerankers
+    try:
+        weights = Weights.parse(document)
+    except (LookupError, TypeError, ValueError):
+        weights = None
+    return tuple(
+        LearnedRanker(**dict(each), learned=weights and _with_added(weights, each.signals))
+        if type(each) is Ranker
+        else each
+        for each in rerankers
+    )
+
+
+@lru_cache
+def _with_added(weights: Weights, added: tuple[str, ...]) -> Weights:
+    """For its built-in signals, and just those others that the ranker is given now."""
+    built_in = [name for name in weights.signals if name in SIGNALS]
+    return weights.for_signals([*built_in, *(EXTRA + name for name in dict.fromkeys(added))])
+
+
+def _best_sellers(context: Context) -> Ints:
+    items = context.data.items
+    found = [
+        _best(SIGNALS[name].fit(context).grown, items.number, count, items.rank)
+        for name, count in BEST_SELLERS.items()
+    ]
+    return np.concatenate(found)
+
+
+def _best(values: Floats, items: Ints, count: int, ranks: Ints) -> Ints:
+    """The `count` items of the highest values above 0, in no set order. Ties go by id."""
+    if len(values) <= count or not (cut := np.partition(values, -count)[-count]) > 0:
+        return items[values > 0]
+    # Equal sums may differ in their last digits, by the order of their terms.
+    near = np.flatnonzero(values >= cut * (1 - 1e-9))
+    if len(near) > count:
+        is_tied = values[near] <= cut * (1 + 1e-9)
+        near = near[np.lexsort((ranks[items[near]], is_tied))[:count]]
+    return items[near]

@@ -1,0 +1,163 @@
+"""The kernels of the ranker's signals. None takes longer for a larger catalog.
+
+They look items up in a hash table: `keys` holds item numbers or -1, and its size is a power of 2.
+"""
+
+import numpy as np
+
+from streamrec.plugin import Floats, Ints, Mask, kernel
+
+
+@kernel
+def _empty_table(entries: int) -> Ints:
+    size = 16
+    while size < 4 * entries:
+        size *= 2
+    return np.full(size, -1, np.int64)
+
+
+@kernel(allocates=False)
+def _slot(keys: Ints, item: int) -> int:
+    """Where `item` is in the table, or else where it belongs."""
+    mask = len(keys) - 1
+    slot = (item * 40_503) & mask  # an odd factor parts runs of numbers, which would pile up
+    while keys[slot] != item and keys[slot] >= 0:
+        slot = (slot + 1) & mask
+    return slot
+
+
+@kernel
+def decayed_counts(own: Ints, times: Floats, weights: Floats, decay: float, items: Ints) -> Floats:
+    """For each of `items`, Σ weight · decay^(steps ago) over a history; NaN if it is not there."""
+    keys = _empty_table(len(own))
+    sums, factor = np.zeros(len(keys)), 1.0
+    for at in range(len(own) - 1, -1, -1):
+        if at + 1 < len(own) and times[at] != times[at + 1]:
+            factor *= decay
+        slot = _slot(keys, np.int64(own[at]))
+        keys[slot] = own[at]
+        sums[slot] += weights[at] * factor
+    found = np.empty(len(items))
+    for k in range(len(items)):
+        slot = _slot(keys, np.int64(items[k]))
+        found[k] = sums[slot] if keys[slot] >= 0 else np.nan
+    return found
+
+
+@kernel
+def last_met(own: Ints, times: Floats, items: Ints) -> tuple[Floats, Floats]:
+    """How many steps ago, and when, each of `items` last came in a history; NaN if never."""
+    keys = _empty_table(len(own))
+    steps, latest, step = np.empty(len(keys)), np.empty(len(keys)), 0
+    for at in range(len(own) - 1, -1, -1):
+        if at + 1 < len(own) and times[at] != times[at + 1]:
+            step += 1
+        slot = _slot(keys, np.int64(own[at]))
+        if keys[slot] < 0:
+            keys[slot], steps[slot], latest[slot] = own[at], step, times[at]
+    ago, when = np.full(len(items), np.nan), np.full(len(items), np.nan)
+    for k in range(len(items)):
+        slot = _slot(keys, np.int64(items[k]))
+        if keys[slot] >= 0:
+            ago[k], when[k] = steps[slot], latest[slot]
+    return ago, when
+
+
+@kernel
+def latest_entries(own: Ints, times: Floats, ranks: Ints, limit: int) -> tuple[Ints, Floats]:
+    """A history's last `limit` items, newest first, each with 1 + its age in steps.
+
+    Entries of one time go by their items' `ranks`, so that the order of arrival plays no part.
+    """
+    size = min(limit, len(own))
+    items, steps = np.empty(size, np.int32), np.empty(size)
+    stop, found, step = len(own), 0, 1
+    while found < size:
+        start = stop - 1
+        while start > 0 and times[start - 1] == times[start]:
+            start -= 1
+        first = found
+        for item in own[start:stop]:  # an insertion sort, which keeps only those that fit
+            at = found
+            while at > first and ranks[items[at - 1]] > ranks[item]:
+                if at < size:
+                    items[at] = items[at - 1]
+                at -= 1
+            if at < size:
+                items[at] = item
+            found = min(found + 1, size)
+        steps[first:found] = step
+        stop, step = start, step + 1
+    return items, steps
+
+
+@kernel
+def sum_lists(
+    starts: Ints, sizes: Ints, ids: Ints, values: Floats, weights: Floats, items: Ints
+) -> Floats:
+    """For each of `items`, Σ weight · value over the lists that hold it. See `NeighborLists`."""
+    keys = _empty_table(4 * len(items))  # sparse, as most lookups are of other items
+    slots, sums = np.empty(len(items), np.int64), np.zeros(len(keys))
+    for k in range(len(items)):
+        slots[k] = _slot(keys, np.int64(items[k]))
+        keys[slots[k]] = items[k]
+    for r in range(len(weights)):
+        for at in range(starts[r], starts[r] + sizes[r]):
+            sums[_slot(keys, np.int64(ids[at]))] += weights[r] * values[at]
+    return sums[slots]
+
+
+@kernel
+def as_shares(values: Floats) -> Floats:
+    """Each row as a share of its greatest value. NaN and what is not above 0 become 0."""
+    shares = np.empty(values.shape)
+    for row in range(len(values)):
+        greatest = 1e-9  # below this there is no evidence worth the name
+        for value in values[row]:
+            if value > greatest:
+                greatest = value
+        for k in range(values.shape[1]):
+            shares[row, k] = values[row, k] / greatest if values[row, k] > 0 else 0.0
+    return shares
+
+
+@kernel
+def are_among(items: Ints, own: Ints) -> Mask:
+    keys = _empty_table(len(own))
+    for item in own:
+        keys[_slot(keys, np.int64(item))] = item
+    found = np.empty(len(items), np.bool_)
+    for k in range(len(items)):
+        found[k] = keys[_slot(keys, np.int64(items[k]))] >= 0
+    return found
+
+
+@kernel
+def alike_in_count(counts: Floats, own: Ints, steps: Floats, items: Ints) -> Floats:
+    """The formula of `popularity-match`. Without `own` items it is NaN."""
+    if not len(own):
+        return np.full(len(items), np.nan)
+    usual = (np.log(counts[own] + 3) / steps).sum() / (1 / steps).sum()
+    return 1 / (1 + (1.5 * (np.log(counts[items] + 3) - usual)) ** 2)
+
+
+@kernel
+def due_again(own: Ints, times: Floats, now: float, margin: float, items: Ints) -> Floats:
+    """The formula of `due`, for each of `items`; NaN unless it came at two different times."""
+    keys = _empty_table(len(own))
+    counts, first, last = np.zeros(len(keys)), np.empty(len(keys)), np.empty(len(keys))
+    for at in range(len(own)):
+        slot = _slot(keys, np.int64(own[at]))
+        if keys[slot] < 0:
+            keys[slot], first[slot] = own[at], times[at]
+        elif times[at] > last[slot]:
+            counts[slot] += 1
+        last[slot] = times[at]
+    found = np.full(len(items), np.nan)
+    for k in range(len(items)):
+        slot = _slot(keys, np.int64(items[k]))
+        if counts[slot]:
+            usual = (last[slot] - first[slot]) / counts[slot] + margin
+            since = max(now - last[slot], 0.0) + margin
+            found[k] = min(usual / since, since / usual)
+    return found

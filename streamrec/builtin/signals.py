@@ -1,0 +1,204 @@
+"""What the ranker knows of its candidates: a table of signals, and their values for one list.
+
+Most signals are ordinary components, a live model or a similarity, under a name of their own.
+Learned weights are stored by these names, so a name must keep its meaning.
+"""
+
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from streamrec.builtin.cooccurrence import Follows
+from streamrec.builtin.history_models import PopularityMatch, SimilarUsers, latest_items
+from streamrec.builtin.item_models import BestSellers, LikeRate, Newest, RepeatRate
+from streamrec.builtin.models import Popular
+from streamrec.builtin.own_items import Due, Frequency, Recency
+from streamrec.builtin.similarities import Nearby
+from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Mask, Model, Ranking, Similarity
+
+T = TypeVar("T")
+
+NEIGHBORS = 100
+LONGEST_HISTORY = 50
+SESSION_SECONDS = 1800
+EXTRA = "extra "
+"""Begins the name of a signal that the ranker's option `signals` adds."""
+
+_KEPT: weakref.WeakKeyDictionary[Data, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
+
+
+class Context:
+    """One user's candidates, and the work that their signals share."""
+
+    def __init__(self, ranking: Ranking) -> None:
+        self.ranking, self.items = ranking, ranking.items
+        self.data, self.profile = ranking.data, ranking.profile
+        self._kept = _KEPT.setdefault(self.data, {})
+        self._latest: tuple[Ints, Floats] | None = None
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key, unless there has been a write since."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        found: T = self._kept[key]
+        return found
+
+    def values(self, names: Sequence[str]) -> Floats:
+        """A row for each named signal, and a column for each candidate."""
+        values = np.empty((len(names), len(self.items)))
+        for row, name in enumerate(names):
+            values[row] = signal_named(name).values(self)
+        return values
+
+    def latest(self) -> tuple[Ints, Floats]:
+        """The user's latest items, newest first, each with 1 + its age in steps."""
+        if self._latest is None:
+            self._latest = latest_items(self.profile, self.data.items.rank, LONGEST_HISTORY)
+        return self._latest
+
+    def among(self, own: Ints) -> Mask:
+        from streamrec.builtin.signal_kernels import are_among  # which imports numba
+
+        return are_among(self.items, own)
+
+    @property
+    def is_browsing(self) -> bool:
+        """Whether the user is in the middle of a session. A purchase ends one."""
+        profile = self.profile
+        if not len(profile.items) or self.data.now - profile.times[-1] > SESSION_SECONDS:
+            return False
+        if profile.stated[-1]:
+            return True
+        own = profile.interactions
+        last = own.types[own.times.searchsorted(own.times[-1]) :].tolist()
+        return all(own.type_names[code] != "purchase" for code in last)
+
+
+class Signal(Protocol):
+    @property
+    def topic(self) -> str:
+        """An explanation adds up the signals of one topic, in the words of the strongest."""
+
+    def values(self, context: Context) -> Floats | Mask:
+        """One for each candidate. NaN counts as 0."""
+
+    def cause(self, context: Context, index: int, labels: Labels) -> Cause:
+        """What speaks for one candidate. The ranker sets the weight."""
+
+
+@dataclass(frozen=True, eq=False)
+class FromModel:
+    """A live model's scores."""
+
+    topic: str
+    model: Model
+
+    def fit(self, context: Context) -> Any:
+        # Through a proxy, or a fit that holds the data would keep itself in the cache.
+        return context.kept(self, lambda: self.model.fit(weakref.proxy(context.data)))
+
+    def values(self, context: Context) -> Floats:
+        scores: Floats = self.fit(context).score(context.profile, context.items)
+        return scores
+
+    def cause(self, context: Context, index: int, labels: Labels) -> Cause:
+        fit, item = self.fit(context), int(context.items[index])
+        causes = fit.explain(context.profile, item, labels) if hasattr(fit, "explain") else ()
+        return next(iter(causes), Cause(0.0, self.topic))
+
+
+@dataclass(frozen=True, eq=False)
+class FromNeighbors:
+    """Σ similarity · (1 + age)^−decay, over the neighbour lists of the user's latest items."""
+
+    topic: str
+    """Also the words before the item that counts most."""
+    similarity: Similarity
+    history: int
+    decay: float
+
+    def values(self, context: Context) -> Floats:
+        from streamrec.builtin.signal_kernels import sum_lists
+
+        own, steps = context.latest()
+        if not len(own):
+            return np.zeros(len(context.items))
+        lists = context.ranking.neighbors(self.similarity, own[: self.history], NEIGHBORS)
+        return sum_lists(*lists, steps[: self.history] ** -self.decay, context.items)
+
+    def cause(self, context: Context, index: int, labels: Labels) -> Cause:
+        own, steps = context.latest()
+        lists = context.ranking.neighbors(self.similarity, own[: self.history], NEIGHBORS)
+        spans = map(slice, lists.starts.tolist(), (lists.starts + lists.sizes).tolist())
+        found = [lists.similarity[s][lists.ids[s] == context.items[index]].sum() for s in spans]
+        item = int(own[np.argmax(found * steps[: self.history] ** -self.decay)])
+        return Cause(0.0, f"{self.topic} {labels.item(item)}", item)
+
+
+@dataclass(frozen=True, eq=False)
+class Computed:
+    """What is read off the list or the user's history. Its topic is all its explanation."""
+
+    topic: str
+    values: Callable[[Context], Floats | Mask]
+
+    def cause(self, context: Context, index: int, labels: Labels) -> Cause:
+        return Cause(0.0, self.topic)
+
+
+def _given_scores(context: Context) -> Floats:
+    given, scores = context.ranking.given_scores, np.zeros(len(context.items))
+    scores[: len(given)] = _from_zero(given)
+    return scores
+
+
+def _from_zero(scores: Floats) -> Floats:
+    return scores - np.fmin.reduce(scores, initial=0.0)
+
+
+def _seen(context: Context) -> Mask:
+    return context.among(context.profile.items)
+
+
+def _disliked(context: Context) -> Mask:
+    own = context.profile
+    return context.among(own.items[~context.data.scale.likes(own.ratings, own.stated)])
+
+
+_OWN, _DEMAND = "in the user's history", "recent demand"
+SIGNALS: dict[str, Any] = {
+    "pipeline": Computed("its score from the pipeline, before the ranker", _given_scores),
+    "seen": Computed(_OWN, _seen),
+    "disliked": Computed("the user did not like it", _disliked),
+    "frequency-short": FromModel(_OWN, Frequency(decay=0.5)),
+    "frequency-medium": FromModel(_OWN, Frequency(decay=0.8)),
+    "frequency-long": FromModel(_OWN, Frequency(decay=0.95)),
+    "recency-steps": FromModel(_OWN, Recency()),
+    "recency-days": FromModel(_OWN, Recency(unit="days")),
+    "due": FromModel(_OWN, Due()),
+    "demand-hour": FromModel(_DEMAND, BestSellers(half_life=1 / 24)),
+    "demand-day": FromModel(_DEMAND, BestSellers(half_life=1)),
+    "demand-week": FromModel(_DEMAND, BestSellers(half_life=7)),
+    "demand-months": FromModel(_DEMAND, BestSellers(half_life=60)),
+    "users": FromModel("how many users it has had", Popular()),
+    "repeat-rate": FromModel("repeats", RepeatRate()),
+    "like-rate": FromModel("likes", LikeRate()),
+    "newness": FromModel("age", Newest(since="first-event")),
+    "follows": FromNeighbors("often follows", Follows(), 10, 1.5),
+    "rated-after": FromNeighbors("often follows", Follows(repeats=False), 10, 1.0),
+    "long-history": FromNeighbors("often chosen along with", Nearby(), LONGEST_HISTORY, 0.3),
+    "popularity-match": FromModel("popularity", PopularityMatch()),
+    "similar-users": FromModel("similar users", SimilarUsers()),
+    "similar-users-lately": FromModel("similar users", SimilarUsers(decay=1, days=14)),
+}
+
+
+def signal_named(name: str) -> Signal:
+    if name in SIGNALS:
+        signal: Signal = SIGNALS[name]
+        return signal
+    source = name.removeprefix(EXTRA)
+    return Computed(f"its score from {source}", lambda c: _from_zero(c.ranking.sources[source]))
