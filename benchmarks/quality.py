@@ -21,7 +21,7 @@ import quality_peers as peers
 
 from streamrec.builtin.pipelines import Task
 from streamrec.evaluation import Dataset, Holdout, Protocol, Replay, metrics, splits
-from streamrec.evaluation.engines import Engines, Entrance
+from streamrec.evaluation.engines import Engines, PipelineChecker
 from streamrec.evaluation.jobs import Answers, Job, run_job
 from streamrec.evaluation.protocols import Fold
 from streamrec.plugin import Floats, Ints
@@ -101,8 +101,8 @@ class Trial:
 
     def _answers(self, task: Task, choices: Choices) -> Answers:
         engines = Engines.of(self.data, [variants], {})
-        entrant = Entrance(engines).admit("", choices, [task])
-        answers = run_job(Job(self.data, self.fold, engines, entrant, peers.N))
+        pipeline = PipelineChecker(engines).check("", choices, [task])
+        answers = run_job(Job(self.data, self.fold, engines, pipeline, peers.N))
         if not isinstance(answers, Answers):
             raise answers
         return answers

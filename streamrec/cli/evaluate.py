@@ -26,6 +26,10 @@ File = Annotated[
     typer.Argument(metavar="FILE", help="Events as `ingest` reads them; else those in the log."),
 ]
 Length = Annotated[int, typer.Option("-n", "--n", metavar="COUNT", help="The length of a list.")]
+Target = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TYPE", help="Only such events are right answers, such as purchase."),
+]
 Cluster = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler's workers."),
@@ -104,6 +108,14 @@ def evaluate(
         Literal["all", "ranking", "rating"],
         typer.Option(metavar="all|ranking|rating", help="Which metrics to measure."),
     ] = "all",
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SPEC",
+            help="A metric of lists; repeats. Else novelty and intra-list-diversity.",
+        ),
+    ] = None,
+    target: Target = None,
     n: Length = 10,
     report: ReportFile = None,
     cluster: Cluster = None,
@@ -113,9 +125,11 @@ def evaluate(
 
     Without flags, it replays the ratings (or holds some out, if they have no timestamps) through
     the default and all configured pipelines. The popular, trending and baseline models always
-    stand beside them. Nothing is stored.
+    stand beside them, and on behaviour best sellers and the user's own most bought.
+    Nothing is stored.
     """
     from streamrec import evaluation
+    from streamrec.evaluation.list_metrics import DEFAULT_METRICS
     from streamrec.evaluation.protocols import usual_protocol
 
     loaded, rows = settings.load(), entries
@@ -128,6 +142,8 @@ def evaluate(
             protocol=protocol.build(usual_protocol(data)),
             metrics=metrics,
             n=n,
+            target=target,
+            list_metrics=metric or DEFAULT_METRICS,
             progress=progress,
             map=spread,
             **engine_settings(loaded),
@@ -204,19 +220,22 @@ def save_report(result: "Evaluation", path: Path | None, source: str) -> None:
 
 
 def print_evaluation(result: "Evaluation") -> None:
-    from streamrec.evaluation.results import HEADLINE, METRICS
+    from streamrec.evaluation.results import HEADLINE
 
     output.say(result.describe())
     for task in result.queries:
         output.say()
         output.say(result.heading(task))
-        headline, *others = METRICS[task].values()
+        columns = result.columns(task)
+        headline, *others = columns.values()
         table: list[list[output.Cell]] = []
         for row in result.doing(task):
-            first, *rest = (row.metrics[metric].value for metric in METRICS[task])
+            first, *rest = (row.metrics[m].value if m in row.metrics else "" for m in columns)
             span = interval(row.metrics[HEADLINE[task]])
             table.append([row.name, first, span, *rest, row.query_ms[task]])
         output.print_table(["pipeline", headline, "95% interval", *others, "ms/query"], table)
+        if verdict := result.verdict(task):
+            output.note(verdict)
     for row in result.rows:
         if row.note:
             output.note(f"note: {output.show_id(row.name)} has {row.note}")

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from streamrec.cli import evaluate, output
-from streamrec.cli.evaluate import CatalogFiles, Cluster, File, Length, ProtocolFlags, ReportFile
+from streamrec.cli.evaluate import (
+    CatalogFiles,
+    Cluster,
+    File,
+    Length,
+    ProtocolFlags,
+    ReportFile,
+    Target,
+)
 from streamrec.cli.flags import Json, SettingsFlags
 from streamrec.cli.output import count
 from streamrec.cli.progress import progress_bar
@@ -62,6 +70,7 @@ def tune(
     trial_queries: Annotated[
         int, typer.Option(metavar="COUNT", help="The most lists to ask for in a trial.")
     ] = 2000,
+    target: Target = None,
     n: Length = 10,
     report: ReportFile = None,
     cluster: Cluster = None,
@@ -92,6 +101,7 @@ def tune(
             trial_queries=trial_queries,
             protocol=protocol.build(tuning.usual_tuning_protocol(data, metric)),
             n=n,
+            target=target,
             progress=progress,
             map=spread,
             at_once=slots,

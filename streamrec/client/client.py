@@ -30,6 +30,7 @@ from streamrec.settings import Settings, explain
 
 # These need numba, so each method imports its own.
 if TYPE_CHECKING:
+    from streamrec.evaluation.learning import Learning
     from streamrec.worker.maintenance import Compaction, Repair
     from streamrec.worker.repartition import Move
 
@@ -131,6 +132,38 @@ class Client(ClientQueries, Ingesting):
             self._through.write("weights", LogSettings, name=pipeline, weights=document)
         else:
             settings.set_weights(self._writable(), pipeline, document)
+
+    def learn(
+        self,
+        pipeline: str = "recommend",
+        *,
+        target: str | Sequence[str] | None = None,
+        dry_run: bool = False,
+        reset: bool = False,
+    ) -> Learning:
+        """Fit the ranker's weights on the log's past, and record them if they give better lists.
+
+        The work is done in this process. `target` names the types of event to foresee. `reset`
+        drops the pipeline's weights.
+        """
+        from streamrec.evaluation import Dataset
+        from streamrec.evaluation.learning import learn_and_record
+
+        def load() -> Dataset:
+            records = self.dump_catalog()
+            return Dataset.of(self.dump(), self.scale()).with_catalog(records)
+
+        return learn_and_record(
+            load,
+            self.weights(),
+            self.record_weights,
+            self._settings,
+            pipeline,
+            dry_run,
+            reset,
+            target=target,
+            progress=self._progress,
+        )
 
     def configure(
         self,

@@ -8,8 +8,9 @@ from streamrec.builtin.pipelines import Task
 from streamrec.engine.models.fits import Progress
 from streamrec.errors import NoDataError, QueryError, StreamrecError, unknown
 from streamrec.evaluation.dataset import Dataset
-from streamrec.evaluation.engines import Engines, Entrance, Entrant, Entries
+from streamrec.evaluation.engines import CheckedPipeline, Compared, Engines, PipelineChecker
 from streamrec.evaluation.jobs import Answers, Job, Map, run_jobs, silent
+from streamrec.evaluation.list_metrics import DEFAULT_METRICS, ListMetrics
 from streamrec.evaluation.protocols import Protocol, usual_protocol
 from streamrec.evaluation.results import Evaluation
 from streamrec.evaluation.scoring import Scorer, score
@@ -29,37 +30,42 @@ _WHY_NO_QUERIES = {
 
 def evaluate(
     data: Dataset,
-    compare: Entries | None = None,
+    compare: Compared | None = None,
     *,
     protocol: Protocol | None = None,
     metrics: Metrics = "all",
     n: int = 10,
+    target: str | Sequence[str] | None = None,
+    list_metrics: Sequence[str] = DEFAULT_METRICS,
     plugins: Iterable[object] = (),
     progress: Progress = silent,
     map: Map | None = None,
     **settings: Any,
 ) -> Evaluation:
-    """Measure pipelines beside the popular, trending and baseline models.
+    """Measure pipelines beside simple models, such as popular, trending and baseline.
 
     `compare` maps the name of each row to a query's options, or lists configured pipelines.
+    `target` names the types of event that count as right answers, and `list_metrics` the installed
+    metrics to add.
     `plugins` and `settings` are as for `Recommender`. `map` runs the jobs, one for each pipeline
     and fold, and may be an executor's.
     """
     if metrics not in _TASKS:
         raise QueryError(unknown("choice of metrics", metrics, _TASKS))
+    data = data.with_target(target)
     engines = Engines.of(data, plugins, settings)
-    exam = Exam(data, protocol or usual_protocol(data)(), _TASKS[metrics], n, engines)
-    return exam.compare(compare, map, progress)
+    evaluator = Evaluator(data, protocol or usual_protocol(data)(), _TASKS[metrics], n, engines)
+    return evaluator.compare(compare, map, progress, list_metrics)
 
 
-class Exam:
+class Evaluator:
     """The folds of one protocol on one dataset, on which any pipeline can be run and scored."""
 
     def __init__(
         self, data: Dataset, protocol: Protocol, tasks: Sequence[Task], n: int, engines: Engines
     ) -> None:
         self._data, self._protocol, self._n, self._engines = data, protocol, N.parse(n), engines
-        self.entrance, self.folds = Entrance(engines), protocol.divide(data)
+        self.checker, self.folds = PipelineChecker(engines), protocol.divide(data)
         for fold in self.folds:
             if not 0 < len(fold.train) < len(data):
                 left_out = "test" if len(fold.train) else "learn from"
@@ -70,31 +76,44 @@ class Exam:
         scorers = {task: Scorer(data, protocol, self.folds, task) for task in tasks}
         self.scorers = {task: scorer for task, scorer in scorers.items() if scorer.queries}
         self._notes = [_WHY_NO_QUERIES[task] for task in tasks if task not in self.scorers]
+        if data.target and "recommend" in self.scorers:
+            self._notes.append(f"only {' and '.join(data.target)} events count as right answers")
         if not self.scorers:
             raise NoDataError(f"{self._notes[0]}; try other metrics or another protocol")
 
-    def sit(
-        self, entrants: Sequence[Entrant], map: Map | None, progress: Progress
+    def run(
+        self, pipelines: Sequence[CheckedPipeline], map: Map | None, progress: Progress
     ) -> Iterator[list[Answers] | StreamrecError]:
-        """Each entrant's answers on every fold, or its first failure."""
+        """Each pipeline's answers on every fold, or its first failure."""
         jobs = [
-            Job(self._data, fold, self._engines, entrant, self._n)
-            for entrant in entrants
+            Job(self._data, fold, self._engines, pipeline, self._n)
+            for pipeline in pipelines
             for fold in self.folds
-            if entrant.tasks
+            if pipeline.tasks
         ]
         outcomes = run_jobs(jobs, map, progress)
-        for entrant in entrants:
-            own = list(islice(outcomes, len(self.folds) if entrant.tasks else 0))
+        for pipeline in pipelines:
+            own = list(islice(outcomes, len(self.folds) if pipeline.tasks else 0))
             failures = [each for each in own if isinstance(each, StreamrecError)]
             yield failures[0] if failures else [each for each in own if isinstance(each, Answers)]
 
-    def compare(self, entries: Entries | None, map: Map | None, progress: Progress) -> Evaluation:
-        entrants, rows = self.entrance.admit_all(entries, list(self.scorers)), []
-        for entrant, answers in zip(entrants, self.sit(entrants, map, progress), strict=True):
+    def compare(
+        self,
+        compared: Compared | None,
+        map: Map | None,
+        progress: Progress,
+        list_metrics: Sequence[str] = (),
+    ) -> Evaluation:
+        pipelines, rows = self.checker.check_all(compared, list(self.scorers), self._data), []
+        specs = [list_metrics] if isinstance(list_metrics, str) else list_metrics
+        added = ListMetrics(self.checker.registry, specs, self._data, self._engines.settings)
+        for pipeline, answers in zip(pipelines, self.run(pipelines, map, progress), strict=True):
             if isinstance(answers, StreamrecError):
-                raise type(answers)(f"in {entrant.name!r}: {answers}") from answers
-            rows.append(score(entrant, answers, self.scorers))
+                raise type(answers)(f"in {pipeline.name!r}: {answers}") from answers
+            rows.append(row := score(pipeline, answers, self.scorers))
+            if "recommend" in pipeline.tasks:
+                lists = [each.lists for each in answers]
+                row.metrics |= added.estimates(self.folds, lists, self._protocol.seed)
         events, protocol = self._data.events, self._protocol
         return Evaluation(
             len(events),
@@ -105,4 +124,10 @@ class Exam:
             {task: scorer.queries for task, scorer in self.scorers.items()},
             rows,
             self._notes,
+            {
+                metric: lead
+                for each in self.scorers.values()
+                for metric, lead in each.leads().items()
+            },
+            "events" if self._data.behavior.any() else "ratings",
         )

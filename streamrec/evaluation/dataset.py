@@ -1,4 +1,4 @@
-"""The ratings to evaluate on, as columns with one row for each user and item."""
+"""The events to evaluate on, as columns with a row for each rating, like and interaction."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from streamrec.catalog import CatalogEvent
 from streamrec.engine.ratings.matrix import Ratings
-from streamrec.errors import EventError, NoDataError
-from streamrec.events import Batch, Column, Ids, Kind
+from streamrec.errors import EventError, NoDataError, QueryError, unknown
+from streamrec.events import UNTYPED, Batch, Column, Ids, Kind
 from streamrec.plugin import Floats, Ints, Mask, Scale
 
 Bounds = tuple[float, float] | None
@@ -21,16 +22,18 @@ Bounds = tuple[float, float] | None
 
 @dataclass(frozen=True)
 class Dataset:
-    """The ratings that stand once all edits, repeats and deletions have been played.
+    """The ratings and interactions that stand once all edits, refunds and deletions are played.
 
-    No pair has two rows, so a held-out rating has no twin in training. Rows are in order of ids,
-    so a split does not depend on the order of a file.
+    No pair has two ratings, so a held-out one has no twin in training. Rows are in order of ids
+    and then of time, so a split does not depend on the order of a file.
     """
 
     events: Batch
     scale: Scale
     catalog: tuple[CatalogEvent, ...] = ()
     """What every pipeline knows from the start."""
+    target: tuple[str, ...] = ()
+    """The types of event that a list should foresee. None named means all."""
 
     @classmethod
     def of(cls, batches: Iterable[Batch], scale: Bounds = None) -> Dataset:
@@ -40,13 +43,15 @@ class Dataset:
             current.apply(batch)
         if not current.size:
             raise NoDataError("there are no ratings to evaluate on; name a file that holds some")
-        held = current.dump(current.users.numbers)
-        held = held.take(held.kinds != Kind.UNRATE)
-        users, items = _sorted(held.users), _sorted(held.items)
-        pairs = users.codes.astype(np.int64) * len(items.names) + items.codes
-        # A pair's first entry is the one that counts; behaviour may wait behind it.
-        _, order = np.unique(pairs, return_index=True)
-        return cls(replace(held, users=users, items=items).take(order), current.scale_tracker.scale)
+        held = current.dump(current.users.numbers, standing=True).take(slice(None))
+        named = {name: getattr(held, name) for name in ("users", "items", "types", "orders")}
+        held = replace(
+            held, **{name: _sorted(ids) for name, ids in named.items() if ids is not None}
+        )
+        details = [ids.codes for ids in (held.orders, held.types) if ids is not None]
+        pairs = held.users.codes.astype(np.int64) * len(held.items.names) + held.items.codes
+        order = np.lexsort((*details, held.kinds, held.times, pairs))
+        return cls(held.take(order), current.scale_tracker.scale)
 
     @classmethod
     def from_columns(
@@ -113,9 +118,43 @@ class Dataset:
         return stated
 
     @property
+    def behavior(self) -> Mask:
+        behavior: Mask = self.events.kinds == Kind.BEHAVIOR.value
+        return behavior
+
+    @property
     def likes(self) -> Mask:
+        """The rows that a list should foresee: likes and behaviour, of the `target` types."""
         stated = self.stated
-        return self.scale.likes(np.where(stated, self.events.ratings, self.scale.high), stated)
+        likes = self.scale.likes(np.where(stated, self.events.ratings, self.scale.high), stated)
+        if not self.target:
+            return likes
+        types = self._types()
+        return likes & np.isin(types.names, self.target)[types.codes]
+
+    @property
+    def pairs(self) -> Ints:
+        """For each row, a number that it shares with the rows of the same user and item."""
+        return self.users.astype(np.int64) * len(self.events.items.names) + self.items
+
+    @cached_property
+    def steps(self) -> Ints:
+        """Each row's step, numbered from 0 in order of first rows. No split divides a step.
+
+        A step is an order or, without an order id, a user's behaviour and likes of one timestamp.
+        A rating is a step by itself.
+        """
+        rows, orders = np.arange(len(self)), self.events.column("orders")
+        has_order = np.array([bool(name) for name in orders.names])[orders.codes]
+        grouped = rows[has_order | (~self.stated & self.is_dated)]
+        _, moments = np.unique(self.times[grouped], return_inverse=True)
+        within_user = np.where(has_order[grouped], len(self) + orders.codes[grouped], moments)
+        keys = self.users[grouped].astype(np.int64) * 2 * len(self) + within_user
+        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        leaders = rows.copy()
+        leaders[grouped] = grouped[first][group]
+        steps: Ints = (np.cumsum(leaders == rows) - 1)[leaders]
+        return steps
 
     @property
     def is_dated(self) -> bool:
@@ -131,6 +170,22 @@ class Dataset:
         """With the records of these events. What is hidden today was not when it was rated."""
         records = {e[1:3]: e for e in events if e.action in ("upsert", "delete")}
         return replace(self, catalog=tuple(e for e in records.values() if e.action == "upsert"))
+
+    def with_target(self, types: str | Iterable[str] | None) -> Dataset:
+        """With only these types of event as the right answers. All types are still learned."""
+        if not (target := (types,) if isinstance(types, str) else tuple(types or ())):
+            return self
+        found = self._types()
+        present = [found.names[code] for code in np.unique(found.codes).tolist()]
+        for name in target:
+            if name not in present:
+                raise QueryError(unknown("target type", name, present))
+        return replace(self, target=target)
+
+    def _types(self) -> Ids:
+        types = self.events.column("types")
+        codes = np.where(self.behavior, types.codes + 2, np.where(self.stated, 0, 1))
+        return Ids(["rate", "like", *(name or UNTYPED for name in types.names)], codes)
 
     def take(self, rows: Ints) -> Dataset:
         """These rows, on the same scale. Users and items are numbered afresh."""

@@ -1,12 +1,12 @@
-"""The settings that every job's `Recommender` gets, and the pipelines that are entered."""
+"""The settings that every job's `Recommender` gets, and the pipelines to compare."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
 
-from streamrec.builtin.pipelines import Task
+from streamrec.builtin.pipelines import Learned, Task
 from streamrec.engine import Recommender
 from streamrec.engine.models.fits import Progress
 from streamrec.engine.query.pipelines import Pipeline, Pipelines
@@ -20,14 +20,24 @@ from streamrec.settings import Choices, EngineSettings, PipelineSpec, explain, q
 DEFAULT = "default"
 """The name of the row that answers as a query without choices does."""
 REFERENCES = ("popular", "trending", "baseline")
+BEHAVIOR_REFERENCES: dict[str, Choices] = {
+    "best-sellers": {"model": "best-sellers", "keep_seen": True},
+    # Best sellers only break ties, and fill a short list.
+    "most-bought": {
+        "model": "frequency:decay=1",
+        "blend": {"best-sellers": 1e-3},
+        "keep_seen": True,
+    },
+}
+"""What a few lines of counting achieve where users come back to items."""
 _NEVER = 1e18
 
-Entries = Mapping[str, Choices] | Sequence[str]
+Compared = Mapping[str, Choices] | Sequence[str]
 """Choices by the name to show, or the names of configured pipelines."""
 
 
 @dataclass(frozen=True)
-class Entrant:
+class CheckedPipeline:
     """A checked pipeline to evaluate."""
 
     name: str
@@ -44,6 +54,8 @@ class Entrant:
 class Engines:
     settings: EngineSettings
     plugins: tuple[object, ...]
+    weights: Learned = field(default_factory=dict)
+    """Learned ones, which must come from before the tested events."""
 
     @classmethod
     def of(cls, data: Dataset, plugins: Iterable[object], settings: Mapping[str, Any]) -> "Engines":
@@ -55,14 +67,21 @@ class Engines:
             raise SettingsError(explain(error, "setting", EngineSettings)) from None
         if checked.scale != declared:
             raise SettingsError("give `scale` to the Dataset, which checks the ratings against it")
-        return cls(checked, tuple(plugins))
+        # Expiry goes by today's date, and without a catalog `catalog_only` would list nothing.
+        unsuited = {
+            "expire_after": None,
+            "catalog_only": checked.catalog_only and bool(data.catalog),
+        }
+        return cls(checked.model_copy(update=unsuited), tuple(plugins))
 
     def start(self, refits: bool, progress: Progress) -> Recommender:
         settings = dict(self.settings) | ({} if refits else {"refit_share": _NEVER})
-        return Recommender(plugins=self.plugins, progress=progress, **settings)
+        engine = Recommender(plugins=self.plugins, progress=progress, **settings)
+        engine.set_weights(self.weights)
+        return engine
 
 
-class Entrance:
+class PipelineChecker:
     """Checks pipelines before any work is done, and finds out which tasks each can do."""
 
     def __init__(self, engines: Engines) -> None:
@@ -70,23 +89,31 @@ class Entrance:
         self.registry = Registry(engines.plugins, engines.settings.blocked_plugins)
         self._pipelines = Pipelines(self.registry, self._configured)
 
-    def admit_all(self, entries: Entries | None, tasks: Sequence[Task]) -> list[Entrant]:
-        """The entries, or else every configured pipeline, and then the references."""
-        if not entries:
-            entries = [DEFAULT, *(n for n in self._configured if n not in ("recommend", "predict"))]
-        if not isinstance(entries, Mapping):
-            names = [entries] if isinstance(entries, str) else entries
-            entries = {name: Choices(pipeline=name) for name in names}
-        entrants = [self.admit(name, choices, tasks) for name, choices in entries.items()]
-        for model in REFERENCES:
-            if Choices(model=model) not in entries.values():
-                name = f"{model} (built in)" if model in entries else model
-                entrants.append(self.admit(name, Choices(model=model), tasks, reference=True))
-        return entrants
+    def check_all(
+        self, compared: Compared | None, tasks: Sequence[Task], data: Dataset
+    ) -> list[CheckedPipeline]:
+        """Those to compare, or else every configured pipeline, and then the references."""
+        has_behavior = "recommend" in tasks and bool(data.behavior.any())
+        if not compared:
+            configured = [n for n in self._configured if n not in ("recommend", "predict")]
+            compared = [DEFAULT, *["for-you"] * has_behavior, *configured]
+        if not isinstance(compared, Mapping):
+            names = [compared] if isinstance(compared, str) else compared
+            compared = {name: Choices(pipeline=name) for name in names}
+        pipelines = [self.check(name, choices, tasks) for name, choices in compared.items()]
+        references = {model: Choices(model=model) for model in REFERENCES}
+        if has_behavior:
+            events = {"events": list(data.target)} if data.target else {}
+            references |= {name: each | events for name, each in BEHAVIOR_REFERENCES.items()}
+        for name, choices in references.items():
+            if choices not in compared.values():
+                shown = f"{name} (built in)" if name in compared else name
+                pipelines.append(self.check(shown, choices, tasks, reference=True))
+        return pipelines
 
-    def admit(
+    def check(
         self, name: str, choices: Choices, tasks: Sequence[Task], reference: bool = False
-    ) -> Entrant:
+    ) -> CheckedPipeline:
         if choices.get("pipeline") == DEFAULT and DEFAULT not in self._configured:
             choices = {k: value for k, value in choices.items() if k != "pipeline"}
         able, note = {}, None
@@ -102,7 +129,9 @@ class Entrance:
                 note = f"no RMSE or MAE: {str(refusal).partition(';')[0]}"
         if list(able) == ["predict"] and (unused := choices.keys() - for_predict(choices).keys()):
             note = f"{' and '.join(f'`{key}`' for key in sorted(unused))} cannot change RMSE or MAE"
-        return Entrant(name, choices, able, note, reference, self._helpers(list(able.values())))
+        return CheckedPipeline(
+            name, choices, able, note, reference, self._helpers(list(able.values()))
+        )
 
     def _helpers(self, specs: list[PipelineSpec]) -> tuple[str, ...]:
         """The blended models, and those of any pipeline that a hybrid's options name."""
@@ -124,7 +153,7 @@ class Entrance:
             parts.pop(RERANKER.name, None)
             return _spec(self._pipelines.resolve(task, parts))
         spec = _spec(self._pipelines.resolve(task, parts))
-        named = self._configured.get(request.pipeline or "", PipelineSpec())
+        named = self._pipelines.named[request.pipeline or task]
         given = request.with_defaults(query_defaults(named)).values
         rerankers = parts.get(RERANKER.name, named.reranker) or None
         options = {key: value for key, value in given.items() if key not in parts}

@@ -12,7 +12,7 @@ from streamrec.engine import Recommender
 from streamrec.engine.models.fits import Progress
 from streamrec.errors import QueryError, StreamrecError
 from streamrec.evaluation.dataset import Dataset
-from streamrec.evaluation.engines import Engines, Entrant, for_predict
+from streamrec.evaluation.engines import CheckedPipeline, Engines, for_predict
 from streamrec.evaluation.metrics import NO_ITEM
 from streamrec.evaluation.protocols import Fold
 from streamrec.events import Kind
@@ -24,7 +24,7 @@ class Job:
     data: Dataset
     fold: Fold
     engines: Engines
-    entrant: Entrant
+    pipeline: CheckedPipeline
     n: int
 
 
@@ -62,7 +62,7 @@ def run_jobs(jobs: Sequence[Job], map: Map | None, progress: Progress) -> Iterat
     outcomes = iter(map(run_job, jobs)) if map else None
     for done, job in enumerate(jobs):
 
-        def advance(share: float, done: int = done, name: str = job.entrant.name) -> None:
+        def advance(share: float, done: int = done, name: str = job.pipeline.name) -> None:
             progress(f"Evaluating {name}", int(1000 * (done + share)), 1000 * len(jobs))
 
         advance(0)
@@ -72,7 +72,7 @@ def run_jobs(jobs: Sequence[Job], map: Map | None, progress: Progress) -> Iterat
 class _Run:
     def __init__(self, job: Job) -> None:
         self._job, self._fold, self._events = job, job.fold, job.data.events
-        self._choices, tasks = job.entrant.choices, job.entrant.tasks
+        self._choices, tasks = job.pipeline.choices, job.pipeline.tasks
         self._predicting = for_predict(self._choices)
         self._users = np.array(self._events.users.names, object)
         self._items = np.array(job.data.all_items, object)
@@ -93,6 +93,7 @@ class _Run:
         answers, predicted, asked = self._answers, 0, 0
         sizes = len(answers.ratings), len(answers.lists)
         self._train()
+        advance(0)
         self._fits.allowed = self._fold.refits
         for first, stop, *stops in self._fold.steps.tolist():
             predict_to, ask_to = map(min, stops, sizes)
@@ -113,15 +114,15 @@ class _Run:
 
     def _train(self) -> None:
         """Load the training rows, then fit models and load kernels before any query is timed."""
-        engine, entrant = self._engine, self._job.entrant
+        engine, pipeline = self._engine, self._job.pipeline
         engine.apply(self._events.take(self._fold.train))
         engine.apply_catalog(self._job.data.catalog)
         known = self._events.event(self._fold.train[0])
-        for model in entrant.helpers:
+        for model in pipeline.helpers:
             engine.recommend(known.user, 1, model=model)
-        if "predict" in entrant.tasks:
+        if "predict" in pipeline.tasks:
             engine.predict(known.user, known.item, **self._predicting)
-        if "recommend" in entrant.tasks:
+        if "recommend" in pipeline.tasks:
             engine.recommend(known.user, 1, **self._choices)
 
     def _know(self, first: int, stop: int) -> None:

@@ -79,7 +79,8 @@ def coverage(lists: Ints, catalog_size: int) -> float:
 
 
 def average(metric: str, terms: Floats) -> float:
-    return float(_finish(metric, terms.mean()))
+    """Here and below, a term that is NaN is left out."""
+    return float(_finish(metric, np.nanmean(terms)))
 
 
 def estimate(terms: Mapping[str, Floats], users: Ints, seed: int = 0) -> dict[str, Estimate]:
@@ -104,18 +105,20 @@ def difference(metric: str, terms: Floats, others: Floats, users: Ints, seed: in
 
 def _resampled_means(columns: Iterable[Floats], users: Ints, seed: int) -> Floats:
     """A row for each column of terms, with its mean in each resample. One user allows none."""
-    _, groups, sizes = np.unique(users, return_inverse=True, return_counts=True)
-    sums = np.array([sizes, *(np.bincount(groups, column) for column in columns)])
-    rng, count = np.random.default_rng(seed), len(sizes)
+    (distinct, groups), columns = np.unique(users, return_inverse=True), list(columns)
+    parts = [*(~np.isnan(column) for column in columns), *map(np.nan_to_num, columns)]
+    sums = np.array([np.bincount(groups, part) for part in parts])
+    rng, count = np.random.default_rng(seed), len(distinct)
     totals = np.empty((len(sums), RESAMPLES if count > 1 else 0))
     for total in totals.T:
         total[:] = sums @ np.bincount(rng.integers(count, size=count), minlength=count)
-    means: Floats = totals[1:] / totals[0]
+    sizes, summed = np.split(totals, 2)
+    means: Floats = summed / np.where(sizes > 0, sizes, np.nan)
     return means
 
 
 def _with_interval(value: float, resampled: Floats) -> Estimate:
-    tail = (1 - CONFIDENCE) / 2
+    tail, resampled = (1 - CONFIDENCE) / 2, resampled[~np.isnan(resampled)]
     bounds = np.quantile(resampled, [tail, 1 - tail]).tolist() if len(resampled) else []
     return Estimate(value, *bounds)
 

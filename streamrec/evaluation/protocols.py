@@ -13,7 +13,7 @@ from streamrec.errors import NoDataError, SettingsError
 from streamrec.evaluation import splits
 from streamrec.evaluation.dataset import Dataset
 from streamrec.evaluation.splits import Questions, Split
-from streamrec.plugin import Ints
+from streamrec.plugin import Ints, Mask
 from streamrec.settings import explain
 
 _NO_ROWS = np.empty(0, np.int64)
@@ -33,6 +33,8 @@ class Fold:
     answered up to the next two numbers."""
     history: Ints
     """For each tested row, how many of its user's ratings are known at its step."""
+    repeats: Mask
+    """Beside `questions.liked`: whether the user is known, by then, to have met the item."""
     refits: bool = True
     """Whether a fitted model may learn from `stream`, or only fold it in."""
 
@@ -72,7 +74,8 @@ class Protocol(BaseModel):
         predicted, questions = split.test[data.stated[split.test]], self._questions(data, *split)
         steps = np.array([[0, 0, len(predicted), len(questions.users)]])
         known = np.bincount(data.users[split.train], minlength=data.users.max() + 1)
-        return Fold(split.train, _NO_ROWS, predicted, questions, steps, known[data.users])
+        repeats = np.isin(_asked_pairs(data, questions), data.pairs[split.train])
+        return Fold(split.train, _NO_ROWS, predicted, questions, steps, known[data.users], repeats)
 
 
 class _Share(Protocol):
@@ -89,7 +92,8 @@ class Holdout(_Share):
     name = "holdout"
 
     def divide(self, data: Dataset) -> list[Fold]:
-        return [self._in_one_step(data, splits.holdout(len(data), self.test_share, self.seed))]
+        split = splits.holdout(data.steps.max() + 1, self.test_share, self.seed)
+        return [self._in_one_step(data, _rows_of_steps(data, split))]
 
     def describe(self) -> str:
         return f"a random hold-out of {self._percent}"
@@ -103,8 +107,8 @@ class KFold(Protocol):
     folds: int = Field(default=5, ge=2, le=100)
 
     def divide(self, data: Dataset) -> list[Fold]:
-        parts = splits.k_fold(len(data), self.folds, self.seed)
-        return [self._in_one_step(data, split) for split in parts]
+        parts = splits.k_fold(data.steps.max() + 1, self.folds, self.seed)
+        return [self._in_one_step(data, _rows_of_steps(data, split)) for split in parts]
 
     def describe(self) -> str:
         return f"{self.folds}-fold cross-validation"
@@ -120,7 +124,8 @@ class TimeSplit(_Share):
 
     def divide(self, data: Dataset) -> list[Fold]:
         _require_dates(data)
-        return [self._in_one_step(data, splits.by_time(data.times, self.test_share))]
+        late = splits.by_time(data.times, self.test_share).test
+        return [self._in_one_step(data, Split.of(np.isin(data.steps, data.steps[late])))]
 
     def describe(self) -> str:
         return f"a split in time, holding out the last {self._percent}"
@@ -135,7 +140,11 @@ class GivenN(Protocol):
     train_users: int = Field(default=200, ge=1)
 
     def divide(self, data: Dataset) -> list[Fold]:
-        train, revealed, test = splits.given_n(data.users, self.given, self.train_users, self.seed)
+        # One row of each pair is used: its rating if it has one, or else its first.
+        by_pair = np.lexsort((~data.stated, data.pairs))
+        rows = by_pair[np.unique(data.pairs[by_pair], return_index=True)[1]]
+        parts = splits.given_n(data.users[rows], self.given, self.train_users, self.seed)
+        train, revealed, test = (rows[part] for part in parts)
         if not len(test):
             raise NoDataError(
                 f"beside {self.train_users:,} training users, none has more than {self.given:,} "
@@ -147,8 +156,8 @@ class GivenN(Protocol):
         runs = data.users[revealed], data.users[predicted], questions.users
         stops = [run.searchsorted(users, "right") for run in runs]
         steps = np.column_stack([stops[0] - self.given, *stops])
-        history = np.full(len(data), self.given)
-        return [Fold(train, revealed, predicted, questions, steps, history, refits=False)]
+        history, repeats = np.full(len(data), self.given), np.zeros(len(questions.liked), np.bool_)
+        return [Fold(train, revealed, predicted, questions, steps, history, repeats, refits=False)]
 
     def describe(self) -> str:
         return f"Given-{self.given} with {self.train_users:,} training users"
@@ -158,22 +167,32 @@ class GivenN(Protocol):
 
 
 class Replay(_Share):
-    """Play the ratings in time order, and in the last share predict each before learning it."""
+    """Play the events in time order, and in the last share ask before learning each step."""
 
     name = "replay"
 
     def divide(self, data: Dataset) -> list[Fold]:
         _require_dates(data)
         order, start, asked, predicted = splits.replay(
-            data.users, data.times, data.likes, self.test_share, self.queries, self.seed
+            data.users, data.times, data.likes, self.test_share, self.queries, self.seed, data.steps
         )
         predicted = predicted[data.stated[order[predicted]]]
         stops = np.union1d(asked, predicted)
         answered = [positions.searchsorted(stops, "right") for positions in (predicted, asked)]
         steps = np.column_stack([np.zeros_like(stops), stops - start, *answered])
-        questions = Questions.each(data.users, data.items, order[asked])
-        history = splits.earlier_counts(data.users, order)
-        return [Fold(order[:start], order[start:], order[predicted], questions, steps, history)]
+        in_turn = data.steps[order]
+        liked = order[np.isin(in_turn, in_turn[asked]) & data.likes[order]]
+        sizes = np.bincount(data.steps[liked], minlength=len(data))[in_turn[asked]]
+        rows = order[asked]
+        questions = Questions.of_runs(data.users[rows], sizes, data.items[liked], rows)
+        pairs, first_met = np.unique(data.pairs[order], return_index=True)
+        met_at = first_met[pairs.searchsorted(_asked_pairs(data, questions))]
+        history, repeats = (
+            splits.earlier_counts(data.users, order),
+            met_at < asked[questions.owners],
+        )
+        train, stream = order[:start], order[start:]
+        return [Fold(train, stream, order[predicted], questions, steps, history, repeats)]
 
     def describe(self) -> str:
         return f"a replay of the last {self._percent}"
@@ -186,6 +205,16 @@ PROTOCOLS: dict[str, type[Protocol]] = {
 
 def usual_protocol(data: Dataset) -> type[Protocol]:
     return Replay if data.is_dated else Holdout
+
+
+def _rows_of_steps(data: Dataset, split: Split) -> Split:
+    return Split.of(np.isin(data.steps, split.test))
+
+
+def _asked_pairs(data: Dataset, questions: Questions) -> Ints:
+    """Beside `questions.liked`: its number in `data.pairs`."""
+    users = questions.users[questions.owners].astype(np.int64)
+    return users * len(data.events.items.names) + questions.liked
 
 
 def _require_dates(data: Dataset) -> None:

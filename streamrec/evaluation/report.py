@@ -15,14 +15,15 @@ from streamrec.evaluation.results import ERRORS, HEADLINE, METRICS, Evaluation, 
 COLORS = 8
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 INTRODUCTIONS: dict[Task, str] = {
-    "recommend": "How near the top of a list the user's held-out likes come, among all the items "
-    "that the user has not rated. Higher is better.",
+    "recommend": "How near the top of a list the user's held-out likes or actions come, among all "
+    "items. Higher is better.",
     "predict": "How far predictions lie from the held-out ratings. Lower is better.",
 }
 FOOTNOTE = (
     "Bars and ranges are 95% confidence intervals, from a bootstrap over users. The difference "
     "from the first row is taken user by user, so it can be clear where two bars overlap; it is "
-    f"grey where it may be chance. A hollow point rests on under {plots.FEW_QUERIES} queries."
+    "grey where it may be chance. Bold marks a best value that is ahead of the second best beyond "
+    f"chance. A hollow point rests on under {plots.FEW_QUERIES} queries."
 )
 
 
@@ -54,6 +55,8 @@ class _Page:
 
     def sections(self) -> Iterator[Element]:
         evaluation = self._evaluation
+        for verdict in filter(None, map(evaluation.verdict, evaluation.queries)):
+            yield tag("p", verdict, class_="verdict")
         yield tag("p", evaluation.describe(), class_="lead")
         for task in evaluation.queries:
             rows = evaluation.doing(task)
@@ -71,7 +74,8 @@ class _Page:
         return [plots.swatch(self._styles[row.name]), tag("bdi", row.name)]
 
     def _side_by_side(self, task: Task, rows: list[Row]) -> Element:
-        headline, (title, *others) = HEADLINE[task], METRICS[task].values()
+        columns = self._evaluation.columns(task)
+        headline, (title, *others) = HEADLINE[task], columns.values()
         estimates = [row.metrics[headline] for row in rows]
         ends = [end for e in estimates for end in (e.value, e.low, e.high) if end is not None]
         axis = Axis(ends if headline in ERRORS else [0.0, *ends])
@@ -80,7 +84,7 @@ class _Page:
         body = []
         for row in rows:
             dots = plots.interval(row.metrics[headline], axis, self._styles[row.name])
-            first, *rest = (_measured(metric, row, rows) for metric in METRICS[task])
+            first, *rest = (_measured(metric, row, self._evaluation) for metric in columns)
             cells = [tag("td", dots, class_="dots"), first, _gap(headline, row), *rest]
             speed = tag("td", f"{row.query_ms[task]:,.3f}")
             body.append([tag("th", *self._named(row), scope="row"), *cells, speed])
@@ -127,11 +131,12 @@ def _table(head: list[Element], body: list[list[Element]], style: str) -> Elemen
     return tag("div", table, class_="scroll")
 
 
-def _measured(metric: str, row: Row, rows: list[Row]) -> Element:
-    """A cell that is bold where it holds the best value of a measure of quality."""
-    estimate, values = row.metrics[metric], [each.metrics[metric].value for each in rows]
-    best = (min if metric in ERRORS else max)(values)
-    leads = estimate.value == best and len(set(values)) > 1 and metric != "fallback"
+def _measured(metric: str, row: Row, evaluation: Evaluation) -> Element:
+    """A cell that is bold where its row leads all others beyond chance."""
+    if not (estimate := row.metrics.get(metric)):
+        return tag("td", "–", class_="unsure")
+    lead = evaluation.leads.get(metric)
+    leads = lead and lead.best == row.name and lead.gap.excludes_zero
     return tag("td", tag("b" if leads else "span", f"{estimate.value:.4f}"), _range(estimate))
 
 

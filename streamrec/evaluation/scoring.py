@@ -8,12 +8,12 @@ import numpy as np
 from streamrec.builtin.pipelines import Task
 from streamrec.evaluation import metrics
 from streamrec.evaluation.dataset import Dataset
-from streamrec.evaluation.engines import Entrant
+from streamrec.evaluation.engines import CheckedPipeline
 from streamrec.evaluation.jobs import Answers
 from streamrec.evaluation.metrics import Estimate
 from streamrec.evaluation.protocols import Fold, Protocol, Replay
-from streamrec.evaluation.results import HEADLINE, Point, Row
-from streamrec.plugin import Floats, Ints
+from streamrec.evaluation.results import ERRORS, HEADLINE, Lead, Point, Row
+from streamrec.plugin import Floats, Ints, Mask
 
 STRETCHES = 10
 HISTORY_FROM = (0, 1, 3, 10, 30, 100, 300)
@@ -32,9 +32,13 @@ class Scorer:
         self.queries = len(self._rows)
         self._by_history = _history_groups(np.concatenate(history))
         self._stretches = _stretches(data.times[self._rows]) if isinstance(protocol, Replay) else []
-        self._first: Floats | None = None
+        repeats = np.concatenate([fold.repeats for fold in folds])
+        self._has_both = bool(repeats.any() and not repeats.all())
+        self._scored: dict[str, dict[str, Floats]] = {}
+        """The terms of each row that was filled, by its name."""
 
     def terms(self, answers: Sequence[Answers]) -> dict[str, Floats]:
+        """By metric, a term for each query: NaN where the metric does not apply."""
         parts = list(map(self._fold_terms, self._folds, answers))
         return {metric: np.concatenate([part[metric] for part in parts]) for metric in parts[0]}
 
@@ -48,29 +52,57 @@ class Scorer:
             row.metrics["coverage"] = Estimate(float(np.mean(shares)))
         row.query_ms[task] = 1000 * sum(each.seconds[task] for each in answers) / self.queries
         metric = HEADLINE[task]
-        if self._first is None:
-            self._first = terms[metric]
-        else:
-            gap = metrics.difference(metric, terms[metric], self._first, users, self._seed)
+        if first := next(iter(self._scored.values()), None):
+            gap = metrics.difference(metric, terms[metric], first[metric], users, self._seed)
             row.against_first[metric] = gap
+        self._scored[row.name] = terms
         row.by_history[metric] = _points(metric, terms[metric], self._by_history)
         if self._stretches:
             row.along_replay[metric] = _points(metric, terms[metric], self._stretches)
 
+    def leads(self) -> dict[str, Lead]:
+        """For each metric of quality, the two best of the rows that were filled."""
+        rows, users, leads = self._scored, self._data.users[self._rows], {}
+        for metric in next(iter(rows.values())) if len(rows) > 1 else ():
+            if metric != "fallback":
+                values = {name: metrics.average(metric, own[metric]) for name, own in rows.items()}
+                best, second, *_ = sorted(
+                    values, key=values.__getitem__, reverse=metric not in ERRORS
+                )
+                terms = rows[best][metric], rows[second][metric]
+                leads[metric] = Lead(
+                    best, second, metrics.difference(metric, *terms, users, self._seed)
+                )
+        return leads
+
     def _fold_terms(self, fold: Fold, answers: Answers) -> dict[str, Floats]:
         if self._task == "recommend":
             questions = fold.questions
-            return metrics.ranking_terms(answers.lists, questions.offsets, questions.liked)
+            terms = metrics.ranking_terms(answers.lists, questions.offsets, questions.liked)
+            if self._has_both:
+                terms["ndcg_new"] = ndcg_of_some(answers.lists, fold, ~fold.repeats)
+                terms["ndcg_repeats"] = ndcg_of_some(answers.lists, fold, fold.repeats)
+            return terms
         errors = metrics.rating_terms(answers.ratings, self._data.ratings[fold.predicted])
         return errors | {"fallback": answers.fell_back.astype(np.float64)}
 
 
-def score(entrant: Entrant, answers: Sequence[Answers], scorers: dict[Task, Scorer]) -> Row:
+def ndcg_of_some(lists: Ints, fold: Fold, wanted: Mask) -> Floats:
+    """Each list's nDCG if only the `wanted` right answers count; NaN if it has none of them."""
+    kept, questions = fold.questions.only(wanted)
+    terms = np.full(len(lists), np.nan)
+    terms[kept] = metrics.ranking_terms(lists[kept], questions.offsets, questions.liked)["ndcg"]
+    return terms
+
+
+def score(
+    pipeline: CheckedPipeline, answers: Sequence[Answers], scorers: dict[Task, Scorer]
+) -> Row:
     parts = {
-        t: spec.model_dump(mode="json", exclude_none=True) for t, spec in entrant.tasks.items()
+        t: spec.model_dump(mode="json", exclude_none=True) for t, spec in pipeline.tasks.items()
     }
-    row = Row(entrant.name, entrant.reference, parts, entrant.note)
-    for task in entrant.tasks:
+    row = Row(pipeline.name, pipeline.reference, parts, pipeline.note)
+    for task in pipeline.tasks:
         scorers[task].fill(row, answers)
         row.fit_seconds = float(np.mean([each.fit_seconds for each in answers]))
         row.memory_used = max(each.memory_used for each in answers)

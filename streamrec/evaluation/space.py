@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamrec.builtin.pipelines import Task
 from streamrec.errors import QueryError, StreamrecError, unknown
-from streamrec.evaluation.engines import Entrance
+from streamrec.evaluation.engines import PipelineChecker
 from streamrec.plugin import Combiner, Model, Selector, Similarity
 from streamrec.plugin.components import Component, spelled
 from streamrec.settings import PipelineSpec
@@ -138,14 +138,14 @@ def _suggest(trial: Trial, key: str, span: Range) -> Any:
 class Space:
     """Pipelines around the current one for a task. Each list of offers starts with its part."""
 
-    def __init__(self, entrance: Entrance, task: Task, search: Search) -> None:
+    def __init__(self, checker: PipelineChecker, task: Task, search: Search) -> None:
         for kind in search.keys() - {*KINDS, "by"}:
             raise QueryError(unknown("part to search", kind, [*KINDS, "by"]))
-        self._registry, self._task = entrance.registry, task
+        self._registry, self._task = checker.registry, task
         search = {k: [v] if isinstance(v, str) else v for k, v in search.items() if v}
-        self._current = current = entrance.spell_out(task, {})
+        self._current = current = checker.spell_out(task, {})
         self._sides = list(search.get("by") or [current.by or "item"])
-        self._stages = entrance.spell_out(task, {"by": self._sides[0]})
+        self._stages = checker.spell_out(task, {"by": self._sides[0]})
         selector, *self._later_selectors = self._stages.selector
         parts: dict[str, Any] = dict(self._stages, selector=selector, model=current.model)
         self._offers = {kind: self._offered(kind, parts[kind], search.get(kind)) for kind in KINDS}

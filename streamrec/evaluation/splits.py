@@ -39,7 +39,7 @@ class Schedule(NamedTuple):
     start: int
     """The first position that may be tested."""
     asked: Ints
-    """The positions of the likes before which to ask for a list, rising."""
+    """The positions before which to ask for a list, rising. Each begins a step with a like."""
     predicted: Ints
     """The positions of the ratings to predict, rising."""
 
@@ -63,7 +63,29 @@ class Questions(NamedTuple):
         """One question for each user among `rows`."""
         rows = rows[np.argsort(users[rows], kind="stable")]
         who, starts = np.unique(users[rows], return_index=True)
-        return cls(who, np.append(starts, len(rows)), items[rows], rows[starts])
+        sizes = np.diff(starts, append=len(rows))
+        return cls.of_runs(who, sizes, items[rows], rows[starts])
+
+    @classmethod
+    def of_runs(cls, users: Ints, sizes: Ints, liked: Ints, rows: Ints) -> "Questions":
+        """Question q has the next `sizes[q]` items of `liked`. One that comes twice counts once."""
+        questions = np.arange(len(users)).repeat(sizes)
+        keys = questions * (int(liked.max(initial=0)) + 1) + liked
+        first = np.sort(np.unique(keys, return_index=True)[1])
+        offsets = questions[first].searchsorted(np.arange(len(users) + 1))
+        return cls(users, offsets, liked[first], rows)
+
+    @property
+    def owners(self) -> Ints:
+        """Beside `liked`: whose right answer it is, as a question's number."""
+        return np.arange(len(self.users)).repeat(np.diff(self.offsets))
+
+    def only(self, wanted: Mask) -> tuple[Mask, "Questions"]:
+        """With just the `wanted` elements of `liked`: which questions keep any, and those."""
+        sizes = np.bincount(self.owners[wanted], minlength=len(self.users))
+        kept = sizes > 0
+        offsets = np.append(0, sizes[kept].cumsum())
+        return kept, Questions(self.users[kept], offsets, self.liked[wanted], self.rows[kept])
 
 
 def holdout(size: int, share: float = TEST_SHARE, seed: int = 0) -> Split:
@@ -100,18 +122,29 @@ def replay(
     share: float = TEST_SHARE,
     queries: int = MAX_QUERIES,
     seed: int = 0,
+    steps: Ints | None = None,
 ) -> Schedule:
     """Sort by time, ties shuffled, and draw up to `queries` events from the last `share`.
 
     Lists are asked for before likes by users who have some history, and ratings are predicted
     before any event. One draw serves both, so that they mostly stop at the same events.
+
+    Rows that share a number in `steps`, as the lines of an order do, are one event, which happens
+    at the last of their times.
     """
     rng, size = np.random.default_rng(seed), len(users)
-    shuffled = rng.permutation(size)
-    order = shuffled[np.argsort(times[shuffled], kind="stable")]
-    start = size - round(size * share)
-    drawn = start + rng.permutation(size - start)
-    askable = (likes & (earlier_counts(users, order) > 0))[order[drawn]]
+    steps = np.arange(size) if steps is None else steps
+    sizes = np.bincount(steps)
+    step_times = np.full(len(sizes), -np.inf)
+    np.maximum.at(step_times, steps, times)
+    shuffled = rng.permutation(len(sizes))
+    in_turn = shuffled[np.argsort(step_times[shuffled], kind="stable")]
+    order = np.argsort(np.argsort(in_turn)[steps], kind="stable")
+    firsts = sizes[in_turn].cumsum() - sizes[in_turn]
+    tested = firsts[firsts >= size - round(size * share)]
+    start, drawn = int(tested.min(initial=size)), tested[rng.permutation(len(tested))]
+    has_like = np.bincount(steps, likes) > 0
+    askable = (has_like[steps] & (earlier_counts(users, order) > 0))[order[drawn]]
     return Schedule(order, start, np.sort(drawn[askable][:queries]), np.sort(drawn[:queries]))
 
 

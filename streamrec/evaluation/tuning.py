@@ -2,16 +2,16 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from streamrec.builtin.pipelines import Task
 from streamrec.engine.models.fits import Progress
 from streamrec.errors import QueryError, StreamrecError, unknown
-from streamrec.evaluation.compare import Exam
+from streamrec.evaluation.compare import Evaluator
 from streamrec.evaluation.dataset import Dataset
-from streamrec.evaluation.engines import Engines, Entrant
+from streamrec.evaluation.engines import CheckedPipeline, Engines
 from streamrec.evaluation.jobs import Map, silent
 from streamrec.evaluation.metrics import average
 from streamrec.evaluation.protocols import Holdout, Protocol, usual_protocol
@@ -24,7 +24,7 @@ GOALS: dict[str, Task] = {
     metric: task
     for task, metrics in METRICS.items()
     for metric in metrics
-    if metric not in ("coverage", "fallback")
+    if metric not in ("coverage", "fallback", "ndcg_new", "ndcg_repeats")
 }
 TRIAL_QUERIES = 2000
 SEARCHING_TRIALS = 40
@@ -61,6 +61,7 @@ def tune(
     trial_queries: int = TRIAL_QUERIES,
     protocol: Protocol | None = None,
     n: int = 10,
+    target: str | Sequence[str] | None = None,
     plugins: Iterable[object] = (),
     progress: Progress = silent,
     map: Map | None = None,
@@ -79,12 +80,13 @@ def tune(
         raise QueryError(unknown("metric", metric, GOALS))
     if min(trial_queries, at_once) < 1 or (trials is not None and trials < 1):
         raise QueryError("give at least 1 for the trials, their queries and those run at once")
+    data = data.with_target(target)
     task, engines = GOALS[metric], Engines.of(data, plugins, settings)
     outer, inner = (protocol or usual_tuning_protocol(data, metric)()).for_tuning()
-    test = Exam(data, outer, [task], n, engines)
+    test = Evaluator(data, outer, [task], n, engines)
     inner = inner.model_copy(update={"queries": min(inner.queries, trial_queries)})
-    validation = Exam(data.take(test.folds[0].train), inner, [task], n, engines)
-    searcher = Searcher(Space(test.entrance, task, search or {}), inner.seed)
+    validation = Evaluator(data.take(test.folds[0].train), inner, [task], n, engines)
+    searcher = Searcher(Space(test.checker, task, search or {}), inner.seed)
     judge, trials = _Judge(validation, metric, map), trials or searcher.openings + SEARCHING_TRIALS
 
     tried: list[Trial] = []
@@ -97,9 +99,9 @@ def tune(
         if timeout is not None and time.monotonic() - start >= timeout:
             break
     best = _best(tried, metric)
-    entries = {CURRENT: Choices(), TUNED: best.pipeline}
+    compared = {CURRENT: Choices(), TUNED: best.pipeline}
     toml = _toml(task, best, engines.settings.pipelines.get(task, PipelineSpec()))
-    return Tuning(metric, best, tried, test.compare(entries, map, progress), toml)
+    return Tuning(metric, best, tried, test.compare(compared, map, progress), toml)
 
 
 def usual_tuning_protocol(data: Dataset, metric: str) -> type[Protocol]:
@@ -110,28 +112,28 @@ def usual_tuning_protocol(data: Dataset, metric: str) -> type[Protocol]:
 class _Judge:
     """Scores pipelines on the validation data, each only once."""
 
-    def __init__(self, exam: Exam, metric: str, map: Map | None) -> None:
-        self._exam, self._metric, self._task, self._map = exam, metric, GOALS[metric], map
+    def __init__(self, evaluator: Evaluator, metric: str, map: Map | None) -> None:
+        self._evaluator, self._metric, self._task, self._map = evaluator, metric, GOALS[metric], map
         self._judged: dict[str, Trial] = {}
 
     def run(self, specs: list[PipelineSpec]) -> list[Trial]:
-        new = {str(spec): self._entrant(spec) for spec in specs if str(spec) not in self._judged}
-        outcomes = self._exam.sit(list(new.values()), self._map, silent)
-        for (key, entrant), answers in zip(new.items(), outcomes, strict=True):
-            trial = self._judged[key] = Trial(dict(entrant.choices))
+        new = {str(spec): self._checked(spec) for spec in specs if str(spec) not in self._judged}
+        outcomes = self._evaluator.run(list(new.values()), self._map, silent)
+        for (key, pipeline), answers in zip(new.items(), outcomes, strict=True):
+            trial = self._judged[key] = Trial(dict(pipeline.choices))
             if isinstance(answers, StreamrecError) or not answers:
-                trial.error = entrant.note or str(answers)
+                trial.error = pipeline.note or str(answers)
             else:
-                terms = self._exam.scorers[self._task].terms(answers)
+                terms = self._evaluator.scorers[self._task].terms(answers)
                 trial.value = average(self._metric, terms[self._metric])
         return [self._judged[str(spec)] for spec in specs]
 
-    def _entrant(self, spec: PipelineSpec) -> Entrant:
+    def _checked(self, spec: PipelineSpec) -> CheckedPipeline:
         choices = spec.model_dump(mode="json", exclude_none=True)
         try:
-            return self._exam.entrance.admit("a trial", choices, [self._task])
+            return self._evaluator.checker.check("a trial", choices, [self._task])
         except QueryError as error:
-            return Entrant("a trial", choices, {}, str(error.__cause__))
+            return CheckedPipeline("a trial", choices, {}, str(error.__cause__))
 
 
 def _loss(trial: Trial, metric: str) -> float | None:

@@ -56,16 +56,16 @@ def test_bad_input_is_refused():
         Dataset.from_columns([], [], [])
 
 
-def test_behaviour_beside_a_rating_is_no_second_row_and_has_nothing_to_predict():
+def test_behaviour_is_a_row_each_time_and_has_nothing_to_predict():
     def event(kind, item, time, **more):
         return Event.parse({"type": kind, "user": "ann", "item": item, "timestamp": time} | more, 0)
 
     events = [event("rate", "A", 1, rating=2), event("purchase", "A", 2)]
     events += [event("purchase", "B", 3), event("view", "B", 4), event("rate", "C", 5, rating=5)]
     data = Dataset.of([Batch.of(events)])
-    assert data.times.tolist() == [1, 3, 5]
-    assert np.array_equal(data.ratings, [2, np.nan, 5], equal_nan=True)
-    assert data.likes.tolist() == [False, True, True]
+    assert data.times.tolist() == [1, 2, 3, 4, 5]
+    assert np.array_equal(data.ratings, [2, np.nan, np.nan, np.nan, 5], equal_nan=True)
+    assert data.likes.tolist() == [False, True, True, True, True]
 
 
 def test_an_export_brings_its_scale_and_catalog_and_own_types_can_be_named():

@@ -30,7 +30,7 @@ def test_a_whole_evaluation_matches_a_calculation_by_hand():
     # Before the cut, A has 4 ratings, B 3, C 2 and D 1. After it ann likes D and bob dislikes C.
     users = ["ann", "bob", "cy", "di", "bob", "cy", "di", "cy", "di", "di", "ann", "bob"]
     data = Dataset.from_columns(users, list("AAAABBBCCDDC"), [3] * 10 + [5, 1], range(1, 13))
-    result = evaluate(data, protocol=TimeSplit(test_share=2 / 12), n=3)
+    result = evaluate(data, protocol=TimeSplit(test_share=2 / 12), n=3, list_metrics=())
     assert result.queries == {"recommend": 1, "predict": 2}
     # ann gets B, C, D: all her unseen items compete, not only the held-out one.
     assert values(result["popular"]) == pytest.approx(

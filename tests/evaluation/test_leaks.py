@@ -22,7 +22,7 @@ def run(data, protocol, choices, metrics="all", **settings):
     def recording(work, jobs):
         for job in jobs:
             outcome = work(job)
-            if job.entrant.name == "it":
+            if job.pipeline.name == "it":
                 done.append((job.fold, outcome))
             yield outcome
 

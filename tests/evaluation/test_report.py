@@ -58,3 +58,19 @@ def test_one_query_that_nothing_gets_right_still_makes_a_page():
 def test_an_axis_has_round_ticks(values, labels):
     axis = Axis(values)
     assert [axis.label(tick) for tick in axis.ticks] == labels
+
+
+@pytest.mark.parametrize(
+    ("rows", "verdict", "bold"),
+    [
+        (["a"], "a has the best predicted ratings", 2),
+        (["a", "twin"], "No pipeline clearly has the best predicted ratings", 0),
+    ],
+)
+def test_a_verdict_comes_first_and_only_a_clear_lead_is_bold(rows, verdict, bold):
+    compared = {name: {} for name in rows}
+    result = evaluate(spy.small(8000, 150, 150), compared, protocol=Holdout(), metrics="rating")
+    write_report(result, "report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert f'</h1><p class="verdict">{verdict}' in page
+    assert page.count("<td><b>") == bold

@@ -123,7 +123,7 @@ class FitSchedule:
 
     def __init__(self, store: Store, settings: EngineSettings, progress: Progress | None) -> None:
         self._store, self._settings = store, settings
-        self._progress = progress or (lambda description, done, total: None)
+        self.progress = progress or (lambda description, done, total: None)
         self.in_background = False
         self.slots: Slots = {}
         self._configured: list[Model] = []
@@ -248,7 +248,7 @@ class FitSchedule:
         return now >= slot.rest_until and (enough or overdue or retry)
 
     def _fit_here(self, slot: _Slot, store: Store) -> None:
-        report, before = partial(self._progress, f"Fitting {slot.model.name}"), slot.attempt
+        report, before = partial(self.progress, f"Fitting {slot.model.name}"), slot.attempt
         report(0, None)
         try:
             fit = _copy_ratings(slot, store).fit(slot.model, self._settings.fit_timeout, report)

@@ -1,0 +1,115 @@
+"""`learn`: no leak from the future, a gain that the engine delivers, and weights that last."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from streamrec import Client
+from streamrec.builtin.signals import SIGNALS
+from streamrec.builtin.weights import Weights
+from streamrec.errors import QueryError
+from streamrec.evaluation import Dataset, Replay, learning
+from streamrec.evaluation.engines import Engines
+from streamrec.evaluation.jobs import silent
+from streamrec.evaluation.recording import record
+from streamrec.events import Batch
+from tests.builtin import shop
+
+
+@pytest.fixture(autouse=True)
+def _few_questions(monkeypatch):
+    monkeypatch.setattr(learning, "QUESTIONS", 150)
+    monkeypatch.setattr(learning, "FEWEST_QUESTIONS", 100)
+
+
+def never_twice():
+    """Users walk along a chain of items and never come back, against what the defaults expect."""
+    rng, places, events = random.Random(0), list(range(0, 120, 3)), []
+    for step in range(1500):
+        user = rng.randrange(len(places))
+        places[user] += 1
+        events.append(
+            shop.event("purchase", f"u{user}", f"i{places[user] % 120}", shop.START + 600 * step)
+        )
+    return events
+
+
+def recorded(data, fold, learned=None):
+    return record(data, fold, Engines.of(data, [], {}), "for-you", learned, list(SIGNALS), silent)
+
+
+def test_changing_the_future_changes_no_earlier_feature_or_answer():
+    data = Dataset.of([Batch.of(shop.events())])
+    (fold,) = Replay(queries=40).divide(data)
+    future = data.times >= data.times[fold.questions.rows[20]]
+    items = np.where(future, (data.items + 7) % len(data.all_items), data.items).astype(np.int32)
+    changed = replace(
+        data, events=replace(data.events, items=replace(data.events.items, codes=items))
+    )
+    ours, theirs = recorded(data, fold), recorded(changed, fold)
+
+    def same(question):
+        found = (each.candidates[question] for each in (ours, theirs))
+        is_same_list = np.array_equal(ours.lists[question], theirs.lists[question])
+        return is_same_list and all(
+            np.array_equal(a, b, equal_nan=True) for a, b in zip(*found, strict=True)
+        )
+
+    assert [same(question) for question in range(40)] == [True] * 21 + [False] * 19
+
+
+def test_the_test_stretch_plays_no_part_in_the_fit():
+    events = never_twice()
+    changed = events[:-100] + [each._replace(item=f"x{k}") for k, each in enumerate(events[-100:])]
+    ours, theirs = (learning.learn(Dataset.of([Batch.of(e)]), "for-you") for e in (events, changed))
+    assert ours.weights == theirs.weights
+    assert ours.after > theirs.after
+
+
+def test_the_measured_lists_are_those_that_the_engine_gives():
+    data = Dataset.of([Batch.of(shop.events())])
+    weights = learning.learn(data, "for-you").weights
+    recording = recorded(data, *Replay(queries=40).divide(data), weights)
+    assert (
+        recording.ranked_by(Weights.parse(weights), range(40)).tolist() == recording.lists.tolist()
+    )
+
+
+def test_better_weights_are_used_until_a_reset():
+    engine = shop.engine(never_twice())
+    before = engine.recommend("u1", pipeline="for-you")
+    assert engine.learn("for-you", dry_run=True).better
+    assert engine.recommend("u1", pipeline="for-you") == before
+    result = engine.learn("for-you")
+    assert result.recorded
+    assert 0 < result.gain.low < result.after - result.before < result.gain.high
+    assert engine.recommend("u1", pipeline="for-you") != before
+    again = engine.learn("for-you")
+    assert (again.recorded, again.before) == (False, pytest.approx(result.after))
+    engine.learn("for-you", reset=True)
+    assert engine.recommend("u1", pipeline="for-you") == before
+
+
+def test_the_log_keeps_the_weights_through_a_restart_and_a_repartition():
+    with Client(data_dir="data") as client:
+        client.append(Batch.of(never_twice()))
+        before = shop.scored(client.recommend("u1", pipeline="for-you"))
+        assert client.learn("for-you").recorded
+        after = shop.scored(client.recommend("u1", pipeline="for-you"))
+        client.compact()
+        client.repartition(2)
+    with Client(data_dir="data") as client:
+        assert shop.scored(client.recommend("u1", pipeline="for-you")) == after != before
+        client.learn("for-you", reset=True)
+        assert shop.scored(client.recommend("u1", pipeline="for-you")) == before
+
+
+def test_too_little_data_is_said_and_a_wrong_name_refused():
+    engine = shop.engine(shop.events(visits=20))
+    result = engine.learn()
+    assert result.message.startswith("Too little data")
+    assert not result.recorded
+    with pytest.raises(QueryError, match="for-you"):
+        engine.learn("for_you")
