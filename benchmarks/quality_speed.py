@@ -1,0 +1,69 @@
+"""How long a ranked list takes beside implicit's kNN, and `learn` beside Surprise's KNNBaseline.
+
+python benchmarks/quality_speed.py DATA [SET ...] [--learn]
+"""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import quality_peers as peers
+import quality_sets as sets
+from implicit.nearest_neighbours import CosineRecommender
+from scipy.sparse import csr_matrix
+
+from streamrec import Recommender
+from streamrec.builtin.weights import default_weights
+from streamrec.evaluation import Dataset, Holdout
+
+USERS, ROUNDS = 200, 5
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def warm_lists(name: str, data: Dataset, engine: Recommender) -> None:
+    """Learned weights have the signals of the default ones, and so take as long."""
+    engine.set_weights({"recommend": default_weights(name in sets.SHOPS).document()})
+    matrix = csr_matrix((np.ones(len(data)), (data.users, data.items))).sign()
+    model = CosineRecommender(K=100)
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(matrix, show_progress=False)
+    users = np.random.default_rng(0).choice(matrix.shape[0], USERS, replace=False).tolist()
+    rows, ids = [matrix[user] for user in users], [data.events.users.names[user] for user in users]
+    runs = {
+        "implicit": lambda: [model.recommend(0, row) for row in rows],
+        "for-you": lambda: [engine.recommend(user, pipeline="for-you") for user in ids],
+        "learned": lambda: [engine.recommend(user) for user in ids],
+    }
+    best = np.min([[seconds(run) for run in runs.values()] for _ in range(ROUNDS)], axis=0)
+    for label, took in zip(runs, best, strict=True):
+        print(f"{name}, {label}: {1e6 * took / USERS:.0f} µs, {took / best[0]:.1f} times implicit")
+    engine.set_weights({})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("data", type=Path, help="a folder with a subfolder for each set")
+    parser.add_argument("sets", nargs="*", default=["ml-1m", "online-retail"])
+    parser.add_argument("--learn", action="store_true", help="also time `learn` on the ratings")
+    args = parser.parse_args()
+    for name in args.sets:
+        data, engine = sets.whole(args.data, name), Recommender()
+        engine.apply(data.events)
+        warm_lists(name, data, engine)
+        if args.learn and name in sets.RATINGS:
+            print(f"{name}, learn: {seconds(engine.learn):.0f} s", flush=True)
+            (fold,) = Holdout().divide(data)
+            print(f"{name}, Surprise: {seconds(partial(peers.surprise_knn, data, fold)):.0f} s")
+
+
+if __name__ == "__main__":
+    main()
