@@ -3,7 +3,7 @@
 const KEY = "streamrec-key";
 const TIMEOUT_MS = 60_000;
 
-export class Refused extends Error {
+class Refused extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -17,7 +17,9 @@ export const key = {
 };
 
 async function call(path, body) {
-  const headers = body ? { "content-type": "application/json" } : {};
+  // With this header, the worker does not count the page's own queries among its users'.
+  const headers = { "streamrec-dashboard": "1" };
+  if (body) headers["content-type"] = "application/json";
   if (key.get()) {
     // A header holds bytes, and the worker reads them as UTF-8.
     headers.authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key.get()))}`;

@@ -1,45 +1,60 @@
-// An item's neighbours.
+// The panel Item: an item's record, and its neighbours as a product page would list them.
 
+import { choose, chosen } from "./address.js";
 import { get } from "./api.js";
-import { $, bar, el, hint, number, onSubmit, remark, table, view } from "./dom.js";
+import { $, el, hint, measure, onSubmit, remark } from "./dom.js";
+import { count } from "./format.js";
+import { Picker } from "./picker.js";
+import { attributes, itemLink } from "./rows.js";
+import { View } from "./view.js";
+import { parameters, Widget } from "./widget.js";
 
 const form = $("#item-panel form");
-const show = view($("#neighbors"));
-let chosen = "";
+const picker = new Picker($("#item"), () => form.requestSubmit());
+const widget = new Widget("neighbors", "Neighbours by", { usual: "pipeline=recommend", forUsers: false });
+const [recordView, listView] = [$("#record"), $("#neighbors .list")].map((target) => new View(target));
 
-/** An item's name, which opens its neighbours. */
-export function itemLink(id, title) {
-  const onclick = () => {
-    showItem(id);
-    $("#item-panel").scrollIntoView({ block: "nearest", behavior: "smooth" });
-  };
-  return el("button.link", { onclick, title: id, dir: "auto" }, title || id);
+function renderRecord({ record }) {
+  const { title, categories = [], attributes: more } = record ?? {};
+  const facts = [["id", chosen("item")], ["categories", categories.join(", ")], ...Object.entries(more ?? {})];
+  const rows = facts.map(([name, value]) => value !== "" && el("div", {}, el("dt", {}, name), el("dd", {}, String(value))));
+  const head = el("h3", { dir: "auto" }, title || chosen("item"));
+  return [head, el("dl", {}, rows), !record && hint("The catalog has no record of this item.")];
 }
 
-export function suggestItem(id) {
-  if (!chosen && !form.elements.id.value) showItem(id);
+function renderNeighbors(answer) {
+  if (!answer.neighbors.length) return remark(answer) || hint("This list is empty.");
+  const best = Math.max(...answer.neighbors.map(({ similarity }) => similarity));
+  const row = ({ id, title, similarity, support, fields }) =>
+    el(
+      "li",
+      { dataset: { key: id } },
+      el("div", {}, itemLink(id, title), measure(similarity, best)),
+      attributes(fields),
+      support > 0 && el("p.faint", {}, `${count(support, "user")} in common`),
+    );
+  return [remark(answer), el("ol", {}, answer.neighbors.map(row))];
 }
 
-function showItem(id) {
-  form.elements.id.value = chosen = id;
-  refreshItem();
+export function open() {
+  picker.set(chosen("item"));
+  widget.open();
+  return refresh();
 }
 
-export async function refreshItem() {
-  if (chosen) await show(() => get("similar", { id: chosen, n: 8 }), render);
-}
-
-function render(answer) {
-  const { id, title, neighbors } = answer;
-  if (!neighbors.length) return remark(answer) || hint("This item has no neighbours yet.");
-  const best = neighbors[0].similarity;
-  const rows = neighbors.map((neighbor) => [
-    itemLink(neighbor.id, neighbor.title),
-    el("span.measure", {}, bar(neighbor.similarity / best), number(neighbor.similarity)),
-    neighbor.support,
+export async function refresh() {
+  const id = chosen("item");
+  widget.refresh();
+  $("#neighbors").hidden = !id;
+  if (!id) return recordView.showHint("Find an item by its title or id, or click one in a list.");
+  const similar = async ({ id, ...question }) => get("similar", { ...parameters(question), id });
+  await Promise.all([
+    recordView.show({ id }, (question) => get("record", question), renderRecord),
+    listView.show({ id, ...widget.question() }, similar, renderNeighbors),
   ]);
-  return [remark(answer), table([`Nearest to ${title || id}`, "Similarity", "Co-raters"], rows)];
 }
 
-onSubmit(form, () => showItem(form.elements.id.value));
-$("#neighbors").append(hint("Choose an item, or click one in a list."));
+onSubmit(form, async () => {
+  const item = await picker.resolve();
+  if (item) choose({ item: item.id });
+});

@@ -1,109 +1,89 @@
-// Asks for the key if there is one, and keeps every panel current.
+// Asks for the key if there is one, opens the panel that the address names, and keeps it current.
 
+import { choose, chosen } from "./address.js";
 import { get, key, metrics } from "./api.js";
-import { $, el, hint, number, offer, onSubmit, table, view, when } from "./dom.js";
-import { refreshItem } from "./item.js";
-import { refreshModel, startModels } from "./model.js";
-import { plot } from "./plots.js";
-import { refreshUser, setScale, startUsers } from "./user.js";
+import { $, onSubmit } from "./dom.js";
+import { showEditing } from "./editing.js";
+import * as item from "./item.js";
+import * as models from "./model.js";
+import { plot, plotGap } from "./plots.js";
+import * as preview from "./preview.js";
+import * as rejections from "./rejections.js";
+import * as report from "./report.js";
+import { awaitStatus, showLocked, showLost, showStatus } from "./status.js";
+import { findUsers, readSettings, worker } from "./worker.js";
 
-const POLL_MS = 1000;
-const LISTS_MS = 3000;
-const CATEGORIES = 1000;
+const STATUS_MS = 1000;
+const PANEL_MS = 3000;
+/** Each has `open`, which follows the address, and `refresh`, which leaves its fields alone. */
+const PANELS = { preview, item, report, models, worker: rejections };
 
-const showRejected = view($("#rejected"));
-let isStarted = false;
-let hadRatings = false;
-let rejectionsSeen;
+const tabs = [...document.querySelectorAll("nav button")];
+const current = () => (Object.hasOwn(PANELS, chosen("panel")) ? chosen("panel") : "preview");
+const isStarted = () => !$("main").hidden;
+let hasData = false;
 
-function setState(text, mood) {
-  Object.assign($("#state"), { textContent: text, className: `badge ${mood}` });
+function openPanel() {
+  if (!isStarted()) return;
+  for (const tab of tabs) {
+    const panel = $(`#${tab.value}-panel`);
+    const losesFocus = tab.value !== current() && panel.contains(document.activeElement);
+    panel.hidden = tab.value !== current();
+    tab.ariaCurrent = panel.hidden ? null : "page";
+    if (losesFocus) tabs.find(({ value }) => value === current()).focus();
+  }
+  PANELS[current()].open();
 }
 
-function setAlerts(problems, warnings = []) {
-  const lines = [...problems.map((p) => ["p.error", p]), ...warnings.map((w) => ["p.note", w])];
-  if ($("#alerts").textContent === lines.map(([, text]) => text).join("")) return;
-  $("#alerts").replaceChildren(...lines.map(([name, text]) => el(name, {}, text)));
+async function pollStatus() {
+  awaitStatus();
+  const [status, metric] = await Promise.all([get("status"), metrics()]);
+  showStatus(status, metric("ready") > 0);
+  plot(metric);
+  worker.scale = status.scale;
+  hasData = metric("ready") > 0 && status.ratings > 0;
+  if (!isStarted()) await start();
+  showEditing();
 }
 
 async function start() {
-  const routes = ["access", "overview", "plugins", "categories"];
-  const [access, overview, plugins, { categories }] = await Promise.all(routes.map((r) => get(r)));
-  $("#read-only").hidden = !access.read_only;
+  await readSettings();
+  if (hasData) await findUsers().catch(() => {}); // the page is of use without them
   $("#forget-key").hidden = !key.get();
-  offer($("#categories"), Object.keys(categories).sort().slice(0, CATEGORIES));
-  startUsers(overview, access.read_only);
-  startModels(overview, plugins, access.read_only);
-  $("main").hidden = false;
+  $("main").hidden = $("nav").hidden = false;
+  openPanel();
 }
 
-function showStatus(status, isReady) {
-  if (!isReady) setState("loading", "warn");
-  else if (status.problems.length) setState("needs attention", "bad");
-  else if (status.stale) setState("behind", "warn");
-  else setState("live", "good");
-  const counts = ["ratings", "users", "items"].map((name) => `${number(status[name])} ${name}`);
-  $("#counts").textContent = counts.join(" · ");
-  $("#store").textContent = status.store;
-  $("#rejected-count").textContent = status.rejected ? `${number(status.rejected)} in all` : "";
-  const failed = status.models.filter(({ error }) => error).map(({ error }) => error);
-  setAlerts([...status.problems, ...failed], status.warnings);
-  setScale(status.scale);
-}
-
-function renderRejected({ rejections }) {
-  if (!rejections.length) return hint("No event has been rejected.");
-  const rows = rejections.map(({ time, reason, fields }) => {
-    const sent = Object.entries(fields).flat().join(" ").slice(0, 300);
-    return [el("time.faint", {}, when(time)), el("div", {}, reason, el("code", {}, sent))];
-  });
-  return table(["Arrived", "Reason, and what was sent"], rows);
-}
-
-async function poll() {
-  const status = await get("status");
-  const metric = await metrics();
-  const isReady = metric("ready") > 0;
-  showStatus(status, isReady);
-  plot(metric);
+async function refreshPanel() {
+  if (!isStarted()) return;
+  await Promise.all([readSettings(), PANELS[current()].refresh()]);
   // A worker that was empty or still loading had no users to offer.
-  const hasRatings = isReady && status.ratings > 0;
-  if (!isStarted || (hasRatings && !hadRatings)) await start();
-  [isStarted, hadRatings] = [true, hasRatings];
-  if (status.rejected !== rejectionsSeen) {
-    rejectionsSeen = status.rejected;
-    showRejected(() => get("rejected"), renderRejected);
+  if (hasData && !worker.users.length) {
+    await findUsers();
+    if (chosen("user") === null && !$("#user").value) openPanel();
   }
 }
 
 function fail(error) {
-  if (error.status !== 401) {
-    setState("unreachable", "bad");
-    setAlerts([error.message]);
-    return;
-  }
-  setState("locked", "warn");
+  plotGap();
+  if (error.status !== 401) return showLost("unreachable", error.message.replace(/^./, (c) => c.toUpperCase()));
+  showLocked();
   $("#key-error").textContent = key.get() ? "The worker does not accept that key." : "";
   key.forget();
-  $("main").hidden = true;
+  $("main").hidden = $("nav").hidden = true;
   $("#unlock").hidden = false;
   $("#key").focus();
 }
 
-async function repeat(step, pause) {
+async function repeat(step, pause, onError) {
   while ($("#unlock").hidden) {
-    if (!document.hidden) await step().catch(fail);
+    if (!document.hidden) await step().catch(onError);
     await new Promise((wake) => setTimeout(wake, pause));
   }
 }
 
-async function refreshLists() {
-  if (!isStarted) return;
-  // A list that changed under the pointer would turn a click into a rating of another item.
-  const isPointedAt = $(".list li:hover, .list :focus-visible");
-  await Promise.all([isPointedAt || refreshUser(), refreshItem(), refreshModel()]);
-}
-
+for (const tab of tabs) tab.onclick = () => choose({ panel: tab.value });
+addEventListener("hashchange", openPanel);
 onSubmit($("#unlock"), () => {
   key.set($("#key").value);
   location.reload();
@@ -112,5 +92,6 @@ $("#forget-key").onclick = () => {
   key.forget();
   location.reload();
 };
-repeat(poll, POLL_MS);
-repeat(refreshLists, LISTS_MS);
+repeat(pollStatus, STATUS_MS, fail);
+// The status already tells why the worker refuses a call, so only the page's own faults remain.
+repeat(refreshPanel, PANEL_MS, (error) => "status" in error || reportError(error));

@@ -1,33 +1,35 @@
-// What a model has learned.
+// The panel Models: what a model has learned.
 
+import { choose, chosen } from "./address.js";
 import { get } from "./api.js";
-import { $, hint, offer, onSubmit, remark, table, view } from "./dom.js";
+import { $, hint, offer, onSubmit, remark, table } from "./dom.js";
+import { Picker } from "./picker.js";
+import { View } from "./view.js";
+import { installed, worker } from "./worker.js";
 
 const ROWS = 100;
 
-const form = $("#model-panel form");
-const show = view($("#description"));
-let asked;
-let isAwaited = false;
+const form = $("#models-panel form");
+const picker = new Picker($("#about"), () => form.requestSubmit());
+const view = new View($("#description"));
+let isSettled = false;
 
-export function startModels({ pipelines }, { components }, readOnly) {
-  const configured = Object.keys(pipelines).filter((name) => pipelines[name].model);
-  const installed = components.filter(({ kind }) => kind === "model").map(({ name }) => name);
-  offer($("#models"), [...new Set([...configured, ...(readOnly ? [] : installed)])]);
+function offerModels() {
+  const pairs = (names) => names.map((name) => [name, name]);
+  const configured = Object.keys(worker.pipelines).filter((name) => worker.pipelines[name].model);
+  const others = installed("model").filter((name) => !configured.includes(name));
+  const groups = { "": [["Choose one", ""]], Pipelines: pairs(configured), Models: pairs(others) };
+  offer($("#model"), groups, chosen("model") ?? "");
 }
 
-async function describe() {
-  isAwaited = false;
-  await show(async () => {
-    const answer = await get("describe", { ...asked, n: ROWS });
-    isAwaited = !answer.rows.length && answer.fit_age === null && answer.note !== null;
-    return answer;
-  }, render);
-}
-
-/** Asks again only while a first fit is under way. */
-export async function refreshModel() {
-  if (isAwaited) await describe();
+async function ask(question) {
+  const answer = await get("describe", { ...question, n: ROWS }).catch((error) => {
+    isSettled = error.status === 400 || error.status === 504; // asking again would not help
+    throw error;
+  });
+  const isFitting = !answer.rows.length && answer.fit_age === null && answer.note !== null;
+  isSettled = !isFitting;
+  return answer;
 }
 
 function render(answer) {
@@ -38,8 +40,23 @@ function render(answer) {
   return [remark(answer), table(names, rows), more];
 }
 
-onSubmit(form, () => {
-  asked = Object.fromEntries(new FormData(form));
-  describe();
+export function open() {
+  picker.set(chosen("about"));
+  $("#contains").value = chosen("contains");
+  isSettled = false;
+  return refresh();
+}
+
+/** The table is costly, so it is asked for again only until a first fit has ended. */
+export async function refresh() {
+  offerModels();
+  const question = { model: chosen("model"), item: chosen("about"), contains: chosen("contains") };
+  if (!question.model) await view.showHint("Choose a model to see its rules, clusters or factors.");
+  else if (!isSettled) await view.show(question, ask, render);
+}
+
+$("#model").onchange = ({ target }) => choose({ model: target.value || null });
+onSubmit(form, async () => {
+  const item = await picker.resolve();
+  if (item !== undefined) choose({ about: item && item.id, contains: $("#contains").value || null });
 });
-$("#description").append(hint("Choose a model to see its rules, clusters or factors."));

@@ -1,0 +1,31 @@
+// What the panels need to know of the worker: its settings, and what this page's key may do.
+
+import { get } from "./api.js";
+
+export const worker = {
+  readOnly: true,
+  /** The declared or inferred range of ratings, if there is one. */
+  scale: null,
+  pipelines: {},
+  experiments: {},
+  components: [],
+  /** A few to try. */
+  users: [],
+};
+
+/** SIGHUP and restarts change these. */
+export async function readSettings() {
+  const [access, plugins, overview] = await Promise.all([get("access"), get("plugins"), get("overview", { n: 0 })]);
+  const { pipelines, experiments = {} } = overview;
+  Object.assign(worker, { readOnly: access.read_only, components: plugins.components, pipelines, experiments });
+}
+
+export async function findUsers() {
+  worker.users = (await get("overview")).users;
+}
+
+/** The names of the components of one kind. The read-only key may choose none. */
+export function installed(kind) {
+  const allowed = worker.readOnly ? [] : worker.components;
+  return allowed.filter((each) => each.kind === kind).map(({ name }) => name).sort();
+}
