@@ -1,136 +1,217 @@
-"""The dashboard, in a real browser."""
+"""What the dashboard shows, in a real browser at the width of a desktop and of a phone."""
 
-import os
-import shutil
+# ruff: noqa: F811
+
+import re
+import time
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.serving import KEYS, SHOP, TITLES, listed, post, serving
+from tests.support.browser import (  # noqa: F401
+    assert_fits,
+    enter,
+    open_panel,
+    screen,
+    screens,
+    shared_worker,
+    skip_pause,
+    visit,
+)
+from tests.support.serving import KEYS, SHOP, TITLES, post, serving
 from tests.support.stores import entry
 
-pytestmark = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
-
-PIPELINES = {"counted": {"model": "tally"}}
 MARKUP = '"><img src=x onerror=alert(1)><b>&amp;</b>'
+LONG_TITLE = "Dr. Strangelove, or how a title goes on " * 3 + "W" * 60
+PRICES = {"kettle": 40, "teapot": 25, "lamp": 30, "novel": 8, "atlas": 15}
+EVENTS = [
+    *SHOP,
+    *({"type": "update-item", "item": item, "price": price} for item, price in PRICES.items()),
+    *({"user": "buff", "item": f"f{n}", "rating": 3, "timestamp": 1 + n} for n in range(1700)),
+    {"type": "item", "item": "f1699", "title": LONG_TITLE},
+    *({"type": "purchase", "user": "buff", "item": "f", "timestamp": 2000 + n} for n in range(3)),
+]
+CHEAP = {"filter": "price <= limit", "vars": {"limit": 20}, "pin": {"atlas": 1}, "fields": "price"}
+SETTINGS = {
+    "pipelines": {"cheap": CHEAP, "best": {"model": "popular"}},
+    "experiments": {"home": {"variants": {"best": 50, "cheap": 50}}},
+    "catalog_only": True,
+}
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a worker's dashboard. It may ask only that worker, and its scripts may not fail."""
-    page, faults = browser.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
-
-    def open_at(http, fragment=""):
-        home = f"{http.base_url}/"
-        page.on("request", lambda asked: asked.url.startswith(home) or faults.append(asked.url))
-        assert "default-src 'none'" in page.goto(home + fragment).headers["content-security-policy"]
-        return page
-
-    yield open_at
-    page.close()
-    assert faults == []
+def shop(tmp_path_factory):
+    with shared_worker(tmp_path_factory.mktemp("shop"), EVENTS, **SETTINGS) as http:
+        yield http
 
 
 def titles(http, query):
-    return [TITLES[item][0] for item in listed(http.get(f"/v1/recommend?fresh=true&{query}"))]
+    return [found["title"] for found in http.get(f"/v1/recommend?{query}").json()["items"]]
 
 
-def test_every_panel_shows_the_worker_and_a_rating_changes_the_list(store, log, tally, visit):
-    with serving(SHOP, **store, pipelines=PIPELINES) as http:
-        page = visit(http, "#user=42")
-        first, second = page.locator("#first .link"), page.locator("#second .link")
-        expect(page.locator("#state")).to_have_text("live")
-        expect(page.locator("#counts")).to_have_text("10 ratings · 4 users · 5 items")
-        expect(page.locator("#history .link")).to_have_text(["Steel kettle"])
-        expect(first).to_have_text(titles(http, "user=42"))
-        expect(page.locator("#first summary").first).to_contain_text("Steel kettle")
-        expect(second).to_have_text(titles(http, "user=42&pipeline=counted"))
+def test_a_widget_is_previewed_with_its_rules_and_the_address_holds_the_view(shop, visit, screen):
+    page = visit(shop.base_url, screen, "#user=42")
+    first, second = page.locator("#first"), page.locator("#second")
+    expect(page.locator("#state")).to_have_text("live")
+    expect(first.locator(".link")).to_have_text(titles(shop, "user=42"))
+    expect(first.locator(".reasons summary").first).to_contain_text("Steel kettle")
 
-        page.locator("#first li", has_text="A long novel").get_by_label("Rate 5").click()
-        expect(page.locator("#history .link")).to_have_text(["A long novel", "Steel kettle"])
-        expect(first).to_have_text(titles(http, "user=42"))
-        assert "A long novel" not in first.all_text_contents()
-        page.locator("#history").get_by_label("Unrate").first.click()
-        expect(page.locator("#history li")).to_have_count(1)
+    page.get_by_label("Compared with").select_option(label="popular")
+    expect(second.locator(".link")).to_have_text(titles(shop, "user=42&model=popular"))
 
-        page.fill("#second-pipeline", "by=user similarity=cosin")
-        page.keyboard.press("Enter")
-        expect(page.locator("#second")).to_contain_text("did you mean 'cosine'")
+    page.get_by_label("Recommended by").select_option(label="cheap")
+    expect(first.locator(".link")).to_have_text(["World atlas", "A long novel"])
+    expect(first.locator(".rules")).to_contain_text("price <= limit")
+    expect(first.locator("li").first).to_contain_text(re.compile("pinned.*price 15"))
+    first.get_by_text("Try a filter").click()
+    enter(first.get_by_label("Variables"), "limit 35")
+    expect(first).to_contain_text("write the variables as in")
+    enter(first.get_by_label("Variables"), "limit = 26, unused = [1, 2]")
+    expect(first.locator(".link")).to_have_text(["World atlas", "Clay teapot", "A long novel"])
+    enter(first.get_by_label("Filter"), "price > limit")
+    enter(page.get_by_label("Category"), "Home")
+    expect(first.locator(".link")).to_have_text(["Desk lamp"])
+    assert_fits(page)
 
-        page.locator("#history .link").click()
-        expect(page.locator("#neighbors")).to_contain_text("Nearest to Steel kettle")
-        expect(page.locator("#neighbors .link").first).to_have_text("Clay teapot")
+    page.reload()
+    expect(first.locator(".link")).to_have_text(["Desk lamp"])
+    expect(page.get_by_label("Category")).to_have_value("Home")
+    expect(page.get_by_label("Compared with")).to_have_value("model=popular")
+    page.evaluate("location.hash = 'user=cy'")
+    expect(page.locator("#user")).to_have_value("cy")
+    expect(first.locator(".link")).to_have_text(titles(shop, "user=cy"))
+    page.go_back()
+    expect(first.get_by_label("Filter")).to_have_value("price > limit")
 
-        page.get_by_label("Model", exact=True).fill("counted")
-        page.get_by_label("Containing").fill("kettle")
-        page.keyboard.press("Enter")
-        expect(page.locator("#description td")).to_have_text(["Steel kettle [kettle]", "3"])
-
-        log.append([entry(user="42", item="lamp", rating="five")])
-        expect(page.locator("#rejected")).to_contain_text("rating 'five' is not a number")
-        expect(page.locator("#events-plot")).to_contain_text(f"{http.worker.events} applied")
-        expect(page.locator("#memory-plot")).to_contain_text("of 1 GB")
-        expect(page.locator("#plots polyline[points*=' ']")).to_have_count(4)
-    expect(page.locator("#state")).to_have_text("unreachable")
+    page.get_by_label("Compared with").select_option(label="home")
+    variant = shop.get("/v1/recommend?user=42&pipeline=home").json()["pipeline"]
+    expect(second.locator(".rules div").first).to_have_text(f"variant{variant}")
 
 
-def test_markup_in_ids_and_titles_stays_text(store, log, tally, visit):
-    user, seen, titled, bare = (f"{name}{MARKUP}" for name in ("user", "seen", "titled", "bare"))
-    with serving(**store, pipelines=PIPELINES) as http:
-        page = visit(http)
-        expect(page.locator("#first")).to_contain_text("there are no ratings yet")
+def test_items_are_found_by_title(shop, visit, screen):
+    page = visit(shop.base_url, screen, "#user=")
+    page.get_by_label("On the page").fill("clay")
+    page.get_by_role("option", name="Clay teapot").click()
+    expect(page.locator("#first .link")).to_have_text(titles(shop, "item=teapot"))
+
+    open_panel(page, "Item")
+    enter(page.get_by_label("Find an item"), "steel KETTLE")
+    expect(page.locator("#record")).to_contain_text(TITLES["kettle"][1])
+    expect(page.locator("#neighbors .link").first).to_have_text("Clay teapot")
+    page.get_by_label("Neighbours by").select_option(label="cheap")
+    expect(page.locator("#neighbors .link")).to_have_text(["A long novel"])
+    page.locator("#neighbors .link").click()
+    expect(page.get_by_label("Find an item")).to_have_value("A long novel")
+    assert_fits(page)
+
+
+def test_a_history_is_readable_paged_and_named_by_type(shop, visit, screen):
+    page = visit(shop.base_url, screen, "#user=buff")
+    rows, size = page.locator("#history li"), page.locator("#history-size")
+    expect(rows.first).to_contain_text("purchase ×3")
+    expect(rows.nth(1)).to_contain_text(f"3 ★{LONG_TITLE}")
+    assert_fits(page)
+    page.get_by_role("button", name="Older").click()
+    expect(size).to_have_text("16–30 of 1,701")
+    expect(rows.first).to_contain_text("f1685")
+    page.get_by_role("button", name="Oldest").click()
+    expect(size).to_have_text("1,696–1,701 of 1,701")
+    expect(rows.last.locator(".link")).to_have_text("f0")
+
+
+def experiment_events(http):
+    """Over three days, users of `cheap` click three times as often. Both buy alike."""
+    ids = {}
+    for user in range(20):
+        answer = http.get(f"/v1/recommend?user=v{user}&pipeline=home").json()
+        ids[answer["pipeline"]] = answer["id"]
+    for pipeline, clickers in ("best", 20), ("cheap", 60):
+        for n in range(100):
+            when = time.time() - 86_400 * (n % 3)
+            where = {"user": f"{pipeline}{n}", "item": "lamp", "timestamp": when}
+            where["recommendation"] = ids[pipeline]
+            yield where | {"type": "impression"}
+            if n < clickers:
+                yield where | {"type": "click"}
+            if n < 15:
+                yield where | {"type": "purchase", "value": 30}
+
+
+def test_the_report_has_a_verdict_figures_and_plots(shop, visit, screens):
+    pages = [visit(shop.base_url, each, "#panel=report&experiment=") for each in screens]
+    for page in pages:
+        expect(page.locator("#report")).to_contain_text("Choose an experiment")
+    post(shop, list(experiment_events(shop)))
+    for page in pages:
+        page.get_by_label("Report on").select_option("home")
+        verdict = page.locator("#report > :first-child")
+        expect(verdict).to_contain_text("cheap beats best on click-through: +200.0%")
+        cards = page.locator(".difference")
+        expect(cards.filter(has_text="Click-through")).to_contain_text("+200%better")
+        expect(cards.filter(has_text="Revenue")).to_contain_text("may be chance")
+        cheap = page.locator("#report > .figures tbody tr").last.locator("td")
+        expect(cheap).to_have_text(
+            ["cheap (50%)", "100", "100", "60", "60%", "15", "0.150", "450.00", "4.50"]
+        )
+        expect(page.get_by_label("Click-through by day").locator("polyline")).to_have_count(2)
+        page.get_by_text("The figures by day").click()
+        expect(page.locator("#report details tbody tr")).to_have_count(6)
+        assert_fits(page)
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_an_empty_worker_says_how_to_load_data_and_markup_stays_text(store, log, tally, visit):
+    user, seen, titled, bare = (f"{name}{MARKUP}" for name in ("a", "seen", "titled", "bare"))
+    with serving(**store, pipelines={MARKUP: {"model": "tally"}}) as http:
+        page = visit(http.base_url, "phone")
+        expect(page.locator("#empty")).to_contain_text("streamrec ingest", use_inner_text=True)
+        expect(page.locator("#empty")).to_be_in_viewport()
         log.append([entry(user=user, item=seen, rating=MARKUP)])
         record = {"type": "item", "item": titled, "title": MARKUP, "categories": [MARKUP]}
         pairs = [(user, seen), ("other", seen), ("other", titled), ("other", bare)]
         post(http, [record, *({"user": u, "item": i, "rating": 5} for u, i in pairs)])
-
-        expect(page.get_by_label("User", exact=True)).not_to_have_value("")
-        page.get_by_label("User", exact=True).fill(user)
-        page.keyboard.press("Enter")
-        expect(page.locator("#history .link")).to_have_text([seen])
+        skip_pause(page)
+        expect(page.locator("#empty")).to_be_hidden()
+        skip_pause(page)
+        expect(page.locator("#user")).to_have_value(user)
         expect(page.locator("#first .link")).to_have_text([bare, MARKUP])
-        expect(page.locator("#first summary").first).to_contain_text(seen)
-        page.locator("#history .link").click()
-        expect(page.locator("#neighbors .link")).to_have_text([bare, MARKUP])
-        expect(page.locator("#rejected code")).to_contain_text(MARKUP)
-        page.get_by_label("Model", exact=True).fill("tally")
-        page.keyboard.press("Enter")
+        expect(page.locator("#first .reasons summary").first).to_contain_text(seen)
+
+        page.get_by_label("Allow changes").check()
+        page.get_by_label(f"Rate “{bare}” 4").first.click()
+        expect(page.locator("#notice")).to_contain_text(f"Rated “{bare}” 4 as user {user}")
+        page.get_by_label("Close this message").click()
+        skip_pause(page)
+        page.locator("#history .link", has_text="seen").click()
+        expect(page.locator("#neighbors .link")).to_have_count(2)
+
+        open_panel(page, "Models")
+        page.get_by_label("What this model").select_option(label=MARKUP)
         expect(page.locator("#description")).to_contain_text(bare)
-        page.get_by_label("Item to rate").fill(bare)
-        page.get_by_label("Rating", exact=True).fill("4")
-        page.keyboard.press("Enter")
-        expect(page.locator("#first .link")).to_have_text([MARKUP])
-        expect(page.locator("main img, main b")).to_have_count(0)
+        enter(page.get_by_label("About this item"), MARKUP)
+        expect(page.locator("#description td")).to_have_text([f"{MARKUP} [{titled}]", "1"])
+        assert_fits(page)
+        open_panel(page, "Worker")
+        expect(page.locator("#rejected code")).to_contain_text(MARKUP)
+        expect(page.locator("body img, body b")).to_have_count(1)  # the logo
+        assert_fits(page)
 
 
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 def test_it_asks_for_a_key_and_offers_only_what_that_key_may_do(store, visit):
     with serving(SHOP, **store, **KEYS) as http:
-        page = visit(http, "#user=42")
-
-        def enter(key):
-            page.get_by_label("Key", exact=True).fill(key)
-            page.keyboard.press("Enter")
-
-        enter("wrong")
+        page = visit(http.base_url, "desktop", "#user=42")
+        key = page.get_by_label("Key", exact=True)
+        enter(key, "wrong")
         expect(page.locator("#key-error")).to_contain_text("does not accept")
-        enter(KEYS["read_key"])
-        expect(page.locator("#read-only")).to_be_visible()
+        enter(key, KEYS["read_key"])
         expect(page.locator("#first .link")).to_have_text(titles(http, "user=42"))
-        expect(page.locator("#second li").first).to_be_visible()
-        expect(page.locator(".stars, .remove, #rate:visible")).to_have_count(0)
+        expect(page.get_by_label("Allow changes")).to_be_hidden()
+        expect(page.locator("#first option[value^=model]")).to_have_count(0)
+        open_panel(page, "Report")
+        expect(page.locator("#report")).to_contain_text("needs the worker's api_key")
 
         page.get_by_text("Forget key").click()
-        enter(KEYS["api_key"])
-        page.locator("#first").get_by_label("Rate 2").first.click()
-        expect(page.locator("#history .rating")).to_have_text(["2 ★", "5 ★"])
+        enter(key, KEYS["api_key"])
+        expect(page.locator("#report")).to_contain_text("Nothing to report yet")
+        expect(page.get_by_label("Allow changes")).to_be_visible()

@@ -21,43 +21,47 @@ function named(behavior) {
   return [...byType].map(([type, rows]) => count(rows.length, `${type} event`)).join(" and ");
 }
 
+/** An undo that sends a rating or like again as it was. */
 function restoring(user, { item, type, rating, timestamp }) {
-  return { type, user, item, timestamp, ...(type === "rate" && { rating }) };
+  return () => ({ event: { type, user, item, timestamp, ...(type === "rate" && { rating }) } });
 }
 
-/** A change has its `event`, what to say when it is `done`, and an `undo` or else a `warning`. */
+/** An undo that removes a new rating, whose timestamp only the worker knows. */
+function withdrawing(user, item, value) {
+  return async () => {
+    const { statement } = await stored(user, item);
+    if (statement?.rating !== value) throw new Error("that rating has changed since");
+    return { event: { type: "unrate", user, item, timestamp: statement.timestamp } };
+  };
+}
+
+/** A change has its `event` and what to say when it is `done`. It may have an `undo`, and a `warning`. */
 export async function rating(user, { id: item, title, isKnown }, value) {
   const { statement, behavior } = await stored(user, item);
-  const timestamp = statement?.timestamp ?? Date.now() / 1000;
+  const name = `“${title || item}”`;
+  const event = { user, item, rating: value, timestamp: statement?.timestamp };
   const was = statement?.type === "rate" ? ` It was ${exact(statement.rating)}.` : "";
-  const change = {
-    action: "Rate it",
-    event: { user, item, rating: value, timestamp },
-    done: `User ${user} now rates “${title || item}” ${value}.${was}`,
-    undo: statement ? restoring(user, statement) : { type: "unrate", user, item, timestamp },
-  };
-  if (behavior.length && !statement) {
-    const warning = `The rating will override user ${user}'s ${named(behavior)} on “${title || item}”. This cannot be undone.`;
-    return { ...change, warning, undo: null };
+  const done = `Rated ${name} ${value} as user ${user}.${was}`;
+  if (statement) return { event, done, undo: restoring(user, statement) };
+  if (behavior.length) {
+    const warning = `This overrides user ${user}'s ${named(behavior)} on ${name}, and cannot be undone.`;
+    return { event, done, warning, action: "Rate it" };
   }
-  if (isKnown === false) {
-    const warning = `No item is known by the id or title “${item}”. Rating it makes a new item, which other users may then be shown.`;
-    return { ...change, warning, action: "Make a new item" };
-  }
-  return change;
+  const undo = withdrawing(user, item, value);
+  if (isKnown) return { event, done, undo };
+  const warning = `No item is known as ${name}. Rating it makes a new item, which other users may be shown.`;
+  return { event, done, undo, warning, action: "Make a new item" };
 }
 
 export async function removal(user, { id: item, title }) {
   const { statement, behavior } = await stored(user, item);
-  const change = {
-    action: "Remove it",
-    event: { type: "unrate", user, item },
-    done: `Removed “${title || item}” from user ${user}'s history.`,
-  };
+  const name = `“${title || item}”`;
+  const event = { type: "unrate", user, item };
+  const done = `Removed ${name} from user ${user}'s history.`;
   if (behavior.length) {
-    const warning = `This erases user ${user}'s ${named(behavior)} on “${title || item}”, and cannot be undone.`;
-    return { ...change, warning };
+    const warning = `This erases user ${user}'s ${named(behavior)} on ${name}, and cannot be undone.`;
+    return { event, done, warning, action: "Remove it" };
   }
-  if (!statement) throw new Error(`“${title || item}” is no longer in this history`);
-  return { ...change, event: { ...change.event, timestamp: statement.timestamp }, undo: restoring(user, statement) };
+  if (!statement) throw new Error(`${name} is no longer in this history`);
+  return { event: { ...event, timestamp: statement.timestamp }, done, undo: restoring(user, statement) };
 }

@@ -16,6 +16,9 @@ export function el(name, { dataset, ...properties } = {}, ...children) {
 
 export const hint = (text) => el("p.hint", {}, text);
 
+/** A name and its value, for a `dl`. */
+export const term = (name, value) => el("div", {}, el("dt", {}, name), el("dd", {}, value));
+
 /** A button whose text alone would not say what it does. */
 export const button = (name, text, label, onclick) =>
   el(name, { type: "button", onclick, title: label, ariaLabel: label }, text);

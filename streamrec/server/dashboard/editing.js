@@ -53,7 +53,7 @@ function setBusy(busy) {
 async function write(user, { event, done, undo }) {
   try {
     await onChange((await send(event)).position);
-    const undoing = () => change(user, () => ({ event: undo, done: `Undone: ${done}` }));
+    const undoing = () => change(user, async () => ({ ...(await undo()), done: `Undone: ${done}` }));
     announce(done, { undo: undo && undoing });
   } catch (error) {
     if (error.status >= 400 && error.status < 500) throw error;

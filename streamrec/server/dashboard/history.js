@@ -11,7 +11,7 @@ import { View } from "./view.js";
 const PAGE = 15;
 
 const view = new View($("#history"));
-const [newer, older] = $("#pages").querySelectorAll("button");
+const [newer, older, oldest] = $("#pages").querySelectorAll("button");
 let shown = { page: 1, pages: 1 };
 
 function kind({ type, rating, count }) {
@@ -31,7 +31,8 @@ function showPages(page, pages, range) {
   $("#pages").hidden = pages === 1;
   $("#history-size").textContent = range;
   // A button that is `disabled` would lose the focus.
-  [newer.ariaDisabled, older.ariaDisabled] = [page === 1, page === pages];
+  newer.ariaDisabled = page === 1;
+  older.ariaDisabled = oldest.ariaDisabled = page === pages;
 }
 
 function render({ user, rows, total, page, pages, canRemove }) {
@@ -61,3 +62,4 @@ export function refreshHistory(freshness) {
 
 newer.onclick = () => shown.page > 1 && choose({ page: shown.page - 1 });
 older.onclick = () => shown.page < shown.pages && choose({ page: shown.page + 1 });
+oldest.onclick = () => choose({ page: shown.pages });

@@ -2,7 +2,7 @@
 
 import { choose, chosen } from "./address.js";
 import { get } from "./api.js";
-import { $, el, hint, measure, onSubmit, remark } from "./dom.js";
+import { $, el, hint, measure, onSubmit, remark, term } from "./dom.js";
 import { count } from "./format.js";
 import { Picker } from "./picker.js";
 import { attributes, itemLink } from "./rows.js";
@@ -11,13 +11,13 @@ import { parameters, Widget } from "./widget.js";
 
 const form = $("#item-panel form");
 const picker = new Picker($("#item"), () => form.requestSubmit());
-const widget = new Widget("neighbors", "Neighbours by", { usual: "pipeline=recommend", forUsers: false });
+const widget = new Widget("neighbors", "Neighbours by", { usual: () => "recommend", forUsers: false });
 const [recordView, listView] = [$("#record"), $("#neighbors .list")].map((target) => new View(target));
 
 function renderRecord({ record }) {
   const { title, categories = [], attributes: more } = record ?? {};
   const facts = [["id", chosen("item")], ["categories", categories.join(", ")], ...Object.entries(more ?? {})];
-  const rows = facts.map(([name, value]) => value !== "" && el("div", {}, el("dt", {}, name), el("dd", {}, String(value))));
+  const rows = facts.map(([name, value]) => value !== "" && term(name, String(value)));
   const head = el("h3", { dir: "auto" }, title || chosen("item"));
   return [head, el("dl", {}, rows), !record && hint("The catalog has no record of this item.")];
 }

@@ -11,11 +11,13 @@ import { worker } from "./worker.js";
 
 const CATEGORIES = 1000;
 
+const another = () => Object.keys(worker.pipelines).find((name) => !/^(recommend|predict)$/.test(name)) ?? "predict";
+
 const form = $("#subject");
 const basket = new Picker($("#basket"), () => form.requestSubmit());
 const lists = [
-  new Recommendations("first", "Recommended by", "pipeline=recommend"),
-  new Recommendations("second", "Compared with", "pipeline=for-you"),
+  new Recommendations("first", "Recommended by", () => "recommend"),
+  new Recommendations("second", "Compared with", another),
 ];
 let isPointedAt = false;
 

@@ -64,7 +64,7 @@ export class Recommendations {
         { dataset: { key: item } },
         el("div", {}, itemLink(item, title), placed, moved, measure(score, best)),
         attributes(fields),
-        el("div.why", {}, reasons(because), answer.canRate && stars(answer.user, { id: item, title })),
+        el("div.why", {}, reasons(because), answer.canRate && stars(answer.user, { id: item, title, isKnown: true })),
       );
     });
     return [remark(answer), rows.length ? el("ol", {}, rows) : hint("This list is empty.")];

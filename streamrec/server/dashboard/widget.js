@@ -1,18 +1,14 @@
 // The head of a list: which pipeline answers, what it sets, and a filter and variables to try on it.
 
 import { choose, chosen } from "./address.js";
-import { el, offer, onSubmit } from "./dom.js";
+import { el, offer, onSubmit, term } from "./dom.js";
 import { installed, worker } from "./worker.js";
 
 const VARIABLE = /\s*([^\s=,]+)\s*=\s*("(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^,]*?)\s*(?:,|$)/gy;
 
 /** From text such as `limit = 20, brand = Acme, sizes = ["S", "M"]`. */
-function parseVariables(text) {
-  const pairs = [...text.matchAll(VARIABLE)];
-  if (pairs.map(([whole]) => whole).join("") !== text) {
-    throw new Error("write the variables as in: limit = 20, brand = Acme");
-  }
-  return Object.fromEntries(pairs.map(([, name, value]) => [name, parseValue(value)]));
+function variablesIn(text) {
+  return Object.fromEntries([...text.matchAll(VARIABLE)].map(([, name, value]) => [name, parseValue(value)]));
 }
 
 function parseValue(text) {
@@ -43,14 +39,16 @@ function choices(forUsers) {
 }
 
 export class Widget {
-  /** `name` is its name in the address, and the id of its section. */
+  #shownRules;
+
+  /** `name` is its name in the address and its section's id. `usual` gives its default pipeline. */
   constructor(name, label, { usual, forUsers }) {
     Object.assign(this, { name, usual, forUsers });
     const onchange = () => choose({ [name]: this.select.value, [`${name}-filter`]: null, [`${name}-vars`]: null });
     this.select = el("select", { onchange, ariaLabel: label });
     this.rules = el("dl.rules");
-    this.filter = el("input", { placeholder: "stock > 0 and price < limit", autocapitalize: "off" });
-    this.vars = el("input", { placeholder: "limit = 20, brand = Acme", autocapitalize: "off" });
+    this.filter = el("input", { placeholder: "stock > 0", autocapitalize: "off" });
+    this.vars = el("input", { placeholder: "limit = 20", autocapitalize: "off" });
     const fields = [el("label", {}, "Filter", this.filter), el("label", {}, "Variables", this.vars)];
     const form = el("form.controls", {}, fields, el("button", {}, "Try"));
     onSubmit(form, () =>
@@ -62,7 +60,7 @@ export class Widget {
   }
 
   get choice() {
-    return chosen(this.name) ?? this.usual;
+    return chosen(this.name) ?? String(new URLSearchParams({ pipeline: this.usual() }));
   }
 
   /** Sets the fields to what the address says. */
@@ -82,19 +80,21 @@ export class Widget {
     offer(this.select, choices(this.forUsers), this.choice);
     const name = new URLSearchParams(this.choice).get("pipeline");
     const isVariant = variant && Object.hasOwn(worker.experiments, name);
+    const { filter, vars } = this.question();
     const rules = { ...(isVariant && { variant }), ...worker.pipelines[isVariant ? variant : name] };
-    const isReplaced = (key) => key === "filter" && this.question().filter;
-    const parts = Object.entries(rules).map(([key, value]) =>
-      el(isReplaced(key) ? "div.replaced" : "div", {}, el("dt", {}, key), el("dd", {}, asText(value))),
-    );
-    const text = parts.map((part) => part.className + part.textContent).join();
-    if (text !== this.shownRules) this.rules.replaceChildren(...parts);
-    this.shownRules = text;
+    if (filter) rules.filter = filter;
+    if (vars) rules.vars = { ...rules.vars, ...variablesIn(vars) };
+    // Drawing the same again would clear a selection.
+    if (JSON.stringify(rules) === this.#shownRules) return;
+    this.#shownRules = JSON.stringify(rules);
+    this.rules.replaceChildren(...Object.entries(rules).map(([key, value]) => term(key, asText(value))));
   }
 }
 
+/** The parameters of a query for a widget's `question`. */
 export function parameters({ choice, filter, vars }) {
+  if (vars?.replace(VARIABLE, "")) throw new Error("write the variables as in: limit = 20, brand = Acme");
   const given = new URLSearchParams(choice);
   const parts = Object.fromEntries([...given.keys()].map((name) => [name, given.getAll(name)]));
-  return { ...parts, filter, vars: vars && JSON.stringify(parseVariables(vars)) };
+  return { ...parts, filter, vars: vars && JSON.stringify(variablesIn(vars)) };
 }
