@@ -185,7 +185,8 @@ def proxy(http, prefix):
     class Forward(BaseHTTPRequestHandler):
         def forward(self):
             if not self.path.startswith(f"{prefix}/"):
-                return self.send_error(404)
+                self.send_error(404)
+                return
             body = self.rfile.read(int(self.headers.get("content-length", 0)))
             path, headers = self.path.removeprefix(prefix), dict(self.headers)
             reply = http.request(self.command, path, headers=headers, content=body)

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -19,16 +19,16 @@ _HOUR_MS = 3_600_000
 # Not for the session: Playwright keeps an event loop running in the thread of the other tests.
 @pytest.fixture(scope="module")
 def screens():
-    """A browser context for each of `SCREENS`."""
+    """A page for each of `SCREENS`. Tests share them, as a new one is slow to open."""
     if not (chromium := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        contexts = {name: browser.new_context(**options) for name, options in SCREENS.items()}
-        for context in contexts.values():
-            context.clock.install()
-        yield contexts
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        pages = {name: browser.new_page(**options) for name, options in SCREENS.items()}
+        for page in pages.values():
+            page.clock.install()
+        yield pages
 
 
 @pytest.fixture(params=SCREENS)
@@ -39,23 +39,27 @@ def screen(request):
 @pytest.fixture
 def visit(screens):
     """Opens a dashboard. It may ask for nothing outside its address, and no script may fail."""
-    pages, faults = [], []
+    faults = []
+    with ExitStack() as stack:
 
-    def open_at(address, screen, fragment="", paused=False):
-        home, page = f"{address}/", screens[screen].new_page()
-        pages.append(page)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda said: "Failed to load" in said.text or faults.append(said.text))
-        page.on("request", lambda asked: asked.url.startswith(home) or faults.append(asked.url))
-        if paused:
-            page.clock.pause_at((page.evaluate("Date.now()") + _HOUR_MS) / 1000)
-        assert "default-src 'none'" in page.goto(home + fragment).headers["content-security-policy"]
-        return page
+        def open_at(address, screen, fragment="", paused=False):
+            home, page = f"{address}/", screens[screen]
+            stack.callback(page.goto, "about:blank")
+            for event, listener in {
+                "pageerror": lambda error: faults.append(error),
+                "console": lambda said: "Failed to load" in said.text or faults.append(said.text),
+                "request": lambda asked: asked.url.startswith(home) or faults.append(asked.url),
+            }.items():
+                page.on(event, listener)
+                stack.callback(page.remove_listener, event, listener)
+            if paused:
+                page.clock.pause_at((page.evaluate("Date.now()") + _HOUR_MS) / 1000)
+                stack.callback(page.clock.resume)
+            policy = page.goto(home + fragment).headers["content-security-policy"]
+            assert "default-src 'none'" in policy
+            return page
 
-    yield open_at
-    for page in pages:
-        page.clock.resume()
-        page.close()
+        yield open_at
     assert faults == []
 
 

@@ -16,7 +16,7 @@ export const worker = {
 /** SIGHUP and restarts change these. */
 export async function readSettings() {
   const [access, plugins, overview] = await Promise.all([get("access"), get("plugins"), get("overview", { n: 0 })]);
-  const { pipelines, experiments = {} } = overview;
+  const { pipelines, experiments } = overview;
   Object.assign(worker, { readOnly: access.read_only, components: plugins.components, pipelines, experiments });
 }
 
