@@ -11,7 +11,7 @@ import * as preview from "./preview.js";
 import * as rejections from "./rejections.js";
 import * as report from "./report.js";
 import { awaitStatus, showLocked, showLost, showStatus } from "./status.js";
-import { findUsers, readSettings, worker } from "./worker.js";
+import { findUsers, readInstallation, readPipelines, worker } from "./worker.js";
 
 const STATUS_MS = 1000;
 const PANEL_MS = 3000;
@@ -22,6 +22,7 @@ const tabs = [...document.querySelectorAll("nav button")];
 const current = () => (Object.hasOwn(PANELS, chosen("panel")) ? chosen("panel") : "preview");
 const isStarted = () => !$("main").hidden;
 let hasData = false;
+let isConnected = false;
 
 function openPanel() {
   if (!isStarted()) return;
@@ -42,12 +43,14 @@ async function pollStatus() {
   plot(metric);
   worker.scale = status.scale;
   hasData = metric("ready") > 0 && status.ratings > 0;
+  if (!isConnected) await readInstallation();
+  isConnected = true;
   if (!isStarted()) await start();
   showEditing();
 }
 
 async function start() {
-  await readSettings();
+  await readPipelines();
   if (hasData) await findUsers().catch(() => {}); // the page is of use without them
   $("#forget-key").hidden = !key.get();
   $("main").hidden = $("nav").hidden = false;
@@ -56,7 +59,7 @@ async function start() {
 
 async function refreshPanel() {
   if (!isStarted()) return;
-  await Promise.all([readSettings(), PANELS[current()].refresh()]);
+  await Promise.all([readPipelines(), PANELS[current()].refresh()]);
   // A worker that was empty or still loading had no users to offer.
   if (hasData && !worker.users.length) {
     await findUsers();
@@ -65,8 +68,9 @@ async function refreshPanel() {
 }
 
 function fail(error) {
+  isConnected = false;
   plotGap();
-  if (error.status !== 401) return showLost("unreachable", error.message.replace(/^./, (c) => c.toUpperCase()));
+  if (error.status !== 401) return showLost("unreachable", error.message);
   showLocked();
   $("#key-error").textContent = key.get() ? "The worker does not accept that key." : "";
   key.forget();

@@ -6,12 +6,17 @@ import { el } from "./dom.js";
 const MATCHES = 8;
 const TYPING_MS = 150;
 const EXACT = 1;
+const NO_RATINGS = 409;
 
 /** An id's title, and whether the catalog or any event has that id. */
 async function lookUp(id) {
   const { record } = await get("record", { id });
   if (record) return { id, title: record.title, isKnown: true };
-  const { items } = await get("trending", { candidates: id, filter: " " });
+  // A ranking names the source `unknown` for such a candidate. A blank filter lifts the pipeline's.
+  const { items } = await get("trending", { candidates: id, filter: " " }).catch((error) => {
+    if (error.status !== NO_RATINGS) throw error;
+    return { items: [] };
+  });
   return { id, isKnown: items.some(({ item, source }) => item === id && source !== "unknown") };
 }
 

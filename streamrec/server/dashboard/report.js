@@ -107,7 +107,7 @@ function render(report) {
     figuresTable("Pipeline", variants.map((variant, at) => [label(variant, at), variant])),
     plots(variants),
     byDay(variants),
-    report.first_day && hint(`From ${day(report.first_day)} to ${day(report.last_day)} ${report.last_day.slice(0, 4)}, in UTC.`),
+    report.first_day && hint(`From ${report.first_day} to ${report.last_day}, in UTC.`),
   ];
 }
 

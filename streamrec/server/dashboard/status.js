@@ -23,13 +23,14 @@ function setAlerts(problems, warnings = []) {
 export function showLost(state, reason) {
   stopWaiting();
   setState(state, "bad");
-  setAlerts([heardAt ? `${reason}. What you see is from ${when(heardAt)}.` : `${reason}.`]);
+  const sentence = `${reason[0].toUpperCase()}${reason.slice(1)}.`;
+  setAlerts([heardAt ? `${sentence} What you see is from ${when(heardAt)}.` : sentence]);
   document.body.classList.add("old");
 }
 
 /** A worker that is frozen refuses no connection, so only its silence tells. */
 export function awaitStatus() {
-  silence = setTimeout(() => showLost("not answering", "The worker does not answer"), SILENCE_MS);
+  silence = setTimeout(() => showLost("not answering", "the worker does not answer"), SILENCE_MS);
 }
 
 function stopWaiting() {

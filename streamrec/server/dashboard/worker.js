@@ -13,11 +13,16 @@ export const worker = {
   users: [],
 };
 
-/** SIGHUP and restarts change these. */
-export async function readSettings() {
-  const [access, plugins, overview] = await Promise.all([get("access"), get("plugins"), get("overview", { n: 0 })]);
-  const { pipelines, experiments } = overview;
-  Object.assign(worker, { readOnly: access.read_only, components: plugins.components, pipelines, experiments });
+/** Only a restart changes these. */
+export async function readInstallation() {
+  const [access, { components }] = await Promise.all([get("access"), get("plugins")]);
+  Object.assign(worker, { readOnly: access.read_only, components });
+}
+
+/** SIGHUP changes these too. */
+export async function readPipelines() {
+  const { pipelines, experiments } = await get("overview", { n: 0 });
+  Object.assign(worker, { pipelines, experiments });
 }
 
 export async function findUsers() {
