@@ -121,13 +121,13 @@ def test_a_history_is_readable_paged_and_named_by_type(shop, visit, screen):
 
 def experiment_events(http):
     """Over three days, users of `cheap` click three times as often. Both buy alike."""
-    ids = {}
+    ids, now = {}, time.time()
     for user in range(20):
         answer = http.get(f"/v1/recommend?user=v{user}&pipeline=home").json()
         ids[answer["pipeline"]] = answer["id"]
     for pipeline, clickers in ("best", 20), ("cheap", 60):
         for n in range(100):
-            when = time.time() - 86_400 * (n % 3)
+            when = now - 86_400 * (n % 3)
             where = {"user": f"{pipeline}{n}", "item": "lamp", "timestamp": when}
             where["recommendation"] = ids[pipeline]
             yield where | {"type": "impression"}
