@@ -365,16 +365,19 @@ class Query:
         *options: Option,
         pipeline: str = "recommend",
         unused: tuple[str, ...] = (),
+        not_inherited: tuple[str, ...] = (),
         check: Callable[[Mapping[str, Any]], None] | None = None,
     ) -> None:
         """`pipeline` answers unless a request names another, if this query takes one at all.
 
         `unused` are options that it takes, so that one set of options suits several queries, but
         that cannot change its answer. The answer's `note` says so.
+        `not_inherited` are options for which it ignores a pipeline's default.
         `check` refuses options that are each valid but do not go together.
         """
         self.name, self.summary, self.unused, self._check = name, summary, unused, check
         self.options = {option.name: option for option in options}
+        self.not_inherited = not_inherited
         self.pipeline = pipeline if PIPELINE.name in self.options else None
         self.aliases = {option.alias: option.name for option in options if option.alias}
         self.required = tuple(option.name for option in options if option.required)
@@ -383,9 +386,15 @@ class Query:
 
     def extended(self, name: str, *more: Option) -> "Query":
         """A query like this one, which also takes `more`."""
-        options, pipeline = (*self.options.values(), *more), self.pipeline or ""
         return Query(
-            name, self.summary, *options, pipeline=pipeline, unused=self.unused, check=self._check
+            name,
+            self.summary,
+            *self.options.values(),
+            *more,
+            pipeline=self.pipeline or "",
+            unused=self.unused,
+            not_inherited=self.not_inherited,
+            check=self._check,
         )
 
     def request(
@@ -433,17 +442,25 @@ class Request:
     def replace(self, **values: Any) -> "Request":
         return Request(self.query, self.values | values)
 
+    def keeping_filter(self) -> "Request":
+        """With a `filter` that narrows its pipeline's, where it would otherwise replace it."""
+        return self.replace(keeps_filter=True) if "filter" in self.values else self
+
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Request":
         """With those of a pipeline's defaults that this query takes and does not give itself.
 
         Each of `vars` is a default of its own, and `keep_seen` replaces an `exclude_seen`.
         """
         taken = {name: defaults[name] for name in defaults if name in self.query.options}
+        for name in self.query.not_inherited:
+            taken.pop(name, None)
         if self.values.get(KEEP_SEEN.name):
             taken.pop(EXCLUDE_SEEN.name, None)
         values = taken | self.values
         if "vars" in taken:
             values["vars"] = taken["vars"] | values["vars"]
+        if "keeps_filter" in values and (kept := taken.get("filter")):
+            values["filter"] = f"({values['filter']}) and ({kept})" if values["filter"] else kept
         return Request(self.query, values)
 
     def depth(self) -> int:
@@ -566,6 +583,7 @@ AUDIENCE = Query(
     EXCLUDE_SEEN,
     EVENTS,
     *(option for option in CHOICES if option.name not in ("blend", "fallback")),
+    not_inherited=("n",),  # a widget's length counts items
 )
 USERS = Query(
     "users",

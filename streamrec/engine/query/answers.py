@@ -218,7 +218,7 @@ class Answers(Recommending):
         return Users(users[: request["n"]], len(users) > request["n"])
 
     def _audience_among(self, request: Request) -> Audience:
-        request = self.with_defaults(request).replace(n=request["n"])  # not a widget's length
+        request = self.with_defaults(request)
         return self.for_events(request)._audience(request)
 
     def _audience(self, request: Request) -> Audience:
