@@ -43,7 +43,7 @@ def test_version(cli):
 
 def test_every_setting_has_a_flag():
     flags = {field.name for field in fields(SettingsFlags)}
-    assert flags ^ Settings.model_fields.keys() == {"config", "pipelines"}
+    assert flags ^ Settings.model_fields.keys() == {"config", "pipelines", "experiments"}
     for typed, options in (ReadFlags, ReadOptions), (CatalogFlags, CatalogOptions):
         assert vars(typed()).keys() == vars(options()).keys()
 
@@ -66,7 +66,7 @@ def test_every_option_of_a_query_is_a_flag_of_the_same_name():
         (["recommend", "42", "-n", "ten"], "valid integer"),
         (["recommend", "42", "--by", "shop"], "'user'"),
         (["recommend", "42", "43"], "43"),
-        (["recommend", "42", "--item", "A"], "either a USER, or --item"),
+        (["recommend", "42", "--all"], "with no USER or --item"),
         (["--redis-uri", "x", "status"], "--redis-url"),
     ],
 )
