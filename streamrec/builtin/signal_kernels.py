@@ -20,7 +20,7 @@ def _empty_table(entries: int) -> Ints:
 def _slot(keys: Ints, item: int) -> int:
     """Where `item` is in the table, or else where it belongs."""
     mask = len(keys) - 1
-    slot = (item * 40_503) & mask  # an odd factor parts runs of numbers, which would pile up
+    slot = (int(item) * 40_503) & mask  # an odd factor parts runs of numbers, which pile up
     while keys[slot] != item and keys[slot] >= 0:
         slot = (slot + 1) & mask
     return slot
@@ -34,12 +34,12 @@ def decayed_counts(own: Ints, times: Floats, weights: Floats, decay: float, item
     for at in range(len(own) - 1, -1, -1):
         if at + 1 < len(own) and times[at] != times[at + 1]:
             factor *= decay
-        slot = _slot(keys, np.int64(own[at]))
+        slot = _slot(keys, own[at])
         keys[slot] = own[at]
         sums[slot] += weights[at] * factor
     found = np.empty(len(items))
     for k in range(len(items)):
-        slot = _slot(keys, np.int64(items[k]))
+        slot = _slot(keys, items[k])
         found[k] = sums[slot] if keys[slot] >= 0 else np.nan
     return found
 
@@ -52,12 +52,12 @@ def last_met(own: Ints, times: Floats, items: Ints) -> tuple[Floats, Floats]:
     for at in range(len(own) - 1, -1, -1):
         if at + 1 < len(own) and times[at] != times[at + 1]:
             step += 1
-        slot = _slot(keys, np.int64(own[at]))
+        slot = _slot(keys, own[at])
         if keys[slot] < 0:
             keys[slot], steps[slot], latest[slot] = own[at], step, times[at]
     ago, when = np.full(len(items), np.nan), np.full(len(items), np.nan)
     for k in range(len(items)):
-        slot = _slot(keys, np.int64(items[k]))
+        slot = _slot(keys, items[k])
         if keys[slot] >= 0:
             ago[k], when[k] = steps[slot], latest[slot]
     return ago, when
@@ -99,11 +99,11 @@ def sum_lists(
     keys = _empty_table(4 * len(items))  # sparse, as most lookups are of other items
     slots, sums = np.empty(len(items), np.int64), np.zeros(len(keys))
     for k in range(len(items)):
-        slots[k] = _slot(keys, np.int64(items[k]))
+        slots[k] = _slot(keys, items[k])
         keys[slots[k]] = items[k]
     for r in range(len(weights)):
         for at in range(starts[r], starts[r] + sizes[r]):
-            sums[_slot(keys, np.int64(ids[at]))] += weights[r] * values[at]
+            sums[_slot(keys, ids[at])] += weights[r] * values[at]
     return sums[slots]
 
 
@@ -125,10 +125,10 @@ def as_shares(values: Floats) -> Floats:
 def are_among(items: Ints, own: Ints) -> Mask:
     keys = _empty_table(len(own))
     for item in own:
-        keys[_slot(keys, np.int64(item))] = item
+        keys[_slot(keys, item)] = item
     found = np.empty(len(items), np.bool_)
     for k in range(len(items)):
-        found[k] = keys[_slot(keys, np.int64(items[k]))] >= 0
+        found[k] = keys[_slot(keys, items[k])] >= 0
     return found
 
 
@@ -138,7 +138,8 @@ def alike_in_count(counts: Floats, own: Ints, steps: Floats, items: Ints) -> Flo
     if not len(own):
         return np.full(len(items), np.nan)
     usual = (np.log(counts[own] + 3) / steps).sum() / (1 / steps).sum()
-    return 1 / (1 + (1.5 * (np.log(counts[items] + 3) - usual)) ** 2)
+    distances: Floats = 1.5 * (np.log(counts[items] + 3) - usual)
+    return 1 / (1 + distances**2)
 
 
 @kernel
@@ -147,7 +148,7 @@ def due_again(own: Ints, times: Floats, now: float, margin: float, items: Ints) 
     keys = _empty_table(len(own))
     counts, first, last = np.zeros(len(keys)), np.empty(len(keys)), np.empty(len(keys))
     for at in range(len(own)):
-        slot = _slot(keys, np.int64(own[at]))
+        slot = _slot(keys, own[at])
         if keys[slot] < 0:
             keys[slot], first[slot] = own[at], times[at]
         elif times[at] > last[slot]:
@@ -155,7 +156,7 @@ def due_again(own: Ints, times: Floats, now: float, margin: float, items: Ints) 
         last[slot] = times[at]
     found = np.full(len(items), np.nan)
     for k in range(len(items)):
-        slot = _slot(keys, np.int64(items[k]))
+        slot = _slot(keys, items[k])
         if counts[slot]:
             usual = (last[slot] - first[slot]) / counts[slot] + margin
             since = max(now - last[slot], 0.0) + margin

@@ -156,7 +156,7 @@ def _given_scores(context: Context) -> Floats:
 
 
 def _from_zero(scores: Floats) -> Floats:
-    return scores - np.fmin.reduce(scores, initial=0.0)
+    return scores - float(np.fmin.reduce(scores, initial=0.0))
 
 
 def _seen(context: Context) -> Mask:

@@ -44,13 +44,12 @@ class Dataset:
         if not current.size:
             raise NoDataError("there are no ratings to evaluate on; name a file that holds some")
         held = current.dump(current.users.numbers, standing=True).take(slice(None))
-        named = {name: getattr(held, name) for name in ("users", "items", "types", "orders")}
-        held = replace(
-            held, **{name: _sorted(ids) for name, ids in named.items() if ids is not None}
-        )
-        details = [ids.codes for ids in (held.orders, held.types) if ids is not None]
-        pairs = held.users.codes.astype(np.int64) * len(held.items.names) + held.items.codes
-        order = np.lexsort((*details, held.kinds, held.times, pairs))
+        types, orders = (None if ids is None else _sorted(ids) for ids in (held.types, held.orders))
+        users, items = _sorted(held.users), _sorted(held.items)
+        held = replace(held, users=users, items=items, types=types, orders=orders)
+        keys: list[Any] = [ids.codes for ids in (orders, types) if ids is not None]
+        pairs = users.codes.astype(np.int64) * len(items.names) + items.codes
+        order = np.lexsort([*keys, held.kinds, held.times, pairs])
         return cls(held.take(order), current.scale_tracker.scale)
 
     @classmethod

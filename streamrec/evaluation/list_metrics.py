@@ -37,7 +37,8 @@ class ListMetrics:
         if not self._metrics:
             return {}
         by_fold = list(map(self._terms, folds, lists))
-        users, found = np.concatenate([fold.questions.users for fold in folds]), {}
+        users = np.concatenate([fold.questions.users for fold in folds])
+        found: dict[str, Estimate] = {}
         for name in self._metrics:
             terms = np.concatenate([each[name] for each in by_fold])
             if (has_value := ~np.isnan(terms)).any():

@@ -80,7 +80,7 @@ def coverage(lists: Ints, catalog_size: int) -> float:
 
 def average(metric: str, terms: Floats) -> float:
     """Here and below, a term that is NaN is left out."""
-    return float(_finish(metric, np.nanmean(terms)))
+    return float(_finish(metric, np.asarray(np.nanmean(terms))))
 
 
 def estimate(terms: Mapping[str, Floats], users: Ints, seed: int = 0) -> dict[str, Estimate]:

@@ -1,6 +1,6 @@
 """Replays a log through a pipeline, and records the ranker's candidates before each question."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -77,7 +77,7 @@ def record(
     fold: Fold,
     engines: Engines,
     name: str,
-    learned: dict[str, object] | None,
+    learned: Mapping[str, object] | None,
     signals: Sequence[str],
     progress: Progress,
 ) -> Recording:

@@ -91,5 +91,6 @@ class _Loss:
         by_condition = weights.reshape(3, -1).astype(np.float32) @ self._features.T
         scores = (by_condition * self._conditions).sum(axis=0, dtype=np.float64)
         scores -= np.maximum.reduceat(scores, self._starts).repeat(self._sizes)
-        logs: Floats = np.log(np.add.reduceat(np.exp(scores), self._starts))
-        return scores - logs.repeat(self._sizes)
+        totals = np.add.reduceat(np.exp(scores), self._starts)
+        logs: Floats = scores - np.log(totals).repeat(self._sizes)
+        return logs
