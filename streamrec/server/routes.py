@@ -109,6 +109,8 @@ class Routes:
 
         async def answer(asked: Request, caller: Caller) -> bytes:
             staleness, request = await self._staleness(asked, caller), self._for_engine(kind, asked)
+            if caller.read_only:
+                request = request.keeping_filter()
 
             encode = partial(encoder.encode, asked=asked, staleness=staleness)
             try:

@@ -199,7 +199,8 @@ def test_an_empty_worker_says_how_to_load_data_and_markup_stays_text(store, log,
 
 @pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 def test_it_asks_for_a_key_and_offers_only_what_that_key_may_do(store, visit):
-    with serving(SHOP, **store, **KEYS) as http:
+    at_home = {"recommend": {"filter": "'Home' in categories"}}
+    with serving(SHOP, **store, **KEYS, pipelines=at_home) as http:
         page = visit(http.base_url, "desktop", "#user=42")
         key = page.get_by_label("Key", exact=True)
         enter(key, "wrong")
@@ -208,6 +209,10 @@ def test_it_asks_for_a_key_and_offers_only_what_that_key_may_do(store, visit):
         expect(page.locator("#first .link")).to_have_text(titles(http, "user=42"))
         expect(page.get_by_label("Allow changes")).to_be_hidden()
         expect(page.locator("#first option[value^=model]")).to_have_count(0)
+        page.locator("#first").get_by_text("Try a filter").click()
+        enter(page.locator("#first").get_by_label("Filter"), "'Home > Kitchen' not in categories")
+        expect(page.locator("#first .rules")).to_contain_text("in categories) and ('Home > K")
+        expect(page.locator("#first .link")).to_have_text(["Desk lamp"])
         open_panel(page, "Report")
         expect(page.locator("#report")).to_contain_text("needs the worker's api_key")
 

@@ -82,7 +82,8 @@ export class Widget {
     const isVariant = variant && Object.hasOwn(worker.experiments, name);
     const { filter, vars } = this.question();
     const rules = { ...(isVariant && { variant }), ...worker.pipelines[isVariant ? variant : name] };
-    if (filter) rules.filter = filter;
+    // The read-only key can only narrow a pipeline's filter.
+    if (filter) rules.filter = worker.readOnly && rules.filter ? `(${rules.filter}) and (${filter})` : filter;
     if (vars) rules.vars = { ...rules.vars, ...variablesIn(vars) };
     // Drawing the same again would clear a selection.
     if (JSON.stringify(rules) === this.#shownRules) return;
