@@ -28,6 +28,7 @@ from streamrec.log.records import Rules
 from streamrec.log.rejected import Refusal
 from streamrec.log.settings import Recorded
 from streamrec.settings import Settings
+from streamrec.worker.held_rules import RulesHistory
 from streamrec.worker.pacing import Pacer
 from streamrec.worker.recent import RecentChanges, is_erased
 
@@ -56,6 +57,7 @@ class Replay:
         self.engine = self._new_engine()
         self.reader = Reader(log, Position())
         self.rules = Rules.of(settings)
+        self._rules_history = RulesHistory(START, self.rules)
         self.origin: snapshots.Snapshot | None = None
         """The snapshot that was loaded."""
         self.damaged: dict[str, str] = {}
@@ -88,11 +90,11 @@ class Replay:
                     self.damaged[usable[0].name] = f"snapshot {usable[0].name} is damaged: {error}"
                     logger.warning("%s; falling back", self.damaged[usable[0].name])
         recorded = Recorded.read(self._log)
-        self._reset(recorded.initial if recorded else Rules.of(self._settings))
+        self._reset(recorded.initial if recorded else Rules.of(self._settings), START)
 
     def _load(self, snapshot: snapshots.Snapshot) -> None:
         manifest = snapshots.manifest(self._log, snapshot)
-        self._reset(Rules.of(manifest))
+        self._reset(Rules.of(manifest), manifest.position.entry)
         waiting: list[Batch] = []
         for done, frame in enumerate(snapshots.chunks(self._log, snapshot, manifest)):
             self._report("Loading a snapshot", done, len(manifest.checksums))
@@ -104,7 +106,8 @@ class Replay:
         self.reader, self.origin = Reader(self._log, manifest.position), snapshot
         self._keys, self.loaded_events = RecentKeys(manifest.keys), self.events
 
-    def _reset(self, rules: Rules) -> None:
+    def _reset(self, rules: Rules, entry: EntryId) -> None:
+        self._rules_history = RulesHistory(entry, rules)
         if self.events:
             self.engine, self.events = self._new_engine(), 0
         self._set_rules(rules)
@@ -215,7 +218,8 @@ class Replay:
         """Note all that `step` brings besides events, and drop those that come too late."""
         match step.header:
             case frames.Configuration():
-                self._set_rules(Rules.of(step.header))
+                stated, history = Rules.of(step.header), self._rules_history
+                self._set_rules(history.follow(step.entry, stated, self.rules, self.losses))
             case frames.ControlEntry(purpose="repair"):
                 self.repair_request = step.entry
         self._unstored_forgets |= step.forgotten

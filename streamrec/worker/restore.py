@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from streamrec.catalog import CatalogEvent
 from streamrec.engine import Recommender
 from streamrec.errors import LogError
-from streamrec.events import Batch, Event
+from streamrec.events import IMPRESSION, Batch, Event, Kind
 from streamrec.log import entries
 from streamrec.log import settings as log_settings
 from streamrec.log.append import rows_of
@@ -29,6 +29,7 @@ from streamrec.worker.recent import Stamp, events_of, target
 from streamrec.worker.replay import Replay
 
 T = TypeVar("T")
+Hashes = NDArray[np.int64]
 
 _ENTRIES_PER_WRITE = 25
 # Each round repeats the forgets that overtook the one before.
@@ -199,17 +200,42 @@ def _grouped(things: Iterable[T], entry_of: Callable[[T], EntryId]) -> dict[Entr
 
 
 def _users_with_more(engine: Recommender, than: Recommender) -> set[str]:
-    """Those who have an item in `engine` that they lack in `than`. Only a forget does that."""
-    known = np.sort(np.concatenate([np.zeros(1, np.int64), *map(_pairs, than.dump())]))
+    """Those who have an item or an interaction in `engine` that they lack in `than`.
+
+    Only a forget does that, but for two cases: impressions age out, and an `unrate` drops the
+    item's interactions, which leaves a tombstone or a later rating.
+    """
+    items, interactions, statements = ([np.zeros(1, np.int64)] for _ in range(3))
+    for batch in than.dump():
+        pairs, is_behavior = _pairs(batch), batch.kinds == Kind.BEHAVIOR.value
+        items.append(pairs)
+        interactions.append(_timed(pairs, batch)[is_behavior])
+        statements.append(pairs[~is_behavior])
+    lacks_item, lacks_interaction, lacks_statement = map(
+        _lacking, (items, interactions, statements)
+    )
     users: set[str] = set()
     for batch in engine.dump():
-        pairs = _pairs(batch)
-        is_new = known.take(known.searchsorted(pairs), mode="clip") != pairs
+        pairs, lasts = _pairs(batch), batch.kinds == Kind.BEHAVIOR.value
+        if batch.types:
+            lasts &= (np.array(batch.types.names, object) != IMPRESSION)[batch.types.codes]
+        is_new = lasts & lacks_interaction(_timed(pairs, batch)) & lacks_statement(pairs)
+        is_new |= lacks_item(pairs)
         users.update(batch.users.names[code] for code in np.unique(batch.users.codes[is_new]))
     return users
 
 
-def _pairs(batch: Batch) -> NDArray[np.int64]:
+def _lacking(parts: list[Hashes]) -> Callable[[Hashes], NDArray[np.bool_]]:
+    """A test for the hashes that are in none of `parts`."""
+    known = np.sort(np.concatenate(parts))
+    return lambda hashes: known.take(known.searchsorted(hashes), mode="clip") != hashes
+
+
+def _timed(pairs: Hashes, batch: Batch) -> Hashes:
+    return pairs ^ batch.times.view(np.int64)
+
+
+def _pairs(batch: Batch) -> Hashes:
     """A hash of each event's user and item."""
     users, items = (
         np.array([hash(name) for name in ids.names], np.int64)[ids.codes]

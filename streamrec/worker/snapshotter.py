@@ -33,6 +33,7 @@ class Snapshotter:
         self._due = time.monotonic() + settings.snapshot_interval
         self._attempted = self._attempted_events = 0
         self._replaced: set[str] = set()
+        self._is_urgent = False
         self.failure: str | None = None
         """Why the latest snapshot or trim failed, if it did."""
 
@@ -43,12 +44,18 @@ class Snapshotter:
         self._finish()
         if time.monotonic() >= self._due or (drained and self._replay_is_long(replay)):
             # Replicas need not all write one: whichever comes first does it for the others.
-            job = self._prepare(replay, time.time() - self._settings.snapshot_interval / 2)
+            lately = time.time() - self._settings.snapshot_interval / 2
+            job = self._prepare(replay, math.inf if self._is_urgent else lately)
+            self._is_urgent = False
             self._job = self._thread.submit(job) if job else None
 
     def save_soon(self) -> None:
-        """After a restore, when the snapshots may be gone or of another log."""
-        self._due, self._attempted = 0.0, 0
+        """After a restore, when the snapshots may be gone or of another log.
+
+        A recent one is not enough either: the log has lost the keys of its lost entries, so a
+        replay from there would count a retried write beside its restored copy.
+        """
+        self._due, self._attempted, self._is_urgent = 0.0, 0, True
 
     def compact(self) -> None:
         """In the background, after any snapshot that is being written."""
