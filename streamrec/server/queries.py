@@ -18,6 +18,8 @@ T = TypeVar("T")
 _PAUSE_SECONDS, _WORK_SECONDS = 0.02, 0.005
 # Soon after a quick query, heavy ones leave the engine alone for as long as they have used it.
 _RECENT_SECONDS, _MAX_REST_SECONDS = 1.0, 0.1
+# A named pipeline that has held the engine for the first of these is heavy for the second.
+_SLOW_SECONDS, _SLOW_FOR_SECONDS = 0.25, 60.0
 
 
 class QueryRunner:
@@ -28,6 +30,8 @@ class QueryRunner:
         self._quick = 0
         """How many quick queries are under way."""
         self._quick_at = self._works_until = self._next_turn = 0.0
+        self._slow_until: dict[str, float] = {}
+        """By pipeline, how long its queries count as heavy."""
 
     async def run(self, request: Request, executors: Executors, finish: Callable[[Any], T]) -> T:
         """What `finish` makes of the answer, in the same thread and within the same deadline.
@@ -36,11 +40,12 @@ class QueryRunner:
         """
         watchdog, worker = self._watchdog, self._worker
         deadline = watchdog.deadline()
-        if not requests.is_heavy(request):
+        is_slow = time.monotonic() < self._slow_until.get(request.values.get("pipeline") or "", 0)
+        if not is_slow and not requests.is_heavy(request):
             self._quick, self._quick_at = self._quick + 1, time.monotonic()
             try:
                 return await watchdog.run(
-                    executors.quick, lambda: finish(worker.engine.answer(request)), deadline
+                    executors.quick, lambda: finish(self._answer_at_once(request)), deadline
                 )
             finally:
                 self._quick -= 1
@@ -56,6 +61,15 @@ class QueryRunner:
         return await watchdog.run(
             executors.detached, lambda: finish(worker.engine.detached().answer(request)), deadline
         )
+
+    def _answer_at_once(self, request: Request) -> Any:
+        began = time.monotonic()
+        try:
+            return self._worker.engine.answer(request)
+        finally:
+            now, name = time.monotonic(), request.values.get("pipeline") or ""
+            if now - began > _SLOW_SECONDS and name in self._worker.pipelines:
+                self._slow_until[name] = now + _SLOW_FOR_SECONDS
 
     def _answer_in_turn(self, request: Request, deadline: Deadline) -> Any:
         time.sleep(max(self._next_turn - time.monotonic(), 0))

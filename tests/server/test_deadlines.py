@@ -14,7 +14,7 @@ from streamrec import Client
 from streamrec.engine import Recommender, turns
 from streamrec.errors import DeadlineError, LogError
 from streamrec.plugin import ItemScores, Model, check_deadline, hookimpl, registry
-from streamrec.server import watchdog
+from streamrec.server import queries, watchdog
 from tests.plugin.steering import until
 from tests.support.serving import SHOP, listed, post, serving
 
@@ -75,6 +75,27 @@ def test_a_heavy_query_gives_way_to_queries_and_writes_and_is_still_exact(slow):
         assert slow.ended == ["TurnOver"]
         scores = {each["item"]: each["score"] for each in heavy.result().json()["items"]}
         assert scores == {"lamp": 2, "novel": 2, "teapot": 2, "atlas": 1}
+
+
+def test_a_configured_pipeline_that_was_slow_gives_way_too(slow, monkeypatch):
+    monkeypatch.setattr(queries, "_SLOW_SECONDS", 0)
+    url, pipelines = "/v1/recommend?user=42&pipeline=costly", {"costly": {"model": "slow"}}
+    slow.release.set()
+    with (
+        serving(SHOP, port=0, query_timeout="1h", pipelines=pipelines) as http,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        assert listed(http.get(url))
+        post(http, [{"user": "ann", "item": "globe", "rating": 5}])
+        slow.release.clear()
+        runs, costly = len(slow.began), thread.submit(http.get, url + "&fresh=true")
+        try:
+            until(lambda: len(slow.began) > runs)
+            assert listed(http.get("/v1/recommend?user=42"))
+            assert not costly.done()
+        finally:
+            slow.release.set()
+        assert listed(costly.result())
 
 
 def test_a_detached_engine_answers_alike():
