@@ -19,7 +19,7 @@ class RulesHistory:
     """The latest rules as the log stated them, beginning with `rules` at `entry`."""
 
     def __init__(self, entry: EntryId, rules: Rules) -> None:
-        self._stated = deque([(entry, rules)], _REMEMBERED)
+        self._stated = deque[tuple[EntryId, Rules]]([(entry, rules)], _REMEMBERED)
 
     def follow(self, entry: EntryId, stated: Rules, held: Rules, losses: Losses) -> Rules:
         """The rules in force after a configuration entry, where `held` were before it."""
