@@ -53,7 +53,7 @@ def differences(moments: Mapping[str, Floats]) -> list[Difference]:
     found = []
     for pipeline, name, a, b in pairs:
         gap, margin = b.value - a.value, z * math.sqrt(a.variance + b.variance)
-        interval = (_rounded(each) for each in (gap, gap - margin, gap + margin))
+        interval = _rounded(gap), _rounded(gap - margin), _rounded(gap + margin)
         is_significant = _rounded(abs(gap) - margin) > 0
         found.append(
             Difference(pipeline, control, name, *interval, *_lift(a, b, z), is_significant)

@@ -55,6 +55,9 @@ class _Named(NamedTuple):
     figures: Ints
     values: Floats
 
+    def take(self, kept: Mask) -> _Named:
+        return _Named._make(column[kept] for column in self)
+
 
 def next_users(ratings: Ratings, start: int) -> tuple[Ints, int | None]:
     """The users to take at once from number `start` on, and the next start, if any."""
@@ -82,7 +85,7 @@ def sums_of(ratings: Ratings, users: Ints, since: float) -> Sums:
         (ratings.impressions, impressions),
         (ratings.interactions, _clicks_and_purchases(ratings.interactions, users)),
     ):
-        named = _Named(*(column[(named.times >= since) & (named.labels > 0)] for column in named))
+        named = named.take((named.times >= since) & (named.labels > 0))
         labels, places = np.unique(named.labels, return_inverse=True)
         found = map(origin_of, store.details.labels.names_of(labels))
         numbers = [origins.setdefault(each, len(origins)) if each else -1 for each in found]
@@ -95,7 +98,7 @@ def sums_of(ratings: Ratings, users: Ints, since: float) -> Sums:
     variant = [groups.setdefault(each, len(groups)) if each.experiment else -1 for each in origins]
     for group_of in (whole, variant):
         group = np.array([*group_of, -1])[events.labels]
-        _add_up(sums, list(groups), _Named(*(c[group >= 0] for c in events._replace(labels=group))))
+        _add_up(sums, list(groups), events._replace(labels=group).take(group >= 0))
     return sums
 
 
@@ -121,13 +124,14 @@ def _last_click(store: InteractionStore, stored: UserRows, is_purchase: Mask) ->
     valid = [origin_of(id) is not None for id in store.details.labels.names_of(clicked)]
     is_click = ~is_purchase & np.isin(labels, clicked[np.array(valid, np.bool_)])
     if not is_click.any():
-        return np.zeros_like(labels)
+        return np.zeros(len(labels), np.int32)
     # Clicks go before a purchase of the same time, and in an order that arrival does not change.
     order = np.lexsort((store.details.tables.label_hashes[labels], ~is_click, times, items, users))
     last = np.empty_like(order)
     last[order] = order[np.maximum.accumulate(np.arange(len(order)) * is_click[order])]
     is_own = is_click[last] & (users[last] == users) & (items[last] == items)
-    return np.where(is_own & (times - times[last] <= ATTRIBUTION_SECONDS), labels[last], 0)
+    found: Ints = np.where(is_own & (times - times[last] <= ATTRIBUTION_SECONDS), labels[last], 0)
+    return found
 
 
 def _add_up(sums: Sums, origins: list[Origin], events: _Named) -> None:

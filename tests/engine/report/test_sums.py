@@ -1,5 +1,6 @@
 """The report equals a plain count of the events, however they arrive."""
 
+import pickle
 import random
 import zlib
 from collections import defaultdict
@@ -141,3 +142,40 @@ def test_an_empty_report_and_an_unknown_experiment():
     assert Recommender().report().variants == []
     with pytest.raises(QueryError, match="experiment 'hom'"):
         Recommender().report("hom")
+
+
+def test_a_detached_pickled_or_saved_engine_gives_the_same_report(tmp_path):
+    settings = {
+        "pipelines": {"hits": {"model": "popular"}},
+        "experiments": {"home": {"variants": {"recommend": 70, "hits": 30}}},
+    }
+    r = Recommender(**settings)
+    for user in range(8):
+        id = r.recommend(user, pipeline="home").id
+        r.track(user, "lamp", "impression", START, recommendation=id)
+        if user % 2:
+            r.track(user, "lamp", "click", START + 1, recommendation=id)
+            r.track(user, "lamp", "purchase", START + 2, value=5)
+    report = r.report("home")
+    assert [sum(each) for each in zip(*map(figures, report.variants), strict=True)] == [
+        8,
+        8,
+        4,
+        4,
+        20,
+    ]
+    r.save(tmp_path / "shop")
+    saved = Recommender.load(tmp_path / "shop", **settings)
+    for copy in (r.detached(), pickle.loads(pickle.dumps(r)), saved):
+        assert copy.report("home") == report
+
+
+def test_a_merged_guests_events_count_once_and_its_click_earns_the_users_purchase():
+    r = Recommender()
+    for user in ("guest", "ann"):
+        r.track(user, "lamp", "impression", START + len(user), recommendation=HOME)
+    r.track("guest", "lamp", "click", START + 10, recommendation=HOME)
+    r.track("ann", "lamp", "purchase", START + 20, value=5)
+    assert list(map(figures, r.report().variants)) == [(2, 2, 1, 0, 0)]
+    r.merge("guest", into="ann")
+    assert list(map(figures, r.report().variants)) == [(1, 2, 1, 1, 5)]
