@@ -13,7 +13,7 @@ from streamrec.cli import queries
 from streamrec.errors import FileError
 from streamrec.files.lists import write_lists
 from tests.cli.reference import output_of
-from tests.support.serving import listed, post, serving
+from tests.support.serving import KEYS, bearing, listed, post, serving
 
 RULES = {
     "filter": "stock > 0 and price < limit and brand != user.avoids",
@@ -125,3 +125,39 @@ def test_a_failed_run_leaves_the_old_file():
     with pytest.raises(FileError, match="it broke"):
         write_lists(old, parts())
     assert (list(Path("lists").iterdir()), old.read_text()) == ([old], "old")
+
+
+def test_variants_that_differ_in_their_fields_share_one_file():
+    settings = {
+        "pipelines": {"a": {"fields": ["price"], "explain": True}, "b": {"fields": ["stock"]}},
+        "experiments": {"trial": {"variants": {"a": 1, "b": 1, "recommend": 1}}},
+    }
+    with Client() as client:
+        users = filled(client).users().users
+    with serving(**settings) as http, Client(url=str(http.base_url)) as client:
+        parts = [client.recommend_many(some, 1, pipeline="trial") for some in (users, users[:1])]
+        answers = [client.recommend(user, 1, pipeline="trial") for user in [*users, users[0]]]
+    write_lists("trial.csv", parts)
+    assert {answer.pipeline for answer in answers} == {"a", "b", "recommend"}
+    assert duckdb.sql("SELECT pipeline, price, stock FROM 'trial.csv'").fetchall() == [
+        (answer.pipeline, *map((each.fields or {}).get, ["price", "stock"]))
+        for answer in answers
+        for each in answer.items
+    ]
+    with pytest.raises(FileError, match="give --fields"):
+        write_lists("trial.csv", parts[::-1])
+
+
+def test_the_read_only_key_can_only_narrow_a_pipelines_filter():
+    with Client() as client:
+        filled(client)
+    with serving(**KEYS, pipelines={"shelf": {"filter": "stock > 0"}}) as http:
+
+        def asked(key, filter):
+            body = {"user": "1", "n": 50, "pipeline": "shelf", "filter": filter, "fresh": True}
+            return listed(http.post("/v1/recommend", json=body, headers=bearing(KEYS[key])))
+
+        assert asked("read_key", "") == asked("api_key", "stock > 0") != asked("api_key", "")
+        narrowed = asked("read_key", "price < 20")
+        assert narrowed == asked("api_key", "stock > 0 and price < 20")
+        assert narrowed != asked("api_key", "price < 20")

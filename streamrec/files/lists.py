@@ -43,6 +43,7 @@ def write_lists(path: str | os.PathLike[str], parts: Iterable[Part]) -> int:
 
 def _tables(parts: Iterable[Part], sizes: list[int]) -> Iterator[Table]:
     """The parts that have rows, or else one empty table. Each of `fields` becomes a column."""
+    names: dict[str, None] = {}
     for part in parts:
         users, ranks = part["user"].tolist(), list[int]()
         for at, user in enumerate(users):
@@ -52,9 +53,15 @@ def _tables(parts: Iterable[Part], sizes: list[int]) -> Iterator[Table]:
         table |= {name: part[name].tolist() for name in plain if name in part}
         if "because" in part:
             table["because"] = [list(map(asdict, reasons)) for reasons in part["because"]]
-        for name in part["fields"][0] if "fields" in part and users else ():
+        # An experiment's variants may differ in their fields. The first rows settle the columns.
+        own = dict.fromkeys(name for fields in part.get("fields", ()) for name in fields)
+        if not sizes:
+            names = own
+        if late := [name for name in own if name not in names]:
+            raise FileError(f"only later users' variant has the field {late[0]!r}; give --fields")
+        for name in names:
             column = f"item_{name}" if name.lower() in _OWN_COLUMNS else name
-            table[column] = [fields[name] for fields in part["fields"]]
+            table[column] = [fields.get(name) for fields in part["fields"]]
         if users:
             sizes.append(len(users))
             yield table

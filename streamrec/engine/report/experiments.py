@@ -79,10 +79,14 @@ def _by_variant(request: Request, name: str, spec: ExperimentSpec, ask: Ask) -> 
     codes = np.array([code_of[user] for part in parts for user in part["user"]], np.intp)
     sizes, by_user = np.bincount(codes, minlength=len(code_of)), np.argsort(codes, kind="stable")
     _, places = ranges(offsets_of(sizes)[users.codes], sizes[users.codes])
-    # A column that only some variants give, such as `fields`, is None for the others.
     return {
-        key: np.concatenate([part.get(key, np.full(len(part["user"]), None)) for part in parts])[
-            by_user[places]
-        ]
+        key: np.concatenate([_column_of(part, key) for part in parts])[by_user[places]]
         for key in dict.fromkeys(key for part in parts for key in part)
     }
+
+
+def _column_of(part: Mapping[str, Array], key: str) -> Array:
+    """Where only other variants give `fields` or `because`, this one's are empty."""
+    if key in part:
+        return part[key]
+    return np.fromiter(({} if key == "fields" else [] for _ in part["user"]), object)
