@@ -320,12 +320,17 @@ KEEP_SEEN = Option("keep_seen", FLAG, "Also list what has been rated or acted on
 EVENTS = Option("events", NAMES, "Only these types of event count, such as purchase.", "TYPE")
 EXCLUDE_SEEN = Option("exclude_seen", NAMES, "Only these types make an item seen.", "TYPE")
 EXPLAIN = Option("explain", FLAG, "Give the parts of each score, as `because`.", default=False)
-RANKING = (
-    KEEP_SEEN,
-    EXCLUDE_SEEN,
+SHAPING = (
     Option("boost", BOOSTS, "Multiply the scores of the items that pass.", "EXPRESSION=FACTOR"),
     Option("pin", PINS, "Put an item at a position, from 1.", "ID=POSITION"),
     Option("max_per", CAPS, "At most so many for each value of an attribute.", "NAME=COUNT"),
+)
+"""What shapes a list of items, be it of recommendations or of neighbours."""
+
+RANKING = (
+    KEEP_SEEN,
+    EXCLUDE_SEEN,
+    *SHAPING,
     Option(
         "explore",
         number(0, 1),
@@ -342,7 +347,7 @@ RANKING = (
     ),
     EXPLAIN,
 )
-"""What only a list of recommendations takes."""
+"""How a list of recommendations is ranked."""
 
 LIST_OPTIONS = (OFFSET, *FILTERS, *RANKING, FIELDS, EVENTS)
 PIPELINE_KEYS = (*COMPONENTS, RERANKER, N, *LIST_OPTIONS)
@@ -523,6 +528,7 @@ SIMILAR = Query(
     N,
     OFFSET,
     *FILTERS,
+    *SHAPING,
     FIELDS,
     EVENTS,
     *CHOICES,
@@ -617,6 +623,7 @@ SIMILAR_MANY = Query(
     N._replace(default=100),
     OFFSET,
     *FILTERS,
+    *SHAPING,
     FIELDS,
     EVENTS,
     *CHOICES,

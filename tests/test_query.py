@@ -133,8 +133,10 @@ def test_a_pipelines_default_is_the_option_given(engine, option):
         assert ask(named, kind) == ask(engine, kind)
         if kind.pipeline == "recommend":
             assert ask(usual, kind) == ask(engine, kind, **expected), kind.name
-        by_name = ask(named, kind, pipeline="widget")
-        assert by_name == ask(bare, kind, pipeline="widget", **expected), kind.name
+        answer, said = ask(bare, kind, pipeline="widget", **expected)
+        if kind is query.SIMILAR and not expected:
+            said = f"the pipeline's `{option.name}` cannot change this answer"
+        assert ask(named, kind, pipeline="widget") == (answer, said), kind.name
 
 
 def test_a_query_replaces_its_pipelines_defaults(engine):

@@ -270,9 +270,7 @@ class Recommender(Writer, Queries):
             self._settings = self._settings.model_copy(update={"pipelines": named})
             self._pipelines, self._weights, self._warm_after = checked, weights, 0.0
             fits = Fits(self._store, self._schedule)
-            self._answers = Answers(
-                self._store, fits, checked, named, event_types=self._event_types
-            )
+            self._answers = Answers(self._store, fits, checked, event_types=self._event_types)
             self._consulting = Consulting(self._store, fits, checked)
             self._store.consult(self._consulting)
             self._schedule.configure(model for each in checked.configured for model in each.models)

@@ -3,7 +3,7 @@
 `Consulting` answers the sub-queries that a hybrid model puts to other pipelines.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -52,12 +52,12 @@ from streamrec.results import (
     Recommendations,
     Users,
 )
-from streamrec.settings import PipelineSpec, query_defaults
+from streamrec.settings import query_defaults
 
 A = TypeVar("A", bound=Answer)
 
 _PLAIN = frozenset({"user", "n", "max_staleness"})
-_FILTERS = frozenset(option.name for option in (*query.FILTERS, query.FIELDS))
+_FILTERS = frozenset(option.name for option in (*query.FILTERS, *query.SHAPING, query.FIELDS))
 
 
 class Answers(Recommending):
@@ -66,14 +66,11 @@ class Answers(Recommending):
         store: Store,
         fits: Fits,
         pipelines: Pipelines,
-        named: Mapping[str, PipelineSpec],
         event_types: Collection[str] = (),
     ) -> None:
         """`event_types` are the configured types of behaviour, which may change meanwhile."""
         super().__init__(store, fits, pipelines)
-        defaults = {
-            name: query_defaults(spec) for name, spec in {**named, **pipelines.named}.items()
-        }
+        defaults = {name: query_defaults(spec) for name, spec in pipelines.named.items()}
         self._defaults = {name: own for name, own in defaults.items() if own}
         self._titles, self._event_types = TitleSearch(store), event_types
         self._views: dict[Store, tuple[Answers, Consulting]] = {}
@@ -92,7 +89,7 @@ class Answers(Recommending):
             kept = list(self._ratings.views.values())
             self._views = {old: own for old, own in self._views.items() if old.ratings in kept}
             parts = view, self._fits.within(view), self._pipelines
-            self._views[view] = Answers(*parts, {}), Consulting(*parts)
+            self._views[view] = Answers(*parts), Consulting(*parts)
             view.consult(self._views[view][1])
         return self._views[view][0]
 
@@ -177,7 +174,8 @@ class Answers(Recommending):
                 reasons = model_reasons(fitted, profile, what, value, self._labels, rating=True)
             else:
                 assert not isinstance(main, Model)
-                reasons = NeighborReasons(evidence[0], main.combiner, self._labels).of(what, value)
+                parts = NeighborReasons(evidence[0], main.combiner, self._labels, who)
+                reasons = parts.of(what, value)
             reasons = completed(reasons, answer.rating, "scale", "clipped to the scale")
             answer.because = rounded_reasons(reasons)
         return _noted(answer, request.note())
@@ -188,7 +186,14 @@ class Answers(Recommending):
         by_item = pipeline.stages(self._store.data.scale).usage.by == "item"
         request = self.with_defaults(request, filters=by_item)
         own = self.for_events(request)
-        return Neighborhoods(own._store, own._fits, pipeline, request)
+        return Neighborhoods(own._store, own._fits, pipeline, request, self._unused(request))
+
+    def _unused(self, request: Request) -> list[str]:
+        """What the pipeline that a request names holds, and its kind of query does not take."""
+        spec = self._pipelines.named.get(request.values.get("pipeline", ""))
+        options = (*query.LIST_OPTIONS, query.RERANKER) if spec else ()
+        taken = request.query.options
+        return [o.name for o in options if o.name not in taken and getattr(spec, o.name)]
 
     def _similar(self, request: Request) -> Neighborhood:
         return _noted(self._neighborhoods(request).of_one(request["id"]), request.note())

@@ -1,7 +1,7 @@
 """Puts into words what a score is made of, and lists what a model has learned."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache, partial
+from functools import cache
 from itertools import islice
 from numbers import Integral, Real
 
@@ -12,11 +12,13 @@ from streamrec.engine.models.fits import Fitted
 from streamrec.engine.neighbors.views import NeighborView
 from streamrec.engine.plugin_calls import describe, guarded
 from streamrec.engine.query.sources import Adjusted, ListRequest, Ranked, Rescored
+from streamrec.engine.ratings.details import LIKED, RATED
 from streamrec.engine.ratings.matrix import Ratings
 from streamrec.engine.ratings.pool import IMPLICIT, RATE, STRENGTH_STEPS
+from streamrec.engine.ratings.records import interactions_of
 from streamrec.errors import QueryError, unknown
 from streamrec.jit.arrays import lazy
-from streamrec.plugin import Cause, Combiner, Floats, Model, Profile
+from streamrec.plugin import Cause, Combiner, Floats, Interactions, Model, Profile
 from streamrec.plugin.insight import (
     Describes,
     Explains,
@@ -28,6 +30,7 @@ from streamrec.results import Description, Reason
 
 NEGLIGIBLE = 2e-9
 """A remainder below this is the rounding of the score."""
+_VERBS = {"view": "viewed", "click": "clicked", "cart": "put in the cart", "purchase": "bought"}
 
 
 class Labeller:
@@ -59,7 +62,7 @@ def list_reasons(
     @cache
     def neighbor_reasons(neighbors: NeighborView) -> NeighborReasons:
         assert not isinstance(main, Model)
-        return NeighborReasons(neighbors, main.combiner, labels)
+        return NeighborReasons(neighbors, main.combiner, labels, request.history.owner)
 
     for item in ranked.items[page].tolist():
         check_deadline()
@@ -99,11 +102,13 @@ def _reranker_reasons(rescored: Rescored, so_far: list[Reason], labels: Labeller
 class NeighborReasons:
     """The parts that a combiner's neighbours have in each target's value."""
 
-    def __init__(self, neighbors: NeighborView, combiner: Combiner, labels: Labeller) -> None:
+    def __init__(
+        self, neighbors: NeighborView, combiner: Combiner, labels: Labeller, user: int
+    ) -> None:
+        """`user` is whom the values are for; -1 for a guest."""
         self._neighbors, self._combiner, self._labels = neighbors, combiner, labels
         self._giver = combiner if isinstance(combiner, GivesCauses) else None
-        by_item = neighbors.side.subjects is labels.ratings.items
-        self._worded = cache(partial(_worded, labels, by_item))
+        self._user, self._worded = user, cache(self._words)
 
     @lazy
     def _weights(self) -> Floats:
@@ -127,15 +132,27 @@ class NeighborReasons:
         ]
         return completed(reasons, value, "baseline", "what is usual for this user and item")
 
+    def _words(self, other: int, kind: int, rating: float) -> tuple[str, str, str]:
+        """The kind, text and id of a neighbour's reason."""
+        labels = self._labels
+        if self._neighbors.side.subjects is labels.ratings.items:
+            type = self._strongest_type(other) if kind >= IMPLICIT else None
+            text = _what_was_done(kind, rating, labels.item(other), type)
+            return "rating", text, labels.item_id(other)
+        user = labels.user(other)
+        return "neighbor", f"the similar user {user} {_what_was_done(kind, rating, 'it')}", user
 
-def _worded(
-    labels: Labeller, by_item: bool, other: int, kind: int, rating: float
-) -> tuple[str, str, str]:
-    """The kind, text and id of a neighbour's reason."""
-    if by_item:
-        return "rating", _what_was_done(kind, rating, labels.item(other)), labels.item_id(other)
-    user = labels.user(other)
-    return "neighbor", f"the similar user {user} {_what_was_done(kind, rating, 'it')}", user
+    @lazy
+    def _done(self) -> Interactions:
+        users = np.array([self._user] if self._user >= 0 else [], np.int32)
+        return interactions_of(self._labels.ratings, users)
+
+    def _strongest_type(self, item: int) -> str | None:
+        """Of the user's behaviour with this item, as `history` shows it."""
+        done = self._done
+        rows = np.flatnonzero((done.items == item) & (done.types != RATED) & (done.types != LIKED))
+        types = ((-done.strengths[at], done.type_names[done.types[at]]) for at in rows)
+        return min(types)[1] if len(rows) else None
 
 
 def model_reasons(
@@ -190,9 +207,10 @@ def _reasons(causes: Iterable[Cause], kind: str, labels: Labeller) -> list[Reaso
     ]
 
 
-def _what_was_done(kind: int, rating: float, what: str) -> str:
+def _what_was_done(kind: int, rating: float, what: str, type: str | None = None) -> str:
     if kind >= IMPLICIT:
-        return f"showed interest in {what} (strength {(kind - IMPLICIT) / STRENGTH_STEPS:.2g})"
+        verb = _VERBS.get(type or "", f"had a {type} event for" if type else "showed interest in")
+        return f"{verb} {what} (strength {(kind - IMPLICIT) / STRENGTH_STEPS:.2g})"
     return f"gave {what} a {rating:g}" if kind == RATE else f"liked {what}"
 
 

@@ -11,6 +11,7 @@ from streamrec.engine.query.conditions import compiled, unknown_attribute
 from streamrec.engine.query.program import NO_CONDITIONS, passing
 from streamrec.engine.ratings.catalog import CatalogStore
 from streamrec.engine.ratings.vocabulary import Vocabulary
+from streamrec.engine.store import Store
 from streamrec.errors import unknown
 from streamrec.jit.arrays import as_numbers
 from streamrec.plugin import Ints, Mask
@@ -135,6 +136,13 @@ class Filters:
         for name in self.fields or ():
             if name not in catalog.columns.names and name not in RECORD_FIELDS:
                 return unknown_attribute(name, catalog.columns, *RECORD_FIELDS)
+        return None
+
+    def pin_note(self, store: Store) -> str | None:
+        for name in self.pin or ():
+            item = store.ratings.items.vocabulary.number(name)
+            if item < 0 or not store.data.exists[item]:
+                return f"the pinned item {name!r} has neither ratings nor a record"
         return None
 
     def fields_of(self, record: Record | None) -> dict[str, Any]:

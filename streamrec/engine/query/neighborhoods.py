@@ -1,31 +1,45 @@
 """Answers `similar` and `similar_many`: the nearest neighbours that pass, or else lookalikes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamrec.builtin.selectors import All, Budget, Threshold, TopK
+from streamrec.deadlines import check_deadline
 from streamrec.engine.models.fits import Fits
 from streamrec.engine.query.filters import Filters
 from streamrec.engine.query.lookalikes import filled, lookalikes
 from streamrec.engine.query.pipelines import Pipeline
+from streamrec.engine.query.shaped_neighbors import shaped
 from streamrec.engine.query.similar import Nearest, nearest, nearest_of_many
 from streamrec.engine.store import Store
+from streamrec.errors import QueryError
 from streamrec.ids import Ids
 from streamrec.jit.types import Array
-from streamrec.plugin import Ints, Selector
-from streamrec.query import Request
+from streamrec.plugin import Ints, Mask, Selector
+from streamrec.query import SHAPING, Request
 from streamrec.results import Neighbor, Neighborhood
 
 
 class Neighborhoods:
     """For one request, which has its pipeline's defaults already."""
 
-    def __init__(self, store: Store, fits: Fits, pipeline: Pipeline, request: Request) -> None:
+    def __init__(
+        self, store: Store, fits: Fits, pipeline: Pipeline, request: Request, unused: Sequence[str]
+    ) -> None:
+        """`unused` are the options that its pipeline holds to no effect here."""
+        self._unused = unused
         self._store, self._fits, self._pipeline, self._request = store, fits, pipeline, request
         self._stages, self._filters = pipeline.stages(store.data.scale), Filters.of(request.values)
         self._by = self._stages.usage.by
         self._subjects = store.sides[self._by].subjects
         self._vocabulary = self._subjects.vocabulary
         self._catalog = store.ratings.catalogs[self._by]
+        self._shaping = [option.name for option in SHAPING if request.values.get(option.name)]
+        if self._shaping and self._by == "user":
+            raise QueryError(
+                f"`{self._shaping[0]}` shapes a list of items, and this one is of users"
+            )
 
     def of_one(self, name: str) -> Neighborhood:
         catalog, filters, row = self._catalog, self._filters, self._vocabulary.number(name)
@@ -40,7 +54,8 @@ class Neighborhoods:
         lack = None if has_ratings else f"this {self._by} has no ratings"
         if source:
             lack = f"{lack or 'this item has no neighbours'}, so these are alike by {source}"
-        note = "; ".join(filter(None, [lack, filters.note(catalog)])) or None
+        notes = lack, filters.note(catalog), filters.pin_note(self._store), self._unused_note()
+        note = "; ".join(filter(None, notes)) or None
         return Neighborhood(name, neighbors[filters.offset :], catalog.titles.get(row), note=note)
 
     def of_many(self, ids: Ids) -> dict[str, Array]:
@@ -62,15 +77,35 @@ class Neighborhoods:
         places = np.arange(len(found.ids)) - starts.repeat(found.sizes)
         return {name: column[places >= filters.offset] for name, column in columns.items()}
 
+    def _unused_note(self) -> str | None:
+        if not self._unused:
+            return None
+        names = " and ".join(f"`{name}`" for name in self._unused)
+        return f"the pipeline's {names} cannot change this answer"
+
     def _lists(self, rows: Ints) -> tuple[Nearest, str | None]:
         """The lists down to the page's end, and what any lookalikes among them go by."""
-        store, catalog, depth = self._store, self._catalog, self._request.depth()
+        catalog, depth = self._catalog, self._request.depth()
         self._filters.compile(catalog)
-        if "id" in self._request.values and (found := self._from_cache(rows, depth)):
+        is_single = "id" in self._request.values
+        if is_single and not self._shaping and (found := self._from_cache(rows, depth)):
             return found, None
         allowed = self._filters.allowed(catalog, self._vocabulary)
         if catalog.only_listed:
             allowed = catalog.listed if allowed is None else allowed & catalog.listed
+        if not (self._shaping and len(rows)):
+            return self._selected(rows, depth, allowed)
+        # Any neighbour may rise into the page, so each list is taken whole, one at a time.
+        lists, source = [], None
+        for row in rows.reshape(-1, 1):
+            check_deadline()
+            whole, own_source = self._selected(row, len(self._vocabulary), allowed)
+            lists.append(shaped(self._store, whole, self._filters, allowed, depth))
+            source = source or own_source
+        return Nearest(*map(np.concatenate, zip(*lists, strict=True))), source
+
+    def _selected(self, rows: Ints, depth: int, allowed: Mask | None) -> tuple[Nearest, str | None]:
+        store, catalog = self._store, self._catalog
         found = nearest_of_many(store, self._stages, rows, depth, allowed)
         if self._by == "user" or found.sizes.all():
             return found, None

@@ -7,7 +7,7 @@ and a cap must not move a pin. The list is filled from its top, so pages agree.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 import numpy as np
@@ -39,8 +39,26 @@ class Caps:
             (columns.slot(_key(name, columns)), most, Counter[float]())
             for name, most in max_per.items()
         ]
+        self.listed: set[int] = set()
 
-    def take(self, item: int, always: bool = False) -> bool:
+    def reserve(self, pinned: Iterable[int]) -> None:
+        """Pinned items count before all others, and are listed whatever the caps."""
+        for item in pinned:
+            self._take(item, always=True)
+
+    def taken(self, items: Ints, start: int = 0) -> Iterator[int]:
+        """The indexes, from `start`, of the items that are new to the list and have room in it."""
+        while start < len(items):
+            check_deadline()
+            indexes = np.arange(start, min(max(2 * start, _FEW), len(items)))
+            start += len(indexes)
+            if start > _FEW:
+                indexes = indexes[self.have_room(items[indexes])]
+            for at, item in zip(indexes.tolist(), items[indexes].tolist(), strict=True):
+                if item not in self.listed and self._take(item):
+                    yield at
+
+    def _take(self, item: int, always: bool = False) -> bool:
         """Count the item if there is room for it, and say whether there was."""
         values = [self._columns.values_of(slot, item) for slot, _, _ in self._caps]
         for own, (_, most, counts) in zip(values, self._caps, strict=True):
@@ -49,10 +67,11 @@ class Caps:
         for own, (_, _, counts) in zip(values, self._caps, strict=True):
             for value in own:
                 counts[value] += 1
+        self.listed.add(item)
         return True
 
     def have_room(self, items: Ints) -> Mask:
-        """Whether `take` would take each of these many items now."""
+        """Whether each of these many items has room now."""
         room = np.ones(len(items), np.bool_)
         for slot, most, counts in self._caps:
             full = [value for value, listed in counts.items() if listed >= most]
@@ -77,7 +96,6 @@ class Placement:
         self._candidates, self._scored, self._little_known = candidates, scored, little_known
         self._filters, self._items = scored.request.filters, store.ratings.items
         self._caps = Caps(store.ratings.catalogs["item"].columns, self._filters.max_per or {})
-        self._listed: set[int] = set()
 
     def top(self, n: int) -> Ranked:
         """A pinned or explored item takes the score above it, so the scores stay in order."""
@@ -119,16 +137,14 @@ class Placement:
         if pins:
             passed = self._scored.passing(np.array(list(pins.values()), np.int32))
             pins = {at: pins[at] for at, passes in zip(pins, passed, strict=True) if passes}
-        for item in pins.values():
-            self._listed.add(item)
-            self._caps.take(item, always=True)
+        self._caps.reserve(pins.values())
         return pins
 
     def _next_ranked(self, depth: int) -> Iterator[tuple[int, float, str]]:
         start = 0
         while True:
             items, scores, sources = self._ranked[:3]
-            for at in self._taken(items, start):
+            for at in self._caps.taken(items, start):
                 yield int(items[at]), float(scores[at]), sources[at]
             if len(items) < depth or (DEEPER * depth > _FEW and not self._has_room_for_any()):
                 return
@@ -138,7 +154,7 @@ class Placement:
     def _has_room_for_any(self) -> bool:
         """Where all caps are full, this spares a sort of the whole catalog."""
         left = self._scored.mask.copy()
-        left[list(self._listed)] = False
+        left[list(self._caps.listed)] = False
         return bool(self._caps.have_room(np.flatnonzero(left)).any())
 
     def _next_explored(self) -> Iterator[int]:
@@ -146,23 +162,10 @@ class Placement:
         for depth in (16 * DEEPER**round for round in count()):
             items = self._little_known.in_turn(self._seed(), depth)
             passed = items[start:][self._scored.passing(items[start:])]
-            yield from (int(passed[at]) for at in self._taken(passed, 0))
+            yield from (int(passed[at]) for at in self._caps.taken(passed))
             if len(items) < depth:
                 return
             start = depth
-
-    def _taken(self, items: Ints, start: int) -> Iterator[int]:
-        """The indexes, from `start`, of the items that are new to the list and have room in it."""
-        while start < len(items):
-            check_deadline()
-            indexes = np.arange(start, min(max(2 * start, _FEW), len(items)))
-            start += len(indexes)
-            if start > _FEW:
-                indexes = indexes[self._caps.have_room(items[indexes])]
-            for at, item in zip(indexes.tolist(), items[indexes].tolist(), strict=True):
-                if item not in self._listed and self._caps.take(item):
-                    self._listed.add(item)
-                    yield at
 
     def _seed(self) -> str:
         """The user's id, or else the guest's items."""

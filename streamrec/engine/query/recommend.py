@@ -91,7 +91,7 @@ class Recommending:
                 result.because = because
         age, missing = self._freshness(pipeline, ranked.fitted)
         fallback = self._fallback_note(request, ranked)
-        notes = filters.note(self._catalog), self._pin_note(filters), fallback, missing
+        notes = filters.note(self._catalog), filters.pin_note(self._store), fallback, missing
         return Recommendations(
             user, found, note="; ".join(filter(None, notes)) or None, fit_age=age
         )
@@ -191,12 +191,6 @@ class Recommending:
             for name in names
             if not is_known[self._items.number(name)]
         ]
-
-    def _pin_note(self, filters: Filters) -> str | None:
-        for name in filters.pin or ():
-            if (item := self._items.number(name)) < 0 or not self._store.data.exists[item]:
-                return f"the pinned item {name!r} has neither ratings nor a record"
-        return None
 
     def _fallback_note(self, request: ListRequest, ranked: Ranked) -> str | None:
         if ranked.answered:

@@ -83,3 +83,19 @@ def test_a_prediction_needs_ratings():
         engine.predict(0, 1)
     engine.rate(1, 1, 4)
     assert 1 <= engine.predict(0, 1).rating <= 5
+
+
+def test_an_explanation_names_the_strongest_type_of_behaviour():
+    r = Recommender(event_types={"wishlist": 0.5})
+    r.track_many(["bob"] * 4, ["kettle", "lamp", "mug", "teapot"], "purchase")
+    r.track_many(["ann"] * 3, ["kettle", "lamp", "mug"], "view")
+    r.track("ann", "kettle", "purchase")
+    r.track("ann", "mug", "wishlist")
+
+    def texts(**options):
+        reasons = r.recommend("ann", explain=True, **options).items[0].because
+        return {each.text.partition(" (")[0] for each in reasons if each.kind == "rating"}
+
+    assert texts() == {"bought kettle", "viewed lamp", "had a wishlist event for mug"}
+    assert texts(items=["lamp"]) == {"bought kettle", "liked lamp", "had a wishlist event for mug"}
+    assert texts(events=["view", "purchase"]) == {"bought kettle", "viewed lamp", "viewed mug"}
