@@ -16,15 +16,15 @@ _REMEMBERED = 100
 
 
 class RulesHistory:
-    """The latest rules as the log stated them, beginning with `rules` at `entry`."""
+    """The rules as the log stated them since `rules` at `entry`, the latest first."""
 
     def __init__(self, entry: EntryId, rules: Rules) -> None:
-        self._stated = deque[tuple[EntryId, Rules]]([(entry, rules)], _REMEMBERED)
+        self._stated = deque([(entry, rules)], _REMEMBERED)
 
     def follow(self, entry: EntryId, stated: Rules, held: Rules, losses: Losses) -> Rules:
         """The rules in force after a configuration entry, where `held` were before it."""
         base = self._in_the_store(losses) if losses.held_through else None
-        self._stated.append((entry, stated))
+        self._stated.appendleft((entry, stated))
         if base is None:
             return stated
         merged = Rules(**_merged(base._asdict(), stated._asdict(), held._asdict()))
@@ -37,7 +37,7 @@ class RulesHistory:
     def _in_the_store(self, losses: Losses) -> Rules | None:
         """None if it went back further than is remembered."""
         kept_through = None if losses.is_recreated else losses.rolled_back_after
-        for entry, rules in reversed(self._stated):
+        for entry, rules in self._stated:
             if entry > losses.held_through[-1] or (kept_through and entry <= kept_through):
                 return rules
         return Rules() if losses.is_recreated else None
