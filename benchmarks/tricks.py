@@ -105,7 +105,7 @@ TRICKS = {
     "row-cache": Trick("engine.statistics.cache:RowCache.vacancies", lambda _: 0, "rounds write"),
     "threads": Trick("threads:THREADS", 1, "load lists rounds"),
     "lazy": Trick("jit.arrays:lazy", functools.cached_property, "lists predict"),
-    "write-buffer": Trick("engine.recommender:MAX_WAITING", 1, "singles"),
+    "write-buffer": Trick("engine.ratings.write_buffer:MAX_BUFFERED", 1, "singles"),
     "quick-loading": Trick("jit.compile:QUICK_LOADING", False, "start", "*"),
     "prefetch": Trick("jit.intrinsics:prefetch", no_prefetch, "batches top tail-rounds", "*"),
     "bare": Trick("jit.compile:bare", counted_references, "load late lists rounds top", "*"),
@@ -247,6 +247,7 @@ def in_a_process(name: str, work: list[str], runs: int) -> dict[str, float]:
 def child(name: str, runs: str, *work: str) -> None:
     if name in TRICKS:
         replace(*TRICKS[name][:2])
+    import_module("streamrec.jit.interpret").stop_interpreting()
     print(json.dumps({each: seconds(each, int(runs)) for each in work}))
 
 
