@@ -31,6 +31,8 @@ from streamrec.plugin import Ints
 
 REPEATS, NEW, RATINGS = "Shops, repeats included", "Shops, new items", "Ratings"
 UNTUNED, LEARNED = "streamrec, untuned", "streamrec, after `learn`"
+RANKED = "streamrec, untuned with `ranker`"
+OURS = UNTUNED, RANKED, LEARNED
 
 Figures = dict[str, float]
 """nDCG@10 by table."""
@@ -42,15 +44,16 @@ def ndcg(table: str, fold: Fold, lists: Ints) -> Figures:
     return {table: float(np.nanmean(ndcg_of_some(lists, fold, wanted)))}
 
 
-def ours(table: str, data: Dataset, fold: Fold, learns: bool) -> Figures:
+def ours(table: str, data: Dataset, fold: Fold, row: str) -> Figures:
     """`learn` sees only the rows before the tested stretch, and keeps only what it finds better."""
     name, engines = "for-you" if table == REPEATS else "recommend", Engines.of(data, [], {})
-    if learns:
+    if row == LEARNED:
         start, learning = time.perf_counter(), learn(data.take(fold.train), name)
         print(f"{name}, {time.perf_counter() - start:.0f} s: {learning.message}", file=sys.stderr)
         if learning.better and learning.weights:
             engines = replace(engines, weights={name: learning.weights})
-    pipeline = PipelineChecker(engines).check(name, {"pipeline": name}, ["recommend"])
+    choices = {"pipeline": name} | ({"reranker": "ranker"} if row == RANKED else {})
+    pipeline = PipelineChecker(engines).check(name, choices, ["recommend"])
     answers = run_job(Job(data, fold, engines, pipeline, baselines.N))
     if not isinstance(answers, Answers):
         raise answers
@@ -65,8 +68,8 @@ def shop_rows(name: str, load: Callable[[], tuple[Dataset, Fold]]) -> Rows:
         return ndcg(REPEATS, load()[1], with_repeats) | ndcg(NEW, load()[1], new)
 
     for table in REPEATS, NEW:
-        for label in UNTUNED, LEARNED:
-            yield f"{label}|{table}", lambda t=table, row=label: ours(t, *load(), row == LEARNED)
+        for label in OURS if table == NEW else (UNTUNED, LEARNED):
+            yield f"{label}|{table}", lambda t=table, row=label: ours(t, *load(), row)
     yield "best sellers, half-life 1 day", partial(baseline, baselines.best_sellers, 1)
     yield "best sellers, half-life 14 days", partial(baseline, baselines.best_sellers, 14)
     yield "the user's own most bought", partial(baseline, baselines.most_bought)
@@ -91,19 +94,19 @@ def rating_rows(name: str, load: Callable[[], tuple[Dataset, Fold]]) -> Rows:
         return {RATINGS: max(ndcg(RATINGS, fold, lists)[RATINGS] for lists in runs)}
 
     for label in UNTUNED, LEARNED:
-        yield label, lambda row=label: ours(RATINGS, *load(), row == LEARNED)
+        yield label, lambda row=label: ours(RATINGS, *load(), row)
     yield "implicit, CosineRecommender", cosine
 
 
 def print_table(title: str, rows: dict[str, dict[str, float]]) -> None:
     """The ratio is the geometric mean, over the sets, against the best other row on each."""
     names = list(rows[UNTUNED])
-    others = [row for label, row in rows.items() if label not in (UNTUNED, LEARNED)]
+    others = [row for label, row in rows.items() if label not in OURS]
     best = {name: max(row.get(name, 0) for row in others) for name in names}
     print(f"{title}\n\n| | {' | '.join(names)} | ratio |\n|---|{'--:|' * (len(names) + 1)}")
     for label, row in rows.items():
         cells = [f"{row[name]:.4f}" if name in row else "" for name in names]
-        is_ours = label in (UNTUNED, LEARNED)
+        is_ours = label in OURS
         ratio = f"{geometric_mean(row[name] / best[name] for name in names):.2f}" if is_ours else ""
         print(f"| {label} | {' | '.join(cells)} | {ratio} |")
     print()
