@@ -49,10 +49,10 @@ def belongs(event: AnyEvent, log: Log) -> bool:
 def encode(events: Sequence[AnyEvent], log: Log) -> Iterator[Fields]:
     """Entries for events that come late, each dated so that it cannot beat a newer one."""
     dated = [event._replace(dated=True) if isinstance(event, Event) else event for event in events]
-    return _encode_share(dated, log)
+    return encode_share(dated, log)
 
 
-def _encode_share(events: Sequence[AnyEvent], log: Log) -> Iterator[Fields]:
+def encode_share(events: Sequence[AnyEvent], log: Log) -> Iterator[Fields]:
     """`entries.encode` of the share of `log`."""
     if log.partitions == 1:
         yield from entries.encode(events)
@@ -69,7 +69,7 @@ def send(logs: Sequence[Log], events: Sequence[AnyEvent], key: str | None = None
     A second call with the same `key` changes nothing. Return what a query can wait for: the id of
     the last entry in each partition, joined by commas, and 0-0 for one that got none.
     """
-    shares = [(log, list(keys.keyed(_encode_share(events, log), key))) for log in logs]
+    shares = [(log, list(keys.keyed(encode_share(events, log), key))) for log in logs]
     return ",".join(str(log.append(share) if share else START) for log, share in shares)
 
 

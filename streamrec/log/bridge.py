@@ -32,6 +32,8 @@ _BLOCK_SECONDS = 0.2
 _RETRY_SECONDS = 0.5
 # The types that may concern other partitions than their user's.
 _FOR_ALL = {"forget", *CATALOG_TYPES}
+# The types that replace what a user said of an item before.
+_EDITS = {"rate", "like", "unrate"}
 
 FIELDS = (
     *("type", "user", "item", "rating", "timestamp", "seconds", "strength"),
@@ -66,9 +68,12 @@ class Translation:
                 "(write THEIRS=OURS, or add a type with `streamrec configure --event-types`)"
             )
 
-    def apply(self, entry: EntryId, theirs: Fields) -> dict[str, str] | None:
-        """The entry in our names, with its own time if it states none. None if it is skipped."""
-        given = {"timestamp": repr(entry.time)}
+    def apply(self, entry: EntryId, theirs: Fields, is_live: bool = False) -> dict[str, str] | None:
+        """The entry in our names, with its own time if it states none. None if it is skipped.
+
+        An edit that `is_live` stays undated, so it wins as it would if it were sent to the log.
+        """
+        given: dict[str, str] = {}
         for name, value in as_mapping(theirs).items():
             if value and self.fields.get(name) != IGNORE:
                 displaced = name in self.fields.values()
@@ -82,6 +87,9 @@ class Translation:
             given["type"] = self.types.get(named, _THEIRS * (named in CATALOG_TYPES) + named)
         if given["type"] in ("hide", "unhide"):  # they refuse other fields, as conditions
             return {name: given[name] for name in ("type", "item") if name in given}
+        if "timestamp" not in given:
+            stays_undated = is_live and given["type"] in _EDITS
+            given[entries.SENT.decode() if stays_undated else "timestamp"] = repr(entry.time)
         return given
 
 
@@ -93,6 +101,8 @@ class Checkpoint(Record):
     position: Position
     first: EntryId = START
     """The stream's first entry at the time. Only a recreated stream begins earlier."""
+    backlog_end: EntryId = START
+    """The stream's last entry when the bridge first ran, or last ran from the start."""
     missed: int = 0
     moves: int = 0
     """How many times the namespace had been repartitioned."""
@@ -154,7 +164,8 @@ class Bridge:
         if kind == "none":
             logger.warning("%s does not exist yet", self.source.name)
         # What was trimmed before there was a bridge is no loss of the bridge's.
-        first = Checkpoint(address=self._address, position=Position(count=state.removed))
+        position = Position(count=state.removed)
+        first = Checkpoint(address=self._address, position=position, backlog_end=state.last)
         first = (inherited or first).model_copy(update={"moves": self._moves})
         begun = [self._begin(log, first, from_start) for log in self._logs]
         self._check_source(at := min(begun, key=lambda each: each.position.entry))
@@ -263,11 +274,12 @@ class Bridge:
         if position == at.position:
             return drained
         self._report(losses, reader.position)
-        ours, done = self._translate(page, log)
+        ours, done = self._translate(page, log, at.backlog_end)
         moved = Checkpoint(
             address=self._address,
             position=position,
             first=state.first,
+            backlog_end=at.backlog_end,
             missed=at.missed + losses.missed,
             moves=self._moves,
         )
@@ -282,14 +294,16 @@ class Bridge:
         self.counts.missed = max(self._missed)
         return drained
 
-    def _translate(self, page: Entries, log: Log) -> tuple[list[Fields], BridgeCounts]:
+    def _translate(
+        self, page: Entries, log: Log, backlog_end: EntryId
+    ) -> tuple[list[Fields], BridgeCounts]:
         rules, now = log_settings.agreed(log, Rules()), time.time()
         ours: list[Fields] = []
         good: list[entries.AnyEvent] = []
         done = BridgeCounts()
         for name, theirs in map(page.entry, range(len(page))):
             entry = EntryId.parse(name)
-            if (given := self._translation.apply(entry, theirs)) is None:
+            if (given := self._translation.apply(entry, theirs, entry > backlog_end)) is None:
                 done.skipped += 1
                 continue
             # An entry is counted, or set aside, in one partition only.
@@ -303,11 +317,13 @@ class Bridge:
                 if not is_own:
                     continue
                 # It goes in whole, so that the replay keeps it with every other rejected event.
-                ours += [*append.encode(good, log), entries.as_fields(given)]
+                # It is dated, as it may be sent again much later.
+                dated = self._translation.apply(entry, theirs) or given
+                ours += [*append.encode_share(good, log), entries.as_fields(dated)]
                 good = []
                 done.set_aside += 1
                 self._mention(entry, error)
-        return [*ours, *append.encode(good, log)], done
+        return [*ours, *append.encode_share(good, log)], done
 
     def _mention(self, entry: EntryId, error: EventError) -> None:
         if time.monotonic() >= self._quiet_until:

@@ -82,6 +82,26 @@ def test_it_maps_skips_and_dates_each_entry_by_its_own_arrival(cross, shop, clie
     assert "private" not in repr(log.read(START, 10))
 
 
+def test_an_undated_edit_wins_unless_it_is_from_the_backlog(cross, shop, client):
+    def ratings():
+        return {rated.item: rated.rating for rated in client.history("u")}
+
+    ahead = shop.send(action="rate", rating=2).time + 9 * 3600
+    client.rate_many(["u"] * 3, list("ABC"), [5] * 3, [ahead] * 3)
+    cross()
+    assert ratings() == {"A": 5, "B": 5, "C": 5}
+    shop.send(sku="B", action="rate", rating=1)
+    shop.send(sku="C", action="unrate")
+    cross()
+    assert ratings() == {"A": 5, "B": 1}
+    for _ in range(20):  # enough to be packed
+        shop.send(action="rate", rating=3)
+    cross()
+    client.rate("u", "B", 4)
+    cross(from_start=True)
+    assert ratings() == {"A": 3, "B": 4}
+
+
 def test_bad_entries_are_set_aside_whole_and_can_be_resent(cross, shop, client):
     sent = shop.send(action="share", via="mail")
     shop.send(customer=b"\xff")
