@@ -45,12 +45,19 @@ def merge(logs: Sequence[Log], guest: object, into: object, read: Callable[[str]
         entries.append(target, entries.packed(copies := events.merged_into(into), target_began))
         return len(copies)
 
+    def copy_between(after: EntryId, end: EntryId) -> int:
+        late = _sent_between(source, after, end, guest, rules)
+        return copy(Batch.of(late)) if late else 0
+
     copied = copy(read(guest))
+    # `read` may take long. What came meanwhile is copied before the forget, so no crash loses it.
+    last = source.state().last
+    copied += copy_between(began, EntryId(last.milliseconds, last.sequence + 1))
     forget = Event.parse({"type": "forget", "user": guest}, time.time())
     ends = [EntryId.parse(end.encode()) for end in append.send(logs, [forget]).split(",")]
-    # The forget also takes what the guest has sent since `read`, which is still in the log.
-    if late := _sent_between(source, began, ends[source.partition], guest, rules):
-        copied += copy(Batch.of(late))
+    # The forget also takes what the guest has sent in the moment since, which is still in the log.
+    if late_copies := copy_between(last, ends[source.partition]):
+        copied += late_copies
         ends[target.partition] = target.state().last
     return Merged(copied, ",".join(map(str, ends)))
 

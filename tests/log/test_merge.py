@@ -74,6 +74,38 @@ def test_what_the_guest_does_during_the_merge_is_kept(logs, client):
     assert state(client) == merged(late)
 
 
+def test_a_crash_after_the_forget_loses_nothing_that_came_during_the_read(
+    logs, client, monkeypatch
+):
+    late, send = {"type": "cart", "item": "E", "timestamp": 50}, append.send
+
+    def read(guest):
+        events = stored_by(client, guest)
+        logs[0].append([entry(**late, user=guest)])
+        return events
+
+    def send_and_fail(*given):
+        send(*given)
+        raise LogError("the store went away")
+
+    with monkeypatch.context() as patch, pytest.raises(LogError):
+        patch.setattr(append, "send", send_and_fail)
+        merge(logs, GUEST, USER, read)
+    assert state(client) == merged(late)
+
+
+def test_what_comes_just_before_the_forget_is_kept(logs, client, monkeypatch):
+    late, send = {"type": "cart", "item": "E", "timestamp": 50}, append.send
+
+    def send_second(*given):
+        logs[0].append([entry(**late, user=GUEST)])
+        return send(*given)
+
+    monkeypatch.setattr(append, "send", send_second)
+    merge(logs, GUEST, USER, lambda guest: stored_by(client, guest))
+    assert state(client) == merged(late)
+
+
 def test_a_user_who_is_forgotten_meanwhile_stays_forgotten(logs, client):
     def read(guest):
         events = stored_by(client, guest)
