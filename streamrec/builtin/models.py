@@ -1,5 +1,6 @@
 """Live models: cheap enough to follow every event, and so always exact."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,7 @@ from streamrec.plugin import (
 
 DAY = 86_400.0
 HALF_LIVES_PER_ORIGIN = 64
+STEPS_PER_HALF_LIFE = 16
 WITH_REPEATS, STRENGTHS = Scope(repeats=True), Statistic(strength, one)
 
 
@@ -39,13 +41,28 @@ class Popular(Model):
 
 @dataclass(frozen=True)
 class Growth:
-    """A feature that doubles with every half-life after `origin`."""
+    """A feature that doubles with every half-life after `origin`, up to `end`."""
 
     origin: float
     half_life: float
+    end: float = np.inf
 
     def __call__(self, observed: Observed) -> Floats:
-        return np.exp2((observed.time - self.origin) / self.half_life)
+        return np.exp2((np.minimum(observed.time, self.end) - self.origin) / self.half_life)
+
+
+def fading(data: Data, half_life: float) -> tuple[Growth, float]:
+    """A feature, and the factor that turns its value into 2^(−age / half_life)."""
+    now, end = data.now, np.inf
+    if now > (shared := data.shared_now) + half_life:
+        # One user must not fade all that the others did. A feature with a new `end` is summed
+        # afresh, so the end moves in steps.
+        step = half_life / STEPS_PER_HALF_LIFE
+        now = end = math.ceil(shared / step) * step
+    # An origin that follows the present in long strides keeps the sums from overflowing.
+    stride = HALF_LIVES_PER_ORIGIN * half_life
+    origin = now // stride * stride
+    return Growth(origin, half_life, end), 2 ** ((origin - now) / half_life)
 
 
 class Trending(Model):
@@ -54,8 +71,8 @@ class Trending(Model):
     t / (Σt + damping), with t = Σ l · 2^(−age / half_life) over the item's ratings and each user's
     latest 20 interactions with it, plus `floor` for each of its users. l is 1 for a like. Behaviour
     weighs its strength as a multiple of the mean strength, in the floor too. Age is measured from
-    the newest entry of all. The floor lets popularity decide once everything has faded; the damping
-    keeps a few ratings from making a trend.
+    the newest entry, unless its user is more than a half-life ahead of all others. The floor lets
+    popularity decide once everything has faded; the damping keeps a few likes from making a trend.
     """
 
     name = "trending"
@@ -70,13 +87,9 @@ class Trending(Model):
     damping: float = Field(default=1000.0, ge=0, description="Added to the sum over all items.")
 
     def fit(self, data: Data) -> ItemScores:
-        half_life = self.half_life * DAY
-        # An origin that follows the present in long strides keeps the sums from overflowing.
-        stride = HALF_LIVES_PER_ORIGIN * half_life
-        origin = data.now // stride * stride
+        growth, to_weight = fading(data, self.half_life * DAY)
         likes = liking(data.scale, self.others)
-        grown = data.totals(Statistic(Growth(origin, half_life), likes), WITH_REPEATS)
-        faded = grown * 2 ** ((origin - data.now) / half_life)
+        faded = data.totals(Statistic(growth, likes), WITH_REPEATS) * to_weight
         users = data.items[STRENGTHS] if data.scale.weakest < 1 else data.items.count
         weights = faded + self.floor * users
         # Scaling the damping equals dividing each weight by the mean strength.

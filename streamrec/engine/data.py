@@ -99,6 +99,10 @@ class DataView:
     def mean(self) -> float:
         return float(self._ratings.items.sums.sum() / self.size)
 
+    @property
+    def shared_now(self) -> float:
+        return self._ratings.scale_tracker.shared_newest
+
     @lazy
     def exists(self) -> Mask:
         """By item. One that is gone must leave no trace, as a fresh build never heard of it."""

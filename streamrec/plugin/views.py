@@ -367,6 +367,10 @@ class Data(Protocol):
         """The time of the newest entry. Behaviour that a rating overrides may be newer."""
 
     @property
+    def shared_now(self) -> float:
+        """The newest time that two users have reached. With fewer than 20 users it is `now`."""
+
+    @property
     def first_times(self) -> Floats:
         """By item, the time of its earliest rating or interaction; NaN without any."""
 

@@ -123,10 +123,13 @@ class Dense:
 
     def trending(self):
         now, liked = np.nanmax(self.times), self.likes * self.stated
-        faded = np.nansum(liked * 2 ** ((self.times - now) / (2 * DAY)), axis=0)
+        latest = np.sort(np.nanmax(self.times, axis=1))
+        if len(latest) >= 20 and now > latest[-2] + 2 * DAY:
+            now = math.ceil(latest[-2] / (DAY / 8)) * DAY / 8
+        faded = np.nansum(liked * 2 ** (np.minimum(self.times - now, 0) / (2 * DAY)), axis=0)
         for each in self.repeats or ():
             if each.rating is None:
-                weight = each.strength * 2 ** ((each.time - now) / (2 * DAY))
+                weight = each.strength * 2 ** (min(each.time - now, 0) / (2 * DAY))
                 faded[self.items.index(each.item)] += weight
         trend = (faded + 0.003 * self.strengths.sum(axis=0)) / self.strengths[
             self.strengths > 0

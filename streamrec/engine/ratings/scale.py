@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrec.engine.ratings.delta import Delta
+from streamrec.engine.ratings.latest import KEPT_USERS, LatestUsers
 from streamrec.engine.ratings.outliers import TOLERANCE, Outliers
 from streamrec.engine.ratings.pool import IMPLICIT, RATE, STRENGTH_STEPS, Pool, Profiles
 from streamrec.jit.compile import bare
@@ -45,6 +46,7 @@ class Tally(NamedTuple):
     strengths: Ints
     newest: float
     extremes: Floats
+    latest: Floats
 
 
 class Extremes(NamedTuple):
@@ -68,6 +70,7 @@ class ScaleTracker:
         """The likes in bin 0, and then the behaviour by its strength, rounded up."""
         # The newest time, and how many entries hold it. With no holder left, it is only a bound.
         self._newest = np.array([-np.inf, 0.0])
+        self._latest = LatestUsers(users)
         shape = 2, EXTREME_USERS
         self._extremes = Extremes(np.full(shape, -np.inf), np.full(shape, -1))
         self._are_extremes_stale = False
@@ -87,11 +90,13 @@ class ScaleTracker:
         if len(rest := rest[:found]):
             self._count(delta.values[rest], np.where(delta.added[rest], 1, -1))
         self._are_extremes_stale |= is_stale
+        self._latest.note(delta.owners)
         self._inferred = None
 
     def tally(self) -> Tally:
         histograms = self._levels, self._counts.copy(), self._strengths.copy()
-        return Tally(self.declared, *histograms, self.newest, self._current_extremes())
+        extremes, latest = self._current_extremes(), self._latest.times
+        return Tally(self.declared, *histograms, self.newest, extremes, latest)
 
     def assume(self, tallies: Sequence[Tally]) -> None:
         """Take on the totals of ratings that are stored in shards."""
@@ -101,6 +106,7 @@ class ScaleTracker:
         self._counts = np.bincount(places, counts).astype(np.int64)
         self._strengths = np.sum([each.strengths for each in tallies], axis=0)
         self._newest[:] = max(each.newest for each in tallies), 1
+        self._latest.assume([each.latest for each in tallies])
         extremes = -np.sort(-np.hstack([each.extremes for each in tallies]))
         self._extremes = self._extremes._replace(values=extremes[:, :EXTREME_USERS])
         self.declare(tallies[0].declared)
@@ -129,6 +135,12 @@ class ScaleTracker:
         if not self._newest[1] and self._newest[0] > -np.inf:
             self._newest[:] = _find_newest(self._users.pool)
         return max(float(self._newest[0]), 0.0)
+
+    @property
+    def shared_newest(self) -> float:
+        """The newest time that two users have reached, once there are enough users to tell."""
+        times = self._latest.times
+        return float(times[1]) if len(times) == KEPT_USERS else self.newest
 
     def _current_extremes(self) -> Floats:
         if self._are_extremes_stale:

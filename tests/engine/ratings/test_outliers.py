@@ -95,7 +95,8 @@ def test_streams_with_outliers_equal_a_fresh_build_on_shards_too(seed):
 
 @pytest.mark.skipif("RATINGS_DATA" not in os.environ, reason="RATINGS_DATA is not set")
 @pytest.mark.parametrize("given", [1.7e9, 7, -3])
-def test_one_rating_among_movielens_100k_changes_next_to_nothing(given):
+@pytest.mark.parametrize("is_dated", [True, False])
+def test_one_rating_among_movielens_100k_changes_next_to_nothing(given, is_dated):
     batch, recommender = real("ml-100k/ratings.csv"), Recommender()
     recommender.apply(batch)
     users, cells = batch.users.names, (batch.users.tolist()[::20], batch.items.tolist()[::20])
@@ -105,7 +106,7 @@ def test_one_rating_among_movielens_100k_changes_next_to_nothing(given):
         return recommender.predict_many(*cells), {*zip(lists["user"], lists["item"], strict=True)}
 
     predicted, listed = ask()
-    recommender.rate("new", "new", given, batch.times.max())
+    recommender.rate("new", "new", given, batch.times.max() if is_dated else None)
     predicted_after, listed_after = ask()
     assert np.abs(predicted_after - predicted).mean() < 0.005
     assert len(listed - listed_after) < 0.02 * len(listed)
