@@ -76,14 +76,17 @@ def on_purchases(shop: Columns) -> dict[str, float]:
     recommender, now = purchased(shop, Recommender()), shop["time"].max()
     recommender.recommend(shop["user"][0].item())
 
-    def buy(k: int) -> object:
+    def buy(k: int, offset: int = 0) -> object:
         user = shop["user"][k * 997].item()
-        recommender.track(user, shop["item"][k * 499].item(), "purchase", now + clock.pop())
+        item = shop["item"][k * 499 + offset].item()
+        recommender.track(user, item, "purchase", now + clock.pop())
         return user
 
     clock = list(range(1000, 0, -1))
     write_then_ask(recommender, buy)
-    rows["A purchase, then a top ten (ms)"] = write_then_ask(recommender, buy)
+    rows["A repeat, then a top ten (ms)"] = write_then_ask(recommender, buy)
+    first_buy = partial(buy, offset=70_000)
+    rows["A new purchase, then a top ten (ms)"] = write_then_ask(recommender, first_buy)
     if "orders" not in signature(Recommender.track_many).parameters:
         return rows
     bot, item = np.zeros(BOT_REPEATS, int), np.full(BOT_REPEATS, shop["item"][0])
