@@ -45,8 +45,8 @@ def interactions_of(ratings: Ratings, users: Ints) -> Interactions:
     if (is_statement := pool.kinds[at] < IMPLICIT).any():
         owners, at = places.repeat(np.diff(offsets))[is_statement], at[is_statement]
         stated = owners, pool.ids[at], pool.times[at], pool.kinds[at], pool.values[at]
-        both = zip(columns, (*stated, *_statement_details(pool.kinds[at])), strict=True)
-        columns = list(map(np.concatenate, both))
+        more: list[Array] = [*stated, *_statement_details(pool.kinds[at])]
+        columns = [np.concatenate(both) for both in zip(columns, more, strict=True)]
     order = np.lexsort((columns[2], columns[0])) if len(users) > 1 else columns[2].argsort()
     owners, items, times, kinds, implied, *details = (column.take(order) for column in columns)
     offsets = offsets_of(np.bincount(owners, minlength=len(users)))
