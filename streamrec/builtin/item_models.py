@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import Field
 
 from streamrec.builtin.liking import liking
-from streamrec.builtin.models import DAY, HALF_LIVES_PER_ORIGIN, Growth
+from streamrec.builtin.models import DAY, LONGEST_LEAD, fading, present
 from streamrec.builtin.wording import ago, counted
 from streamrec.errors import EventError
 from streamrec.fields import parse_time
@@ -72,7 +72,8 @@ class Sales(_Described):
 class BestSellers(Model):
     """Each item's recent events, repeats included: Σ strength · 2^(−age / half_life).
 
-    Age is measured from the newest event of all, and a rating has the strength 1.
+    A rating has the strength 1. Age is measured from the newest event of all, unless its user is
+    ahead of all others by more than both two days and one half-life.
     """
 
     name = "best-sellers"
@@ -82,11 +83,8 @@ class BestSellers(Model):
     half_life: float = Field(default=14.0, ge=1e-4, le=1e6, description="In days.")
 
     def fit(self, data: Data) -> Sales:
-        half_life = self.half_life * DAY
-        stride = HALF_LIVES_PER_ORIGIN * half_life
-        origin = data.now // stride * stride
-        grown = data.totals(Statistic(Growth(origin, half_life), strength), _REPEATS)
-        return Sales(grown, 2 ** ((origin - data.now) / half_life), self.half_life)
+        growth, factor = fading(data, self.half_life * DAY, LONGEST_LEAD)
+        return Sales(data.totals(Statistic(growth, strength), _REPEATS), factor, self.half_life)
 
 
 @dataclass(frozen=True)
@@ -150,7 +148,7 @@ class Arrivals(_Described):
     now: float
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        return 30 * DAY / (30 * DAY + self.now - self.times.take(items))
+        return 30 * DAY / (30 * DAY + np.maximum(self.now - self.times.take(items), 0))
 
     def words(self, item: int, score: float) -> str:
         return f"first seen {ago(self.now - self.times[item])}"
@@ -172,7 +170,7 @@ class Newest(Model):
 
     def fit(self, data: Data) -> Arrivals:
         if self.since == "first-event":
-            return Arrivals(data.first_times, data.now)
+            return Arrivals(data.first_times, present(data))
         added = _added_times(data.item_catalog, len(data.items))
         times = np.where(np.isnan(added), data.first_times, added)
         return Arrivals(times, float(np.nanmax(times, initial=data.now)))

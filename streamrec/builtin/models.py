@@ -25,6 +25,8 @@ from streamrec.plugin import (
 DAY = 86_400.0
 HALF_LIVES_PER_ORIGIN = 64
 STEPS_PER_HALF_LIFE = 16
+LONGEST_LEAD = 2 * DAY
+"""How far one user may be ahead of all others and still set the signals' present."""
 WITH_REPEATS, STRENGTHS = Scope(repeats=True), Statistic(strength, one)
 
 
@@ -51,10 +53,18 @@ class Growth:
         return np.exp2((np.minimum(observed.time, self.end) - self.origin) / self.half_life)
 
 
-def fading(data: Data, half_life: float) -> tuple[Growth, float]:
-    """A feature, and the factor that turns its value into 2^(−age / half_life)."""
+def present(data: Data) -> float:
+    """The newest time, unless one user is far ahead of all others: then the newest of theirs."""
+    return data.shared_now if data.now > data.shared_now + LONGEST_LEAD else data.now
+
+
+def fading(data: Data, half_life: float, lead: float = 0.0) -> tuple[Growth, float]:
+    """A feature, and the factor that turns its value into 2^(−age / half_life).
+
+    One user sets the present while they are at most a half-life, or `lead`, ahead of all others.
+    """
     now, end = data.now, np.inf
-    if now > (shared := data.shared_now) + half_life:
+    if now > (shared := data.shared_now) + max(half_life, lead):
         # One user must not fade all that the others did. A feature with a new `end` is summed
         # afresh, so the end moves in steps.
         step = half_life / STEPS_PER_HALF_LIFE

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from streamrec.builtin.models import DAY
+from streamrec.builtin.models import DAY, present
 from streamrec.builtin.wording import ago, counted
 from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Model, Profile
 
@@ -23,7 +23,12 @@ _VERBS = {
 
 @dataclass(frozen=True)
 class _OwnItems:
-    now: float
+    present: float
+
+    def now(self, profile: Profile) -> float:
+        """A user who is ahead of all others has a present of their own."""
+        times = profile.interactions.times
+        return max(self.present, float(times[-1])) if len(times) else self.present
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         raise NotImplementedError
@@ -36,7 +41,8 @@ class _OwnItems:
         types = [history.type_names[code] for code in history.types[rows].tolist()]
         _, strongest = max(zip(history.strengths[rows].tolist(), types, strict=True))
         times = history.times[rows[np.equal(types, strongest)]]
-        verb, when = _VERBS.get(strongest, f"met ({strongest})"), ago(self.now - times[-1])
+        verb = _VERBS.get(strongest, f"met ({strongest})")
+        when = ago(self.now(profile) - times[-1])
         text = f"{verb} {counted(len(times), 'time')}, last {when}"
         score = float(self.score(profile, np.array([item], np.int32))[0])
         yield Cause(score, text if len(times) > 1 else f"{verb} {when}", item)
@@ -67,7 +73,7 @@ class Frequency(Model):
     decay: float = Field(default=0.95, gt=0, le=1, description="What is left after each step.")
 
     def fit(self, data: Data) -> _Counts:
-        return _Counts(data.now, self.decay)
+        return _Counts(present(data), self.decay)
 
 
 @dataclass(frozen=True)
@@ -79,13 +85,14 @@ class _LastMet(_OwnItems):
 
         own = profile.interactions
         steps, times = last_met(own.items, own.times, items)
-        return 1 / (1 + (np.maximum(self.now - times, 0) / DAY if self.in_days else steps))
+        return 1 / (1 + ((self.now(profile) - times) / DAY if self.in_days else steps))
 
 
 class Recency(Model):
     """How lately the user has met each of their own items: 1 / (1 + steps or days since).
 
-    Days run to the newest event of all. Other items get no score.
+    Days run to the newest event, but not to that of another user who is over two days ahead of all
+    others. Other items get no score.
     """
 
     name = "recency"
@@ -97,7 +104,7 @@ class Recency(Model):
     )
 
     def fit(self, data: Data) -> _LastMet:
-        return _LastMet(data.now, self.unit == "days")
+        return _LastMet(present(data), self.unit == "days")
 
 
 class _Due(_OwnItems):
@@ -105,7 +112,7 @@ class _Due(_OwnItems):
         from streamrec.builtin.signal_kernels import due_again
 
         own = profile.interactions
-        return due_again(own.items, own.times, self.now, DAY, items)
+        return due_again(own.items, own.times, self.now(profile), DAY, items)
 
 
 class Due(Model):
@@ -120,4 +127,4 @@ class Due(Model):
     live = True
 
     def fit(self, data: Data) -> _Due:
-        return _Due(data.now)
+        return _Due(present(data))

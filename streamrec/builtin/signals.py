@@ -14,7 +14,7 @@ import numpy as np
 from streamrec.builtin.cooccurrence import Follows
 from streamrec.builtin.history_models import PopularityMatch, SimilarUsers, latest_items
 from streamrec.builtin.item_models import BestSellers, LikeRate, Newest, RepeatRate
-from streamrec.builtin.models import Popular
+from streamrec.builtin.models import Popular, present
 from streamrec.builtin.own_items import Due, Frequency, Recency
 from streamrec.builtin.similarities import Nearby
 from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Mask, Model, Ranking, Similarity
@@ -68,7 +68,7 @@ class Context:
     def is_browsing(self) -> bool:
         """Whether the user is in the middle of a session. A purchase ends one."""
         profile = self.profile
-        if not len(profile.items) or self.data.now - profile.times[-1] > SESSION_SECONDS:
+        if not len(profile.items) or present(self.data) - profile.times[-1] > SESSION_SECONDS:
             return False
         if profile.stated[-1]:
             return True
