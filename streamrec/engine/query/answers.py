@@ -22,7 +22,7 @@ from streamrec.engine.query.explain import (
 )
 from streamrec.engine.query.filters import NO_FILTERS, Filters
 from streamrec.engine.query.neighborhoods import Neighborhoods
-from streamrec.engine.query.pipelines import Pipeline, Pipelines
+from streamrec.engine.query.pipelines import MAX_REMEMBERED, Pipeline, Pipelines
 from streamrec.engine.query.predict import Predicted, predict, predict_alone
 from streamrec.engine.query.recommend import Recommending, why_fallback
 from streamrec.engine.query.search import TitleSearch
@@ -34,7 +34,6 @@ from streamrec.engine.store import Store
 from streamrec.errors import NoDataError, QueryError, unknown
 from streamrec.events import Ids
 from streamrec.fields import BEHAVIORS
-from streamrec.jit.arrays import lazy
 from streamrec.jit.topk import rounded
 from streamrec.jit.types import Array
 from streamrec.notebook import ResultList
@@ -56,7 +55,8 @@ from streamrec.settings import query_defaults
 
 A = TypeVar("A", bound=Answer)
 
-_PLAIN = frozenset({"user", "n", "max_staleness"})
+_NEIGHBOR_PARTS = "similarity", "selector", "combiner", "history"
+_PLAIN = frozenset({"user", "n", "max_staleness", *_NEIGHBOR_PARTS})
 _FILTERS = frozenset(option.name for option in (*query.FILTERS, *query.SHAPING, query.FIELDS))
 
 
@@ -72,6 +72,7 @@ class Answers(Recommending):
         super().__init__(store, fits, pipelines)
         defaults = {name: query_defaults(spec) for name, spec in pipelines.named.items()}
         self._defaults = {name: own for name, own in defaults.items() if own}
+        self._plain_pipelines: dict[tuple[Any, ...], Pipeline | None] = {}
         self._titles, self._event_types = TitleSearch(store), event_types
         self._views: dict[Store, tuple[Answers, Consulting]] = {}
 
@@ -101,11 +102,17 @@ class Answers(Recommending):
         for answers, _ in self._views.values():
             answers.release_arrays()
 
-    @lazy
-    def _plain(self) -> Pipeline | None:
-        """The pipeline `recommend`, unless it has defaults for options or a reranker."""
-        pipeline = self._pipelines.resolve("recommend", {})
-        return None if pipeline.rerankers or "recommend" in self._defaults else pipeline
+    def _plain(self, request: Request) -> Pipeline | None:
+        """The pipeline of a query with only `_PLAIN` options, unless it adds further steps."""
+        parts = tuple(map(request.values.get, _NEIGHBOR_PARTS)) if len(request.values) > 1 else ()
+        if parts not in self._plain_pipelines:
+            if len(self._plain_pipelines) >= MAX_REMEMBERED:
+                self._plain_pipelines.clear()
+            pipeline = self.pipeline(request)
+            has_steps = pipeline.rerankers or "recommend" in self._defaults
+            is_plain = not has_steps and not isinstance(pipeline.main, Model)
+            self._plain_pipelines[parts] = pipeline if is_plain else None
+        return self._plain_pipelines[parts]
 
     def with_defaults(self, request: Request, filters: bool = True) -> Request:
         """The request, with its pipeline's defaults for the options that it leaves out."""
@@ -120,10 +127,11 @@ class Answers(Recommending):
 
     def _recommend(self, request: Request) -> Recommendations:
         values = request.values
-        if values.keys() <= _PLAIN and self._plain:  # the usual query: a microsecond is a tenth
+        # The usual query, of whose time a microsecond is a tenth.
+        if values.keys() <= _PLAIN and (plain := self._plain(request)):
             user, n = values["user"], values.get("n", query.N.default)
             max_age = values.get("max_staleness", 0.0)
-            if found := self._fused.from_cache(self._plain, user, n, max_age, NO_FILTERS):
+            if found := self._fused.from_cache(plain, user, n, max_age, NO_FILTERS):
                 return Recommendations(user, found)
         full = self.with_defaults(request)
         values = full.values
