@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from streamrec.jit import interpret
+from streamrec.threads import CORES
 from tests.support.servers import RedisCluster, RedisServer
 from tests.support.stores import client, log, settings, store  # noqa: F401
 
@@ -15,6 +16,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Tests have tiny data, and are to run the machine code. Whether it is cached must not show.
 interpret.stop_interpreting()
 interpret._has_announced = True
+
+
+def pytest_xdist_auto_num_workers():
+    """Many tests spend their time waiting for a server."""
+    return CORES + 1
 
 
 def pytest_make_parametrize_id(val, argname):
