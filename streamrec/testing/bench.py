@@ -177,8 +177,9 @@ def _batches(asked: list[Any], singly: bool) -> list[list[Any]]:
 
 
 def _recommendations(engine: Recommender, users: list[str], choices: Choices) -> _Found:
+    keep_seen = "model" in choices  # some score only the user's own items
     for user in users:
-        for found in engine.recommend(user, EVERYTHING, **choices).items:
+        for found in engine.recommend(user, EVERYTHING, keep_seen=keep_seen, **choices).items:
             if found.source in ("neighbors", "model"):
                 yield "recommend", user, found.item, found.score
 

@@ -19,10 +19,19 @@ Check = Callable[[Bench], None]
 
 def ordinary_ratings(bench: Bench) -> None:
     """A component that never answers would pass every other check."""
-    if not bench.fresh(samples.star_ratings()):
+    rows = samples.star_ratings()
+    if not bench.fresh(rows) and not _answers_on_purchases(bench, rows):
         raise NonconformingError(
             bench.refusal or "it finds no evidence at all among 48 users with clear preferences"
         )
+
+
+def _answers_on_purchases(bench: Bench, rows: Sequence[Row]) -> bool:
+    """For a component that reads only behaviour, such as repeats."""
+    engine, (users, items, _, times) = bench.engine(), zip(*rows, strict=True)
+    for later in (0, 86_400):
+        engine.track_many(users, items, "purchase", [time + later for time in times])
+    return bool(bench.ask(engine, [row._replace(rating=None) for row in rows]))
 
 
 def empty_input(bench: Bench) -> None:

@@ -26,9 +26,15 @@ class Ledger:
         return {key: held for key, held in self.entries.items() if held[0] is not None}
 
 
+def rounded(value):
+    """To 9 decimals, or to 12 below 10⁻³ and 15 below 10⁻⁶. The nudge settles exact halves."""
+    decimals = 9 if abs(value) >= 1e-3 else 12 if abs(value) >= 1e-6 else 15
+    return round(value + 0.0137 * 10.0**-decimals, decimals) if abs(value) >= 1e-12 else 0.0
+
+
 def best(scores, n=None):
     """Sorted by score, with ties (up to rounding noise) by id."""
-    return sorted(scores.items(), key=lambda pair: (-round(pair[1] + 1.37e-11, 9), pair[0]))[:n]
+    return sorted(scores.items(), key=lambda pair: (-rounded(pair[1]), pair[0]))[:n]
 
 
 def within_total(scores, k, total):

@@ -14,7 +14,7 @@ import pytest
 
 from streamrec import Recommender
 from streamrec.synthetic import generate
-from tests.engine.reference import best
+from tests.engine.reference import best, rounded
 
 TABLE_W = {"U1": [1, 5, 3, 4, 3], "U2": [4, 1, 5, 2, 5], "U3": [2, None, 3, 5, 4]}
 TEXTBOOK = "shrink=0,min_support=1"
@@ -138,7 +138,7 @@ class Twin:
         for a, b in product(self.vectors, repeat=2):
             x, y = self._co_ratings(a, b)
             if a != b and len(x) and (value := similarity(x, y)) is not None and value > 1e-9:
-                self.similar[a][b] = Neighbor(x, y, round(value + 1.37e-11, 9))
+                self.similar[a][b] = Neighbor(x, y, rounded(value))
 
     def predict(self, user, item):
         subject, rater = self._oriented(user, item)

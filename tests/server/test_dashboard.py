@@ -99,8 +99,8 @@ def test_items_are_found_by_title(shop, visit, screen):
     expect(page.locator("#record")).to_contain_text(TITLES["kettle"][1])
     expect(page.locator("#neighbors .link").first).to_have_text("Clay teapot")
     page.get_by_label("Neighbours by").select_option(label="cheap")
-    expect(page.locator("#neighbors .link")).to_have_text(["A long novel"])
-    page.locator("#neighbors .link").click()
+    expect(page.locator("#neighbors .link")).to_have_text(["World atlas", "A long novel"])
+    page.locator("#neighbors .link").last.click()
     expect(page.get_by_label("Find an item")).to_have_value("A long novel")
     assert_fits(page)
 
