@@ -34,7 +34,9 @@ def test_the_sample_events_and_every_listed_route(store, settings, client, tally
         for method, path, body in listed:
             response = http.request(method, path, json=json.loads(body) if body else None)
             assert (path, response.status_code) == (path, 200)
-        documented = {path.partition("?")[0] for _, path, _ in listed} | {"/v1/events"}
+        documented = {path.partition("?")[0] for _, path, _ in listed}
+        # The routes that write, and those of `Client` alone, are described without an example.
+        documented |= {*re.findall(r"`(?:POST )?(/v1/\w+)`", page)}
         assert documented == http.get("/openapi.json").json()["paths"].keys()
         for command in re.findall(r"^curl (?:.*\\\n)*.*", page, re.MULTILINE):
             here = command.replace("\\\n", "").replace("localhost:8377", running.url)
