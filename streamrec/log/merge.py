@@ -5,22 +5,46 @@ of the guest's events as the user's, and only then a `forget` of the guest. Date
 however often they come, so an interrupted merge can simply be run again.
 """
 
+import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from hashlib import blake2b
+from typing import NamedTuple
 
 import numpy as np
 
 from streamrec.errors import EventError
 from streamrec.events import Batch, Event, Kind
 from streamrec.fields import parse_id
-from streamrec.log import append, entries
+from streamrec.log import append, entries, keys
 from streamrec.log import settings as log_settings
 from streamrec.log.position import EntryId
-from streamrec.log.protocol import Log, partition_of
-from streamrec.log.records import Rules
+from streamrec.log.protocol import Change, Log, partition_of
+from streamrec.log.records import Record, Rules
 
 _PAGE_ENTRIES = 256
+_REMEMBERED = 100
+
+
+class _Attempt(NamedTuple):
+    """A merge that is about to forget its guest."""
+
+    users: str
+    """A digest of both ids, so that the record names nobody."""
+    key: str
+    """The idempotency key of its forget."""
+    copied_through: EntryId
+    target_began: EntryId
+
+
+class Merges(Record):
+    """A forget also takes what the guest sent in the moment before it. That is still in the log,
+    and this tells a retry where."""
+
+    name = "merges"
+
+    unfinished: list[_Attempt] = []  # noqa: RUF012
 
 
 @dataclass(slots=True)
@@ -40,26 +64,53 @@ def merge(logs: Sequence[Log], guest: object, into: object, read: Callable[[str]
     rules = log_settings.agreed(source, Rules())
     began, target_began = source.state().last, target.state().last
 
-    def copy(events: Batch) -> int:
+    def copy(events: Batch, held_at: EntryId = target_began) -> int:
         # As restored events, they pass a scale that has narrowed, and yield to a newer forget.
-        entries.append(target, entries.packed(copies := events.merged_into(into), target_began))
+        entries.append(target, entries.packed(copies := events.merged_into(into), held_at))
         return len(copies)
 
-    def copy_between(after: EntryId, end: EntryId) -> int:
+    def copy_between(after: EntryId, end: EntryId, held_at: EntryId = target_began) -> int:
         late = _sent_between(source, after, end, guest, rules)
-        return copy(Batch.of(late)) if late else 0
+        return copy(Batch.of(late), held_at) if late else 0
 
-    copied = copy(read(guest))
+    users = blake2b(ascii((guest, into)).encode(), digest_size=8).hexdigest()
+    copied, unfinished = 0, (Merges.read(source) or Merges()).unfinished
+    for earlier in (interrupted := [each for each in unfinished if each.users == users]):
+        if forgot_at := _entry_with_key(source, earlier.key, earlier.copied_through):
+            copied += copy_between(earlier.copied_through, forgot_at, earlier.target_began)
+    copied += copy(read(guest))
     # `read` may take long. What came meanwhile is copied before the forget, so no crash loses it.
     last = source.state().last
     copied += copy_between(began, EntryId(last.milliseconds, last.sequence + 1))
     forget = Event.parse({"type": "forget", "user": guest}, time.time())
-    ends = [EntryId.parse(end.encode()) for end in append.send(logs, [forget]).split(",")]
-    # The forget also takes what the guest has sent in the moment since, which is still in the log.
+    attempt = _Attempt(users, secrets.token_hex(8), last, target_began)
+    _note(source, begun=[attempt], finished=interrupted)
+    position = append.send(logs, [forget], attempt.key)
+    ends = [EntryId.parse(end.encode()) for end in position.split(",")]
     if late_copies := copy_between(last, ends[source.partition]):
         copied += late_copies
         ends[target.partition] = target.state().last
+    _note(source, begun=[], finished=[attempt])
     return Merged(copied, ",".join(map(str, ends)))
+
+
+def _note(log: Log, begun: list[_Attempt], finished: list[_Attempt]) -> None:
+    def decide(found: Merges | None) -> Change:
+        left = [each for each in (found or Merges()).unfinished if each not in finished]
+        return Merges(unfinished=[*left, *begun][-_REMEMBERED:]).change()
+
+    Merges.update(log, decide)
+
+
+def _entry_with_key(log: Log, key: str, after: EntryId) -> EntryId | None:
+    """The entry that a write of one event with this key has appended, if it has."""
+    wanted = next(keys.keyed([[]], key))
+    while page := log.read(after, _PAGE_ENTRIES).entries:
+        for id, fields in page:
+            if list(fields[-len(wanted) :]) == wanted:
+                return EntryId.parse(id)
+        after = EntryId.parse(page[-1][0])
+    return None
 
 
 def _sent_between(log: Log, after: EntryId, end: EntryId, user: str, rules: Rules) -> list[Event]:

@@ -1,5 +1,8 @@
 """Merging a guest into a user, within a partition and across two."""
 
+from contextlib import suppress
+from itertools import count
+
 import pytest
 
 from streamrec import Client
@@ -104,6 +107,63 @@ def test_what_comes_just_before_the_forget_is_kept(logs, client, monkeypatch):
     monkeypatch.setattr(append, "send", send_second)
     merge(logs, GUEST, USER, lambda guest: stored_by(client, guest))
     assert state(client) == merged(late)
+
+
+class FailingLog:
+    """A log whose writes share a countdown. At 0 one fails, before or after it takes effect."""
+
+    def __init__(self, log, countdown, takes_effect):
+        self._log, self._countdown, self._takes_effect = log, countdown, takes_effect
+
+    def __getattr__(self, name):
+        found = getattr(self._log, name)
+
+        def write(*given):
+            if next(self._countdown):
+                return found(*given)
+            if self._takes_effect:
+                found(*given)
+            raise LogError("the store went away")
+
+        return write if name in ("append", "swap") else found
+
+
+@pytest.mark.parametrize("takes_effect", [False, True])
+def test_it_can_be_retried_after_a_failure_of_any_write(logs, client, monkeypatch, takes_effect):
+    sent, send = [], append.send
+
+    def guest_does_something():
+        sent.append({"type": "cart", "item": f"E{len(sent)}", "timestamp": 50})
+        logs[0].append([entry(**sent[-1], user=GUEST)])
+
+    def send_second(*given):
+        guest_does_something()
+        return send(*given)
+
+    monkeypatch.setattr(append, "send", send_second)
+    for writes in count():
+        guest_does_something()
+        countdown = count(writes, -1)
+        with suppress(LogError):
+            failing = [FailingLog(log, countdown, takes_effect) for log in logs]
+            merge(failing, GUEST, USER, lambda guest: stored_by(client, guest))
+            break
+        merge(logs, GUEST, USER, lambda guest: stored_by(client, guest))
+        assert state(client) == merged(*sent), writes
+    assert writes >= 3
+
+
+def test_a_retry_copies_nothing_of_a_guest_who_was_forgotten_since(logs, client, monkeypatch):
+    def fail(*_):
+        logs[0].append([entry(type="cart", item="E", timestamp=50, user=GUEST)])
+        raise LogError("the store went away")
+
+    with monkeypatch.context() as patch, pytest.raises(LogError):
+        patch.setattr(append, "send", fail)
+        client.merge(GUEST, into=USER)
+    client.forget(GUEST)
+    client.merge(GUEST, into=USER)
+    assert state(client) == merged()
 
 
 def test_a_user_who_is_forgotten_meanwhile_stays_forgotten(logs, client):
