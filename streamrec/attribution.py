@@ -23,19 +23,25 @@ class Origin(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def list_id(pipeline: str, experiment: str = "") -> str:
+def list_id(pipeline: str, experiment: str = "", is_control: bool = False) -> str:
     """Safe in a URL. The checksum keeps an id that was cut short from naming another pipeline."""
     names = ":".join(quote(name, safe="") for name in (pipeline, experiment))
+    names += ":control" if is_control else ""
     return f"{names}:{crc32(names.encode()):08x}"
 
 
 def origin_of(id: str) -> Origin | None:
     """None for anything but an id that `list_id` gives."""
     parts = id.split(":")
-    if len(parts) != 3:
+    if len(parts) < 3:
         return None
     origin = Origin(unquote(parts[0]), unquote(parts[1]))
-    return origin if list_id(*origin) == id else None
+    return origin if list_id(*origin, names_a_control(id)) == id else None
+
+
+def names_a_control(id: str) -> bool:
+    """Whether a valid id is of its experiment's control, which no setting says once that ends."""
+    return id.count(":") == 3
 
 
 def report_start(newest: float) -> float:

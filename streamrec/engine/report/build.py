@@ -41,7 +41,10 @@ def build_report(
     if name and name not in known:
         raise QueryError(unknown("experiment", name, known))
     shares = shares_of(experiments[name]) if name and name in experiments else {}
-    seen = sorted(each.pipeline for each in sums.moments if each.experiment == (name or ""))
+    # The first is the control. That of an ended experiment is known from its lists' ids.
+    own = (each for each in sums.moments if each.experiment == (name or ""))
+    ranked = sorted(own, key=lambda each: (-sums.control_until.get(each, -math.inf), each))
+    seen = [each.pipeline for each in ranked]
     origins = [Origin(pipeline, name or "") for pipeline in dict.fromkeys([*shares, *seen])]
     nothing = np.zeros((len(FIGURES), len(FIGURES)))
     moments = {origin.pipeline: sums.moments.get(origin, nothing) for origin in origins}

@@ -57,11 +57,16 @@ def answer_and_label(request: Request, experiments: Mapping[str, ExperimentSpec]
             pipeline = next(iter(spec.variants))
         request = request.replace(pipeline=pipeline)
     answer = ask(request)
+    id = _variant_id(pipeline, experiment, spec) if spec and experiment else list_id(pipeline)
     if isinstance(answer, Recommendations):
-        answer.pipeline, answer.id = pipeline, list_id(pipeline, experiment)
+        answer.pipeline, answer.id = pipeline, id
     elif isinstance(answer, Neighborhood):
-        answer.pipeline, answer.recommendation = pipeline, list_id(pipeline, experiment)
+        answer.pipeline, answer.recommendation = pipeline, id
     return answer
+
+
+def _variant_id(pipeline: str, experiment: str, spec: ExperimentSpec) -> str:
+    return list_id(pipeline, experiment, pipeline == next(iter(spec.variants)))
 
 
 def _by_variant(request: Request, name: str, spec: ExperimentSpec, ask: Ask) -> dict[str, Array]:
@@ -73,7 +78,7 @@ def _by_variant(request: Request, name: str, spec: ExperimentSpec, ask: Ask) -> 
     for pipeline in spec.variants:
         own = np.array(users.names, object)[variants == pipeline]
         part = ask(request.replace(users=own, pipeline=pipeline))
-        labels = {"pipeline": pipeline, "id": list_id(pipeline, name)}
+        labels = {"pipeline": pipeline, "id": _variant_id(pipeline, name, spec)}
         parts.append(part | {k: np.full(len(part["user"]), v, object) for k, v in labels.items()})
     # Each user was asked for once, so their rows lie together.
     codes = np.array([code_of[user] for part in parts for user in part["user"]], np.intp)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrec.attribution import ATTRIBUTION_SECONDS, DAY, Origin, origin_of
+from streamrec.attribution import ATTRIBUTION_SECONDS, DAY, Origin, names_a_control, origin_of
 from streamrec.engine.ratings.details import NO_VALUE, PURCHASE
 from streamrec.engine.ratings.interaction_rules import STANDS, UserRows
 from streamrec.engine.ratings.interactions import InteractionStore
@@ -34,10 +34,17 @@ class Sums:
     """Σ v·vᵀ over the users' vectors v. Its first row holds the totals."""
     days: dict[Origin, dict[int, Floats]] = field(default_factory=lambda: defaultdict(dict))
     """Σ v for each day, which is counted from 1970."""
+    control_until: dict[Origin, float] = field(default_factory=dict)
+    """The time of the latest event that names each variant as its experiment's control."""
     malformed: int = 0
+
+    def note_control(self, origin: Origin, time: float) -> None:
+        self.control_until[origin] = max(time, self.control_until.get(origin, time))
 
     def add(self, other: Sums) -> None:
         self.malformed += other.malformed
+        for origin, time in other.control_until.items():
+            self.note_control(origin, time)
         for origin, moments in other.moments.items():
             self.moments[origin] = self.moments.get(origin, 0) + moments
             own = self.days[origin]
@@ -87,7 +94,11 @@ def sums_of(ratings: Ratings, users: Ints, since: float) -> Sums:
     ):
         named = named.take((named.times >= since) & (named.labels > 0))
         labels, places = np.unique(named.labels, return_inverse=True)
-        found = map(origin_of, store.details.labels.names_of(labels))
+        ids = store.details.labels.names_of(labels)
+        found = list(map(origin_of, ids))
+        for place, (id, origin) in enumerate(zip(ids, found, strict=True)):
+            if origin and names_a_control(id):
+                sums.note_control(origin, float(named.times[places == place].max()))
         numbers = [origins.setdefault(each, len(origins)) if each else -1 for each in found]
         parts.append(named._replace(labels=np.array(numbers, np.intp)[places]))
     events = _Named(*map(np.concatenate, zip(*parts, strict=True)))
@@ -96,10 +107,30 @@ def sums_of(ratings: Ratings, users: Ints, since: float) -> Sums:
     groups: dict[Origin, int] = {}
     whole = [groups.setdefault(Origin(each.pipeline), len(groups)) for each in origins]
     variant = [groups.setdefault(each, len(groups)) if each.experiment else -1 for each in origins]
-    for group_of in (whole, variant):
+
+    def grouped(group_of: list[int]) -> _Named:
         group = np.array([*group_of, -1])[events.labels]
-        _add_up(sums, list(groups), events._replace(labels=group).take(group >= 0))
+        return events._replace(labels=group).take(group >= 0)
+
+    _add_up(sums, list(groups), grouped(whole))
+    _add_up(sums, list(groups), _by_first_variant(grouped(variant), list(groups)))
     return sums
+
+
+def _by_first_variant(events: _Named, origins: list[Origin]) -> _Named:
+    """With each user's events of an experiment given to the variant that they met first.
+
+    A merged guest may have met two. Leaving such users out would bias an uneven split, since the
+    smaller variant would lose a larger part of those who sign in.
+    """
+    experiments = np.unique([each.experiment for each in origins], return_inverse=True)[1]
+    ranks = np.unique([each.pipeline for each in origins], return_inverse=True)[1]
+    experiment = experiments[events.labels]
+    order = np.lexsort((ranks[events.labels], events.times, experiment, events.users))
+    is_first = np.any([np.diff(key[order], prepend=-1) for key in (events.users, experiment)], 0)
+    labels = np.empty_like(events.labels)
+    labels[order] = events.labels[order[is_first]][is_first.cumsum() - 1]
+    return events._replace(labels=labels)
 
 
 def _clicks_and_purchases(store: InteractionStore, users: Ints) -> _Named:

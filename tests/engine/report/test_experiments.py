@@ -73,3 +73,32 @@ def test_an_invalid_experiment_is_refused_and_the_old_one_stays(experiments, wor
     with pytest.raises(SettingsError, match=words):
         r.set_pipelines(PIPELINES, experiments)
     assert origin_of(r.recommend("u1", pipeline="home").id).experiment == "home"
+
+
+def test_an_ended_experiment_keeps_its_control_and_its_verdict():
+    r = shop(recommend=1, hits=1)
+    for number, user in enumerate(USERS):
+        answer = r.recommend(user, pipeline="home")
+        r.track(user, "A", "impression", recommendation=answer.id)
+        if number % (2 if answer.pipeline == "hits" else 9) == 0:
+            r.track(user, "A", "click", recommendation=answer.id)
+    running = r.report("home")
+    assert running.verdict.startswith("hits beats recommend")
+    r.set_pipelines(PIPELINES, {})
+    ended = r.report("home")
+    assert (ended.verdict, ended.differences) == (running.verdict, running.differences)
+
+
+def test_a_merged_guest_counts_once_for_the_variant_that_they_met_first():
+    r = shop(recommend=1, hits=1)
+    visitors = {r.recommend(user, pipeline="home").pipeline: user for user in USERS[10:30]}
+    guest, user = visitors["hits"], visitors["recommend"]
+    for time, who in enumerate([guest, user], 1000):
+        r.track(who, "A", "click", time, recommendation=r.recommend(who, pipeline="home").id)
+    r.track(user, "A", "purchase", 2000, value=5)
+    r.merge(guest, into=user)
+    assert [(v.pipeline, v.users, v.clicks, v.revenue) for v in r.report("home").variants] == [
+        ("recommend", 0, 0, 0),
+        ("hits", 1, 2, 5),
+    ]
+    assert [(v.pipeline, v.clicks) for v in r.report().variants] == [("hits", 1), ("recommend", 1)]

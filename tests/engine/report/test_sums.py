@@ -41,7 +41,8 @@ def counted(events, experiment):
     """The figures by pipeline and day, with None for the total."""
     since = (max(event[3] for event in events) // DAY - REPORT_DAYS + 1) * DAY
     rows = defaultdict(list)
-    for user, item, kind, time, value, named in events:
+    first = {}
+    for user, item, kind, time, value, named in sorted(events, key=lambda event: event[3]):
         if kind == "purchase" and not named:
             clicks = [
                 (other[3], other[5])
@@ -53,6 +54,7 @@ def counted(events, experiment):
             named = max(clicks, default=(0, ""))[1]
         pipeline, within = ORIGINS.get(named, (None, None))
         if pipeline and time >= since and kind != "view" and experiment in (None, within):
+            pipeline = first.setdefault(user, pipeline) if experiment else pipeline
             for day in None, f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d}":
                 rows[pipeline, day].append((user, kind, value or 0))
     return {
