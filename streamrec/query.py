@@ -447,9 +447,9 @@ class Request:
     def replace(self, **values: Any) -> "Request":
         return Request(self.query, self.values | values)
 
-    def keeping_filter(self) -> "Request":
-        """With a `filter` that narrows its pipeline's, where it would otherwise replace it."""
-        return self.replace(keeps_filter=True) if "filter" in self.values else self
+    def narrowing(self) -> "Request":
+        """With filters and caps that narrow its pipeline's, where they would replace them."""
+        return self if _RESTRICTIONS.isdisjoint(self.values) else self.replace(narrows=True)
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Request":
         """With those of a pipeline's defaults that this query takes and does not give itself.
@@ -464,8 +464,9 @@ class Request:
         values = taken | self.values
         if "vars" in taken:
             values["vars"] = taken["vars"] | values["vars"]
-        if "keeps_filter" in values and (kept := taken.get("filter")):
-            values["filter"] = f"({values['filter']}) and ({kept})" if values["filter"] else kept
+        if "narrows" in values:
+            for name in _RESTRICTIONS & taken.keys() & self.values.keys():
+                values |= _both(name, self.values[name], taken[name])
         return Request(self.query, values)
 
     def depth(self) -> int:
@@ -481,6 +482,27 @@ class Request:
         if not unused:
             return None
         return f"{' and '.join(f'`{name}`' for name in unused)} cannot change this answer"
+
+
+_RESTRICTIONS = frozenset(option.name for option in FILTERS if option.name != "vars") | {"max_per"}
+
+
+def _both(name: str, own: Any, default: Any) -> dict[str, Any]:
+    """The values under which a list obeys both a request's restriction and its pipeline's."""
+    if name == "candidates":
+        return {name: sorted(set(own) & set(default))}
+    if not own or not default:
+        return {name: own or default}
+    match name:
+        case "filter":
+            return {name: f"({own}) and ({default})"}
+        case "categories":  # an item may pass each by another of its categories
+            return {"pipeline_categories": default}
+        case "max_per":
+            return {name: own | {key: min(n, own.get(key, n)) for key, n in default.items()}}
+        case "exclude" | "exclude_categories":
+            return {name: [*own, *default]}
+    return {name: default}
 
 
 def _is_list(option: Option) -> bool:

@@ -20,7 +20,6 @@ class Metrics:
         self._registry = CollectorRegistry()
         ProcessCollector("streamrec", registry=self._registry)
         self.report = ReportCounters()
-        self._registry.register(self.report)
         self._durations = Histogram(
             "streamrec_http_request_duration_seconds",
             "How long requests took, waits included.",
@@ -38,8 +37,9 @@ class Metrics:
     def observe(self, route: str, status: int, seconds: float) -> None:
         self._durations.labels(route, status).observe(seconds)
 
-    def render(self, status: Status, worker: Follower) -> bytes:
-        return generate_latest(_State(status, worker)) + generate_latest(self._registry)
+    def render(self, status: Status, worker: Follower, with_report: bool) -> bytes:
+        text = generate_latest(_State(status, worker)) + generate_latest(self._registry)
+        return text + generate_latest(self.report) if with_report else text
 
 
 @dataclass

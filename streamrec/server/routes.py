@@ -110,7 +110,7 @@ class Routes:
         async def answer(asked: Request, caller: Caller) -> bytes:
             staleness, request = await self._staleness(asked, caller), self._for_engine(kind, asked)
             if caller.read_only:
-                request = request.keeping_filter()
+                request = request.narrowing()
 
             encode = partial(encoder.encode, asked=asked, staleness=staleness)
             try:
@@ -168,10 +168,11 @@ class Routes:
     async def metrics(self, asked: Request, caller: Caller) -> bytes:
         """Metrics for Prometheus."""
         status = await self._status(self._worker.freshness.current(), False, caller)
-        if self._worker.ready.is_set() and self._metrics.report.take_turn():
+        with_report = not caller.read_only  # it holds revenue
+        if with_report and self._worker.ready.is_set() and self._metrics.report.take_turn():
             self._counting = asyncio.create_task(self._count_report(caller))
             await asyncio.wait([self._counting], timeout=_COUNTING_SECONDS)
-        return self._metrics.render(status, self._worker)
+        return self._metrics.render(status, self._worker, with_report)
 
     async def _count_report(self, caller: Caller) -> None:
         with suppress(StreamrecError):  # the counters then stay as they are

@@ -119,3 +119,25 @@ def test_its_expensive_queries_are_followed_by_a_rest(store, monkeypatch):
 def test_it_is_refused_where_it_would_limit_nobody(store, api_key):
     with pytest.raises(SettingsError, match="set a different api_key"):
         BackgroundWorker(load_settings(**store, api_key=api_key, read_key="same")).start()
+
+
+def test_it_can_narrow_a_pipelines_restrictions_but_not_lift_them(store):
+    pipelines = {
+        "home": {"categories": ["Home"], "exclude": ["kettle"]},
+        "some": {"candidates": ["lamp", "teapot", "novel"], "exclude_categories": ["Books"]},
+        "mixed": {"max_per": {"category": 1}, "candidates": ["atlas", "novel"]},
+    }
+    with serving(SHOP, **store, **KEYS, pipelines=pipelines) as http:
+        for pipeline, given, narrowed, replaced in [
+            ("home", {"categories": []}, "lamp teapot", "atlas lamp novel teapot"),
+            ("home", {"categories": ["Books", "Home > Kitchen"]}, "teapot", "atlas novel teapot"),
+            ("home", {"exclude": ["lamp"]}, "teapot", "kettle teapot"),
+            ("some", {"exclude_categories": ["Home > Kitchen"]}, "lamp", "lamp novel"),
+            ("some", {"candidates": ["kettle", "lamp"]}, "lamp", "kettle lamp"),
+            ("some", {"candidates": ["kettle"]}, "", "kettle"),
+            ("mixed", {"max_per": {}}, "novel", "atlas novel"),
+            ("mixed", {"max_per": {"category": 2}}, "novel", "atlas novel"),
+        ]:
+            body = {"user": "new", "pipeline": pipeline} | given
+            lists = (listed(http.post("/v1/recommend", json=body, headers=k)) for k in (READER, {}))
+            assert [" ".join(sorted(each)) for each in lists] == [narrowed, replaced], given

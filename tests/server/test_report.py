@@ -63,6 +63,9 @@ def test_counters_never_fall_and_the_read_only_key_gets_no_report(store, monkeyp
         shows(f'streamrec_clicks_total{{pipeline="{other}"}} 1.0')
         assert f'streamrec_clicks_total{{pipeline="{pipeline}"}}' in http.get("/metrics").text
         assert http.get("/v1/report", headers=bearing("reader")).status_code == 403
+        scraped = http.get("/metrics", headers=bearing("reader")).text
+        assert "streamrec_events_total" in scraped
+        assert "pipeline=" not in scraped
 
 
 def test_sighup_starts_and_ends_an_experiment(store, client):

@@ -21,6 +21,7 @@ RECORD_FIELDS = ("title", "categories", "text")
 """What `fields` may name besides attributes."""
 
 _DEFAULTS = {option.name: option.default for option in LIST_OPTIONS if option is not EVENTS}
+_DEFAULTS["pipeline_categories"] = None  # from `Request.narrowing`
 # `exclude` only takes a few items out, and `filter` tests items one by one. Neither needs a mask.
 _MASKING = frozenset({"categories", "exclude_categories", "candidates"})
 _NARROWING = _MASKING | {"filter", "max_per"}
@@ -107,6 +108,8 @@ class Filters:
             allowed = catalog.within(self.categories)
         else:
             allowed = np.ones(len(vocabulary), np.bool_)
+        if self.pipeline_categories:
+            allowed &= catalog.within(self.pipeline_categories)
         if self.exclude_categories:
             allowed &= ~catalog.within(self.exclude_categories)
         if self.candidates is not None:

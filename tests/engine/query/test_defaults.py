@@ -22,7 +22,7 @@ def test_a_request_can_be_held_to_its_pipelines_filter(pipeline, given, kept, re
         r.upsert_item(item, stock=stock, price=price)
         r.track("ann", item, "purchase")
     asked = query.RECOMMEND.request({"user": "bob", "pipeline": pipeline, "filter": given})
-    for request, expected in [(asked.keeping_filter(), kept), (asked, replaced)]:
+    for request, expected in [(asked.narrowing(), kept), (asked, replaced)]:
         assert sorted(each.item for each in r.answer(request).items) == list(expected)
 
 

@@ -149,8 +149,9 @@ def test_an_update_changes_only_its_fields():
     assert engine.record("it") == Record("It", ("Home",), "", {"stock": 0})
     engine.update_item("unheard of", sale=None)
     assert engine.record("unheard of") is None
-    for name in "one", "two":
-        engine.update_item("it", **{name: "x" * (MAX_RECORD_LENGTH // 2)})
+    engine.update_item("it", one="x" * (MAX_RECORD_LENGTH // 2))
+    with pytest.raises(EventError, match="record of 'it' longer"):
+        engine.update_item("it", two="x" * (MAX_RECORD_LENGTH // 2))
     assert engine.record("it").attributes.keys() == {"stock", "one"}
 
 
