@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -15,8 +14,6 @@ from uuid import UUID
 
 from streamrec.errors import EventError
 from streamrec.fields import is_missing, parse_id
-
-logger = logging.getLogger("streamrec")
 
 MAX_RECORD_LENGTH = 100_000
 MAX_LEVELS = 32
@@ -125,13 +122,7 @@ class CatalogEvent(NamedTuple):
             return self.record
         new = (old or Record()).updated(self.record or Record())
         if new.is_too_long():
-            # Its writer could not know. Keeping it would make a record that no snapshot can hold.
-            logger.warning(
-                "skipped an update of item %r: a catalog record holds at most %d characters",
-                self.id,
-                MAX_RECORD_LENGTH,
-            )
-            return old
+            raise RecordLengthError([self])
         return new if old or new != Record() else None
 
     def fields(self) -> dict[str, object]:
@@ -145,6 +136,20 @@ class CatalogEvent(NamedTuple):
             "attributes": dict(record.attributes),
         }
         return {"type": kind, self.subject: self.id} | {k: v for k, v in known.items() if v}
+
+
+class RecordLengthError(EventError):
+    """Updates that were each within the limit, but not together with the stored record."""
+
+    def __init__(self, updates: Sequence[CatalogEvent]) -> None:
+        super().__init__(updates)
+        self.updates = updates
+
+    def __str__(self) -> str:
+        return (
+            f"this update would make the record of {self.updates[0].id[:40]!r} longer than "
+            f"{MAX_RECORD_LENGTH:,} characters; remove or shorten some of its fields"
+        )
 
 
 def _refuse_conditions(action: str, given: Mapping[str, object]) -> None:

@@ -103,7 +103,8 @@ class Recommender(Writer, Queries):
 
     def apply_catalog(self, events: Sequence[CatalogEvent]) -> None:
         with self._lock:
-            self._current().apply_catalog(events)
+            (store := self._current()).apply_catalog(events)
+            store.ratings.catalogs["item"].raise_refusals()
 
     def _ask(self, request: Request) -> Any:
         """Every query comes through here."""

@@ -3,12 +3,14 @@
 `worker.replay` stores them, and `Client` and the server list, resend and clear them.
 """
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from streamrec.catalog import CATEGORY_SEPARATOR, CatalogEvent, RecordLengthError
 from streamrec.errors import EventError
 from streamrec.log import append, entries
 from streamrec.log.entries import AnyEvent, as_text
@@ -71,6 +73,23 @@ def listed(log: Log) -> list[Rejection]:
     return rejections
 
 
+def of_updates(
+    too_long: Sequence[CatalogEvent], changes: Sequence[tuple[EntryId, CatalogEvent]]
+) -> list[Refusal]:
+    """The refusals of those among `changes` that the engine has found `too_long`."""
+    # By identity, as an equal update may have fitted at another time.
+    entry_of = {id(event): entry for entry, event in changes}
+    refusals = []
+    for event in too_long:
+        given = event.fields()
+        if isinstance(categories := given.get("categories"), list):
+            given["categories"] = CATEGORY_SEPARATOR.join(categories)
+        texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in given.items()}
+        reason = str(RecordLengthError([event]))
+        refusals.append(Refusal(entry_of[id(event)], entries.as_fields(texts), reason))
+    return refusals
+
+
 def store(
     log: Log, identity: str | None, refusals: Sequence[Refusal], forgotten: Mapping[str, EntryId]
 ) -> None:
@@ -79,7 +98,7 @@ def store(
     def decide(stored: RejectionCount | None) -> Change | None:
         counter = stored or RejectionCount()
         through = counter.through if counter.identity == identity else START
-        fresh = [refusal for refusal in refusals if refusal.entry > through]
+        fresh = sorted((r for r in refusals if r.entry > through), key=lambda r: r.entry)
         forgets = {user: entry for user, entry in forgotten.items() if entry > through}
         added = [refusal for refusal in fresh if not _is_forgotten(refusal, forgets)]
         older = _kept(log) if forgets else []

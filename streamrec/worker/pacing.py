@@ -67,6 +67,8 @@ class Pacer:
             self._events[seconds] = max(_MIN_EVENTS, int(size * min(max(ratio, 0.5), 1.5)))
         return start + len(part)
 
-    def apply_catalog(self, engine: Recommender, events: Sequence[CatalogEvent]) -> None:
+    def apply_catalog(
+        self, apply: Callable[[Sequence[CatalogEvent]], None], events: Sequence[CatalogEvent]
+    ) -> None:
         for start in range(0, len(events), _CATALOG_EVENTS):
-            engine.apply_catalog(events[start : start + _CATALOG_EVENTS])
+            apply(events[start : start + _CATALOG_EVENTS])

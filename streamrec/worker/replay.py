@@ -11,7 +11,7 @@ from typing import Self
 from weakref import WeakSet
 
 from streamrec import expiry
-from streamrec.catalog import CatalogEvent
+from streamrec.catalog import CatalogEvent, RecordLengthError
 from streamrec.engine import Recommender
 from streamrec.engine.dump import Dump
 from streamrec.errors import LogError
@@ -190,7 +190,10 @@ class Replay:
         self._apply(waiting, pacer)
         self._expire()
         # Only `forget` touches both, so the catalog can come last and leave the batch in one piece.
-        self._apply_catalog([e for at, e in changes if not is_erased(e, at, forgotten)], pacer)
+        kept = [event for at, event in changes if not is_erased(event, at, forgotten)]
+        # Every partition gets an item's update, and one rejection is enough.
+        if (too_long := self._apply_catalog(kept, pacer)) and not self._log.place.partition:
+            self._refuse(rejected.of_updates(too_long, changes))
         self.reader.move(last, taken)
         try:
             self.keep_rejections()
@@ -229,15 +232,30 @@ class Replay:
             is_forget = step.batch.kinds == Kind.FORGET.value
             step.batch = step.batch.take((step.batch.times >= cutoff) | is_forget)
         if step.refusals:
-            self._unstored_refusals += step.refusals
-            self.on_refusals(step.refusals)
+            self._refuse(step.refusals)
 
-    def _apply_catalog(self, events: Sequence[CatalogEvent], pacer: Pacer | None) -> None:
-        self.events += len(events)
+    def _refuse(self, refusals: list[Refusal]) -> None:
+        self._unstored_refusals += refusals
+        self.on_refusals(refusals)
+
+    def _apply_catalog(
+        self, events: Sequence[CatalogEvent], pacer: Pacer | None
+    ) -> list[CatalogEvent]:
+        """Return the updates that would have made a record too long."""
+        too_long: list[CatalogEvent] = []
+
+        def apply(some: Sequence[CatalogEvent]) -> None:
+            try:
+                self.engine.apply_catalog(some)
+            except RecordLengthError as error:
+                too_long.extend(error.updates)
+
         if pacer:
-            pacer.apply_catalog(self.engine, events)
+            pacer.apply_catalog(apply, events)
         elif events:
-            self.engine.apply_catalog(events)
+            apply(events)
+        self.events += len(events) - len(too_long)
+        return too_long
 
     def _apply(self, waiting: list[Batch], pacer: Pacer | None) -> None:
         if not waiting:

@@ -3,6 +3,7 @@
 import pytest
 
 from streamrec import Client
+from streamrec.catalog import MAX_RECORD_LENGTH
 from streamrec.events import Batch
 from streamrec.log import entries
 from tests.support.stores import entry, held, replayed
@@ -66,3 +67,19 @@ def test_cleared_events_stay_cleared(client, log, settings):
     client.clear_rejected()
     replayed(log, settings)
     assert (client.rejected(), client.status().rejected) == ([], 0)
+
+
+def test_an_update_that_makes_a_record_too_long_is_set_aside_in_its_turn(client, log, settings):
+    half = "x" * (MAX_RECORD_LENGTH // 2)
+    client.update_item("A", one=half)
+    follower = replayed(log, settings)
+    client.update_item("A", two=half)
+    log.append([entry(user="u", item="B", rating=9)])
+    client.update_item("A", stock=1)
+    follower.catch_up()
+    fresh = replayed(log, settings)
+    update, rating = client.rejected()
+    assert (update.fields["type"], update.fields["item"]) == ("update-item", "A")
+    assert "longer than 100,000 characters" in update.reason and rating.fields["item"] == "B"
+    for replay in follower, fresh:
+        assert replay.engine.record("A").attributes == {"one": half, "stock": 1}

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from streamrec.catalog import CatalogEvent, Record, Subject, with_ancestors
+from streamrec.catalog import CatalogEvent, Record, RecordLengthError, Subject, with_ancestors
 from streamrec.engine.ratings.columns import Columns
 from streamrec.engine.ratings.vocabulary import Vocabulary
 from streamrec.jit.arrays import grown, offsets_of, readonly
@@ -30,6 +30,7 @@ class CatalogStore:
         self.only_listed = False
         """The setting `catalog_only`."""
         self._was_read = self._outdates_caches = False
+        self._refused: list[CatalogEvent] = []
 
     def apply(self, event: CatalogEvent, number: int) -> bool:
         """Make the change, and say whether it was one."""
@@ -40,7 +41,11 @@ class CatalogStore:
             self._outdates_caches |= hide != was_hidden
             return hide != was_hidden
         old = self.records.get(number)
-        new = event.applied_to(old)
+        try:
+            new = event.applied_to(old)
+        except RecordLengthError:
+            self._refused.append(event)
+            return False
         if old == new:
             return False
         self._outdates_caches |= self._was_read or old is None or new is None
@@ -59,6 +64,12 @@ class CatalogStore:
         self._changed_at = grown(self._changed_at, len(self._vocabulary))
         self._changed_at[number] = self.version
         return True
+
+    def raise_refusals(self) -> None:
+        """Report the updates that `apply` has passed over since the last call."""
+        if refused := self._refused:
+            self._refused = []
+            raise RecordLengthError(refused)
 
     def _refile(self, number: int, old: Record | None, new: Record | None) -> None:
         for category in _filed_under(old):
