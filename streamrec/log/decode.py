@@ -5,7 +5,7 @@ a packed entry is a binary frame of many.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -55,6 +55,8 @@ class Step:
     refusals: list[Refusal] = field(default_factory=list)
     entries: int = 1
     catalog: list[tuple[EntryId, CatalogEvent]] = field(default_factory=list)
+    repeated: Sequence[CatalogEvent] = ()
+    """Those of a packed entry that was passed over for its key."""
 
 
 def decode(
@@ -87,7 +89,10 @@ def decode(
         (source, frame), start = next(unpacked), row + 1
         is_restored = isinstance(frame, frames.Frame) and getattr(frame.header, "restored_at", None)
         is_repeat = not is_restored and _repeats(page.part(row, start), keys)
-        step = Step(source) if is_repeat else _decode_packed(source, frame, rules, place)
+        if is_repeat:
+            step = Step(source, repeated=frame.catalog if isinstance(frame, frames.Frame) else ())
+        else:
+            step = _decode_packed(source, frame, rules, place)
         if isinstance(step.header, frames.Configuration):
             rules = Rules.of(step.header)
         yield step

@@ -81,16 +81,22 @@ class Configuration(StoredRules):
     """The recorded settings from here on."""
 
     kind: Literal["configuration"] = "configuration"
+    restored_at: EntryId | None = None
+    """For settings that a repair records again, the last entry known to have changed them."""
 
 
 class ControlEntry(Stored):
     """An entry without events. `repair` asks every worker to append what only it holds.
 
-    A `clock` entry is appended for its id, which tells the store's time.
+    A `clock` entry is appended for its id, which tells the store's time. A `keys` entry ends a
+    repair, and brings back the idempotency keys.
     """
 
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
     kind: Literal["marker"] = "marker"
-    purpose: Literal["compact", "repair", "clock"]
+    purpose: Literal["compact", "repair", "clock", "keys"]
+    keys: bytes = b""
 
 
 class Manifest(StoredRules):
@@ -125,7 +131,7 @@ def version_of(content: Batch | Configuration | ControlEntry) -> int:
         return 3 if any(getattr(content, name) is not None for name in _DETAILS) else 1
     if isinstance(content, Configuration):
         return Rules.of(content).version
-    return 3 if content.purpose == "clock" else 1
+    return 3 if content.purpose in ("clock", "keys") else 1
 
 
 def serialize(header: Header, *columns: NDArray[Any]) -> bytes:

@@ -27,8 +27,7 @@ class RecentKeys:
     """The digests of the latest keys. `stored` is what `bytes()` of an earlier one gave."""
 
     def __init__(self, stored: bytes = b"") -> None:
-        starts = range(0, len(stored), _DIGEST_BYTES)
-        self._in_order = deque(stored[start : start + _DIGEST_BYTES] for start in starts)
+        self._in_order = deque(_digests(stored))
         self._known = set(self._in_order)
 
     def __bytes__(self) -> bytes:
@@ -36,13 +35,24 @@ class RecentKeys:
 
     def add(self, key: bytes) -> bool:
         """Remember `key`, and say whether it is new."""
-        if (digest := _digest(key)) in self._known:
+        return self._add(_digest(key))
+
+    def add_stored(self, stored: bytes) -> None:
+        for digest in _digests(stored):
+            self._add(digest)
+
+    def _add(self, digest: bytes) -> bool:
+        if digest in self._known:
             return False
         self._known.add(digest)
         self._in_order.append(digest)
         if len(self._in_order) > REMEMBERED:
             self._known.discard(self._in_order.popleft())
         return True
+
+
+def _digests(stored: bytes) -> Iterator[bytes]:
+    return (stored[at : at + _DIGEST_BYTES] for at in range(0, len(stored), _DIGEST_BYTES))
 
 
 def _digest(key: bytes) -> bytes:

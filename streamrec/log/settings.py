@@ -58,7 +58,7 @@ class Recorded(Record, StoredRules):
         return Rules(self.initial_scale, self.initial_event_types)
 
 
-def establish(log: Log, rules: Rules) -> None:
+def establish(log: Log, rules: Rules, restored_at: EntryId | None = None) -> None:
     """Give a log that no streamrec process has used yet its identity and its first settings."""
 
     def decide(recorded: Recorded | None) -> Change | None:
@@ -70,7 +70,8 @@ def establish(log: Log, rules: Rules) -> None:
         first = Rules.of(recorded) if recorded else rules
         identity = None if named else secrets.token_hex(8)
         return Recorded.of(first, first, identity).change(
-            identity=identity, entries=[entry(first)] if any(first) else []
+            identity=identity,
+            entries=[entry(first, None if recorded else restored_at)] if any(first) else [],
         )
 
     Recorded.update(log, decide)
@@ -86,6 +87,14 @@ def configure(log: Log, **changes: Any) -> None:
 
     establish(log, Rules(**changes))
     _change(log, changed)
+
+
+def restore(log: Log, restored: Callable[[Rules], Rules], restored_at: EntryId) -> None:
+    """Record what `restored` makes of the log's rules.
+
+    There is an entry even if they stay the same, since a replica may hold older ones.
+    """
+    _change(log, restored, restored_at)
 
 
 def set_weights(logs: Sequence[Log], pipeline: str, document: Mapping[str, Any] | None) -> None:
@@ -134,14 +143,16 @@ def move_cutoff(log: Log) -> None:
     _change(log, lambda rules: moved(rules, min(now, asked.milliseconds / 1000)))
 
 
-def _change(log: Log, change: Callable[[Rules], Rules]) -> None:
+def _change(log: Log, change: Callable[[Rules], Rules], restored_at: EntryId | None = None) -> None:
     def decide(recorded: Recorded | None) -> Change | None:
-        if recorded is None or (rules := change(Rules.of(recorded))) == Rules.of(recorded):
+        if recorded is None:
+            return None
+        if (rules := change(Rules.of(recorded))) == Rules.of(recorded) and restored_at is None:
             return None
         changed = Recorded.of(recorded.initial, rules, recorded.identity)
         use = recorded.model_dump(include={"retired", "retirements"})
         use["upgraded_at"] = recorded.upgraded_at
-        return changed.model_copy(update=use).change(entries=[entry(rules)])
+        return changed.model_copy(update=use).change(entries=[entry(rules, restored_at)])
 
     Recorded.update(log, decide)
 
@@ -211,9 +222,9 @@ def period(seconds: float | None) -> str:
     return f"{seconds / units.get(unit, 1):.15g}{unit}"
 
 
-def entry(rules: Rules) -> Fields:
+def entry(rules: Rules, restored_at: EntryId | None = None) -> Fields:
     """The log entry that puts `rules` in force."""
     # Imported here, since they need numpy and reading a record does not.
     from streamrec.log import entries, frames
 
-    return entries.control(frames.Configuration(**rules._asdict()))
+    return entries.control(frames.Configuration(**rules._asdict(), restored_at=restored_at))

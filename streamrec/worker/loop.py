@@ -249,7 +249,7 @@ class Worker:
         if replay.position.identity is None:
             # A Redis that is full refuses this, and reading goes on regardless.
             with suppress(LogError):
-                log_settings.establish(self.log, replay.rules)
+                replay.establish()
                 replay.reader.inspect_next()
                 self._reclaim()
         self._tend_log(replay, drained)

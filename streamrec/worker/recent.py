@@ -94,6 +94,9 @@ class RecentChanges:
         if (held_at := getattr(step.header, "restored_at", None)) is None:
             for user, entry in step.forgotten.items():
                 self.note_forget(user, Stamp(entry, entry))
+            # A replica that never read the lost original takes the retry. What is held must win.
+            for event in step.repeated if losses.held_through else ():
+                _remember(self._changed, target(event), step.entry)
             for entry, event in step.catalog:
                 if event.action == "update":
                     self._updates.append((entry, event))

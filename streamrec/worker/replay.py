@@ -51,13 +51,13 @@ class Replay:
         self._unstored_forgets: dict[str, EntryId] = {}
         self._tried: str | None = None
         self._dumps = WeakSet[Dump]()
-        self._keys, self._upgraded_at = RecentKeys(), START
+        self.keys, self._upgraded_at = RecentKeys(), START
         self._cutoff_retry = 0.0
         self._must_expire = False
         self.engine = self._new_engine()
         self.reader = Reader(log, Position())
         self.rules = Rules.of(settings)
-        self._rules_history = RulesHistory(START, self.rules)
+        self.rules_history = RulesHistory(START, self.rules)
         self.origin: snapshots.Snapshot | None = None
         """The snapshot that was loaded."""
         self.damaged: dict[str, str] = {}
@@ -104,10 +104,10 @@ class Replay:
                 self._apply(waiting, None)
         self._apply(waiting, None)
         self.reader, self.origin = Reader(self._log, manifest.position), snapshot
-        self._keys, self.loaded_events = RecentKeys(manifest.keys), self.events
+        self.keys, self.loaded_events = RecentKeys(manifest.keys), self.events
 
     def _reset(self, rules: Rules, entry: EntryId) -> None:
-        self._rules_history = RulesHistory(entry, rules)
+        self.rules_history = RulesHistory(entry, rules)
         if self.events:
             self.engine, self.events = self._new_engine(), 0
         self._set_rules(rules)
@@ -126,6 +126,10 @@ class Replay:
         self.engine.set_scale(rules.scale)
         self.engine.set_event_types(rules.event_types)
         self.engine.set_weights(rules.weights)
+
+    def establish(self) -> None:
+        """Give a log that has lost its identity another, and the rules that are held."""
+        log_settings.establish(self._log, self.rules, self.rules_history.version(self.losses))
 
     def catch_up(self) -> None:
         """Apply all that was appended before this call, in batches as large as the backlog."""
@@ -169,7 +173,7 @@ class Replay:
         last, taken, events = self.position.entry, 0, 0
         newer = None
         try:
-            for step in decode(entries, self.rules, self._log.place, self._keys, self._upgraded_at):
+            for step in decode(entries, self.rules, self._log.place, self.keys, self._upgraded_at):
                 if lowers_cutoff := self._lowers_cutoff(step):
                     self._apply(waiting, pacer)
                     self._expire()
@@ -221,8 +225,10 @@ class Replay:
         """Note all that `step` brings besides events, and drop those that come too late."""
         match step.header:
             case frames.Configuration():
-                stated, history = Rules.of(step.header), self._rules_history
-                self._set_rules(history.follow(step.entry, stated, self.rules, self.losses))
+                history = self.rules_history
+                self._set_rules(history.follow(step.entry, step.header, self.rules, self.losses))
+            case frames.ControlEntry(purpose="keys"):
+                self.keys.add_stored(step.header.keys)
             case frames.ControlEntry(purpose="repair"):
                 self.repair_request = step.entry
         self._unstored_forgets |= step.forgotten
@@ -292,7 +298,7 @@ class Replay:
         self.keep_rejections()
         self._dumps.add(dump := Dump(self.engine))
         catalog = self.engine.dump_catalog()
-        return snapshots.Capture(self.position, self.rules, dump, catalog, bytes(self._keys))
+        return snapshots.Capture(self.position, self.rules, dump, catalog, bytes(self.keys))
 
     def recovered(self) -> Self | None:
         """A replay without this one's losses, if a snapshot now makes up for them."""

@@ -17,7 +17,7 @@ from streamrec.catalog import CatalogEvent
 from streamrec.engine import Recommender
 from streamrec.errors import LogError
 from streamrec.events import IMPRESSION, Batch, Event, Kind
-from streamrec.log import entries
+from streamrec.log import entries, frames
 from streamrec.log import settings as log_settings
 from streamrec.log.append import rows_of
 from streamrec.log.position import START, EntryId
@@ -57,14 +57,14 @@ class Restore:
     def run(self, everything: bool = False) -> None:
         """Without `everything`, it leaves out what the log is known to have kept."""
         losses, recent = self._losses, self._recent
-        log_settings.establish(self._log, self._replay.rules)
+        self._replay.establish()
         needed_a_person = losses.needs_a_person
         self._catch_up()
         if losses.needs_a_person and not needed_a_person:
             raise LogError("the log was trimmed before it could be restored")
         after = losses.rolled_back_after or START
         if self._lost:
-            log_settings.configure(self._log, **self._replay.rules._asdict())
+            self._record_rules()
             self._append(self._catalog(self._lost_removals(after)))
             recent.resurfaced.update(self._lost_forgets(after))
             self.undid_erasure = not losses.is_recreated and (
@@ -79,11 +79,22 @@ class Restore:
             if not recent.resurfaced:
                 break
             self._append_state(set(), set())
+        # Last, since from then on everyone passes over a producer's retry.
+        if self._lost and (keys := bytes(self._replay.keys)):
+            self._append(iter([entries.control(frames.ControlEntry(purpose="keys", keys=keys))]))
         # A write that the store lost before it was read back would show nowhere else.
         if any(self._log.latest(entry) != entry for entry in self._written):
             raise LogError("the log lost entries again while it was being restored")
         self._catch_up()
         losses.settle(self._replay.position)
+
+    def _record_rules(self) -> None:
+        history, held, losses = self._replay.rules_history, self._replay.rules, self._losses
+        log_settings.restore(
+            self._log,
+            lambda recorded: history.restored(held, recorded, losses),
+            history.version(losses) or START,
+        )
 
     def _remembers(self, horizon: EntryId, after: EntryId) -> bool:
         return max(horizon, self._origin) <= after

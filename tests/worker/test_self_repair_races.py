@@ -1,12 +1,17 @@
 """Producers write to a store that has lost entries, before the worker has noticed."""
 
+import time
+
 import pytest
 
 from streamrec import Client
+from streamrec.log import entries, keys, snapshots
 from streamrec.log import settings as log_settings
-from streamrec.log import snapshots
+from streamrec.log.records import Rules
 from streamrec.server.run import BackgroundWorker
 from streamrec.worker import maintenance
+from streamrec.worker.restore import Restore
+from streamrec.worker.self_repair import is_needed
 from tests.support.servers import until
 from tests.support.site import STREAM
 from tests.support.stores import replayed, snapshot, state
@@ -77,3 +82,75 @@ def test_a_forgotten_purchase_stays_gone_although_its_user_bought_the_item_again
     maintenance.restore(site.log, holder, site.settings)
     assert state(replayed(site.log, site.settings).engine) == expected
     assert list(holder.recent.forgets) == ["back"]
+
+
+@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize("behind_goes_first", [True, False])
+@pytest.mark.parametrize("latest", [(0, 10), None])
+def test_a_replica_that_missed_a_setting_does_not_undo_it(site, harm, behind_goes_first, latest):
+    site.client.rate("u", "A", 3)
+    site.redis.save()
+    site.client.configure((1, 5))
+    behind = replayed(site.log, site.settings)
+    log_settings.configure(site.log, scale=latest)
+    ahead = replayed(site.log, site.settings)
+    HARMS[harm](site)
+    for replica in (behind, ahead) if behind_goes_first else (ahead, behind):
+        replica.catch_up()
+        maintenance.restore(site.log, replica)
+    for replica in behind, ahead, replayed(site.log, site.settings):
+        replica.catch_up()
+        assert replica.rules.scale == latest
+    assert log_settings.Recorded.read(site.log).scale == latest
+
+
+def test_a_setting_that_is_changed_during_a_restore_stands(site, monkeypatch):
+    site.client.rate("u", "A", 3)
+    site.redis.save()
+    site.client.configure((1, 5))
+    holder, catch_up = replayed(site.log, site.settings), Restore._catch_up
+
+    def catch_up_and_be_overtaken(restore):
+        catch_up(restore)
+        monkeypatch.undo()
+        site.client.configure(event_types={"share": 0.5})
+
+    site.server.restart()
+    holder.catch_up()
+    monkeypatch.setattr(Restore, "_catch_up", catch_up_and_be_overtaken)
+    maintenance.restore(site.log, holder)
+    assert replayed(site.log, site.settings).rules[:2] == ((1, 5), {"share": 0.5})
+    assert holder.rules[:2] == ((1, 5), {"share": 0.5})
+
+
+@pytest.mark.parametrize("retry_comes_first", [True, False])
+@pytest.mark.parametrize(
+    "write",
+    [
+        {"type": "update-item", "item": "A", "stock": 5},
+        {"type": "item", "item": "A", "stock": 5},
+        {"type": "forget", "user": "u"},
+        {"user": "u", "item": "B", "rating": 1},
+        {"type": "purchase", "user": "u", "item": "B"},
+    ],
+    ids=lambda write: write.get("type", "rate"),
+)
+def test_replicas_agree_on_a_retried_write_that_only_one_had_read(site, write, retry_comes_first):
+    site.client.rate("u", "A", 3)
+    site.redis.save()
+    behind = replayed(site.log, site.settings)
+    sent = list(keys.keyed(entries.encode([entries.checked(write, time.time(), Rules())])))
+    site.log.append(sent)
+    site.client.update_item("A", stock=4)
+    site.client.rate("u", "B", 5)
+    ahead = replayed(site.log, site.settings)
+    site.server.restart()
+    for is_retry in retry_comes_first, not retry_comes_first:
+        ahead.catch_up()
+        site.log.append(sent) if is_retry else maintenance.restore(site.log, ahead)
+    for replica in behind, ahead, behind:
+        replica.catch_up()
+        if is_needed(replica):
+            maintenance.restore(site.log, replica)
+    assert state(behind.engine) == state(ahead.engine)
+    assert state(replayed(site.log, site.settings).engine) == state(ahead.engine)
