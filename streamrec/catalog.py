@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -210,7 +211,8 @@ def _attribute(name: object, value: Any) -> Attribute:
     if isinstance(value, bool):
         return value
     if isinstance(value, Integral):
-        return int(value)
+        # One beyond a float's range compares with nothing, and not every JSON parser reads it back.
+        return int(value) if abs(int(value)) <= sys.float_info.max else str(value)
     if isinstance(value, Real) and math.isfinite(value):
         return float(value)
     role = f"attribute {str(name)[:40]!r}"
