@@ -96,7 +96,7 @@ class Stages:
             max(float(similarity.min_support), 1.0),  # a pair without co-raters is no pair
             EVERYONE if allowed is None else as_plain(allowed, np.bool_),
         )
-        return Prefilter(quotient.products, criteria)
+        return Prefilter(quotient.products, quotient.squares, criteria)
 
     def score(self, side: Side, data: Data, block: Block) -> PairLists:
         """The block's pairs that the first selector may consider, with their similarities."""

@@ -36,9 +36,10 @@ class Criteria(NamedTuple):
 
 
 class Prefilter(NamedTuple):
-    """The statistic that is the similarity's numerator, and how to estimate the rest."""
+    """The statistics of a `Quotient`, and how to estimate the similarity from them."""
 
     products: Statistic
+    squares: Statistic
     criteria: Criteria
 
 

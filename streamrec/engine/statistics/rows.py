@@ -13,11 +13,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from streamrec.deadlines import check_deadline
 from streamrec.engine.statistics.build import Block, Job, Request, build_jobs
 from streamrec.engine.statistics.build_sparse import histogram_dtype
 from streamrec.engine.statistics.cache import CachedStatistics, RowCache
 from streamrec.engine.statistics.features import Transition
 from streamrec.engine.statistics.prefilter import Prefilter
+from streamrec.engine.statistics.shortlists import Shortlists, can_repair
 from streamrec.engine.statistics.side import Side
 from streamrec.engine.statistics.window import NO_WINDOW, plain_costs, reach_of
 from streamrec.jit.arrays import as_numbers, chunks, grown, offsets_of
@@ -60,6 +62,7 @@ class Rows:
         self._side, self.statistics = side, statistics
         self._budget = 0
         self._cache = self._empty()
+        self._shortlists: Shortlists | None = None
         self._demand = np.empty(0)
         self._requests = 0
 
@@ -78,17 +81,20 @@ class Rows:
 
     @property
     def follows_changes(self) -> bool:
-        return len(self._cache.rows) > 0
+        return self._shortlists is not None or len(self._cache.rows) > 0
 
     def limit(self, budget: int) -> None:
         self._budget = budget
         self._cache.limit(budget)
 
     def clear(self) -> None:
-        self._cache = self._empty()
+        self._cache, self._shortlists = self._empty(), None
 
     def patch(self, transition: Transition) -> None:
-        self._current().patch(transition)
+        if len(self._current().rows):
+            self._cache.patch(transition)
+        if self._shortlists and not self._shortlists.follow(transition):
+            self._shortlists = None
 
     def _note_read(self, rows: Ints) -> None:
         """Note that these rows were of use."""
@@ -110,21 +116,45 @@ class Rows:
 
         With a `prefilter`, a block may lack the pairs that do not pass it.
         """
-        rows, cache = as_numbers(rows), self._current()
+        rows = as_numbers(rows)
+        self._current()
         self._demand = grown(self._demand, len(self._side.subjects))
         are_sums = all(isinstance(each, Statistic) for each in wanted)
         asked = Request(wanted, prefilter if are_sums else None, BLOCK_PAIRS)
+        if can_repair(self._side, self.statistics[0], asked, rows):
+            return self._map_shortlists(rows, asked, work)
+        jobs = self._jobs(rows, asked)
+        self._note_read(rows)
+        results = run_all(lambda job: list(map(work, job())), jobs, THREADED_BLOCKS)
+        return list(chain.from_iterable(results))
+
+    def _map_shortlists(self, rows: Ints, asked: Request, work: Callable[[Block], T]) -> list[T]:
+        """As `map`, but from the last query's shortlists where they serve, and keeping these."""
+
+        def whole(items: Ints) -> Iterator[Block]:
+            for job in self._jobs(items, asked._replace(prefilter=None)):
+                yield from job()
+
+        def run(job: Job) -> list[T]:
+            check_deadline()
+            return [work(block) for block in job() if not new.add(block)]
+
+        new = Shortlists(asked)
+        rest = new.take_over(self._shortlists, rows, whole) if self._shortlists else rows
+        results = run_all(run, self._jobs(rest, new.asked))
+        self._shortlists = new
+        self._note_read(rows)
+        return [*chain.from_iterable(results), *map(work, new.blocks())]
+
+    def _jobs(self, rows: Ints, asked: Request) -> list[Job]:
         # Raw co-ratings come from the ratings, so cached sums would save nothing.
-        is_cached = (
-            np.zeros(len(rows), np.bool_) if CO_RATINGS in wanted else cache.check_precision(rows)
-        )
+        is_raw = CO_RATINGS in asked.wanted
+        is_cached = np.zeros(len(rows), np.bool_) if is_raw else self._cache.check_precision(rows)
         ready, absent = rows[is_cached], rows[~is_cached]
         jobs = self._build_jobs(absent, asked, ready, len(rows) > SCAN_ROWS) if len(absent) else []
         for part in asked.dense_parts(len(ready), len(self._side.subjects)):
             jobs.append(partial(self._read, ready[part], asked))
-        self._note_read(rows)
-        results = run_all(lambda job: list(map(work, job())), jobs, THREADED_BLOCKS)
-        return list(chain.from_iterable(results))
+        return jobs
 
     def warm(self, unasked: bool) -> bool:
         """Build a few of the most useful absent rows, perhaps `unasked` ones. False if none is."""

@@ -9,6 +9,8 @@ from streamrec.plugin import Declared, Floats, Ints, Statistic
 
 NO_WINDOW = -1
 SEARCHES = 128
+ORDER_LINES = 12
+"""A step of a shop's log is a whole order, so a window's ends are first sought in such strides."""
 
 Reach = tuple[Ints, Ints, Ints]
 """For each rating in some rows: the first and stop positions of the ratings that it pairs with in
@@ -67,9 +69,12 @@ def find_reach(pool: Pool, who: Ints, times: Floats, reach: int) -> Reach:
             e = begin + k
             low, high = max(at[k] - reach, first[e]), min(at[k] + reach + 1, stop[e])
             own[e] = steps[at[k]]
-            while low > first[e] and steps[unsigned(low - 1)] >= own[e] - reach:
-                low -= 1
-            while high < stop[e] and steps[unsigned(high)] <= own[e] + reach:
-                high += 1
+            for stride in (ORDER_LINES, 1):
+                while low - stride >= first[e] and steps[unsigned(low - stride)] >= own[e] - reach:
+                    low -= stride
+                while high + stride <= stop[e] and (
+                    steps[unsigned(high + stride - 1)] <= own[e] + reach
+                ):
+                    high += stride
             first[e], stop[e] = low, high
     return first, stop, own
