@@ -1,7 +1,7 @@
 """Picks the quickest way to build each row that `Rows` lacks, and makes jobs for threads.
 
-The three ways give the same sums: `build_sparse` is the general one, `build_simd` takes 64 popular
-rows at once, and `build_symmetric` takes all rows at once.
+The four ways give the same sums: `build_sparse` is the general one, `build_simd` takes 64 popular
+rows at once, `build_symmetric` all rows at once, and `build_moments` all the sums of a correlation.
 """
 
 from __future__ import annotations
@@ -13,13 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrec.engine.statistics import dense
+from streamrec.engine.statistics.build_moments import Moments, moments_for
 from streamrec.engine.statistics.build_simd import TILE_ROWS, SimdBuilder, heavy_from
 from streamrec.engine.statistics.build_symmetric import SymmetricBuilder, symmetric_cost
 from streamrec.engine.statistics.cache import CachedStatistics
 from streamrec.engine.statistics.prefilter import PREFILTERED_PER_PAIR, Prefilter
-from streamrec.engine.statistics.side import Side
+from streamrec.engine.statistics.side import TERMS_PER_PAIR, Side
 from streamrec.jit.arrays import chunks
 from streamrec.plugin import CO_RATINGS, Declared, Floats, Ints, Statistic
+
+DENSE_FROM = 0.5
+"""A row with this many terms for each id is quickest to sum into a dense one."""
 
 
 class Block(NamedTuple):
@@ -73,6 +77,13 @@ def build_jobs(
         heavy, rows, costs = rows[costs >= limit], rows[costs < limit], costs[costs < limit]
         for start in range(0, len(heavy), TILE_ROWS):
             jobs.append(partial(_with_simd, simd, asked, heavy[start : start + TILE_ROWS]))
+    if moments := moments_for(asked.wanted):
+        width = len(side.subjects)
+        is_dense = costs >= DENSE_FROM * width
+        full, efforts = rows[is_dense], width + costs[is_dense] / TERMS_PER_PAIR
+        rows, costs = rows[~is_dense], costs[~is_dense]
+        for part in chunks(efforts, asked.block_pairs):
+            jobs.append(partial(_with_moments, side, moments, asked, full[part]))
     for part in asked.parts(side.effort(costs, raw, prefilter)):
         jobs.append(partial(_term_by_term, side, statistics[0], asked, rows[part]))
     return jobs
@@ -86,12 +97,20 @@ def _from_symmetric(
 
 
 def _with_simd(simd: SimdBuilder, asked: Request, rows: Ints) -> Iterator[Block]:
-    sums, places = simd.sums(rows), np.arange(len(rows), dtype=np.int32)
-    for part in asked.dense_parts(len(rows), width := sums.shape[1]):
+    return _read_out(simd.sums(rows), simd.statistics, asked, rows)
+
+
+def _with_moments(side: Side, moments: Moments, asked: Request, rows: Ints) -> Iterator[Block]:
+    return _read_out(moments.sums(side.subjects, side.raters, rows), moments.planes, asked, rows)
+
+
+def _read_out(
+    slab: Floats, planes: Sequence[Statistic], asked: Request, rows: Ints
+) -> Iterator[Block]:
+    places = np.arange(len(rows), dtype=np.int32)
+    for part in asked.dense_parts(len(rows), width := slab.shape[1]):
         where = places[part], rows[part], width
-        yield Block(
-            rows[part], *dense.read(sums, simd.statistics, *where, asked.wanted, asked.prefilter)
-        )
+        yield Block(rows[part], *dense.read(slab, planes, *where, asked.wanted, asked.prefilter))
 
 
 def _term_by_term(side: Side, counted: Statistic, asked: Request, rows: Ints) -> Iterator[Block]:

@@ -1,0 +1,92 @@
+"""Builds all the sums of a correlation in one pass, for `build`.
+
+Pearson's and the centred cosines need several of n, Σx, Σy, Σx², Σy² and Σxy, where x and y are two
+ratings, perhaps less their rater's mean. `build_sparse` takes a pass for each sum, and stores each
+feature for every rating, which any write by that rater outdates. Here the features are worked out
+on the way.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrec.engine.ratings.pool import Pool, Profiles
+from streamrec.jit.compile import bare, inlined
+from streamrec.jit.intrinsics import prefetch, unsigned
+from streamrec.plugin import (
+    Declared,
+    Feature,
+    Floats,
+    Ints,
+    Statistic,
+    centered,
+    centered_squared,
+    one,
+    rating,
+    squared,
+)
+from streamrec.plugin.arrays import RELATIVE_TOLERANCE
+
+AHEAD, HEAD = 3, 96
+"""While one rater is summed, this many entries are fetched of the one so far ahead."""
+
+
+class Moments(NamedTuple):
+    """The six statistics, in the order of the planes that `sums` gives."""
+
+    planes: tuple[Statistic, ...]
+    is_centered: bool
+
+    @classmethod
+    def of(cls, x: Feature, xx: Feature, is_centered: bool) -> "Moments":
+        sides = (one, one), (x, one), (one, x), (xx, one), (one, xx), (x, x)
+        return cls(tuple(Statistic(*each) for each in sides), is_centered)
+
+    def sums(self, subjects: Profiles, raters: Profiles, rows: Ints) -> Floats:
+        """Dense rows, by row, id and plane."""
+        slab = np.zeros((len(rows), len(subjects), len(self.planes)))
+        means = raters.means if self.is_centered else np.empty(0)
+        _sum(subjects.pool, raters.pool, means, rows, slab)
+        return slab
+
+
+_KINDS = Moments.of(rating, squared, False), Moments.of(centered, centered_squared, True)
+
+
+def moments_for(wanted: Sequence[Declared]) -> Moments | None:
+    """The kind that has all of `wanted`, unless the general way takes a single pass too."""
+    if len(wanted) <= 2:
+        return None
+    return next((kind for kind in _KINDS if all(each in kind.planes for each in wanted)), None)
+
+
+@inlined
+def _less(value: float, mean: float) -> float:
+    """As the feature `centered`."""
+    difference = value - mean
+    return difference if abs(difference) > RELATIVE_TOLERANCE * abs(mean) else 0.0
+
+
+@bare
+def _sum(subjects: Pool, raters: Pool, means: Floats, rows: Ints, slab: Floats) -> None:
+    """`means` are by rater, or empty for ratings as they are."""
+    for r in range(len(rows)):
+        cells, first = slab[r].reshape(-1), subjects.start[rows[r]]
+        stop = first + subjects.length[rows[r]]
+        for e in range(first, stop):
+            soon = raters.start[subjects.ids[min(e + AHEAD, stop - 1)]]
+            for step in range(0, HEAD, 8):
+                prefetch(raters.ids, soon + step)
+                prefetch(raters.values, soon + step)
+            rater = subjects.ids[e]
+            mean, start = means[rater] if len(means) else 0.0, raters.start[rater]
+            x = _less(subjects.values[e], mean)
+            for k in range(unsigned(start), unsigned(start + raters.length[rater])):
+                y, cell = _less(raters.values[k], mean), 6 * raters.ids[k]
+                cells[unsigned(cell)] += 1
+                cells[unsigned(cell + 1)] += x
+                cells[unsigned(cell + 2)] += y
+                cells[unsigned(cell + 3)] += x * x
+                cells[unsigned(cell + 4)] += y * y
+                cells[unsigned(cell + 5)] += x * y
