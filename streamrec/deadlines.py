@@ -17,13 +17,15 @@ T = TypeVar("T")
 class Deadline:
     """Ends `seconds` from now, or as soon as nobody wants the result."""
 
-    __slots__ = ("_is_abandoned", "_message", "ends_at", "on_check")
+    __slots__ = ("_is_abandoned", "_message", "ends_at", "on_check", "on_pause")
 
     def __init__(self, seconds: float, message: str) -> None:
         self._message, self._is_abandoned = message, False
         self.ends_at = time.monotonic() + seconds
         self.on_check: Callable[[], None] | None = None
         """Called by each check that passes. The engine uses it to make a query give way."""
+        self.on_pause: Callable[[], None] | None = None
+        """Called by `offer_pause`. The server uses it to let others in, and then asks again."""
 
     def run(self, work: Callable[[], T]) -> T:
         """Do `work` under this deadline, unless it has passed already."""
@@ -62,3 +64,9 @@ def check_deadline(seconds_ahead: float = 0.0) -> None:
     """
     if deadline := current_deadline.get():
         deadline.check(seconds_ahead)
+
+
+def offer_pause() -> None:
+    """Say that the query under way would lose no work if it ended here and was asked again."""
+    if (deadline := current_deadline.get()) and deadline.on_pause:
+        deadline.on_pause()

@@ -16,6 +16,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from streamrec.catalog import CatalogEvent
+from streamrec.deadlines import offer_pause
 from streamrec.engine.caches import Caches
 from streamrec.engine.data import Consultant, DataView, sides_of
 from streamrec.engine.neighbors.cache import Computed, ListCache
@@ -198,22 +199,31 @@ class Store:
         side, version = self.sides[stages.usage.by], self.ratings.lists_version
         size, lists = len(side.subjects), self._caches.list_cache(side, stages.identity)
 
-        def listed(selected: PairLists) -> Computed:
-            return selected.rows, selected.offsets, stages.evidence(selected)
+        computed: list[Computed] = []
+        held = lists.arrays
+
+        def list_block(selected: PairLists) -> None:
+            computed.append((selected.rows, selected.offsets, stages.evidence(selected)))
+            if max_age and sum(len(each[0]) for each in computed) < len(missing):
+                offer_pause()  # what is listed so far will do when the query comes back
 
         try:
             if len(missing := lists.missing(rows, size, version, max_age)):
                 # On a small catalog a call costs as much as several rows.
                 if max_age and size <= SMALL_CATALOG:
                     missing = np.union1d(missing, lists.due(version, max_age)[:RENEWED_TOGETHER])
-                computed = self.select(stages, missing, listed)
-                lists.store(computed, version, rows, self.lists_budget)
+                try:
+                    self.select(stages, missing, list_block)
+                finally:
+                    if computed:
+                        lists.store(computed, version, rows, self.lists_budget)
             yield lists
         except (KeyboardInterrupt, SystemError):  # numba may turn the one into the other
             lists.release()
             raise
         finally:
-            self._caches.trim_lists()
+            if lists.arrays is not held:  # or else it has not grown
+                self._caches.trim_lists()
 
     def table(self, by: By, statistics: CachedStatistics) -> Rows:
         return self._caches.table(self.sides[by], statistics)

@@ -1,7 +1,8 @@
 """How threads and forks take turns at a `Recommender`.
 
 A query reads one state of the ratings, so it cannot let a write in halfway. An expensive one that
-keeps others waiting is instead ended, and the server asks it again of `Recommender.detached()`.
+keeps others waiting is instead ended, and the server asks it again: of `Recommender.detached()` or,
+if it may reuse the neighbour lists that it has made so far, of the same engine.
 """
 
 import os

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from streamrec.api import requests
 from streamrec.deadlines import Deadline
 from streamrec.engine.turns import TurnOver
-from streamrec.query import Request
+from streamrec.query import MAX_STALENESS, Request
 from streamrec.server.executors import Executors
 from streamrec.server.watchdog import Watchdog
 from streamrec.worker.loop import Follower
@@ -20,10 +21,29 @@ _PAUSE_SECONDS, _WORK_SECONDS = 0.02, 0.005
 _RECENT_SECONDS, _MAX_REST_SECONDS = 1.0, 0.1
 # A named pipeline that has held the engine for the first of these is heavy for the second.
 _SLOW_SECONDS, _SLOW_FOR_SECONDS = 0.25, 60.0
+# A query that can keep its work pauses after the first of these or, if it is quick, the second.
+_TURN_SECONDS, _QUICK_SECONDS = 0.01, 0.03
+# With a tight budget, the lists that a query has made may be gone when it comes back.
+_MAX_PAUSES = 200
+
+
+class _Paused(BaseException):
+    """Ends a query at `offer_pause`. Like `TurnOver`, it passes any `except Exception`."""
+
+
+def _pause_after(seconds: float) -> Callable[[], None]:
+    until = time.monotonic() + seconds
+
+    def pause() -> None:
+        if time.monotonic() > until:
+            raise _Paused
+
+    return pause
 
 
 class QueryRunner:
-    """A quick query runs to its end. A heavy one that keeps others waiting moves to a copy."""
+    """A query that may reuse neighbour lists makes them in turns. Any other runs to its end if it
+    is quick. If it is heavy and keeps others waiting, it moves to a copy of the engine."""
 
     def __init__(self, worker: Follower, watchdog: Watchdog) -> None:
         self._worker, self._watchdog = worker, watchdog
@@ -39,31 +59,46 @@ class QueryRunner:
         The engine is looked up only in that thread, as a recovery may replace it.
         """
         watchdog, worker = self._watchdog, self._worker
-        deadline = watchdog.deadline()
-        is_slow = time.monotonic() < self._slow_until.get(request.values.get("pipeline") or "", 0)
+        deadline, arrived = watchdog.deadline(), time.monotonic()
+
+        def attempt(answer: Callable[[], Any]) -> Callable[[], tuple[T] | _Paused | TurnOver]:
+            def work() -> tuple[T] | _Paused | TurnOver:
+                try:
+                    return (finish(answer()),)
+                except (_Paused, TurnOver) as interruption:
+                    return interruption.with_traceback(None)
+                finally:
+                    deadline.on_pause = None
+
+            return work
+
+        is_slow = arrived < self._slow_until.get(request.values.get("pipeline") or "", 0)
         if not is_slow and not requests.is_heavy(request):
-            self._quick, self._quick_at = self._quick + 1, time.monotonic()
+            self._quick, self._quick_at = self._quick + 1, arrived
             try:
-                return await watchdog.run(
-                    executors.quick, lambda: finish(self._answer_at_once(request)), deadline
-                )
+                at_once = attempt(lambda: self._answer_at_once(request, deadline))
+                if isinstance(
+                    outcome := await watchdog.run(executors.quick, at_once, deadline), tuple
+                ):
+                    return outcome[0]
             finally:
                 self._quick -= 1
 
-        def in_turn() -> tuple[T] | None:
-            try:
-                return (finish(self._answer_in_turn(request, deadline)),)
-            except TurnOver:
-                return None
-
-        if answered := await watchdog.run(executors.heavy, in_turn, deadline):
-            return answered[0]
+        for pauses_left in range(_MAX_PAUSES, -1, -1):
+            in_turn = attempt(
+                partial(self._answer_in_turn, request, deadline, arrived, pauses_left)
+            )
+            outcome = await watchdog.run(executors.heavy, in_turn, deadline)
+            if not isinstance(outcome, _Paused):
+                break
+        if isinstance(outcome, tuple):
+            return outcome[0]
         return await watchdog.run(
             executors.detached, lambda: finish(worker.engine.detached().answer(request)), deadline
         )
 
-    def _answer_at_once(self, request: Request) -> Any:
-        began = time.monotonic()
+    def _answer_at_once(self, request: Request, deadline: Deadline) -> Any:
+        began, deadline.on_pause = time.monotonic(), _pause_after(_QUICK_SECONDS)
         try:
             return self._worker.engine.answer(request)
         finally:
@@ -71,10 +106,16 @@ class QueryRunner:
             if now - began > _SLOW_SECONDS and name in self._worker.pipelines:
                 self._slow_until[name] = now + _SLOW_FOR_SECONDS
 
-    def _answer_in_turn(self, request: Request, deadline: Deadline) -> Any:
+    def _answer_in_turn(
+        self, request: Request, deadline: Deadline, arrived: float, pauses_left: int
+    ) -> Any:
         time.sleep(max(self._next_turn - time.monotonic(), 0))
         engine, began = self._worker.engine, time.monotonic()
         deadline.on_check = engine.begin_turn()
+        if pauses_left and (max_age := request.values.get(MAX_STALENESS.name)):
+            # A list's age counts up to the query's arrival, so its own lists never expire.
+            request = request.replace(max_staleness=max_age + began - arrived)
+            deadline.on_pause = _pause_after(_TURN_SECONDS)
         try:
             return engine.answer(request)
         finally:

@@ -12,7 +12,9 @@ import pytest
 
 from streamrec import Client
 from streamrec.engine import Recommender, turns
+from streamrec.engine.statistics import build, rows
 from streamrec.errors import DeadlineError, LogError
+from streamrec.jit.arrays import chunks
 from streamrec.plugin import ItemScores, Model, check_deadline, hookimpl, registry
 from streamrec.server import queries, watchdog
 from tests.plugin.steering import until
@@ -96,6 +98,24 @@ def test_a_configured_pipeline_that_was_slow_gives_way_too(slow, monkeypatch):
         finally:
             slow.release.set()
         assert listed(costly.result())
+
+
+@pytest.mark.parametrize("memory", ["1GB", 0])
+def test_a_query_that_pauses_keeps_its_lists_and_answers_alike(memory, monkeypatch):
+    monkeypatch.setattr(rows, "BLOCK_PAIRS", 1)
+    monkeypatch.setattr(rows, "THREADED_BLOCKS", 99)
+    monkeypatch.setattr(build.Request, "parts", lambda _, effort: chunks(effort, 0))
+    monkeypatch.setattr(queries, "_TURN_SECONDS", -1)
+    monkeypatch.setattr(queries, "_MAX_PAUSES", 5)
+    asked, answer = [], Recommender.answer
+    monkeypatch.setattr(Recommender, "answer", lambda *args: asked.append(args) or answer(*args))
+    with serving(SHOP, port=0, memory=memory, max_staleness="1h") as http:
+        url = "/v1/recommend?user=ann&similarity=adjusted-cosine&selector=all:negative=true"
+        paused, attempts = http.get(url), len(asked)
+        # Each attempt makes one of three lists, which is lost again if there is no memory.
+        assert attempts == (3 if memory else 6)
+        assert listed(paused) == listed(http.get(url + "&fresh=true"))
+        assert len(asked) == attempts + 1
 
 
 def test_a_detached_engine_answers_alike():
