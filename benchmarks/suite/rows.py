@@ -1,7 +1,6 @@
 """The rows of the benchmark, in the order in which they run."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from benchmarks.suite import first_use, growth, impressions, models, ranking, rating, service, wide
@@ -40,7 +39,7 @@ ROWS = {
     "http": Row(service.http, "ml-1m"),
     "impressions": Row(impressions.impressions, "ml-1m"),
     "scale": Row(service.scale, "20m 20m* long-tail long-tail*"),
-    "adjusted-cosine": Row(partial(service.scale, similarity="adjusted-cosine"), "20m*"),
+    "centered": Row(service.centered, "20m", limit=420),
     "growth": Row(growth.growth, "20m", header=growth.HEADER),
     "models": Row(models.models, "ml-100k ml-1m", header=models.HEADER, limit=420),
     "wide": Row(wide.wide, "small large", header=wide.HEADER, limit=420),

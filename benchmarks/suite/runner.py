@@ -7,6 +7,7 @@ redis-server. The exit status is 1 if a row failed; a missed target is no failur
 """
 
 import argparse
+import compileall
 import gc
 import os
 import platform
@@ -32,6 +33,7 @@ from benchmarks.suite.rows import ROWS
 from streamrec.engine import compile_kernels
 from streamrec.threads import THREADS
 
+ROOT = Path(__file__).resolve().parents[2]
 ORDERS = ("time", "shuffled")
 _REPORTED = 3
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "LK")
@@ -133,13 +135,16 @@ def main() -> None:
         del os.environ[name]
     os.environ.update({f"{library}_NUM_THREADS": str(THREADS) for library in _THREAD_VARIABLES})
     threadpool_limits(THREADS)  # for the libraries that are loaded already
-    os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
+    os.environ["PYTHONPATH"] = str(ROOT)
     data, cache = asked.data and asked.data.resolve(), asked.cache.resolve()
     cache.mkdir(parents=True, exist_ok=True)
     (log := cache / "log.txt").write_text("")
     for set_name in sets.GENERATED.keys() & {job[1] for job in jobs}:
         isolated(partial(sets.prepare, set_name, cache), 600)  # keeps this process small
     compile_kernels()
+    # As pip does on installing. An editable install under PYTHONDONTWRITEBYTECODE never would.
+    for package in ROOT / "streamrec", *ROOT.glob("plugins/*/streamrec_*"):
+        compileall.compile_dir(package, quiet=1)
     if asked.prepare:
         return
 

@@ -3,12 +3,14 @@
 import json
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import cycle
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from redis import Redis
 
 from benchmarks.suite.case import Case, pieces, some
 from benchmarks.suite.measuring import (
+    Line,
     Lines,
     Sides,
     alternately,
@@ -44,7 +47,7 @@ from benchmarks.suite.servers import (
 CONNECTIONS = 8
 SCALE_RATE = 20_000
 SCALE_SECONDS = 15
-QUERIES_A_SECOND = 50
+QUERIES_A_SECOND, COSTLY_A_SECOND = 50, 2
 
 
 def drain(case: Case) -> Lines:
@@ -179,35 +182,77 @@ def _seconds_a_request(port: int, targets: list[str], end: float) -> float:
         return (time.perf_counter() - began) / (answered + len(links))
 
 
-def scale(case: Case, similarity: str | None = None) -> Lines:
+def scale(case: Case) -> Lines:
+    yield from _under_traffic(case, SCALE_RATE)
+
+
+def centered(case: Case) -> Lines:
+    """Queries on sums of centred ratings, of which an event moves all its user's pairs."""
+    pairs = case.frame.sample(1000, random_state=1)[["user", "item"]].to_dict("records")
+    lists = [
+        {"user": user, "similarity": "adjusted-cosine"} for user in some(case.frame["user"], 1000)
+    ]
+    for per_second in SCALE_RATE, SCALE_RATE // 10:
+        yield from _under_traffic(case, per_second, Costly("adjusted-cosine", "recommend", lists))
+        yield from _under_traffic(case, per_second, Costly("predict", "predict", pairs))
+
+
+class Costly(NamedTuple):
+    """Queries that a second client sends meanwhile."""
+
+    name: str
+    route: str
+    parameters: list[dict[str, Any]]
+
+
+def _under_traffic(case: Case, per_second: int, costly: Costly | None = None) -> Lines:
     """Random ratings are held back, then sent as new or, when shuffled, with their old times."""
-    size = min(SCALE_RATE * SCALE_SECONDS, len(case.frame) // 5 // 100 * 100)
+    size = min(per_second * SCALE_SECONDS, len(case.frame) // 5 // 100 * 100)
     held = case.frame.sample(size, random_state=0)
-    start, seconds = case.frame.drop(held.index), size / SCALE_RATE
+    start, seconds = case.frame.drop(held.index), size / per_second
     if not case.shuffled:
-        held["timestamp"] = start["timestamp"].max() + np.arange(size) / SCALE_RATE
-    pipeline = f'[pipelines.recommend]\nsimilarity = "{similarity}"' if similarity else ""
-    Path("worker.toml").write_text(f"snapshot_interval = {seconds / 3}\n{pipeline}")
-    users, delays = cycle(some(start["user"], 2000)), list[float]()
-    with warm_worker(start, "--config", "worker.toml") as worker:
-        with worker.connect() as link, worker.traffic(held, SCALE_RATE) as end:
-            # From when a query is due, so that a stall counts for each query that it holds up.
-            for due in np.arange(end - seconds, end, 1 / QUERIES_A_SECOND):
-                time.sleep(max(0, due - time.perf_counter()))
-                link.ask("recommend", user=next(users))
-                delays.append(time.perf_counter() - due)
-                if (now := time.perf_counter()) > end + 1:  # the rest have waited at least so long
-                    delays += list(now - np.arange(due, end, 1 / QUERIES_A_SECOND)[1:])
-                    break
+        held["timestamp"] = start["timestamp"].max() + np.arange(size) / per_second
+    Path("worker.toml").write_text(f"snapshot_interval = {seconds / 3}")
+    users = [{"user": user} for user in some(start["user"], 2000)]
+    with warm_worker(start, "--config", "worker.toml") as worker, ThreadPoolExecutor(1) as thread:
+        if costly:
+            worker.ask(costly.route, **costly.parameters[-1])
+        with worker.traffic(held, per_second) as end:
+            ask = partial(_latencies, worker, end - seconds, end)
+            other = costly and thread.submit(ask, *costly[1:], COSTLY_A_SECOND)
+            delays = ask("recommend", users, QUERIES_A_SECOND)
         age = worker.ask("status", **EXACT)["snapshot_age"]
         behind = time.perf_counter() - end
+        own_delays = other.result() if other else []
         worker.require_ratings(len(case.frame))
         memory = peak_memory(worker.pid)
-    under = f"20,000 events a second{f', {similarity}' if similarity else ''}"
+    under = f"{per_second:,} events a second{f', beside {costly.name}' if costly else ''}"
     saved = "a" if age is not None and age < seconds + behind else "**no**"
     note = f"{size:,} events; {saved} snapshot was completed meanwhile"
     yield bounded(f"{under}: behind at the end", behind, 1, duration, note)
-    p50, p99 = np.quantile(delays, [0.5, 0.99])
-    note = f"p50 {duration(p50)}; {len(delays)} queries, {QUERIES_A_SECOND} a second"
-    yield bounded(f"{under}: p99 of recommend", p99, 0.05, duration, note)
+    yield _p99(f"{under}: p99 of recommend", delays, 0.05, QUERIES_A_SECOND)
+    if costly:
+        most = None if per_second == SCALE_RATE else 0.1
+        yield _p99(f"{under}: its own p99", own_delays, most, COSTLY_A_SECOND)
     yield bounded(f"{under}: the worker's peak memory", memory, 2.5e9, megabytes)
+
+
+def _latencies(
+    worker: Worker, start: float, end: float, route: str, queries: list[dict[str, Any]], rate: int
+) -> list[float]:
+    """From when a query is due, so that a stall counts for each query that it holds up."""
+    delays = list[float]()
+    with worker.connect() as link:
+        for due, parameters in zip(np.arange(start, end, 1 / rate), cycle(queries), strict=False):
+            time.sleep(max(0, due - time.perf_counter()))
+            link.ask(route, **parameters)
+            delays.append(time.perf_counter() - due)
+            if (now := time.perf_counter()) > end + 1:  # the rest have waited at least so long
+                return delays + list(now - np.arange(due, end, 1 / rate)[1:])
+    return delays
+
+
+def _p99(work: str, delays: list[float], most: float | None, rate: int) -> Line:
+    p50, p99 = np.quantile(delays, [0.5, 0.99])
+    note = f"p50 {duration(p50)}; {len(delays)} queries, {rate} a second"
+    return bounded(work, p99, most, duration, note)
