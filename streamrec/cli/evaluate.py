@@ -118,6 +118,10 @@ def evaluate(
     target: Target = None,
     n: Length = 10,
     report: ReportFile = None,
+    processes: Annotated[
+        int | None,
+        typer.Option(metavar="COUNT", help="How many share a long replay."),
+    ] = None,
     cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
@@ -146,6 +150,7 @@ def evaluate(
             list_metrics=metric or DEFAULT_METRICS,
             progress=progress,
             map=spread,
+            processes=_usual_processes(len(data)) if processes is None else processes,
             **engine_settings(loaded),
         )
     if as_json:
@@ -153,6 +158,13 @@ def evaluate(
     else:
         print_evaluation(result)
     save_report(result, report, source)
+
+
+def _usual_processes(events: int) -> int:
+    """Each holds all the events and may use the whole memory budget, so they are few."""
+    from streamrec.threads import CORES
+
+    return min(CORES, 4) if events <= 2_000_000 else 1
 
 
 @contextmanager

@@ -1,20 +1,26 @@
 """`evaluate`: several pipelines on the same folds."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, Literal
+from contextlib import closing
+from itertools import chain, islice
+from typing import Any, Literal, cast
 
 from streamrec.builtin.pipelines import Task
 from streamrec.engine.models.fits import Progress
 from streamrec.errors import NoDataError, QueryError, StreamrecError, unknown
 from streamrec.evaluation.dataset import Dataset
 from streamrec.evaluation.engines import CheckedPipeline, Compared, Engines, PipelineChecker
-from streamrec.evaluation.jobs import Answers, Job, Map, run_jobs, silent
+from streamrec.evaluation.jobs import Answers, Job, Map, Outcome, joined, run_jobs, silent
 from streamrec.evaluation.list_metrics import DEFAULT_METRICS, ListMetrics
-from streamrec.evaluation.protocols import Protocol, usual_protocol
+from streamrec.evaluation.processes import run_in_processes
+from streamrec.evaluation.protocols import Fold, Protocol, Replay, usual_protocol
 from streamrec.evaluation.results import Evaluation
 from streamrec.evaluation.scoring import Scorer, score
 from streamrec.query import N
+
+LONG_REPLAY = 2000
+"""A replay of fewer steps is over before further processes have started."""
+MAX_PROCESSES = 64
 
 Metrics = Literal["all", "ranking", "rating"]
 _TASKS: dict[str, tuple[Task, ...]] = {
@@ -40,6 +46,7 @@ def evaluate(
     plugins: Iterable[object] = (),
     progress: Progress = silent,
     map: Map | None = None,
+    processes: int = 1,
     **settings: Any,
 ) -> Evaluation:
     """Measure pipelines beside simple models, such as popular, trending and baseline.
@@ -48,14 +55,16 @@ def evaluate(
     `target` names the types of event that count as right answers, and `list_metrics` the installed
     metrics to add.
     `plugins` and `settings` are as for `Recommender`. `map` runs the jobs, one for each pipeline
-    and fold, and may be an executor's.
+    and fold, and may be an executor's. Without it, a long replay is shared among `processes`.
     """
     if metrics not in _TASKS:
         raise QueryError(unknown("choice of metrics", metrics, _TASKS))
+    if not 1 <= processes <= MAX_PROCESSES:
+        raise QueryError(f"processes must be from 1 to {MAX_PROCESSES}, not {processes}")
     data = data.with_target(target)
     engines = Engines.of(data, plugins, settings)
     evaluator = Evaluator(data, protocol or usual_protocol(data)(), _TASKS[metrics], n, engines)
-    return evaluator.compare(compare, map, progress, list_metrics)
+    return evaluator.compare(compare, map, progress, list_metrics, processes)
 
 
 class Evaluator:
@@ -82,20 +91,36 @@ class Evaluator:
             raise NoDataError(f"{self._notes[0]}; try other metrics or another protocol")
 
     def run(
-        self, pipelines: Sequence[CheckedPipeline], map: Map | None, progress: Progress
+        self,
+        pipelines: Sequence[CheckedPipeline],
+        map: Map | None,
+        progress: Progress,
+        processes: int = 1,
     ) -> Iterator[list[Answers] | StreamrecError]:
-        """Each pipeline's answers on every fold, or its first failure."""
-        jobs = [
-            Job(self._data, fold, self._engines, pipeline, self._n)
-            for pipeline in pipelines
-            for fold in self.folds
-            if pipeline.tasks
+        """Each pipeline's answers on every fold, or its first failure. References come last."""
+        is_long = isinstance(self._protocol, Replay) and len(self.folds[0].steps) >= LONG_REPLAY
+        parts = processes if is_long and not map else 1
+        # The references keep no statistics, so they can share an engine.
+        groups = [[each] for each in pipelines if each.tasks and not each.reference]
+        groups += filter(None, [[each for each in pipelines if each.tasks and each.reference]])
+        plans = [
+            [self._job(fold, group).cut(parts if group[0].is_live else 1) for fold in self.folds]
+            for group in groups
         ]
-        outcomes = run_jobs(jobs, map, progress)
-        for pipeline in pipelines:
-            own = list(islice(outcomes, len(self.folds) if pipeline.tasks else 0))
-            failures = [each for each in own if isinstance(each, StreamrecError)]
-            yield failures[0] if failures else [each for each in own if isinstance(each, Answers)]
+        jobs = [job for plan in plans for of_fold in plan for job in of_fold]
+        outcomes = (
+            run_in_processes(jobs, parts, progress) if parts > 1 else run_jobs(jobs, map, progress)
+        )
+        found: list[list[Answers] | StreamrecError] = []
+        with closing(outcomes):
+            for pipeline in pipelines:
+                if pipeline.tasks and not found:
+                    plan = plans.pop(0)
+                    found = _by_pipeline(plan, [list(islice(outcomes, len(own))) for own in plan])
+                yield found.pop(0) if pipeline.tasks else []
+
+    def _job(self, fold: Fold, group: Sequence[CheckedPipeline]) -> Job:
+        return Job(self._data, fold, self._engines, group[0], self._n, tuple(group[1:]))
 
     def compare(
         self,
@@ -103,11 +128,13 @@ class Evaluator:
         map: Map | None,
         progress: Progress,
         list_metrics: Sequence[str] = (),
+        processes: int = 1,
     ) -> Evaluation:
         pipelines, rows = self.checker.check_all(compared, list(self.scorers), self._data), []
         specs = [list_metrics] if isinstance(list_metrics, str) else list_metrics
         added = ListMetrics(self.checker.registry, specs, self._data, self._engines.settings)
-        for pipeline, answers in zip(pipelines, self.run(pipelines, map, progress), strict=True):
+        outcomes = self.run(pipelines, map, progress, processes)
+        for pipeline, answers in zip(pipelines, outcomes, strict=True):
             if isinstance(answers, StreamrecError):
                 raise type(answers)(f"in {pipeline.name!r}: {answers}") from answers
             rows.append(row := score(pipeline, answers, self.scorers))
@@ -131,3 +158,15 @@ class Evaluator:
             },
             "events" if self._data.behavior.any() else "ratings",
         )
+
+
+def _by_pipeline(
+    jobs: list[list[Job]], outcomes: list[list[Outcome]]
+) -> list[list[Answers] | StreamrecError]:
+    """From jobs and outcomes by fold and part: each of their pipelines' answers by fold."""
+    size = 1 + len(jobs[0][0].others)
+    for outcome in chain.from_iterable(outcomes):
+        if isinstance(outcome, StreamrecError):
+            return [outcome] * size
+    folds = [joined(parts) for parts in cast(list[list[Answers]], outcomes)]
+    return [[[fold, *fold.others][at] for fold in folds] for at in range(size)]

@@ -48,6 +48,8 @@ class CheckedPipeline:
     reference: bool = False
     helpers: tuple[str, ...] = ()
     """The models that only some of its queries need, to be fitted before the first."""
+    is_live: bool = False
+    """Whether it has no fitted model, whose answers would depend on when it was fitted."""
 
 
 @dataclass(frozen=True)
@@ -129,9 +131,9 @@ class PipelineChecker:
                 note = f"no RMSE or MAE: {str(refusal).partition(';')[0]}"
         if list(able) == ["predict"] and (unused := choices.keys() - for_predict(choices).keys()):
             note = f"{' and '.join(f'`{key}`' for key in sorted(unused))} cannot change RMSE or MAE"
-        return CheckedPipeline(
-            name, choices, able, note, reference, self._helpers(list(able.values()))
-        )
+        models = [model for task in able for model in self._resolved(task, choices).models]
+        helpers, is_live = self._helpers(list(able.values())), all(each.live for each in models)
+        return CheckedPipeline(name, choices, able, note, reference, helpers, is_live)
 
     def _helpers(self, specs: list[PipelineSpec]) -> tuple[str, ...]:
         """The blended models, and those of any pipeline that a hybrid's options name."""
@@ -145,14 +147,19 @@ class PipelineChecker:
                 helpers += [part.model] if part.model else []
         return tuple(dict.fromkeys(helpers))
 
-    def spell_out(self, task: Task, choices: Choices) -> PipelineSpec:
-        """The pipeline with nothing left to a default."""
-        request = EVALUATE.request(choices)
-        parts = request.choices()
+    def _resolved(self, task: Task, choices: Choices) -> Pipeline:
+        parts = EVALUATE.request(choices).choices()
         if task == "predict":
             parts.pop(RERANKER.name, None)
-            return _spec(self._pipelines.resolve(task, parts))
-        spec = _spec(self._pipelines.resolve(task, parts))
+        return self._pipelines.resolve(task, parts)
+
+    def spell_out(self, task: Task, choices: Choices) -> PipelineSpec:
+        """The pipeline with nothing left to a default."""
+        spec = _spec(self._resolved(task, choices))
+        if task == "predict":
+            return spec
+        request = EVALUATE.request(choices)
+        parts = request.choices()
         named = self._pipelines.named[request.pipeline or task]
         given = request.with_defaults(query_defaults(named)).values
         rerankers = parts.get(RERANKER.name, named.reranker) or None

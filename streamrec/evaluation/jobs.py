@@ -1,9 +1,13 @@
-"""One pipeline on one fold, through a `Recommender` of its own. Jobs pickle, and share nothing."""
+"""One pipeline on one fold, through a `Recommender` of its own. Jobs pickle, and share nothing.
+
+An answer depends only on the events before it, so a replay can be cut into several jobs.
+"""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,6 +30,15 @@ class Job:
     engines: Engines
     pipeline: CheckedPipeline
     n: int
+    others: tuple[CheckedPipeline, ...] = ()
+    """Pipelines that the same engine answers too, which saves them learning each event again."""
+    steps: range | None = None
+    """Those of the fold's steps to take, if not all."""
+
+    def cut(self, parts: int) -> list["Job"]:
+        """Jobs for consecutive steps, whose outcomes `joined` puts together."""
+        bounds = np.linspace(0, len(self.fold.steps), parts + 1).astype(int).tolist()
+        return [replace(self, steps=range(*each)) for each in pairwise(bounds)]
 
 
 @dataclass
@@ -38,11 +51,27 @@ class Answers:
     seconds: dict[Task, float]
     fit_seconds: float = 0.0
     memory_used: int = 0
+    others: list["Answers"] = field(default_factory=list)
+    """Those of the job's other pipelines."""
 
 
 Outcome = Answers | StreamrecError
+Outcomes = Generator[Outcome, None, None]
 Map = Callable[[Callable[[Job], Outcome], Sequence[Job]], Iterable[Outcome]]
 """Runs a function on each job and yields the outcomes in order, as an executor's `map` does."""
+
+
+def joined(parts: Sequence[Answers]) -> Answers:
+    """The answers to consecutive steps, as one."""
+    return Answers(
+        np.concatenate([part.ratings for part in parts]),
+        np.concatenate([part.fell_back for part in parts]),
+        np.concatenate([part.lists for part in parts]),
+        {task: sum(part.seconds[task] for part in parts) for task in parts[0].seconds},
+        sum(part.fit_seconds for part in parts),
+        max(part.memory_used for part in parts),
+        list(map(joined, zip(*(part.others for part in parts), strict=True))),
+    )
 
 
 def silent(description: str, done: int, total: int | None) -> None:
@@ -57,7 +86,7 @@ def run_job(job: Job, advance: Callable[[float], None] = lambda share: None) -> 
         return error
 
 
-def run_jobs(jobs: Sequence[Job], map: Map | None, progress: Progress) -> Iterator[Outcome]:
+def run_jobs(jobs: Sequence[Job], map: Map | None, progress: Progress) -> Outcomes:
     """The jobs' outcomes, through `map` or else in this process, where progress is finer."""
     outcomes = iter(map(run_job, jobs)) if map else None
     for done, job in enumerate(jobs):
@@ -72,58 +101,65 @@ def run_jobs(jobs: Sequence[Job], map: Map | None, progress: Progress) -> Iterat
 class _Run:
     def __init__(self, job: Job) -> None:
         self._job, self._fold, self._events = job, job.fold, job.data.events
-        self._choices, tasks = job.pipeline.choices, job.pipeline.tasks
-        self._predicting = for_predict(self._choices)
         self._users = np.array(self._events.users.names, object)
         self._items = np.array(job.data.all_items, object)
         self._item_numbers = {name: number for number, name in enumerate(self._items)}
-        predictions = len(job.fold.predicted) if "predict" in tasks else 0
-        questions = len(job.fold.questions.users) if "recommend" in tasks else 0
-        self._answers = Answers(
-            np.empty(predictions),
-            np.empty(predictions, np.bool_),
-            np.full((questions, job.n), NO_ITEM, np.int32),
-            {"predict": 0.0, "recommend": 0.0},
-        )
         self._known = 0, 0
         self._fits = _FitClock()
         self._engine: Recommender = job.engines.start(job.fold.refits, self._fits.report)
 
     def answer(self, advance: Callable[[float], None]) -> Answers:
-        answers, predicted, asked = self._answers, 0, 0
-        sizes = len(answers.ratings), len(answers.lists)
-        self._train()
+        job, pipelines = self._job, [self._job.pipeline, *self._job.others]
+        own = job.steps or range(len(job.fold.steps))
+        steps = self._fold.steps[own.start : own.stop].tolist()
+        predicted, asked = starts = self._fold.steps[own.start - 1, 2:] if own.start else (0, 0)
+        found = [self._blank(each, *np.subtract(steps[-1][2:], starts)) for each in pipelines]
+        self._train(pipelines)
         advance(0)
         self._fits.allowed = self._fold.refits
-        for first, stop, *stops in self._fold.steps.tolist():
-            predict_to, ask_to = map(min, stops, sizes)
-            if (predict_to, ask_to) == (predicted, asked):
-                continue
-            self._know(first, stop)
-            if predict_to > predicted:
-                self._predict(slice(predicted, predict_to))
-            for question in range(asked, ask_to):
-                self._ask(question)
-                advance((question + 1) / sizes[1])
-            if not sizes[1]:
-                advance(predict_to / sizes[0])
+        predicting = [each for each in zip(pipelines, found, strict=True) if len(each[1].ratings)]
+        listing = [each for each in zip(pipelines, found, strict=True) if len(each[1].lists)]
+        for done, (first, stop, predict_to, ask_to) in enumerate(steps):
+            predictions, questions = slice(predicted, predict_to), range(asked, ask_to)
+            if predicting and predict_to > predicted:
+                self._know(first, stop)
+                for pipeline, answers in predicting:
+                    self._predict(pipeline, predictions, answers, starts[0])
+            for question in questions if listing else ():
+                self._know(first, stop)
+                for pipeline, answers in listing:
+                    self._ask(pipeline, question, answers, starts[1])
+                advance((done + (question + 1 - asked) / len(questions)) / len(steps))
+            advance((done + 1) / len(steps))
             predicted, asked = predict_to, ask_to
+        answers, *answers.others = found
         answers.fit_seconds = self._fits.seconds
         answers.memory_used = self._engine.summary().memory_used
         return answers
 
-    def _train(self) -> None:
+    def _blank(self, pipeline: CheckedPipeline, predictions: int, questions: int) -> Answers:
+        predictions *= "predict" in pipeline.tasks
+        questions *= "recommend" in pipeline.tasks
+        return Answers(
+            np.empty(predictions),
+            np.empty(predictions, np.bool_),
+            np.full((questions, self._job.n), NO_ITEM, np.int32),
+            {"predict": 0.0, "recommend": 0.0},
+        )
+
+    def _train(self, pipelines: Sequence[CheckedPipeline]) -> None:
         """Load the training rows, then fit models and load kernels before any query is timed."""
-        engine, pipeline = self._engine, self._job.pipeline
+        engine = self._engine
         engine.apply(self._events.take(self._fold.train))
         engine.apply_catalog(self._job.data.catalog)
         known = self._events.event(self._fold.train[0])
-        for model in pipeline.helpers:
-            engine.recommend(known.user, 1, model=model)
-        if "predict" in pipeline.tasks:
-            engine.predict(known.user, known.item, **self._predicting)
-        if "recommend" in pipeline.tasks:
-            engine.recommend(known.user, 1, **self._choices)
+        for pipeline in pipelines:
+            for model in pipeline.helpers:
+                engine.recommend(known.user, 1, model=model)
+            if "predict" in pipeline.tasks:
+                engine.predict(known.user, known.item, **for_predict(pipeline.choices))
+            if "recommend" in pipeline.tasks:
+                engine.recommend(known.user, 1, **pipeline.choices)
 
     def _know(self, first: int, stop: int) -> None:
         """Make `stream[first:stop]` the part of the stream that the engine holds."""
@@ -136,26 +172,27 @@ class _Run:
             self._engine.apply(self._events.take(coming))
         self._known = first, stop
 
-    def _predict(self, part: slice) -> None:
+    def _predict(self, pipeline: CheckedPipeline, part: slice, into: Answers, start: int) -> None:
         data, rows = self._job.data, self._fold.predicted[part]
         users, items = self._users[data.users[rows]], self._items[data.items[rows]]
-        with self._timing("predict"):
-            found = self._engine.predict_detailed(users, items, **self._predicting)
-        self._answers.ratings[part], self._answers.fell_back[part] = found.ratings, found.fell_back
+        with self._timing(into, "predict"):
+            found = self._engine.predict_detailed(users, items, **for_predict(pipeline.choices))
+        own = slice(part.start - start, part.stop - start)
+        into.ratings[own], into.fell_back[own] = found.ratings, found.fell_back
 
-    def _ask(self, question: int) -> None:
+    def _ask(self, pipeline: CheckedPipeline, question: int, into: Answers, start: int) -> None:
         user = self._users[self._fold.questions.users[question]]
-        with self._timing("recommend"):
-            found = self._engine.recommend(user, self._job.n, **self._choices).items
+        with self._timing(into, "recommend"):
+            found = self._engine.recommend(user, self._job.n, **pipeline.choices).items
         numbers = [self._item_numbers[each.item] for each in found]
-        self._answers.lists[question, : len(numbers)] = numbers
+        into.lists[question - start, : len(numbers)] = numbers
 
     @contextmanager
-    def _timing(self, task: Task) -> Iterator[None]:
+    def _timing(self, answers: Answers, task: Task) -> Iterator[None]:
         """A refit that a query sets off counts as fitting, as a worker does it on the side."""
         start = time.perf_counter() - self._fits.seconds
         yield
-        self._answers.seconds[task] += time.perf_counter() - self._fits.seconds - start
+        answers.seconds[task] += time.perf_counter() - self._fits.seconds - start
 
 
 @dataclass

@@ -10,8 +10,18 @@ import pytest
 
 from streamrec.catalog import CatalogEvent, Record
 from streamrec.errors import NoDataError, PluginError, QueryError, SettingsError
-from streamrec.evaluation import Dataset, GivenN, Holdout, KFold, Replay, TimeSplit, evaluate
+from streamrec.evaluation import (
+    Dataset,
+    GivenN,
+    Holdout,
+    KFold,
+    Replay,
+    TimeSplit,
+    compare,
+    evaluate,
+)
 from streamrec.evaluation.engines import Engines
+from streamrec.evaluation.jobs import Job
 from tests.evaluation import spy
 
 DATA = spy.small()
@@ -139,6 +149,18 @@ def test_what_cannot_be_measured_is_a_clear_error(data, options, error, hint):
         evaluate(data, **options)
 
 
+def test_a_replay_that_processes_share_gives_the_same_figures(monkeypatch):
+    cuts, cut = [], Job.cut
+    monkeypatch.setattr(compare, "LONG_REPLAY", 1)
+    monkeypatch.setattr(Job, "cut", lambda job, parts: cuts.append(parts) or cut(job, parts))
+    rows, protocol = {"live": {}, "fitted": {"model": "mf:epochs=2"}}, Replay(queries=30)
+    shared = evaluate(DATA, rows, protocol=protocol, processes=2)
+    assert cuts == [2, 1, 2]
+    assert quality(shared) == quality(evaluate(DATA, rows, protocol=protocol))
+    with pytest.raises(QueryError, match="processes must be from 1"):
+        evaluate(DATA, processes=0)
+
+
 def test_an_engine_is_freed_before_the_next_one_starts(monkeypatch):
     data, start, engines, alive = spy.small(), Engines.start, weakref.WeakSet(), []
 
@@ -151,7 +173,7 @@ def test_an_engine_is_freed_before_the_next_one_starts(monkeypatch):
     monkeypatch.setattr(Engines, "start", counting)
     gc.disable()
     try:
-        evaluate(data, protocol=Holdout())
+        evaluate(data, ["recommend", "predict", "default"], protocol=Holdout())
     finally:
         gc.enable()
     assert alive == [0, 0, 0, 0]
