@@ -6,9 +6,10 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from functools import cache
 from importlib.metadata import entry_points
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 import pluggy
@@ -101,8 +102,11 @@ class Registry:
     def _add(self, origin: Origin, load: Callable[[], object]) -> None:
         try:
             # What a plugin prints as it loads must not end up in a command's results.
-            with redirect_stdout(sys.stderr):
-                components = _components_of(load())
+            # A second thread that redirected it too might restore the first one's redirection.
+            with nullcontext() if sys.stdout is sys.stderr else redirect_stdout(sys.stderr):
+                plugin = load()
+                is_installed = origin.version and isinstance(plugin, ModuleType)
+                components = _components_once(plugin) if is_installed else _components_of(plugin)
         except PluginError:
             raise
         except (Exception, SystemExit) as error:
@@ -155,6 +159,12 @@ def _installed() -> list[tuple[Origin, Callable[[], object]]]:
         origin = Origin(point.name, about.get("Name", point.name), about.get("Version", ""))
         found.append((origin, point.load))
     return sorted(found, key=lambda entry: (entry[0].distribution != PROJECT, entry[0]))
+
+
+@cache
+def _components_once(module: ModuleType) -> list[type[Component]]:
+    """Checking the installed plugins anew would be half the cost of a new engine."""
+    return _components_of(module)
 
 
 def _components_of(plugin: object) -> list[type[Component]]:

@@ -2,13 +2,16 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from types import ModuleType
+from threading import Event
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
 from streamrec import Recommender
 from streamrec.errors import PluginError, QueryError, SettingsError
+from streamrec.plugin import hookimpl
 from streamrec.plugin.registry import _warn_once
 from streamrec.testing import check_component
 from tests.plugin.sources import OVERLAP
@@ -152,3 +155,25 @@ def test_the_checks_run_on_a_class_whose_name_is_installed_too(site):
     new = ModuleType("new")
     exec(OVERLAP, vars(new))
     check_component(new.Overlap)
+
+
+def test_plugins_that_load_on_two_threads_leave_stdout_as_it_was():
+    entered, may_leave = [Event(), Event()], [Event(), Event()]
+
+    def load(turn):
+        def streamrec_models():
+            entered[turn].set()
+            assert may_leave[turn].wait(60)
+            return []
+
+        Recommender(plugins=[SimpleNamespace(streamrec_models=hookimpl(streamrec_models))])
+
+    stdout, loads = sys.stdout, []
+    with ThreadPoolExecutor(2) as threads:
+        for turn in range(2):
+            loads.append(threads.submit(load, turn))
+            assert entered[turn].wait(60)
+        for turn in range(2):
+            may_leave[turn].set()
+            loads[turn].result()
+    assert sys.stdout is stdout
