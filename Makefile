@@ -11,7 +11,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --editable
 # After the core, so that pip never looks elsewhere for the streamrec that they need.
 INSTALL_PLUGINS := $(BIN)/python -m pip install --quiet $(addprefix --editable ./,$(PLUGINS))
 
-.PHONY: help demo test test-install test-faults bench lint format docs clean
+# Tests start hundreds of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo kernels test test-install test-faults bench lint format docs clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1: /p' Makefile
@@ -21,8 +24,10 @@ demo: $(VENV)/.runtime ## Watch recommendations follow a user's ratings; FILE=..
 	@echo
 	@echo "To put streamrec on your PATH first: . $(BIN)/activate"
 
-test: $(VENV)/.dev ## Run the tests on all cores, the plugins' too; ARGS=... goes to pytest
+kernels: $(VENV)/.dev ## Compile the usual kernels, so that no two test processes both do
 	$(BIN)/python deploy/precompile.py
+
+test: kernels ## Run the tests on all cores, the plugins' too; ARGS=... goes to pytest
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist worksteal tests $(wildcard plugins/*/tests) $(ARGS)
 
 test-install: $(VENV)/.dev ## Install a wheel and the last commit elsewhere, and run the demo there

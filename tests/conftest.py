@@ -1,12 +1,15 @@
 """Fixtures for every test."""
 
+import gc
 import os
 import signal
+import sys
 from contextlib import closing
 
 import pytest
 
 from streamrec.jit import interpret
+from streamrec.plugin import registry
 from streamrec.threads import CORES
 from tests.support.servers import RedisCluster, RedisServer
 from tests.support.stores import client, log, settings, store  # noqa: F401
@@ -23,9 +26,25 @@ def pytest_xdist_auto_num_workers():
     return CORES + 1
 
 
+def pytest_collection_finish():
+    """Every full garbage collection would otherwise walk all the tests and what they import."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_make_parametrize_id(val, argname):
     """Parallel runs need the same test names in each process, and gzip's bytes hold the time."""
     return argname if isinstance(val, bytes) else None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _installed_plugins():
+    """Spare each new engine the search for entry points, unless a test has changed the path."""
+    search, path = registry._installed, list(sys.path)
+    found = search()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "_installed", lambda: found if sys.path == path else search())
+        yield
 
 
 @pytest.fixture(autouse=True)
