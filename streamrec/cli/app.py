@@ -29,7 +29,7 @@ from streamrec.cli import (
     writes,
 )
 from streamrec.cli.flags import SettingsFlags, expand_flags
-from streamrec.cli.parsing import Command, Group, Root
+from streamrec.cli.parsing import Command, Group, Root, UsageError
 from streamrec.errors import StreamrecError
 
 # In the order that `--help` lists them.
@@ -146,7 +146,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     try:
         words = sys.argv[1:] if args is None else args
         status = build_app(words)(args, prog_name="streamrec", standalone_mode=False)
-    except typer.TyperException as misuse:
+    except UsageError as misuse:
         context = getattr(misuse, "ctx", None)
         command = context.command_path if context else "streamrec"
         output.error(f"{misuse.format_message().rstrip('.')} (see `{command} --help`)")

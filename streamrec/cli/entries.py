@@ -9,6 +9,7 @@ import typer
 
 from streamrec import query
 from streamrec.cli.flags import expand_flags
+from streamrec.cli.parsing import UsageError
 from streamrec.cli.query_flags import QueryFlags, takes_several, value_type
 from streamrec.errors import QueryError
 from streamrec.query import Option
@@ -75,8 +76,8 @@ def _parse_flags(text: str) -> Typed:
     parser.command(add_help_option=False)(expand_flags(read))
     try:
         parser(shlex.split(text), standalone_mode=False)
-    except (typer.TyperException, ValueError) as misuse:
-        reason = misuse.format_message() if isinstance(misuse, typer.TyperException) else misuse
+    except (UsageError, ValueError) as misuse:
+        reason = misuse.format_message() if isinstance(misuse, UsageError) else misuse
         raise QueryError(
             f"--compare takes a query's flags in quotes, but in {text!r}: {reason}"
         ) from None

@@ -1,10 +1,13 @@
 """Where our command line reads differently from Typer's: dashes in ids, and early flags."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
+from typer import BadParameter
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
+UsageError = cast(type[BadParameter], BadParameter.__base__)
+"""What every mistyped command raises. It is Click's class or, in later Typers, a private copy."""
 _SHORT_WITH_NUMBER = re.compile(r"(-[a-z])\d+")
 
 

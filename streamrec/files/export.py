@@ -78,6 +78,8 @@ def write_ratings(
 
 def _write(scratch: Scratch, suffix: str, columns: dict[str, Any]) -> Path:
     used, written = [name for name in _COLUMNS if name in columns], scratch.folder / "output"
+    # Every column of objects is text. Before 2.0, DuckDB fails on one whose sample is all None.
+    scratch.db.execute("SET pandas_analyze_sample = 0")
     scratch.db.register("batch", {name: np.ascontiguousarray(columns[name]) for name in used})
     cells = _json_line(used) if suffix == ".jsonl" else _table(used, suffix == ".csv")
     query = f"COPY (SELECT {cells} FROM batch) TO ? ({_FORMATS[suffix]})"

@@ -191,7 +191,7 @@ def test_tune_fits_the_weights_and_its_block_can_be_used(tmp_path):
     users, items, ratings = tastes()
     table = np.column_stack([users, items, ratings])
     np.savetxt(tmp_path / "r.csv", table, "%d", ",", header="user,item,rating", comments="")
-    command = "tune r.csv --metric rmse --model hybrid:parts=predict+baseline --trials 12 --json"
+    command = "tune r.csv --metric rmse --model hybrid:parts=predict+baseline --trials 20 --json"
     done = subprocess.run(
         [sys.executable, "-m", "streamrec", *command.split()],
         cwd=tmp_path,
