@@ -6,6 +6,7 @@ a packed entry is a binary frame of many.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -210,8 +211,7 @@ def _checked(
 
 def _read_columns(run: Entries, arrivals: np.ndarray, rules: Rules) -> tuple[Batch, np.ndarray]:
     """Every entry as if its commonest fields said all, and a mask of where they do."""
-    users = Ids(*_parse_distinct(run.column(b"user"), fields.parse_id, "", ""))
-    items = Ids(*_parse_distinct(run.column(b"item"), fields.parse_id, "", ""))
+    users, items = _ids(run.column(b"user")), _ids(run.column(b"item"))
     meanings, types = _parse_distinct(
         run.column(b"type"), lambda name: _meaning(name, rules), _NOT_SIMPLE, _RATING
     )
@@ -280,6 +280,14 @@ def _meaning(name: str, rules: Rules) -> _Meaning:
 def _named_type(name: str) -> str:
     given = {"type": UNTYPED, "behavior": name, "user": "u", "item": "i", "strength": 0}
     return Event.parse(given, 0).type
+
+
+def _ids(column: Column) -> Ids:
+    """The empty text where there is none, or a bad one."""
+    distinct, codes = column.distinct()
+    with suppress(EventError, UnicodeDecodeError):
+        return Ids(fields.parse_ids([(raw or b"").decode() for raw in distinct], "id"), codes)
+    return Ids(*_parse_distinct(column, fields.parse_id, "", ""))
 
 
 def _numbers(column: Column) -> np.ndarray:

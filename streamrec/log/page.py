@@ -41,13 +41,14 @@ class Entries:
         """Of whole pages, not parts."""
         if len(pages) == 1:
             return pages[0]
-        spans, firsts, size, count = [], [pages[0].firsts[:1]], 0, 0
+        spans = np.empty((sum(len(page.spans) for page in pages), 2), np.int64)
+        firsts, size, count = [pages[0].firsts[:1]], 0, 0
         for page in pages:
-            spans.append(page.spans + size)
+            np.add(page.spans, size, out=spans[count : count + len(page.spans)])
             firsts.append(page.firsts[1:] + count)
             size, count = size + len(page.data), count + len(page.spans)
         data = b"".join(page.data for page in pages)
-        return cls(data, np.concatenate(spans), np.concatenate(firsts))
+        return cls(data, spans, np.concatenate(firsts))
 
     def __len__(self) -> int:
         return len(self.firsts) - 1
