@@ -31,6 +31,8 @@ PRESENT = 128
 """A byte is this, plus a value of fewer units than this; or 0, where there is no rating."""
 HEAVY_SHARE = 1 / 100
 """A row is quicker to build in a tile once its terms are this share of the tile's work."""
+CACHED_WIDTH, UNCACHED_COST = 32_000, 7
+"""A wider tile's sums outgrow the processor's cache, and take so many times as long to write."""
 MAX_BYTES = 96 << 20
 """The most that one tile's sums may take."""
 
@@ -45,7 +47,8 @@ class Packed(NamedTuple):
 
 def heavy_from(subjects: Profiles) -> float:
     """The number of terms that take as long as a row of a tile."""
-    return float(HEAVY_SHARE * (subjects.counts.sum() + TILE_ROWS * len(subjects)))
+    cells = TILE_ROWS * len(subjects) * (1 if len(subjects) <= CACHED_WIDTH else UNCACHED_COST)
+    return float(HEAVY_SHARE * (subjects.counts.sum() + cells))
 
 
 class SimdBuilder:

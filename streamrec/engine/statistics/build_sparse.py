@@ -1,11 +1,12 @@
 """The general way to build rows of statistics: a sparse matrix product, one row at a time.
 
-For each rater of a row, the rater's ratings are added into a dense accumulator, which is then read
-out as CSR (Gustavson's algorithm). `Side.build` calls it.
+For each rater of a row, the rater's ratings are added into an accumulator, which is then read out
+as CSR (Gustavson's algorithm). `Side.build` calls it. A long row has a cell for each id. A short
+one hands out its cells in the order met, so that they stay in the processor's cache.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +37,7 @@ from streamrec.plugin import (
 
 AHEAD, HEAD = 4, 96
 """While one rater is summed, this many entries are fetched of the one so far ahead."""
-DENSE_SCAN_FROM = 3
+DENSE_SCAN_FROM = 2
 """A row with terms for one id in this many is scanned whole, which is quicker than listing."""
 SUM = 1
 """The plane beside the count."""
@@ -45,6 +46,16 @@ Layout = tuple[Ints, Ints, Ints, Ints]
 """Some rows, their pairs' offsets and partners, and the offsets of the rows' own ratings."""
 Terms = tuple[Floats, Floats, Floats]
 """Left values by rating, the right column and the window. The last two are empty for all ones."""
+
+
+class Met(NamedTuple):
+    """The partners of a short row. With no `ids`, each partner's cell is the one of its own id."""
+
+    ids: Ints
+    """By cell."""
+    cells: Ints
+    """By id: `base` plus its cell, or less than `base` if this row has not met it."""
+    base: int
 
 
 def histogram_dtype(raters: Profiles) -> type[np.unsignedinteger[Any]]:
@@ -155,14 +166,14 @@ def _fetch_ahead(column: Array, per_line: int, first: int, stop: int) -> None:
 
 @inlined
 def _add_raters(
-    row: Floats, planes: int, raters: range, reach: Reach, terms: Terms, pool: Pool, met: Ints
+    row: Floats, planes: int, raters: range, reach: Reach, terms: Terms, pool: Pool, met: Met
 ) -> int:
     """Add these raters' left · right · window. With two planes, each sum follows its count.
 
-    Unless `met` is empty, it gets the partners that counted 0 before. Returns how many.
+    Returns how many cells `met` has handed out, of which the first was taken before.
     """
-    (first, stop, own), (left, right, window) = reach, terms
-    partners, steps, listed = pool.ids, pool.steps, 0
+    (first, stop, own), (left, right, window), (ids, cells, base) = reach, terms, met
+    partners, steps, listed = pool.ids, pool.steps, 1
     for e in raters:
         ahead = unsigned(min(e + AHEAD, len(first) - 1))
         head = first[ahead], min(stop[ahead], first[ahead] + HEAD)
@@ -173,14 +184,18 @@ def _add_raters(
             _fetch_ahead(steps, 16, head[0], head[1])
         value, shift = left[e], len(window) // 2 - own[e]
         for k in range(unsigned(first[e]), unsigned(stop[e])):
-            term, cell = value * right[k] if len(right) else value, planes * partners[k]
+            term, cell = value * right[k] if len(right) else value, np.int64(partners[k])
             term = term * window[unsigned(steps[k] + shift)] if len(window) else term
-            if len(met):
-                met[unsigned(listed)] = partners[k]
-                listed += row[unsigned(cell + COUNT_PLANE)] == 0
-            row[unsigned(cell + planes - 1)] += term
+            if len(ids):
+                partner = unsigned(cell)
+                known = cells[partner] - base
+                is_new = known >> 63  # all ones or zero, as a branch would often be mispredicted
+                cell = known + (is_new & (listed - known))
+                cells[partner], ids[unsigned(cell)] = base + cell, partner
+                listed -= is_new
+            row[unsigned(planes * cell + planes - 1)] += term
             if planes == 2:
-                row[unsigned(cell + COUNT_PLANE)] += 1
+                row[unsigned(planes * cell + COUNT_PLANE)] += 1
     return listed
 
 
@@ -203,9 +218,10 @@ def find_pairs(
     most = 1 + (min(most, 2 * (criteria.k * len(pairs) + longest)) if criteria.k else most)
     offsets = np.zeros(len(pairs) + 1, np.int64)
     ids, counts, sums = np.empty(most, np.int32), np.empty(most), np.empty(most)
-    scanned = min(DENSE_SCAN_FROM * (longest + 1), len(row))
+    scanned = min(DENSE_SCAN_FROM * (longest + 2), len(row))
     scratch = (
         np.empty(longest + 2, np.int32),
+        np.zeros(len(row), np.int32),
         np.empty(BUFFER_PER_CELL * scanned + 1 if criteria.k else 0),
     )
     done = _find_pairs(
@@ -222,35 +238,36 @@ def _find_pairs(
     pool: Pool,
     criteria: Criteria,
     row: Floats,
-    scratch: tuple[Ints, Floats],
+    scratch: tuple[Ints, Ints, Floats],
     found: tuple[Ints, Ints, Floats, Floats],
 ) -> int:
-    (rows, entries, costs), (met, estimates), (offsets, ids, counts, sums) = block, scratch, found
-    cells, width, at = row.reshape(-1), len(row), 0
+    (rows, entries, costs), (offsets, ids, counts, sums) = block, found
+    (listed, cell_of, estimates), width, base, at = scratch, len(row), 1, 0
+    cells = row.reshape(-1)
     for r in range(len(rows)):
         if at + min(costs[r], width) >= len(ids):
             return r
-        own, raters = rows[r], range(entries[r], entries[r + 1])
-        is_dense = costs[r] * (DENSE_SCAN_FROM if criteria.k else 1) > width
-        row[own, COUNT_PLANE] = 1  # as if met before, which keeps the diagonal out
-        listed = _add_raters(cells, 2, raters, reach, terms, pool, met[:0] if is_dense else met)
-        row[own, COUNT_PLANE] = row[own, SUM] = 0
-        if criteria.k and (is_dense or listed > criteria.k):
-            at += prefilter_row(row, SUM, own, met[:listed], criteria, estimates, ids[at:])
+        own, raters, picked = rows[r], range(entries[r], entries[r + 1]), ids[at:]
+        is_long = costs[r] * (DENSE_SCAN_FROM if criteria.k else 1) > width
+        cell_of[own] = base
+        met = Met(listed[:0] if is_long else listed, cell_of, base)
+        taken = _add_raters(cells, 2, raters, reach, terms, pool, met)
+        used = row if is_long else row[:taken]
+        used[own if is_long else 0, COUNT_PLANE] = 0  # which keeps the diagonal out
+        listed[0], base, size = own, base + taken, 0
+        if criteria.k and len(used) > criteria.k:
+            size = prefilter_row(used, SUM, own, met.ids[:taken], criteria, estimates, picked)
         else:
-            for j in range(width if is_dense else 0):
-                ids[unsigned(at)] = j
-                at += cells[2 * j + COUNT_PLANE] > 0
-            for p in range(listed):
-                ids[unsigned(at)], at = met[p], at + 1
-        for p in range(unsigned(offsets[r]), unsigned(at)):
-            j = 2 * ids[p]
-            counts[p], sums[p] = cells[unsigned(j + COUNT_PLANE)], cells[unsigned(j + SUM)]
-        offsets[r + 1] = at
-        for cell in range(len(cells) if is_dense else 0):
+            for cell in range(len(used)):
+                picked[unsigned(size)] = cell
+                size += cells[2 * cell + COUNT_PLANE] > 0
+        for p in range(unsigned(at), unsigned(at + size)):
+            cell = unsigned(ids[p])
+            counts[p], sums[p] = used[cell, COUNT_PLANE], used[cell, SUM]
+            ids[p] = ids[p] if is_long else listed[cell]
+        at = offsets[r + 1] = at + size
+        for cell in range(2 * len(used)):
             cells[cell] = 0
-        for p in range(listed):
-            cells[unsigned(2 * met[p] + COUNT_PLANE)] = cells[unsigned(2 * met[p] + SUM)] = 0
     return len(rows)
 
 
@@ -261,7 +278,8 @@ def sum_pairs(
     """One more sum for rows of which all pairs are laid out. `row` is zero before and after."""
     rows, offsets, ids, entries = layout
     for r in range(len(rows)):
-        _add_raters(row, 1, range(entries[r], entries[r + 1]), reach, terms, pool, ids[:0])
+        raters, by_id = range(entries[r], entries[r + 1]), Met(ids[:0], ids[:0], 0)
+        _add_raters(row, 1, raters, reach, terms, pool, by_id)
         for p in range(unsigned(offsets[r]), unsigned(offsets[r + 1])):
             sums[p], row[unsigned(ids[p])] = row[unsigned(ids[p])], 0
         row[rows[r]] = 0

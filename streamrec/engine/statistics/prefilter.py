@@ -18,7 +18,7 @@ COUNT_PLANE = 0
 """The plane of a dense row that counts co-raters."""
 PREFILTERED_PER_PAIR = 32
 """Prefiltering this many cells takes about as long as scoring one pair."""
-BUFFER_PER_CELL = 4
+BUFFER_PER_CELL = 3
 MARGIN = 1e-7
 """Far more than the relative error of a similarity."""
 
@@ -123,31 +123,21 @@ def prefilter_row(
     scratch: Floats,
     picked: Ints,
 ) -> int:
-    """Put into `picked` the promising ids of a dense row of (id, plane), and return how many.
+    """Put into `picked` the promising cells of a row of (cell, plane), and return how many.
 
-    Only the `listed` ids are looked at or, if there are none, all. The diagonal must count 0.
-    `scratch` holds `BUFFER_PER_CELL` values for each that is looked at, and one more.
+    `listed` are the cells' ids or, if there are none, each id has its own cell. The diagonal must
+    count 0. `scratch` holds `BUFFER_PER_CELL` values for each cell, and one more.
     """
-    size, squares, allowed = (
-        len(listed) or len(criteria.squares),
-        criteria.squares,
-        criteria.allowed,
-    )
-    values, cells, planes = scratch[:size], row.reshape(-1), row.shape[1]
+    size, squares = len(listed) or len(criteria.squares), criteria.squares
+    values, cells, planes, allowed = scratch[:size], row.reshape(-1), row.shape[1], criteria.allowed
     if len(listed):  # gathered first, so that the arithmetic runs as SIMD
-        squares, cells = scratch[size : 2 * size], scratch[2 * size : 4 * size]
+        squares = scratch[size : 2 * size]
         for p in range(size):
-            j = unsigned(listed[p])
-            cells[2 * p], cells[2 * p + 1] = row[j, COUNT_PLANE], row[j, plane]
-            squares[p] = criteria.squares[j]
-        planes, plane = 2, 1
+            squares[p] = criteria.squares[unsigned(listed[p])]
     if planes == 2 and plane == 1:  # SIMD needs these to be constants
         _estimate_all(cells, 2, 1, squares, own, criteria, values)
     else:
         _estimate_all(cells, planes, plane, squares, own, criteria, values)
     for p in range(size if len(allowed) else 0):
         values[p] = values[p] if allowed[listed[p] if len(listed) else p] else -math.inf
-    found = _near_the_top(values, criteria.k, scratch[size:], picked)
-    for p in range(found if len(listed) else 0):
-        picked[p] = listed[unsigned(picked[p])]
-    return found
+    return _near_the_top(values, criteria.k, scratch[size:], picked)
