@@ -126,6 +126,7 @@ def test_streamed_answers_equal_a_dense_calculation(seed, memory, monkeypatch):
     if seed % 2:  # many small blocks, on threads
         monkeypatch.setattr(rows, "BLOCK_PAIRS", 40)
         monkeypatch.setattr(cache, "THREADED_ENTRIES", 0)
+    monkeypatch.setattr(rows, "REPATCH_COST", 0)  # or rows of centred sums would seldom be patched
     if seed % 3:  # dense rows for about half of the raters
         monkeypatch.setattr(side, "SIMD_TERMS", 0)
         monkeypatch.setattr(build_simd, "HEAVY_SHARE", 0.5)

@@ -16,7 +16,7 @@ from streamrec.jit.arrays import chunks, exact_sums, grown, offsets_of, ranges
 from streamrec.jit.compile import bare
 from streamrec.jit.intrinsics import move
 from streamrec.jit.types import Array
-from streamrec.plugin import Floats, Ints
+from streamrec.plugin import Floats, Ints, centered, centered_squared
 from streamrec.threads import run_all
 
 RATE, UNRATE, FORGET = int(Kind.RATE), int(Kind.UNRATE), int(Kind.FORGET)
@@ -77,8 +77,8 @@ class Profiles:
         self.revision = 0
         self.extent = 0
         """How much of the pool has ever been handed out."""
-        self.rater_features: set[Hashable] = set()
-        """The features that have been seen to look at these owners' means or counts."""
+        self.rater_features: set[Hashable] = {centered, centered_squared}
+        """The features that are known to look at these owners' means or counts."""
         self._size_classes = np.empty(0, np.uint8)
         self._free_lists = np.full(len(CAPACITIES), -1)
         self._counts = np.empty(0)

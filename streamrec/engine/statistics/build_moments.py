@@ -16,7 +16,6 @@ from streamrec.jit.compile import bare, inlined
 from streamrec.jit.intrinsics import prefetch, unsigned
 from streamrec.plugin import (
     Declared,
-    Feature,
     Floats,
     Ints,
     Statistic,
@@ -33,32 +32,40 @@ AHEAD, HEAD = 3, 96
 
 
 class Moments(NamedTuple):
-    """The six statistics, in the order of the planes that `sums` gives."""
+    """n and Σxy, then Σx and Σy if `has_sums`, and then Σx² and Σy² if `has_squares`."""
 
-    planes: tuple[Statistic, ...]
     is_centered: bool
+    has_sums: bool
+    has_squares: bool
 
-    @classmethod
-    def of(cls, x: Feature, xx: Feature, is_centered: bool) -> "Moments":
-        sides = (one, one), (x, one), (one, x), (xx, one), (one, xx), (x, x)
-        return cls(tuple(Statistic(*each) for each in sides), is_centered)
+    @property
+    def planes(self) -> list[Statistic]:
+        x, xx = (centered, centered_squared) if self.is_centered else (rating, squared)
+        planes = [Statistic(one, one), Statistic(x, x)]
+        for feature in [x] * self.has_sums + [xx] * self.has_squares:
+            planes += Statistic(feature, one), Statistic(one, feature)
+        return planes
 
     def sums(self, subjects: Profiles, raters: Profiles, rows: Ints) -> Floats:
         """Dense rows, by row, id and plane."""
         slab = np.zeros((len(rows), len(subjects), len(self.planes)))
         means = raters.means if self.is_centered else np.empty(0)
-        _sum(subjects.pool, raters.pool, means, rows, slab)
+        _sum(subjects.pool, raters.pool, means, self.has_sums, self.has_squares, rows, slab)
         return slab
 
 
-_KINDS = Moments.of(rating, squared, False), Moments.of(centered, centered_squared, True)
+_KINDS = [
+    Moments(is_centered, *parts)
+    for parts in ((True, False), (False, True), (True, True))
+    for is_centered in (True, False)
+]
 
 
 def moments_for(wanted: Sequence[Declared]) -> Moments | None:
-    """The kind that has all of `wanted`, unless the general way takes a single pass too."""
+    """The smallest kind that has all of `wanted`, unless the general way takes one pass too."""
     if len(wanted) <= 2:
         return None
-    return next((kind for kind in _KINDS if all(each in kind.planes for each in wanted)), None)
+    return next((kind for kind in _KINDS if {*kind.planes} >= {*wanted}), None)
 
 
 @inlined
@@ -69,8 +76,17 @@ def _less(value: float, mean: float) -> float:
 
 
 @bare
-def _sum(subjects: Pool, raters: Pool, means: Floats, rows: Ints, slab: Floats) -> None:
+def _sum(
+    subjects: Pool,
+    raters: Pool,
+    means: Floats,
+    has_sums: bool,
+    has_squares: bool,
+    rows: Ints,
+    slab: Floats,
+) -> None:
     """`means` are by rater, or empty for ratings as they are."""
+    planes = slab.shape[2]
     for r in range(len(rows)):
         cells, first = slab[r].reshape(-1), subjects.start[rows[r]]
         stop = first + subjects.length[rows[r]]
@@ -83,10 +99,12 @@ def _sum(subjects: Pool, raters: Pool, means: Floats, rows: Ints, slab: Floats) 
             mean, start = means[rater] if len(means) else 0.0, raters.start[rater]
             x = _less(subjects.values[e], mean)
             for k in range(unsigned(start), unsigned(start + raters.length[rater])):
-                y, cell = _less(raters.values[k], mean), 6 * raters.ids[k]
+                y, cell = _less(raters.values[k], mean), planes * raters.ids[k]
                 cells[unsigned(cell)] += 1
-                cells[unsigned(cell + 1)] += x
-                cells[unsigned(cell + 2)] += y
-                cells[unsigned(cell + 3)] += x * x
-                cells[unsigned(cell + 4)] += y * y
-                cells[unsigned(cell + 5)] += x * y
+                cells[unsigned(cell + 1)] += x * y
+                if has_sums:
+                    cells[unsigned(cell + 2)] += x
+                    cells[unsigned(cell + 3)] += y
+                if has_squares:
+                    cells[unsigned(cell + planes - 2)] += x * x
+                    cells[unsigned(cell + planes - 1)] += y * y

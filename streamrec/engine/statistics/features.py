@@ -3,6 +3,8 @@
 `StoredRatings` and `ChangedRatings` are what a feature is called with.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from streamrec.engine.plugin_calls import checked_values, describe, guarded
@@ -14,7 +16,7 @@ from streamrec.jit.arrays import chunks, exact_sums, grown, lazy, readonly
 from streamrec.jit.compile import bare, kernel
 from streamrec.jit.intrinsics import unsigned
 from streamrec.jit.types import Array
-from streamrec.plugin import Feature, Floats, Ints, Mask, one, rating
+from streamrec.plugin import Declared, Feature, Floats, Ints, Mask, Statistic, one, rating
 
 ONES = np.empty(0)
 """Stands for a column of ones, which would be a waste to store."""
@@ -123,6 +125,13 @@ def _call(feature: Feature, observed: StoredRatings | ChangedRatings) -> Floats:
     if observed.saw_rater:
         observed.raters.rater_features.add(feature)
     return result
+
+
+def look_at_raters(statistics: Iterable[Declared], raters: Profiles) -> bool:
+    """Whether any of their features is known to, so that an edit moves all its rater's terms."""
+    sums = (each for each in statistics if isinstance(each, Statistic))
+    known = raters.rater_features
+    return any(each.left in known or each.right in known for each in sums)
 
 
 def _finite(feature: Feature, result: object, size: int) -> Floats:

@@ -17,11 +17,11 @@ from streamrec.deadlines import check_deadline
 from streamrec.engine.statistics.build import Block, Job, Request, build_jobs
 from streamrec.engine.statistics.build_sparse import histogram_dtype
 from streamrec.engine.statistics.cache import CachedStatistics, RowCache
-from streamrec.engine.statistics.features import Transition
+from streamrec.engine.statistics.features import Transition, look_at_raters
 from streamrec.engine.statistics.prefilter import Prefilter
 from streamrec.engine.statistics.shortlists import Shortlists, can_repair
 from streamrec.engine.statistics.side import Side
-from streamrec.engine.statistics.window import NO_WINDOW, plain_costs, reach_of
+from streamrec.engine.statistics.window import NO_WINDOW, changed_costs, plain_costs, reach_of
 from streamrec.jit.arrays import as_numbers, chunks, grown, offsets_of
 from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Mask, Statistic, one
 from streamrec.threads import run_all
@@ -36,6 +36,8 @@ SCAN_ROWS = 512
 DEMAND_HALF_LIFE = 1 << 20
 RATER_COST = 100
 """Reaching a rater's list takes about as long as summing this many of its terms."""
+REPATCH_COST = 8
+"""Where a write moves all its rater's terms, patching one takes as long as summing this many."""
 WARM_TERMS = 4e6
 WARM_DEMAND = 2
 
@@ -65,6 +67,8 @@ class Rows:
         self._shortlists: Shortlists | None = None
         self._demand = np.empty(0)
         self._requests = 0
+        self._made_at, self._read_at = side.raters.revision, np.empty(0, np.int64)
+        """The raters' revision when this was made and, by row, when it was last read."""
 
     @property
     def bytes(self) -> int:
@@ -100,6 +104,7 @@ class Rows:
         """Note that these rows were of use."""
         self._current().renew(rows)
         self._demand[rows] += 1
+        self._read_at[rows] = self._side.raters.revision
         self._requests += len(rows)
         if self._requests > DEMAND_HALF_LIFE:
             self._demand /= 2
@@ -118,7 +123,6 @@ class Rows:
         """
         rows = as_numbers(rows)
         self._current()
-        self._demand = grown(self._demand, len(self._side.subjects))
         are_sums = all(isinstance(each, Statistic) for each in wanted)
         asked = Request(wanted, prefilter if are_sums else None, BLOCK_PAIRS)
         if can_repair(self._side, self.statistics[0], asked, rows):
@@ -159,13 +163,12 @@ class Rows:
     def warm(self, unasked: bool) -> bool:
         """Build a few of the most useful absent rows, perhaps `unasked` ones. False if none is."""
         subjects, cache = self._side.subjects, self._current()
-        self._demand = grown(self._demand, len(subjects))
         wanted = subjects.counts > 0 if unasked else self._demand[: len(subjects)] >= WARM_DEMAND
         absent = np.flatnonzero(wanted & (cache.slot_of[: len(subjects)] < 0))
         best = as_numbers(absent[np.argsort(-self._worth(absent))[:SCAN_ROWS]])
         costs = plain_costs(subjects.pool, self._side.raters.pool, best)
-        expensive = self._is_expensive(best, costs)
-        best, costs = best[expensive], costs[expensive]
+        pays = self._pays_to_cache(best, costs)
+        best, costs = best[pays], costs[pays]
         step = next(chunks((costs + cache.width) * len(self.statistics), WARM_TERMS), slice(0))
         best, costs = best[step], costs[step]
         slots = self._admit(best, np.ones(len(best), np.bool_), protected=best[:0])
@@ -186,15 +189,21 @@ class Rows:
 
     def _current(self) -> RowCache:
         """The cache, started afresh if the ratings have outgrown its layout."""
-        cache = self._cache
-        if cache.width < len(self._side.subjects) or cache.cell_type != self._cell_type():
+        cache, size = self._cache, len(self._side.subjects)
+        self._demand = grown(self._demand, size)
+        self._read_at = grown(self._read_at, size, self._made_at)
+        if cache.width < size or cache.cell_type != self._cell_type():
             self.clear()
         return self._cache
 
-    def _is_expensive(self, rows: Ints, costs: Floats) -> Mask:
-        """Whether building a row takes longer than scanning a dense one."""
-        subjects = self._side.subjects
-        return costs + RATER_COST * subjects.counts[rows] > 2 * len(subjects)
+    def _pays_to_cache(self, rows: Ints, costs: Floats) -> Mask:
+        """Whether building a row takes longer than scanning a dense one, and than patching it."""
+        subjects, raters = self._side.subjects, self._side.raters
+        pays: Mask = costs + RATER_COST * subjects.counts[rows] > 2 * len(subjects)
+        if look_at_raters(self.statistics, raters):
+            changed = changed_costs(subjects.pool, raters.pool, raters.stamps, rows, self._read_at)
+            pays &= REPATCH_COST * changed < costs
+        return pays
 
     def _worth(self, rows: Ints) -> Floats:
         return self._side.subjects.counts[rows] * (self._demand[rows] + 0.1)
@@ -218,7 +227,7 @@ class Rows:
     def _build_jobs(self, rows: Ints, asked: Request, protected: Ints, is_scan: bool) -> list[Job]:
         side = self._side
         costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
-        eligible = self._is_expensive(rows, costs) & (CO_RATINGS not in asked.wanted)
+        eligible = self._pays_to_cache(rows, costs) & (CO_RATINGS not in asked.wanted)
         if is_scan:
             eligible &= self._demand[rows] > 0
         slots = self._admit(rows, eligible, protected)

@@ -12,13 +12,12 @@ import numpy as np
 
 from streamrec.engine.ratings.delta import Change
 from streamrec.engine.statistics.build import Block, Request
-from streamrec.engine.statistics.features import Transition
+from streamrec.engine.statistics.features import Transition, look_at_raters
 from streamrec.engine.statistics.patch import NEW, OLD
-from streamrec.engine.statistics.prefilter import Prefilter
 from streamrec.engine.statistics.side import Side
 from streamrec.jit.compile import bare
 from streamrec.jit.types import Array
-from streamrec.plugin import Declared, Feature, Ints, Statistic
+from streamrec.plugin import Declared, Ints, Statistic
 
 SPARE = 16
 MAX_ROWS = 128
@@ -34,7 +33,7 @@ def can_repair(side: Side, counted: Statistic, asked: Request, rows: Ints) -> bo
         return False
     products = asked.prefilter.products
     is_plain = {*asked.wanted} == {counted, products} and products == products.transposed
-    return is_plain and side.raters.rater_features.isdisjoint(_features(asked.prefilter))
+    return is_plain and not look_at_raters(asked.prefilter[:2], side.raters)
 
 
 class Shortlists:
@@ -73,11 +72,12 @@ class Shortlists:
         """Note the items whose pairs or norms a change has moved. False if repair is now futile."""
         change = transition.change
         is_changed = change.was != change.now
-        for feature in _features(self._prefilter):
+        products, squares, _ = self._prefilter
+        for feature in {products.left, squares.left, squares.right}:
             values = transition.stacked((feature,))[:, 0]
             is_changed |= values[:, OLD] != values[:, NEW]
         self._changed.update(change.ids[is_changed].tolist())
-        has_shifted = self._prefilter.products.window and _shifts_steps(change)
+        has_shifted = products.window and _shifts_steps(change)
         return len(self._changed) <= SPARE and not has_shifted
 
     def take_over(
@@ -107,10 +107,6 @@ class Shortlists:
             return *sums, k, damping, shrink, least, allowed.tobytes()
 
         return settings(self) == settings(other)
-
-
-def _features(prefilter: Prefilter) -> set[Feature]:
-    return {prefilter.products.left, prefilter.squares.left, prefilter.squares.right}
 
 
 def _pairs_of(block: Block, wanted: Iterable[Declared]) -> Pairs:

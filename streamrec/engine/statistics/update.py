@@ -7,11 +7,11 @@ from functools import partial
 from typing import NamedTuple
 
 from streamrec.engine.ratings.delta import ALONE, WHOLE, Edits
-from streamrec.engine.statistics.features import Transition
+from streamrec.engine.statistics.features import Transition, look_at_raters
 from streamrec.engine.statistics.rows import Rows
 from streamrec.engine.statistics.totals import Diagonals
 from streamrec.errors import StreamrecError
-from streamrec.plugin import Declared, Statistic
+from streamrec.plugin import Declared
 
 
 class Patchable(NamedTuple):
@@ -39,11 +39,8 @@ def patch_caches(
         return
     made, by_reach = edits(), dict[int, list[Patchable]]()
     for cached in caches:
-        sums = [each for each in cached.statistics if isinstance(each, Statistic)]
-        is_local = all(
-            made.raters.rater_features.isdisjoint((each.left, each.right)) for each in sums
-        )
-        by_reach.setdefault(cached.reach if is_local else WHOLE, []).append(cached)
+        reach = WHOLE if look_at_raters(cached.statistics, made.raters) else cached.reach
+        by_reach.setdefault(reach, []).append(cached)
     for reach, waiting in by_reach.items():
         for change, share in made.around(reach):
             transition = Transition(change, made.raters, share, is_whole=reach == WHOLE)

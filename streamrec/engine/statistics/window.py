@@ -1,4 +1,4 @@
-"""Finds which of a rater's ratings lie within a statistic's window, for `build_sparse`."""
+"""Counts the terms of rows, and finds which of a rater's ratings lie within a window."""
 
 import numpy as np
 
@@ -30,6 +30,19 @@ def plain_costs(subjects: Pool, raters: Pool, rows: Ints) -> Floats:
         start, cost = subjects.start[rows[r]], 0
         for at in range(start, start + subjects.length[rows[r]]):
             cost += raters.length[unsigned(subjects.ids[unsigned(at)])]
+        costs[r] = cost
+    return costs
+
+
+@kernel
+def changed_costs(subjects: Pool, raters: Pool, stamps: Ints, rows: Ints, since: Ints) -> Floats:
+    """As `plain_costs`, over the raters whose `stamps` are later than the row's in `since`."""
+    costs = np.empty(len(rows))
+    for r in range(len(rows)):
+        start, cost = subjects.start[rows[r]], 0
+        for at in range(start, start + subjects.length[rows[r]]):
+            rater = unsigned(subjects.ids[unsigned(at)])
+            cost += raters.length[rater] * (stamps[rater] > since[rows[r]])
         costs[r] = cost
     return costs
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from streamrec import Recommender
+from streamrec.builtin.similarities import AdjustedCosine
 from streamrec.engine.ratings import by_user, delta
 from streamrec.engine.statistics import cache
 from streamrec.engine.statistics.rows import statistics_to_cache
@@ -53,6 +54,7 @@ def test_patched_rows_and_totals_equal_fresh_ones(seed, in_pieces, monkeypatch):
         monkeypatch.setattr(delta, "PIECE_ENTRIES", 50)
         monkeypatch.setattr(by_user, "SMALLEST_PART", 1)
         monkeypatch.setattr(cache, "THREADED_ENTRIES", 0)
+    monkeypatch.setattr("streamrec.engine.statistics.rows.REPATCH_COST", 0)
     rng, (by, statistics) = np.random.default_rng([seed, in_pieces]), TABLES[seed]
     recommender, ledger, patched = Recommender(), Ledger(), 0
     sizes = [3000, *rng.choice([1, 3, 10, 40, 300], 24)]
@@ -89,3 +91,14 @@ def test_rows_that_no_one_reads_stop_following(size):
     for _ in range(1000 // size):
         recommender.apply(random_batch(rng, size))
     assert not table.follows_changes
+
+
+def test_centred_rows_are_cached_only_while_few_raters_change_between_reads():
+    rng, recommender = np.random.default_rng(0), Recommender()
+    recommender.apply(random_batch(rng, 3000))
+    with recommender.paused() as store:
+        table = store.table("item", statistics_to_cache(AdjustedCosine.statistics))
+    for size, is_cached in (300, False), (300, False), (1, True):
+        recommender.apply(random_batch(rng, size))
+        recommender.similar_many(range(10), similarity="adjusted-cosine")
+        assert table.follows_changes == is_cached
