@@ -103,6 +103,8 @@ TRICKS = {
     "simd": Trick("engine.statistics.build_simd:HEAVY_SHARE", math.inf, "lists"),
     "prefilter": Trick("engine.neighbors.select:Stages.prefilter", lambda *_: None, "lists"),
     "row-cache": Trick("engine.statistics.cache:RowCache.vacancies", lambda _: 0, "rounds write"),
+    "repair": Trick("engine.statistics.shortlists:MIN_WIDTH", math.inf, "tail-session"),
+    "moments": Trick("engine.statistics.build:moments_for", lambda _: None, "predict"),
     "threads": Trick("threads:THREADS", 1, "load lists rounds"),
     "lazy": Trick("jit.arrays:lazy", functools.cached_property, "lists predict"),
     "write-buffer": Trick("engine.ratings.write_buffer:MAX_BUFFERED", 1, "singles"),
@@ -168,6 +170,19 @@ def stream(columns: Columns, size: int, turns: int, asked: int) -> Timed:
     return run
 
 
+def session(columns: Columns) -> Timed:
+    """One user's next events, each followed by their exact top-10."""
+    engine, user = loaded(columns), columns[0].item(-1)
+    engine.recommend(user)
+
+    def run() -> None:
+        for item in columns[1][:100].tolist():
+            engine.rate(user, item, 5)
+            engine.recommend(user)
+
+    return run
+
+
 def top(columns: Columns) -> Timed:
     """Top-10s from cached lists."""
     engine, users = loaded(columns), columns[0][::500].tolist()
@@ -191,10 +206,11 @@ WORK: dict[str, Callable[[Columns], Timed]] = {
     "batches": lambda columns: stream(columns, 1000, 100, 0),
     "late": lambda columns: stream(shuffled(columns), 1000, 50, 0),
     "singles": lambda columns: stream(columns, 1, 3000, 0),
+    "session": session,
     "top": top,
     "predict": predict,
 }
-ALL_WORK = ["start", *WORK, "tail-load", "tail-first", "tail-rounds", "tail-write"]
+ALL_WORK = ["start", *WORK, "tail-load", "tail-first", "tail-rounds", "tail-write", "tail-session"]
 """`start` is a new process's first answer. `tail-` is work on the generated long-tail set."""
 
 
