@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,27 @@ assert not {"numba.np.polynomial.polynomial_core", "scipy.linalg"} & sys.modules
 import numba, numpy
 assert numba.njit(lambda values: numpy.median(values))(numpy.arange(5.0)) == 2
 """
+
+USUAL_WORK = """
+import gc
+from numba.core.registry import CPUDispatcher
+from deploy import precompile
+
+def loaded():
+    kernels = [each for each in gc.get_objects() if type(each) is CPUDispatcher]
+    return {(each.__name__, str(types)) for each in kernels for types in each.signatures}
+
+precompile.compile_kernels()
+before = loaded()
+precompile.ask_everything(shop := precompile.shop())
+for pipeline in precompile.BUILT_IN.keys() - {"predict"}:
+    shop.recommend(precompile.USERS[0], pipeline=pipeline)
+assert before and loaded() == before, loaded() - before
+"""
+
+
+def test_a_worker_that_is_ready_needs_no_further_kernel_for_the_built_in_pipelines():
+    subprocess.run([sys.executable, "-c", USUAL_WORK], check=True, cwd=Path(__file__).parents[2])
 
 
 @pytest.mark.skipif(not compile.QUICK_LOADING, reason="this numba loads kernels its own way")
