@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks.suite import first_use, growth, impressions, models, ranking, rating, service, wide
+from benchmarks.suite import (
+    first_use,
+    growth,
+    impressions,
+    models,
+    ranking,
+    rating,
+    service,
+    wide,
+    wide_shop,
+)
 from benchmarks.suite.case import Case
 from benchmarks.suite.measuring import COMPARISON, Lines
 
@@ -43,4 +53,5 @@ ROWS = {
     "growth": Row(growth.growth, "20m", header=growth.HEADER),
     "models": Row(models.models, "ml-100k ml-1m", header=models.HEADER, limit=420),
     "wide": Row(wide.wide, "small large", header=wide.HEADER, limit=420),
+    "wide-shop": Row(wide_shop.wide_shop, "small large huge", header=wide.HEADER, limit=420),
 }

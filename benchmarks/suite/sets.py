@@ -18,6 +18,7 @@ GENERATED: dict[str, dict[str, Any]] = {
     # Other shapes and seeds than those that the engine is tuned on.
     "small": {"ratings": 30_000, "users": 600, "items": 900, "seed": 7},
     "large": {"ratings": 1_500_000, "users": 20_000, "items": 6_000, "seed": 8},
+    "huge": {"ratings": 15_000_000, "users": 200_000, "items": 60_000, "seed": 9},
 }
 _SEPARATORS = {"ratings.csv": ",", "u.data": "\t", "ratings.dat": "::"}
 

@@ -5,8 +5,9 @@ One worker serves all three, so a model is fitted once. A query's gap is its tim
 a model, and that of a job on all ratings, is its time over that of loading the set.
 """
 
+import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,7 +33,13 @@ _CALLS = 15
 _SECONDS_EACH = 0.3
 _FIT_SECONDS = 40
 _RESERVED_SECONDS = _FIT_SECONDS + 10
+_UNREACHED = "not reached; raise --limit"
+_USUAL = "recommend", "predict", "similar", "history", "recommend_for", "trending"
 _SUBJECTS = {
+    "interactions": ["user"],
+    "search": ["text"],
+    "audience": ["item"],
+    "report": [],
     "recommend": ["user"],
     "predict": ["user", "item"],
     "similar": ["id"],
@@ -69,7 +76,7 @@ class Feature:
 
 
 def _queries(items: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    for query in _SUBJECTS:
+    for query in _USUAL:
         yield query, {}
     for query in "recommend", "predict", "similar":
         yield query, {"by": "user"}
@@ -98,11 +105,13 @@ def _queries(items: list[Any]) -> Iterator[tuple[str, dict[str, Any]]]:
 def _flags(options: dict[str, Any]) -> Iterator[str]:
     for name, given in options.items():
         flag = f"--{name.replace('_', '-')}"
+        if isinstance(given, dict):
+            given = [f"{key}={value}" for key, value in given.items()]
         for value in given if isinstance(given, list) else [given]:
             yield flag if value is True else f"{flag}={value}"
 
 
-def _query(
+def _timed_query(
     running: BackgroundWorker, query: str, options: dict[str, Any], ids: dict[str, list[Any]]
 ) -> Feature:
     named = (f"{k}={f'{len(v)} ids' if isinstance(v, list) else v}" for k, v in options.items())
@@ -131,8 +140,9 @@ def _query(
         if query == "recommend_for":  # elsewhere, a guest is `recommend` with items
             upcoming = cycle({"item": each["items"]} for each in subjects)
             route, words = "recommend", ["recommend", *_flags(next(upcoming))]
+        in_url = {k: json.dumps(v) if isinstance(v, dict) else v for k, v in options.items()}
         with closing(Http(running.port)) as http:
-            feature.time("HTTP", lambda: http.ask(route, **next(upcoming), **options), _CALLS)
+            feature.time("HTTP", lambda: http.ask(route, **next(upcoming), **in_url), _CALLS)
         feature.time("CLI", partial(run, STREAMREC, *words, *_flags(options)))
     return feature
 
@@ -174,27 +184,38 @@ def _forget(running: BackgroundWorker, engine: Recommender, users: list[Any]) ->
     return feature
 
 
-def wide(case: Case) -> Lines:
-    frame = case.frame
-    users, items = some(frame["user"], 100), some(frame["item"], 100)
+def timed_queries(
+    case: Case, running: BackgroundWorker, queries: Iterable[tuple[str, dict[str, Any]]]
+) -> Iterator[Feature]:
+    users, items = some(case.frame["user"], 100), some(case.frame["item"], 100)
     ids = {"user": users, "item": items, "items": [items[at : at + 3] for at in range(_CALLS)]}
-    loaded(frame[:1000])
-    loading, engine = timed(lambda: loaded(frame))
-    with Client() as client:
-        client.rate_many(*columns(frame))
-        client.apply_catalog(case.catalog)
-    features, unreached = list(_jobs(case, engine)), 0
-    with BackgroundWorker(load_settings(port=0)) as running:
-        for query, options in _queries(items):
-            if time.monotonic() < case.deadline - _RESERVED_SECONDS:
-                features.append(_query(running, query, options, ids))
-            else:
-                unreached += 1
-        features.append(_forget(running, engine, users))
+    ids["text"] = [f"{TASTES[at % len(TASTES)]} part {at}" for at in range(_CALLS)]
+    for query, options in queries:
+        if time.monotonic() < case.deadline - _RESERVED_SECONDS:
+            yield _timed_query(running, query, options, ids)
+        else:
+            yield Feature(f"`{query}` with {', '.join(options)}", notes=[_UNREACHED])
+
+
+def by_gap(features: list[Feature], loading: float) -> Lines:
     plain = next(feature for feature in features if feature.name == "`recommend`")
     for feature in sorted(features, key=lambda each: each.gap(plain, loading), reverse=True):
         gap, where = feature.gap(plain, loading)
         times = [duration(feature.seconds[n]) if n in feature.seconds else "" for n in _INTERFACES]
         yield [feature.name, f"{figure(gap)}×, {where}", *times, "; ".join(feature.notes)]
     yield ["Loading the set", "", "", duration(loading), "", "", ""]
-    require(not unreached, f"{unreached} features were not reached; raise --limit")
+    require(all(_UNREACHED not in each.notes for each in features), _UNREACHED)
+
+
+def wide(case: Case) -> Lines:
+    frame = case.frame
+    loaded(frame[:1000])
+    loading, engine = timed(lambda: loaded(frame))
+    with Client() as client:
+        client.rate_many(*columns(frame))
+        client.apply_catalog(case.catalog)
+    features = list(_jobs(case, engine))
+    with BackgroundWorker(load_settings(port=0)) as running:
+        features += timed_queries(case, running, _queries(some(frame["item"], 100)))
+        features.append(_forget(running, engine, some(frame["user"], 100)))
+    yield from by_gap(features, loading)
