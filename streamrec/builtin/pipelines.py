@@ -16,6 +16,14 @@ _RECOMMEND = PipelineSpec(
     blend={"trending": 3},
     fallback="trending",
 )
+_ON_BEHAVIOR = PipelineSpec(
+    similarity="nearby:half_life=14",
+    selector=("top-k:k=100",),
+    combiner="sum:decay=1",
+    history=50,
+    blend={"trending": 0.5},
+    fallback="trending",
+)
 _PREDICT = PipelineSpec(
     similarity="residual-cosine",
     selector=("top-k:k=30",),
@@ -25,10 +33,12 @@ _PREDICT = PipelineSpec(
 )
 
 
-def defaults_for(task: Task, spec: PipelineSpec) -> PipelineSpec:
+def defaults_for(task: Task, spec: PipelineSpec, on_behavior: bool) -> PipelineSpec:
     """The parts that stand in for those that `spec` leaves out."""
     if task == "predict":
         return _PREDICT
+    if on_behavior and not spec.similarity and spec.by != "user":
+        return _ON_BEHAVIOR
     similarity = spec.similarity or ("cosine" if spec.by == "user" else "nearby")
     if similarity.partition(":")[0].strip() == "nearby":
         return _RECOMMEND

@@ -1,5 +1,6 @@
 """Similarities. x and y are a co-rater's ratings of the two items, and n counts the co-raters."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from streamrec.builtin.liking import liking
+from streamrec.builtin.models import DAY, Growth
 from streamrec.plugin import (
     COUNT,
     SUM_X,
@@ -17,6 +19,7 @@ from streamrec.plugin import (
     Declared,
     Feature,
     Floats,
+    Observed,
     Pairs,
     Quotient,
     Scale,
@@ -37,6 +40,8 @@ CENTERED_Y = CENTERED_X.transposed
 CENTERED_XX = Statistic(centered_squared, one)
 CENTERED_YY = CENTERED_XX.transposed
 CENTERED_XY = Statistic(centered, centered)
+LASTING = 0.04
+"""What never fades of an entry, so that old items, and slow logs, keep their neighbours."""
 
 
 def _cosine(xy: Floats, xx: Floats, yy: Floats) -> Floats:
@@ -153,6 +158,10 @@ class Nearby(Similarity):
     Σ l_i·l_j·(1 + steps)^−decay / (√(Σl_i² · Σl_j²) + damping), over the users who rated both
     within `window` steps; the squares run over all ratings. l is 1 for a like. For behaviour it is
     the root of its strength as a multiple of the median strength.
+
+    With a `half_life`, on a log of mostly behaviour, each l in the first sum is multiplied by
+    √(0.04 + 2^(−age / half_life)). So what goes together now counts most. Age is measured from the
+    next multiple of the half-life after `Scale.day`.
     """
 
     name = "nearby"
@@ -164,6 +173,9 @@ class Nearby(Similarity):
         default=0.5, ge=0.01, le=1, description="What a rating weighs that is not a like."
     )
     damping: float = Field(default=20.0, ge=0, description="Added to the norm.")
+    half_life: int = Field(
+        default=0, ge=0, le=100_000, description="In days, for behaviour. With 0 nothing fades."
+    )
 
     def objection(self, usage: Usage) -> str | None:
         return "steps in a history exist only between items" if usage.by == "user" else None
@@ -179,9 +191,23 @@ class Nearby(Similarity):
 
     def quotient(self, scale: Scale) -> Quotient:
         likes = liking(scale, self.others, power=0.5)
-        closeness = _closeness(likes, self.window, self.decay)
+        faded = likes
+        if (days := self.half_life) and scale.implicit:
+            # A new feature is summed afresh, so its end moves only once in a half-life.
+            end = (scale.day // days + 1) * days * DAY
+            faded = _Faded(likes, Growth(end, days * DAY, end))
+        closeness = _closeness(faded, self.window, self.decay)
         # Scaling the damping equals dividing each l² by the median, and keeps the sums valid.
         return Quotient(closeness, Statistic(likes, likes), self.damping * scale.strength)
+
+
+@dataclass(frozen=True)
+class _Faded:
+    feature: Feature
+    growth: Growth
+
+    def __call__(self, observed: Observed) -> Floats:
+        return self.feature(observed) * np.sqrt(LASTING + self.growth(observed))
 
 
 @lru_cache

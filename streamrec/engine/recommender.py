@@ -302,7 +302,8 @@ class Recommender(Writer, Queries):
                 return False
             # A faulty component is for a query to report.
             with suppress(StreamrecError):
-                if store.warm(self._pipelines.resolve("recommend", {}).stages(store.data.scale)):
+                pipelines = self._pipelines.suited_to(scale := store.data.scale)
+                if store.warm(pipelines.resolve("recommend", {}).stages(scale)):
                     return True
             self._warm_after = time.monotonic() + WARM_REST_SECONDS
             return False

@@ -58,6 +58,7 @@ class Engines:
     plugins: tuple[object, ...]
     weights: Learned = field(default_factory=dict)
     """Learned ones, which must come from before the tested events."""
+    on_behavior: bool = False
 
     @classmethod
     def of(cls, data: Dataset, plugins: Iterable[object], settings: Mapping[str, Any]) -> "Engines":
@@ -74,7 +75,7 @@ class Engines:
             "expire_after": None,
             "catalog_only": checked.catalog_only and bool(data.catalog),
         }
-        return cls(checked.model_copy(update=unsuited), tuple(plugins))
+        return cls(checked.model_copy(update=unsuited), tuple(plugins), {}, data.scale.implicit)
 
     def start(self, refits: bool, progress: Progress) -> Recommender:
         settings = dict(self.settings) | ({} if refits else {"refit_share": _NEVER})
@@ -89,7 +90,9 @@ class PipelineChecker:
     def __init__(self, engines: Engines) -> None:
         self._configured = engines.settings.pipelines
         self.registry = Registry(engines.plugins, engines.settings.blocked_plugins)
-        self._pipelines = Pipelines(self.registry, self._configured)
+        self._pipelines = Pipelines(
+            self.registry, self._configured, on_behavior=engines.on_behavior
+        )
 
     def check_all(
         self, compared: Compared | None, tasks: Sequence[Task], data: Dataset

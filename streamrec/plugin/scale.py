@@ -28,6 +28,8 @@ class Scale:
     """The lowest strength, likewise."""
     implicit: bool = False
     """Whether most entries are behaviour."""
+    day: int = 0
+    """If they are, `Data.shared_now` in whole days since 1970, for features that fade."""
 
     def place(self, ratings: Floats, stated: Mask | None = None) -> Floats:
         """Where ratings lie on the scale, from 0 to 1. What was not stated is at least a like."""

@@ -95,7 +95,7 @@ class Dense:
                         table[a][b] = (round(value * n / (n + shrink) + 1.37e-11, 9), n)
         return self._similarities[key]
 
-    def _pair(self, by, i, j, name, over="all", center="co-raters", window=20):
+    def _pair(self, by, i, j, name, over="all", center="co-raters", window=20, half_life=0):
         _, matrix = self.oriented(by)
         has_i, has_j = ~np.isnan(matrix[:, i]), ~np.isnan(matrix[:, j])
         both = has_i & has_j
@@ -103,7 +103,8 @@ class Dense:
             steps = np.abs(self.ages[both, i] - self.ages[both, j])
             x, y = np.where(self.likes, self.strengths**0.5, 0.5 * self.stated)[:, [i, j]].T
             damping = 20 * median_low(self.strengths[self.strengths > 0])
-            closeness = ((x * y)[both] * (1 + steps) ** -0.5)[steps <= window]
+            faded = np.sqrt(self._fading(half_life)[:, [i, j]].prod(axis=1)) if half_life else 1
+            closeness = ((x * y * faded)[both] * (1 + steps) ** -0.5)[steps <= window]
             return closeness.sum() / (math.sqrt(x @ x * (y @ y)) + damping), len(closeness)
         if not both.any():
             return None, 0
@@ -120,6 +121,12 @@ class Dense:
         if name == "residual-cosine" or (name == "cosine" and over == "all"):
             norms = np.nansum(matrix[:, [i, j]] ** 2, axis=0)
         return quotient(x, y, *norms), both.sum()
+
+    def _fading(self, half_life):
+        """For a log of mostly behaviour."""
+        latest, period = np.sort(np.nanmax(self.times, axis=1)), half_life * DAY
+        end = (latest[-2 if len(latest) >= 20 else -1] // period + 1) * period
+        return 0.04 + 2 ** (np.minimum(self.times - end, 0) / period)
 
     def baselines(self):
         mean, present = np.nanmean(self.values), ~np.isnan(self.values)

@@ -66,7 +66,7 @@ def test_a_log_of_views_alone_has_the_similarities_and_trends_of_likes():
     users, items = batch.users.tolist(), batch.items.tolist()
     views.track_many(users, items, "view", batch.times)
     likes.rate_many(users, items, timestamps=batch.times)
-    similar = [r.similar_many(batch.items.names) for r in (views, likes)]
+    similar = [r.similar_many(batch.items.names, similarity="nearby") for r in (views, likes)]
     assert similar[0]["similarity"] == pytest.approx(similar[1]["similarity"], abs=1e-8)
     trends = [[each.score for each in r.trending().items] for r in (views, likes)]
     assert trends[0] == pytest.approx(trends[1], abs=1e-8)

@@ -227,7 +227,9 @@ def test_streamed_interactions_equal_the_slow_twin(seed, shards, memory, monkeyp
         check_first_times(engine, journal)
         for window in ((), WINDOW):
             check_scope(engine, journal, seed, window)
-        check(rng, engine, dense_of(journal), "item", "nearby", {"window": 2})
+        is_behavior = 2 * len(journal.stated()) < len(journal.entries(Scope()))
+        options = {"window": 2, "half_life": 3 if is_behavior and seed % 3 else 0}
+        check(rng, engine, dense_of(journal), "item", "nearby", options)
         if journal.entries(Scope(types)):
             check(rng, Narrowed(engine, types), dense_of(journal, types), "item", "nearby", {})
         user, listed = rng.choice(USERS), set(scores_of(engine, "popular"))

@@ -89,7 +89,7 @@ class Answers(Recommending):
         if view not in self._views:
             kept = list(self._ratings.views.values())
             self._views = {old: own for old, own in self._views.items() if old.ratings in kept}
-            parts = view, self._fits.within(view), self._pipelines
+            parts = view, self._fits.within(view), self._all_pipelines
             self._views[view] = Answers(*parts), Consulting(*parts)
             view.consult(self._views[view][1])
         return self._views[view][0]
@@ -105,14 +105,15 @@ class Answers(Recommending):
     def _plain(self, request: Request) -> Pipeline | None:
         """The pipeline of a query with only `_PLAIN` options, unless it adds further steps."""
         parts = tuple(map(request.values.get, _NEIGHBOR_PARTS)) if len(request.values) > 1 else ()
-        if parts not in self._plain_pipelines:
+        key = parts, self._ratings.scale_tracker.scale.implicit
+        if key not in self._plain_pipelines:
             if len(self._plain_pipelines) >= MAX_REMEMBERED:
                 self._plain_pipelines.clear()
             pipeline = self.pipeline(request)
             has_steps = pipeline.rerankers or "recommend" in self._defaults
             is_plain = not has_steps and not isinstance(pipeline.main, Model)
-            self._plain_pipelines[parts] = pipeline if is_plain else None
-        return self._plain_pipelines[parts]
+            self._plain_pipelines[key] = pipeline if is_plain else None
+        return self._plain_pipelines[key]
 
     def with_defaults(self, request: Request, filters: bool = True) -> Request:
         """The request, with its pipeline's defaults for the options that it leaves out."""
@@ -348,6 +349,7 @@ class Consulting:
             raise QueryError(f"pipeline {name!r} is among its own parts")
         self._under_way.append(name)
         try:
-            yield self._pipelines.part(task, name)
+            scale = self._store.root.ratings.scale_tracker.scale
+            yield self._pipelines.suited_to(scale).part(task, name)
         finally:
             self._under_way.pop()

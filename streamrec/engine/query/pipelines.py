@@ -51,7 +51,8 @@ class Pipeline:
 class Pipelines:
     """The named pipelines, and the variations that queries make of them.
 
-    Those that are configured are checked at once.
+    Those that are configured are checked at once. The defaults are for ratings or for behaviour,
+    and `suited_to` gives the right ones for a log.
     """
 
     def __init__(
@@ -60,13 +61,24 @@ class Pipelines:
         named: Mapping[str, PipelineSpec],
         vet: Callable[[Pipeline], None] = lambda pipeline: None,
         weights: Learned | None = None,
+        on_behavior: bool = False,
     ) -> None:
+        self._given, self._on_behavior = named, on_behavior
+        self._other_kind: Pipelines | None = None
         self._registry, self._vet, self._weights = registry, vet, weights or {}
         self.named = with_built_ins(named)
         """The built-in pipelines and the configured ones."""
         self._remembered: dict[Hashable, Pipeline] = {}
         self._built_in = self._build("recommend", PipelineSpec())
         self.configured = [self._check(name) for name in dict.fromkeys([*get_args(Task), *named])]
+
+    def suited_to(self, scale: Scale) -> "Pipelines":
+        if scale.implicit == self._on_behavior:
+            return self
+        self._other_kind = self._other_kind or Pipelines(
+            self._registry, self._given, self._vet, self._weights, scale.implicit
+        )
+        return self._other_kind
 
     def resolve(self, task: Task, choices: Choices) -> Pipeline:
         key = (task, repr(choices)) if choices else task
@@ -164,7 +176,8 @@ class Pipelines:
     def _build(self, task: Task, spec: PipelineSpec, within: tuple[str, ...] = ()) -> Pipeline:
         create = self._registry.create
         by: By = spec.by or "item"
-        parts = defaults_for(task, spec).model_dump() | spec.model_dump(exclude_none=True)
+        defaults = defaults_for(task, spec, self._on_behavior)
+        parts = defaults.model_dump() | spec.model_dump(exclude_none=True)
         main: Usage | Model
         if spec.model:
             if named := [part for part in NEIGHBORHOOD_PARTS if getattr(spec, part)]:

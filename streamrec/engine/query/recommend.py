@@ -31,11 +31,16 @@ class Recommending:
     """The part of `Answers` that makes lists of items."""
 
     def __init__(self, store: Store, fits: Fits, pipelines: Pipelines) -> None:
-        self._store, self._fits, self._pipelines = store, fits, pipelines
+        self._store, self._fits, self._all_pipelines = store, fits, pipelines
         self._ratings, self._labels = store.ratings, Labeller(store.ratings)
         self._users, self._items = store.ratings.users.vocabulary, store.ratings.items.vocabulary
         self._catalog, self._fused = store.ratings.catalogs["item"], FusedSource(store, fits)
         self._little_known = LittleKnown(store)
+
+    @property
+    def _pipelines(self) -> Pipelines:
+        """All events decide the kind of log, even where a query counts only some."""
+        return self._all_pipelines.suited_to(self._store.root.ratings.scale_tracker.scale)
 
     def recommend(
         self,

@@ -193,15 +193,17 @@ class ScaleTracker:
         self._inferred = scale, (low, high) if has_outliers else UNBOUNDED
         return self._inferred
 
-    def _describe_strengths(self, stated: int) -> tuple[float, float, bool] | tuple[()]:
-        """The last three fields of `Scale`, if there is any behaviour."""
+    def _describe_strengths(self, stated: int) -> tuple[float, float, bool, int] | tuple[()]:
+        """The last four fields of `Scale`, if there is any behaviour."""
         if not np.count_nonzero(self._strengths[1:]):
             return ()
         below = self._strengths[1:].cumsum()
         total = int(below[-1] + self._strengths[0]) + stated
         median, weakest = below.searchsorted(((total + 1) // 2, 1)).tolist()
         median = min(median + 1, STRENGTH_BINS)
-        return median / STRENGTH_BINS, (weakest + 1) / STRENGTH_BINS, bool(2 * below[-1] > total)
+        implicit = bool(2 * below[-1] > total)
+        day = int(self.shared_newest // 86_400) if implicit else 0
+        return median / STRENGTH_BINS, (weakest + 1) / STRENGTH_BINS, implicit, day
 
 
 class _Histogram(NamedTuple):
