@@ -1,6 +1,6 @@
 """The built-in pipelines, untuned and after `learn`, beside baselines and peers.
 
-    python benchmarks/quality_ranking.py DATA [SET ...] [--cache FILE]
+    python benchmarks/quality_ranking.py DATA [SET ...] [--questions N] [--cache FILE]
 
 DATA holds a folder for each set. docs/internals/quality.md has the method.
 """
@@ -119,13 +119,16 @@ def main() -> None:
     parser.add_argument(
         "--cache", type=Path, help="keep figures here, and measure only the missing"
     )
+    parser.add_argument("--questions", type=int, help="ask for so many lists in each replay")
     args = parser.parse_args()
     known = json.loads(args.cache.read_text()) if args.cache and args.cache.exists() else {}
     tables: dict[str, dict[str, dict[str, float]]] = {}
     for name in args.sets:
         rows = shop_rows if name in sets.SHOPS else rating_rows
-        for label, measure in rows(name, cache(partial(sets.load, args.data, name))):
-            if not known.get(key := f"{name}|{label}"):
+        for label, measure in rows(
+            name, cache(partial(sets.load, args.data, name, args.questions))
+        ):
+            if not known.get(key := f"{name}|{args.questions}|{label}"):
                 known[key] = measure()
                 print(key, known[key], file=sys.stderr, flush=True)
                 if args.cache:

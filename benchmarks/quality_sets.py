@@ -52,12 +52,12 @@ def whole(root: Path, name: str) -> Dataset:
     return Dataset.read(next((root / name).glob("ratings.*")))
 
 
-def load(root: Path, name: str) -> tuple[Dataset, Fold]:
+def load(root: Path, name: str, questions: int | None = None) -> tuple[Dataset, Fold]:
     """A log and its replay: a shop's last 20%, or the stretch of ratings from 60% to 80%."""
-    data, protocol = whole(root, name), Replay(queries=1500)
+    data, protocol = whole(root, name), Replay(queries=questions or 1500)
     if name not in SHOPS:
         data = data.take(splits.by_time(data.times).train)
-        protocol = Replay(test_share=0.25, queries=2000)
+        protocol = Replay(test_share=0.25, queries=questions or 2000)
     (fold,) = protocol.divide(data)
     return data, fold
 
