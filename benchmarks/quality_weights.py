@@ -20,32 +20,33 @@ from streamrec.evaluation.engines import Engines
 from streamrec.evaluation.jobs import silent
 from streamrec.evaluation.recording import Recording, record
 
-QUESTIONS = 1500
+QUESTIONS = 3000
 SHARED = (
     "pipeline",
     "seen",
     "demand-hour",
     "demand-day",
+    "demand-week",
     "demand-months",
     "users",
     "newness",
     "popularity-match",
 )
 OWN = (
-    "frequency-short",
     "frequency-medium",
     "frequency-long",
     "recency-steps",
     "recency-days",
     "due",
+    "share-of-steps",
+    "users-repeats",
 )
 SIGNALS = {
-    "ratings": (*SHARED, "like-rate", "rated-after", "long-history", "similar-users"),
+    "ratings": (*SHARED, "like-rate", "rated-after", "similar-users", "similar-users-ever"),
     "behavior": (
         *SHARED,
         *OWN,
         "disliked",
-        "demand-week",
         "repeat-rate",
         "follows",
         "similar-users-lately",

@@ -6,44 +6,49 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from streamrec.builtin.models import DAY
+from streamrec.builtin.lazy_kernels import kernels
+from streamrec.builtin.models import DAY, present
 from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Model, Profile
+
+CHOSEN_BY_SIMILAR = "users with a similar history chose it"
 
 
 def latest_items(profile: Profile, ranks: Ints, limit: int) -> tuple[Ints, Floats]:
     """The user's latest items, newest first, each with 1 + its age in steps."""
-    from streamrec.builtin.signal_kernels import latest_entries  # which imports numba
-
-    return latest_entries(profile.items, profile.times, ranks, limit)
+    return kernels().latest_entries(profile.items, profile.times, ranks, limit)
 
 
 @dataclass(frozen=True)
-class _Neighborhood:
+class Neighborhood:
     data: Data
     model: "SimilarUsers"
+    now: float
+
+    def by_item(self, user: int, latest: Ints, steps: Floats) -> Floats:
+        """Every item's score, or 0, from what `latest_items` gives."""
+        data, model = self.data, self.model
+        own = latest[: model.history]
+        weights = kernels().history_weights(own, steps, model.recency, data.items.count)
+        seconds = model.days * DAY
+        return data.of_similar_users(user, own, weights, model.k, model.decay, seconds, self.now)
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        data, model = self.data, self.model
-        own, steps = latest_items(profile, data.items.rank, model.history)
-        weights = steps**-0.7 / np.sqrt(data.items.count.take(own) + 5)
-        sums = data.of_similar_users(
-            profile.user, own, weights, model.k, model.decay, model.days * DAY
-        ).take(items)
-        # The sums are cubic in the weights, and so would be too small to survive rounding.
-        return np.where(sums > 0, sums / (weights.sum() or 1.0) ** 3, np.nan)
+        latest = latest_items(profile, self.data.items.rank, self.model.history)
+        sums = self.by_item(profile.user, *latest).take(items)
+        return np.where(sums > 0, sums, np.nan)
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
-        score = float(self.score(profile, np.array([item], np.int32))[0])
-        yield Cause(score, "users with a similar history chose it")
+        yield Cause(float(self.score(profile, np.array([item], np.int32))[0]), CHOSEN_BY_SIMILAR)
 
 
 class SimilarUsers(Model):
     """What the users chose who share most of this user's latest items, near where they match.
 
-    Each latest item weighs w = (1 + its age in steps)^−0.7 / √(its users + 5). Another user's
-    similarity is Σ w over the shared items, divided by (their number of items + 20)^¼. Each of the
-    k most similar gives similarity² · nearness / (1 + age / days) to each of their items. Nearness
-    is Σ w · decay^steps from the shared items, and half of that for an item that came before.
+    Each latest item weighs w = (1 + its age in steps)^−recency / √(its users + 5), as a share of
+    the greatest. Another user's similarity is Σ w over the shared items / √(their items + 20). Each
+    of the k most similar gives similarity · nearness² / (1 + age / days) to each of their items.
+    Nearness is Σ w · decay^steps from the shared items, and half of that for an item that came
+    before. With `decay=1` the similarity takes the place of nearness².
     """
 
     name = "similar-users"
@@ -52,13 +57,16 @@ class SimilarUsers(Model):
 
     k: int = Field(default=50, ge=1, le=10_000, description="How many users count, at most.")
     history: int = Field(default=20, ge=1, le=1000, description="How many latest items count.")
+    recency: float = Field(default=1.0, ge=0, le=4, description="How fast they lose weight.")
     decay: float = Field(
         default=0.85, gt=0, le=1, description="What each step from a match leaves; 1 ignores steps."
     )
-    days: float = Field(default=1e6, gt=0, description="The age at which an entry weighs half.")
+    days: float = Field(
+        default=60.0, gt=0, le=1e6, description="The age at which an entry weighs half."
+    )
 
-    def fit(self, data: Data) -> _Neighborhood:
-        return _Neighborhood(data, self)
+    def fit(self, data: Data) -> Neighborhood:
+        return Neighborhood(data, self, present(data))
 
 
 @dataclass(frozen=True)
@@ -67,9 +75,7 @@ class _Popularities:
     ranks: Ints
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        from streamrec.builtin.signal_kernels import alike_in_count
-
-        return alike_in_count(self.counts, *latest_items(profile, self.ranks, 10), items)
+        return kernels().alike_in_count(self.counts, *latest_items(profile, self.ranks, 10), items)
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
         score = float(self.score(profile, np.array([item], np.int32))[0])

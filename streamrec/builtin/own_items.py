@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
+from streamrec.builtin.lazy_kernels import kernels
 from streamrec.builtin.models import DAY, present
 from streamrec.builtin.wording import ago, counted
 from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Model, Profile
@@ -53,10 +54,8 @@ class _Counts(_OwnItems):
     decay: float
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        from streamrec.builtin.signal_kernels import decayed_counts  # which imports numba
-
         own = profile.interactions
-        return decayed_counts(own.items, own.times, own.strengths, self.decay, items)
+        return kernels().decayed_counts(own.items, own.times, own.strengths, self.decay, items)
 
 
 class Frequency(Model):
@@ -81,10 +80,8 @@ class _LastMet(_OwnItems):
     in_days: bool
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        from streamrec.builtin.signal_kernels import last_met
-
         own = profile.interactions
-        steps, times = last_met(own.items, own.times, items)
+        steps, times = kernels().last_met(own.items, own.times, items)
         return 1 / (1 + ((self.now(profile) - times) / DAY if self.in_days else steps))
 
 
@@ -109,10 +106,8 @@ class Recency(Model):
 
 class _Due(_OwnItems):
     def score(self, profile: Profile, items: Ints) -> Floats:
-        from streamrec.builtin.signal_kernels import due_again
-
         own = profile.interactions
-        return due_again(own.items, own.times, self.now(profile), DAY, items)
+        return kernels().due_again(own.items, own.times, self.now(profile), DAY, items)
 
 
 class Due(Model):

@@ -8,23 +8,27 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from streamrec.builtin.signals import EXTRA, SIGNALS, Context, signal_named
+from streamrec.builtin.lazy_kernels import kernels
+from streamrec.builtin.signals import EXTRA, SIGNALS, Computed, Context, signal_named
 from streamrec.builtin.weights import Weights, default_weights, features_of
 from streamrec.errors import QueryError
 from streamrec.plugin import Cause, Floats, Ints, Labels, Ranking, Reranker, Several
 
-OWN_CANDIDATES = 60
+OWN_CANDIDATES, SIMILAR_USERS_CANDIDATES = 60, 60
 BEST_SELLERS = {"demand-day": 40, "demand-week": 60}
 """How many candidates each of these signals adds."""
 DECIMALS = 9
+USUAL_LENGTH = 16
+"""The candidates after so many are sorted only if they are read."""
 
 
 class Ranker(Reranker):
     """Scores candidates by many signals at once, with weights that `streamrec learn` can fit.
 
-    The candidates are the pipeline's best items, the best sellers and the user's own most bought.
-    A score is a weighted sum of features, plus the constant that puts the last candidate level
-    with the pipeline's last. Items past the first window keep their order and their scores.
+    The candidates are the pipeline's best items, the best sellers, the user's own most bought, and
+    what similar users chose most. A score is a weighted sum of features, plus the constant that
+    puts the last candidate level with the pipeline's last. Items past the first window keep their
+    order and their scores.
     """
 
     name = "ranker"
@@ -41,39 +45,43 @@ class Ranker(Reranker):
         return self.signals
 
     def weights_for(self, context: Context) -> Weights:
-        own = context.profile
-        is_behavior = context.data.scale.implicit or (own.user >= 0 and not own.stated.all())
-        return _with_added(default_weights(is_behavior), self.signals)
+        return _with_added(default_weights(_is_behavior(context)), self.signals)
 
     def extra_items(self, ranking: Ranking) -> Ints:
         if len(ranking.above):
             return super().extra_items(ranking)
         context = Context(ranking)
         sellers = context.kept("best sellers", partial(_best_sellers, context))
-        if (profile := context.profile).stated.all():  # a rating is not repeated
-            return sellers
+        similar = SIGNALS["similar-users-lately" if _is_behavior(context) else "similar-users"]
+        sums, profile = similar.by_item(context).copy(), context.profile
+        sums[profile.items] = 0  # by which those users were found
+        chosen = _best(context, sums, context.data.items.number, SIMILAR_USERS_CANDIDATES)
+        if profile.stated.all():  # a rating is not repeated
+            return np.concatenate([sellers, chosen])
         counts = SIGNALS["frequency-long"].fit(context).score(profile, profile.items)
-        own = _best(counts, profile.items, OWN_CANDIDATES, context.data.items.rank)
-        return np.concatenate([own, sellers])
+        own = _best(context, counts, profile.items, OWN_CANDIDATES)
+        return np.concatenate([own, sellers, chosen])
 
     def rerank(self, ranking: Ranking) -> Iterator[tuple[int, float]]:
         if len(ranking.above):
-            return enumerate(ranking.given_scores.tolist())
+            yield from enumerate(ranking.given_scores.tolist())
+            return
         context = Context(ranking)
         weights = self.weights_for(context)
-        features, seen = features_of(context.values(weights.signals)), SIGNALS["seen"]
-        scores = weights.scores(features, seen.values(context), context.is_browsing)
+        features = features_of(context.values(weights.signals))
+        scores = weights.scores(features, context.seen, context.is_browsing)
         last = max(ranking.given_scores[-1], 0.0) if len(ranking.given_scores) else 0.0
         scores = (scores + (last - scores.min())).round(DECIMALS)
-        order = np.lexsort((context.data.items.rank.take(ranking.items), -scores))
-        return zip(order.tolist(), scores.take(order).tolist(), strict=True)
+        for start, stop in (0, USUAL_LENGTH), (USUAL_LENGTH, len(scores)):
+            order = kernels().in_order(scores, ranking.items, context.data.items.rank, stop)[start:]
+            yield from zip(order.tolist(), scores.take(order).tolist(), strict=True)
 
     def explain(self, ranking: Ranking, index: int, labels: Labels) -> Iterator[Cause]:
         if len(ranking.above):
             yield Cause(float(ranking.given_scores[index]), SIGNALS["pipeline"].topic)
             return
         context = Context(ranking)
-        weights, seen = self.weights_for(context), SIGNALS["seen"].values(context)
+        weights, seen = self.weights_for(context), context.seen
         features = features_of(context.values(weights.signals))[..., index]
         parts = weights.parts(features, seen[index], context.is_browsing).tolist()
         by_topic = defaultdict(list)
@@ -81,8 +89,8 @@ class Ranker(Reranker):
             if round(part, DECIMALS):
                 by_topic[signal.topic].append((part, signal))
         for found in by_topic.values():
-            # `seen` has no words beyond its topic.
-            _, strongest = max(found, key=lambda each: (each[1] is not SIGNALS["seen"], each[0]))
+            # Some have no words beyond their topic.
+            _, strongest = max(found, key=lambda each: (type(each[1]) is not Computed, each[0]))
             cause = strongest.cause(context, index, labels)
             yield cause._replace(weight=sum(part for part, _ in found))
         score = dict(self.rerank(ranking))[index]
@@ -131,22 +139,20 @@ def _with_added(weights: Weights, added: tuple[str, ...]) -> Weights:
     return weights.for_signals([*built_in, *(EXTRA + name for name in dict.fromkeys(added))])
 
 
+def _is_behavior(context: Context) -> bool:
+    own = context.profile
+    return context.data.scale.implicit or (own.user >= 0 and not own.stated.all())
+
+
 def _best_sellers(context: Context) -> Ints:
-    items = context.data.items
+    numbers = context.data.items.number
     found = [
-        _best(SIGNALS[name].fit(context).grown, items.number, count, items.rank)
+        _best(context, SIGNALS[name].fit(context).grown, numbers, count)
         for name, count in BEST_SELLERS.items()
     ]
     return np.concatenate(found)
 
 
-def _best(values: Floats, items: Ints, count: int, ranks: Ints) -> Ints:
-    """The `count` items of the highest values above 0, in no set order. Ties go by id."""
-    if len(values) <= count or not (cut := np.partition(values, -count)[-count]) > 0:
-        return items[values > 0]
-    # Equal sums may differ in their last digits, by the order of their terms.
-    near = np.flatnonzero(values >= cut * (1 - 1e-9))
-    if len(near) > count:
-        is_tied = values[near] <= cut * (1 + 1e-9)
-        near = near[np.lexsort((ranks[items[near]], is_tied))[:count]]
-    return items[near]
+def _best(context: Context, values: Floats, items: Ints, count: int) -> Ints:
+    best: Ints = kernels().best_of(values, items, count, context.data.items.rank)
+    return best

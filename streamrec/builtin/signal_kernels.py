@@ -1,4 +1,4 @@
-"""The kernels of the ranker's signals. None takes longer for a larger catalog.
+"""The kernels of the ranker's signals. Only `best_of` takes longer for a larger catalog.
 
 They look items up in a hash table: `keys` holds item numbers or -1, and its size is a power of 2.
 """
@@ -92,6 +92,57 @@ def latest_entries(own: Ints, times: Floats, ranks: Ints, limit: int) -> tuple[I
 
 
 @kernel
+def history_weights(own: Ints, steps: Floats, recency: float, counts: Floats) -> Floats:
+    """The weights w of `similar-users`."""
+    weights = np.empty(len(own))
+    for k in range(len(own)):
+        weights[k] = steps[k] ** -recency / np.sqrt(counts[own[k]] + 5)
+    return weights / weights.max() if len(own) else weights
+
+
+@kernel
+def best_of(values: Floats, items: Ints, count: int, ranks: Ints) -> Ints:
+    """The `count` items of the highest values above 0, in no set order. Ties go by `ranks`."""
+    highest = np.zeros(count)  # falling
+    for value in values:
+        if value > highest[count - 1]:
+            at = count - 1
+            while at and highest[at - 1] < value:
+                highest[at], at = highest[at - 1], at - 1
+            highest[at] = value
+    # Equal sums may differ in their last digits, by the order of their terms.
+    low, high = highest[-1] * (1 - 1e-9), highest[-1] * (1 + 1e-9)
+    best, found = np.empty(count, np.int32), 0
+    for k in range(len(values)):
+        if values[k] > high:
+            best[found], found = items[k], found + 1
+    clear = found
+    for k in range(len(values) if low > 0 else 0):
+        if low <= values[k] <= high:
+            at = found
+            while at > clear and ranks[best[at - 1]] > ranks[items[k]]:
+                if at < count:
+                    best[at] = best[at - 1]
+                at -= 1
+            if at < count:
+                best[at] = items[k]
+            found = min(found + 1, count)
+    return best[:found]
+
+
+@kernel
+def in_order(scores: Floats, items: Ints, ranks: Ints, count: int) -> Ints:
+    """The places of the `count` highest scores, best first. Ties go by their items' `ranks`."""
+    order, found = np.empty(count + 1, np.int64), 0
+    for k in range(len(scores)):
+        at, own = found, (-scores[k], ranks[items[k]])
+        while at and own < (-scores[order[at - 1]], ranks[items[order[at - 1]]]):
+            order[at], at = order[at - 1], at - 1
+        order[at], found = k, min(found + 1, count)
+    return order[:found]
+
+
+@kernel
 def sum_lists(
     starts: Ints, sizes: Ints, ids: Ints, values: Floats, weights: Floats, items: Ints
 ) -> Floats:
@@ -108,17 +159,15 @@ def sum_lists(
 
 
 @kernel
-def as_shares(values: Floats) -> Floats:
-    """Each row as a share of its greatest value. NaN and what is not above 0 become 0."""
-    shares = np.empty(values.shape)
+def to_shares(values: Floats, are_shares: Mask) -> None:
+    """Make each other row a share of its greatest value. NaN and what is not above 0 become 0."""
     for row in range(len(values)):
-        greatest = 1e-9  # below this there is no evidence worth the name
+        greatest = 1.0 if are_shares[row] else 1e-9  # less is no evidence worth the name
         for value in values[row]:
             if value > greatest:
                 greatest = value
         for k in range(values.shape[1]):
-            shares[row, k] = values[row, k] / greatest if values[row, k] > 0 else 0.0
-    return shares
+            values[row, k] = values[row, k] / greatest if values[row, k] > 0 else 0.0
 
 
 @kernel

@@ -5,18 +5,24 @@ Learned weights are stored by these names, so a name must keep its meaning.
 """
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from functools import cached_property, lru_cache
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from streamrec.builtin.cooccurrence import Follows
-from streamrec.builtin.history_models import PopularityMatch, SimilarUsers, latest_items
+from streamrec.builtin.history_models import (
+    CHOSEN_BY_SIMILAR,
+    PopularityMatch,
+    SimilarUsers,
+    latest_items,
+)
 from streamrec.builtin.item_models import BestSellers, LikeRate, Newest, RepeatRate
+from streamrec.builtin.lazy_kernels import kernels
 from streamrec.builtin.models import Popular, present
 from streamrec.builtin.own_items import Due, Frequency, Recency
-from streamrec.builtin.similarities import Nearby
 from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Mask, Model, Ranking, Similarity
 
 T = TypeVar("T")
@@ -36,8 +42,7 @@ class Context:
     def __init__(self, ranking: Ranking) -> None:
         self.ranking, self.items = ranking, ranking.items
         self.data, self.profile = ranking.data, ranking.profile
-        self._kept = _KEPT.setdefault(self.data, {})
-        self._latest: tuple[Ints, Floats] | None = None
+        self._kept, self._shared = _KEPT.setdefault(self.data, {}), ranking.shared
 
     def kept(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gave for this key, unless there has been a write since."""
@@ -46,23 +51,34 @@ class Context:
         found: T = self._kept[key]
         return found
 
-    def values(self, names: Sequence[str]) -> Floats:
-        """A row for each named signal, and a column for each candidate."""
-        values = np.empty((len(names), len(self.items)))
-        for row, name in enumerate(names):
-            values[row] = signal_named(name).values(self)
+    def once(self, key: Hashable, make: Callable[["Context"], T]) -> T:
+        """What `make` gave for this key earlier in the query. It may not read the candidates."""
+        if (found := self._shared.get(key)) is None:
+            found = self._shared[key] = make(self)
+        return cast(T, found)
+
+    def values(self, names: tuple[str, ...]) -> Floats:
+        """A row for each named signal, and a column for each candidate.
+
+        Each is a share of its row's greatest, but for the signals in `ABSOLUTE`.
+        """
+        (signals, are_absolute), values = _looked_up(names), np.empty((len(names), len(self.items)))
+        for row, signal in enumerate(signals):
+            values[row] = signal.values(self)
+        kernels().to_shares(values, are_absolute)
         return values
+
+    @cached_property
+    def seen(self) -> Mask:
+        return self.among(self.profile.items)
 
     def latest(self) -> tuple[Ints, Floats]:
         """The user's latest items, newest first, each with 1 + its age in steps."""
-        if self._latest is None:
-            self._latest = latest_items(self.profile, self.data.items.rank, LONGEST_HISTORY)
-        return self._latest
+        return self.once("latest", _latest)
 
     def among(self, own: Ints) -> Mask:
-        from streamrec.builtin.signal_kernels import are_among  # which imports numba
-
-        return are_among(self.items, own)
+        found: Mask = kernels().are_among(self.items, own)
+        return found
 
     @property
     def is_browsing(self) -> bool:
@@ -75,6 +91,10 @@ class Context:
         own = profile.interactions
         last = own.types[own.times.searchsorted(own.times[-1]) :].tolist()
         return all(own.type_names[code] != "purchase" for code in last)
+
+
+def _latest(context: Context) -> tuple[Ints, Floats]:
+    return latest_items(context.profile, context.data.items.rank, LONGEST_HISTORY)
 
 
 class Signal(Protocol):
@@ -110,6 +130,23 @@ class FromModel:
         return next(iter(causes), Cause(0.0, self.topic))
 
 
+class FromSimilarUsers(FromModel):
+    """One search serves both for finding candidates and for scoring them."""
+
+    def by_item(self, context: Context) -> Floats:
+        return context.once(self, self._search)
+
+    def values(self, context: Context) -> Floats:
+        return self.by_item(context).take(context.items)
+
+    def cause(self, context: Context, index: int, labels: Labels) -> Cause:
+        return Cause(0.0, CHOSEN_BY_SIMILAR)
+
+    def _search(self, context: Context) -> Floats:
+        sums: Floats = self.fit(context).by_item(context.profile.user, *context.latest())
+        return sums
+
+
 @dataclass(frozen=True, eq=False)
 class FromNeighbors:
     """Σ similarity · (1 + age)^−decay, over the neighbour lists of the user's latest items."""
@@ -121,13 +158,11 @@ class FromNeighbors:
     decay: float
 
     def values(self, context: Context) -> Floats:
-        from streamrec.builtin.signal_kernels import sum_lists
-
         own, steps = context.latest()
         if not len(own):
             return np.zeros(len(context.items))
         lists = context.ranking.neighbors(self.similarity, own[: self.history], NEIGHBORS)
-        return sum_lists(*lists, steps[: self.history] ** -self.decay, context.items)
+        return kernels().sum_lists(*lists, steps[: self.history] ** -self.decay, context.items)
 
     def cause(self, context: Context, index: int, labels: Labels) -> Cause:
         own, steps = context.latest()
@@ -159,8 +194,17 @@ def _from_zero(scores: Floats) -> Floats:
     return scores - float(np.fmin.reduce(scores, initial=0.0))
 
 
-def _seen(context: Context) -> Mask:
-    return context.among(context.profile.items)
+def _share_of_steps(context: Context) -> Floats:
+    """In how many of the user's orders, or other steps, the item came."""
+    times = context.profile.interactions.times
+    steps = 1 + int(np.count_nonzero(times[1:] != times[:-1]))
+    return _EVER.values(context) / (steps + 2)
+
+
+def _users_repeats(context: Context) -> Floats:
+    """For the user's own items, the share of repeats among all that the user did."""
+    own = context.profile
+    return context.seen * (1 - len(own.items) / max(len(own.interactions.items), len(own.items), 1))
 
 
 def _disliked(context: Context) -> Mask:
@@ -169,13 +213,15 @@ def _disliked(context: Context) -> Mask:
 
 
 _OWN, _DEMAND = "in the user's history", "recent demand"
+_EVER = FromModel(_OWN, Frequency(decay=1))
 SIGNALS: dict[str, Any] = {
     "pipeline": Computed("its score from the pipeline, before the ranker", _given_scores),
-    "seen": Computed(_OWN, _seen),
+    "seen": Computed(_OWN, lambda context: context.seen),
     "disliked": Computed("the user did not like it", _disliked),
-    "frequency-short": FromModel(_OWN, Frequency(decay=0.5)),
     "frequency-medium": FromModel(_OWN, Frequency(decay=0.8)),
     "frequency-long": FromModel(_OWN, Frequency(decay=0.95)),
+    "share-of-steps": Computed(_OWN, _share_of_steps),
+    "users-repeats": Computed(_OWN, _users_repeats),
     "recency-steps": FromModel(_OWN, Recency()),
     "recency-days": FromModel(_OWN, Recency(unit="days")),
     "due": FromModel(_OWN, Due()),
@@ -189,11 +235,22 @@ SIGNALS: dict[str, Any] = {
     "newness": FromModel("age", Newest(since="first-event")),
     "follows": FromNeighbors("often follows", Follows(), 10, 1.5),
     "rated-after": FromNeighbors("often follows", Follows(repeats=False), 10, 1.0),
-    "long-history": FromNeighbors("often chosen along with", Nearby(), LONGEST_HISTORY, 0.3),
     "popularity-match": FromModel("popularity", PopularityMatch()),
-    "similar-users": FromModel("similar users", SimilarUsers()),
-    "similar-users-lately": FromModel("similar users", SimilarUsers(decay=1, days=14)),
+    "similar-users": FromSimilarUsers("similar users", SimilarUsers()),
+    "similar-users-lately": FromSimilarUsers(
+        "similar users", SimilarUsers(k=100, history=50, recency=0.5, decay=1, days=10)
+    ),
+    "similar-users-ever": FromSimilarUsers(
+        "similar users", SimilarUsers(k=50, history=30, recency=0.5, decay=1, days=1e6)
+    ),
 }
+ABSOLUTE = frozenset({"share-of-steps", "users-repeats", "recency-days"})
+"""These run from 0 to 1 as they are, and their level tells users apart."""
+
+
+@lru_cache
+def _looked_up(names: tuple[str, ...]) -> tuple[list[Signal], Mask]:
+    return [*map(signal_named, names)], np.array([name in ABSOLUTE for name in names], np.bool_)
 
 
 def signal_named(name: str) -> Signal:

@@ -1,6 +1,6 @@
 """The ranker's linear model: its features, its weights, and the form in which the log holds them.
 
-With x a signal's value as a share of the greatest among the candidates, the signal has two
+With x a signal's value from 0 to 1, as `Context.values` gives it, the signal has two
 features: x and log(1 + x / KNEE) / log(1 + 1 / KNEE). Both run from 0 to 1. Each feature has three
 weights, which add up: one for all candidates, one more for those that the user has met, and one
 more while the user is in the middle of a session.
@@ -28,11 +28,9 @@ EXTRA_WEIGHT = 1.0
 
 def features_of(values: Floats) -> Floats:
     """From values by signal and candidate: the features by form, signal and candidate."""
-    from streamrec.builtin.signal_kernels import as_shares  # which imports numba
-
     features = np.empty((2, *values.shape))
-    shares = features[0] = as_shares(values)
-    logs = np.log(shares / KNEE + 1, out=features[1])
+    features[0] = values
+    logs = np.log(values * (1 / KNEE) + 1, out=features[1])
     logs *= 1 / math.log(1 + 1 / KNEE)
     return features
 

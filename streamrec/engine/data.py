@@ -145,13 +145,20 @@ class DataView:
         return readonly(self._sides["item"].first_times())
 
     def of_similar_users(
-        self, user: int, items: Ints, weights: Floats, k: int, decay: float, seconds: float
+        self,
+        user: int,
+        items: Ints,
+        weights: Floats,
+        k: int,
+        decay: float,
+        seconds: float,
+        now: float,
     ) -> Floats:
         items, weights = _within(items, len(self._ratings.items), 0), np.array(weights, np.float64)
-        if weights.shape != items.shape or not (weights > 0).all():
+        if weights.shape != items.shape or not all(weight > 0 for weight in weights.tolist()):
             raise ValueError("`of_similar_users` needs a weight above 0 for each item")
         name = self._ratings.users.vocabulary.names[user] if user >= 0 else None
-        search = UserSearch(items, weights, name, k, float(decay), float(seconds), self.now)
+        search = UserSearch(items, weights, name, k, float(decay), float(seconds), float(now))
         return self._sum_similar_users(search)
 
     def _sum_similar_users(self, search: UserSearch) -> Floats:
@@ -208,9 +215,14 @@ class DataView:
 
 def _within(numbers: Ints, size: int, lowest: int) -> Ints:
     """Check a component's numbers, as kernels do not."""
-    if len(numbers) and not lowest <= np.min(numbers) <= np.max(numbers) < size:
+    if len(numbers) and not are_within(np.asarray(numbers), lowest, size):
         raise IndexError(f"a user's or item's number is outside {lowest} to {size - 1}")
     return as_numbers(numbers)
+
+
+@kernel
+def are_within(numbers: Ints, lowest: int, size: int) -> bool:
+    return bool(len(numbers) == 0 or (lowest <= numbers.min() and numbers.max() < size))
 
 
 def _table(profiles: Profiles, owners: Ints | None) -> Table:

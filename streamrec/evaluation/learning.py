@@ -79,21 +79,30 @@ def learn(
     fitted = softmax.fit(recording.examples(earlier), prior.for_signals(recording.signals))
     document = fitted.for_signals(_informative(recording, earlier)).document()
     before = recording.ndcg(recording.lists[later], later)
-    after = recording.ndcg(recording.ranked_by(Weights.parse(document), later), later)
-    gain = metrics.difference("ndcg", after, before, fold.questions.users[later])
-    better, old, new = (
-        gain.value > 0 and gain.excludes_zero,
-        float(before.mean()),
-        float(after.mean()),
-    )
+    weights, users = Weights.parse(document), fold.questions.users[later]
+    after = recording.ndcg(recording.ranked_by(weights, later), later)
+    gain = metrics.difference("ndcg", after, before, users)
+    better = _is_clear(gain)
+    verdict = "better" if better else "not clearly better"
+    if not better and gain.value > 0 and recording.is_ranked:
+        # Other weights cost no time, so a small gain is worth having. The likelihood can tell one
+        # from chance on far fewer questions than nDCG can.
+        examples, in_use = recording.examples(later), Weights.parse(learned) if learned else prior
+        new, old = (
+            softmax.log_likelihoods(examples, each.for_signals(recording.signals))
+            for each in (weights, in_use)
+        )
+        if better := _is_clear(metrics.difference("likelihood", new, old, users)):
+            verdict = "better: they clearly raise the likelihood of what users chose"
+    was, now = float(before.mean()), float(after.mean())
     span = "none" if gain.low is None else f"{gain.low:+.4f} to {gain.high:+.4f}"
     message = (
         f"Fitted on {len(earlier):,} questions, and tested on {len(later):,} later ones.\n"
-        f"nDCG@10 goes from {old:.4f} to {new:.4f}, "
+        f"nDCG@10 goes from {was:.4f} to {now:.4f}, "
         f"a gain of {gain.value:+.4f} (95% interval {span}).\n"
-        f"The new weights are {'better' if better else 'not clearly better'}."
+        f"The new weights are {verdict}."
     )
-    return Learning(pipeline, message, better, False, old, new, gain, cut, len(later), document)
+    return Learning(pipeline, message, better, False, was, now, gain, cut, len(later), document)
 
 
 def learn_and_record(
@@ -127,6 +136,10 @@ def learn_and_record(
         result.recorded = True
     result.message += f" {pipeline} now uses them." if result.recorded else " Nothing has changed."
     return result
+
+
+def _is_clear(gain: Estimate) -> bool:
+    return gain.value > 0 and gain.excludes_zero
 
 
 def _check_name(pipeline: str, configured: Mapping[str, PipelineSpec]) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrec.builtin.ranker import Ranker, with_learned
-from streamrec.builtin.signals import EXTRA, SIGNALS, Context
+from streamrec.builtin.signals import EXTRA, Context
 from streamrec.builtin.weights import Weights, features_of
 from streamrec.engine.models.fits import Progress
 from streamrec.errors import StreamrecError
@@ -46,6 +46,8 @@ class Recording:
     """What the pipeline answered as it stands."""
     wanted: list[Ints]
     """Each question's right answers, without those that the pipeline would never list."""
+    is_ranked: bool = False
+    """Whether the pipeline has the ranker as it stands."""
 
     def examples(self, questions: Sequence[int]) -> list[Example]:
         ideal = np.cumsum(1 / np.log2(np.arange(N) + 2))
@@ -93,7 +95,11 @@ def record(
         (current,) = with_learned((ranker,), learned)
     names = (*signals, *(EXTRA + each for each in dict.fromkeys(ranker.signals)))
     nothing = Candidates(np.empty(0, np.int32), np.empty((len(names), 0)), np.empty(0, bool), False)
-    found, latest = list[Candidates](), SimpleNamespace(candidates=nothing, items=None)
+    found, latest, total = (
+        list[Candidates](),
+        SimpleNamespace(items=None),
+        len(fold.questions.users),
+    )
 
     class Recorder(Ranker):
         name = _RECORDER
@@ -101,21 +107,17 @@ def record(
         def rerank(self, ranking: Ranking) -> Iterator[tuple[int, float]]:
             if not len(ranking.above):
                 context = Context(ranking)
-                values, seen = context.values(names), SIGNALS["seen"].values(context)
+                values, seen = context.values(names), context.seen
                 items, latest.items = ranking.items.copy(), ranking.data.items
-                latest.candidates = Candidates(
-                    items, values.astype(np.float32), seen, context.is_browsing
-                )
+                found[-1] = Candidates(items, values.astype(np.float32), seen, context.is_browsing)
             return iter(current.rerank(ranking) if current else enumerate(ranking.given_scores))
 
         def extra_items(self, ranking: Ranking) -> Ints:
+            if _RECORDER not in ranking.shared:  # each query comes here, even without candidates
+                ranking.shared[_RECORDER] = True
+                progress("Replaying the log", len(found), total)
+                found.append(nothing)
             return ranker.extra_items(ranking)
-
-    def answered(share: float) -> None:
-        if share:
-            found.append(latest.candidates)
-        latest.candidates = nothing
-        progress("Replaying the log", len(found), len(fold.questions.users))
 
     plugin = SimpleNamespace(streamrec_rerankers=hookimpl(lambda: [Recorder]))
     recorder = str(ranker).replace(Ranker.name, _RECORDER, 1)
@@ -125,7 +127,7 @@ def record(
     )
     engines = replace(engines, settings=settings, plugins=(*engines.plugins, plugin))
     pipeline = PipelineChecker(engines).check(name, {"pipeline": _RECORDER}, ["recommend"])
-    answers = run_job(Job(data, fold, engines, pipeline, N), answered)
+    answers = run_job(Job(data, fold, engines, pipeline, N))
     if isinstance(answers, StreamrecError):
         raise answers
 
@@ -133,8 +135,9 @@ def record(
     can_list = ~fold.repeats | bool(spec.keep_seen or spec.exclude_seen)
     spans = map(slice, questions.offsets[:-1], questions.offsets[1:])
     wanted = [questions.liked[span][can_list[span]] for span in spans]
-    found = [each._replace(items=numbers[each.items]) for each in found]
-    return Recording(names, found, answers.lists, wanted)
+    # A job asks once before the first question, to warm up.
+    found = [each._replace(items=numbers[each.items]) for each in found[len(found) - total :]]
+    return Recording(names, found, answers.lists, wanted, current is not None)
 
 
 def _split_at_ranker(

@@ -50,6 +50,15 @@ def fit(examples: Sequence[Example], prior: Weights, penalty: float = PENALTY) -
     return Weights(prior.signals, (start + whitening @ best).reshape(prior.table.shape))
 
 
+def log_likelihoods(examples: Sequence[Example], weights: Weights) -> Floats:
+    """For each question, the Σ gain · log softmax(score) that `fit` raises."""
+    found, is_useful = np.zeros(len(examples)), np.array([each.gains.any() for each in examples])
+    if is_useful.any():
+        useful = [each for each in examples if each.gains.any()]
+        found[is_useful] = _Loss(useful).by_question(weights.table.ravel())
+    return found
+
+
 class _Loss:
     """All candidates end to end, in single precision, as there may be a million."""
 
@@ -71,6 +80,9 @@ class _Loss:
         excess = np.exp(logs) * self._totals.repeat(self._sizes) - self._gains
         gradient = (self._conditions * excess.astype(np.float32)) @ self._features
         return -float(self._gains @ logs), gradient.ravel().astype(np.float64)
+
+    def by_question(self, weights: Floats) -> Floats:
+        return np.add.reduceat(self._gains * self._log_chances(weights), self._starts)
 
     def curvature(self, weights: Floats) -> Floats:
         """The second derivatives, estimated from some of the questions."""

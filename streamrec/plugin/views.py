@@ -313,6 +313,10 @@ class Ranking(Protocol):
         """
 
     @property
+    def shared(self) -> dict[Any, Any]:
+        """For work that the reranker does once a query. All its calls get the same dict."""
+
+    @property
     def user(self) -> str | None:
         """The id that the query named; None for a guest."""
 
@@ -375,11 +379,19 @@ class Data(Protocol):
         """By item, the time of its earliest rating or interaction; NaN without any."""
 
     def of_similar_users(
-        self, user: int, items: Ints, weights: Floats, k: int, decay: float, seconds: float
+        self,
+        user: int,
+        items: Ints,
+        weights: Floats,
+        k: int,
+        decay: float,
+        seconds: float,
+        now: float,
     ) -> Floats:
         """By item, a sum over the k users but `user` who share most of these weighted `items`.
 
-        The model `similar-users` gives the formula. Unlike `by_user`, this works on shards.
+        The model `similar-users` gives the formula. Ages run to `now`, and are never negative.
+        Unlike `by_user`, this works on shards.
         """
 
     @property

@@ -20,7 +20,15 @@ def scores(engine, user, model):
 
 
 @pytest.mark.parametrize(
-    "model", ["best-sellers:half_life=1", "recency:unit=days", "due", "newest:since=first-event"]
+    "model",
+    [
+        "best-sellers:half_life=1",
+        "recency:unit=days",
+        "due",
+        "newest:since=first-event",
+        "similar-users",
+        "similar-users:decay=1,days=1",
+    ],
 )
 def test_the_others_keep_their_signals(model):
     engine = shop()

@@ -58,6 +58,38 @@ def test_a_model_gives_its_formula(engine, model):
     assert {each.item: each.score for each in found} == pytest.approx(MODELS[model], abs=1e-8)
 
 
+@pytest.mark.parametrize("decay", [0.7, 1])
+def test_similar_users_give_their_formula(engine, decay):
+    def entries(user):
+        """By item: its latest time, and how many later times the user's other items have."""
+        latest = {each.item: each.time for each, _ in steps_ago(user)}
+        return {i: (t, len({s for s in latest.values() if s > t})) for i, t in latest.items()}
+
+    rows = {user: entries(user) for user in {each.user for each in EVENTS}}
+    weights = {
+        item: 1 / (1 + ago) / math.sqrt(sum(item in row for row in rows.values()) + 5)
+        for item, (_, ago) in rows["u1"].items()
+    }
+    weights = {item: weight / max(weights.values()) for item, weight in weights.items()}
+    alike = {
+        user: sum(weights.get(item, 0) for item in row) / math.sqrt(len(row) + 20)
+        for user, row in rows.items()
+        if user != "u1"
+    }
+    expected = Counter()
+    for user in sorted(alike, key=alike.get)[-4:]:
+        for item, (time, ago) in rows[user].items():
+            nearness = sum(
+                weights.get(match, 0) * decay ** abs(since - ago) * (1 if since >= ago else 0.5)
+                for match, (_, since) in rows[user].items()
+            )
+            share = alike[user] if decay == 1 else nearness**2
+            expected[item] += alike[user] * share / (1 + (NOW - time) / DAY / 3)
+    model = f"similar-users:k=4,history=100,days=3,decay={decay}"
+    found = engine.recommend("u1", 100, model=model, keep_seen=True).items
+    assert {each.item: each.score for each in found} == pytest.approx(dict(expected), abs=1e-8)
+
+
 def neighbors(engine, similarity):
     found = engine.similar("i3", 100, similarity=similarity, selector="all").neighbors
     return {each.id: each.similarity for each in found}

@@ -10,7 +10,7 @@ from streamrec import Client
 from streamrec.builtin.signals import SIGNALS
 from streamrec.builtin.weights import Weights
 from streamrec.errors import QueryError
-from streamrec.evaluation import Dataset, Replay, learning
+from streamrec.evaluation import Dataset, Replay, learning, metrics
 from streamrec.evaluation.engines import Engines
 from streamrec.evaluation.jobs import silent
 from streamrec.evaluation.recording import record
@@ -90,6 +90,22 @@ def test_better_weights_are_used_until_a_reset():
     assert (again.recorded, again.before) == (False, pytest.approx(result.after))
     engine.learn("for-you", reset=True)
     assert engine.recommend("u1", pipeline="for-you") == before
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "gain", "is_better"),
+    [("for-you", 0.01, True), ("for-you", -0.01, False), ("recommend", 0.01, False)],
+)
+def test_an_unclear_gain_counts_by_its_likelihood_where_the_ranker_is_on(
+    monkeypatch, pipeline, gain, is_better
+):
+    def unclear(metric, *terms, difference=metrics.difference):
+        found = difference(metric, *terms)
+        return replace(found, value=gain, low=-1.0) if metric == "ndcg" else found
+
+    monkeypatch.setattr(metrics, "difference", unclear)
+    data = Dataset.of([Batch.of(never_twice())])
+    assert learning.learn(data, pipeline).better == is_better
 
 
 def test_the_log_keeps_the_weights_through_a_restart_and_a_repartition():

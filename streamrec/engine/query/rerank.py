@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, ClassVar, cast
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
+from streamrec.engine.data import are_within
 from streamrec.engine.plugin_calls import describe, guarded
 from streamrec.engine.query.pipelines import Pipelines, consulted_by
 from streamrec.engine.query.sources import Ranked, Rescored, ScoredItems
@@ -40,6 +41,7 @@ class Reranking:
     ) -> None:
         self.store, self.pipelines, self.scored = store, pipelines, scored
         self._reranker, self._candidates = reranker, candidates
+        self.shared: dict[Any, Any] = {}
 
     def top(self, n: int) -> Ranked:
         """Windows are cut at fixed places, so a longer list begins with any shorter one."""
@@ -100,22 +102,19 @@ class Reranking:
         if not extra.size:
             return window
         size = len(self.store.ratings.items)
-        if extra.ndim != 1 or extra.dtype.kind not in "iu" or not _are_within(extra, size):
+        if extra.ndim != 1 or extra.dtype.kind not in "iu" or not are_within(extra, 0, size):
             raise PluginError(
                 f"{describe(reranker)} must add an array of item numbers from 0 to {size - 1}"
             )
         return self._with(window, extra, reranker.name)
 
     def _with(self, window: Window, items: Ints, source: str) -> Window:
-        passing = items[self.scored.passing(items)]
-        new = _absent_from(as_numbers(passing), np.concatenate([window.items, window.above]))
-        if not len(new):
+        listed = np.concatenate([window.items, window.above])
+        if not len(new := self.scored.further(as_numbers(items), listed)):
             return window
-        return replace(
-            window,
-            items=readonly(np.concatenate([window.items, new])),
-            found_by=window.found_by + [source] * len(new),
-        )
+        items = readonly(np.concatenate([window.items, new]))
+        found_by = window.found_by + [source] * len(new)
+        return Window(self, items, window.given_scores, window.above, found_by)
 
     def _rerank(self, window: Window, wanted: int) -> tuple[Ints, Floats]:
         """The indexes and scores of the first `wanted` items that the reranker gives."""
@@ -128,23 +127,13 @@ class Reranking:
         order, scores = guarded(reranker, first) if size else (window.items, window.given_scores)
         if not len(order):
             return np.empty(0, np.intp), np.empty(0)
-        if order.ndim != 1 or order.dtype.kind not in "iu" or not _are_within(order, size):
+        if order.ndim != 1 or order.dtype.kind not in "iu" or not are_within(order, 0, size):
             raise PluginError(f"{describe(reranker)} must give indexes from 0 to {size - 1}")
         if len(set(order.tolist())) < len(order):
             raise PluginError(f"{describe(reranker)} gave an item twice")
         if scores.ndim != 1 or not np.isfinite(scores := rounded(scores)).all():
             raise PluginError(f"{describe(reranker)} gave a score that is not a finite number")
         return order, scores
-
-
-def _are_within(numbers: Ints, size: int) -> bool:
-    return bool(numbers.min() >= 0 and numbers.max() < size)
-
-
-def _absent_from(items: Ints, listed: Ints) -> Ints:
-    """Those of `items` that are not in `listed`, in order and each once."""
-    known = set(listed.tolist())
-    return np.array([item for item in dict.fromkeys(items.tolist()) if item not in known], np.int32)
 
 
 class _RerankerData:
@@ -167,7 +156,10 @@ class _RerankerData:
         return cast(Data, made)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._data, name)
+        value = getattr(self._data, name)
+        if not callable(value):  # a method would keep the data alive
+            setattr(self, name, value)
+        return value
 
 
 @dataclass(eq=False)
@@ -195,13 +187,17 @@ class Window:
         store, max_age = reranking.store, reranking.scored.request.max_age
         if not len(items):
             return NeighborLists(items, items, items, np.empty(0))
-        if not _are_within(items, len(store.ratings.items)):
+        if not are_within(np.asarray(items), 0, len(store.ratings.items)):
             raise IndexError("an item's number is outside those that exist")
         stages = reranking.pipelines.top_k(similarity, k).stages(store.data.scale)
         with store.cached_lists(stages, as_numbers(items), max_age) as cache:
             lists = cache.arrays
         columns = readonly(lists.ids), readonly(lists.similarity)
         return NeighborLists(lists.start.take(items), lists.size.take(items), *columns)
+
+    @property
+    def shared(self) -> dict[Any, Any]:
+        return self._reranking.shared
 
     @property
     def user(self) -> str | None:

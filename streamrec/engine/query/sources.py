@@ -107,6 +107,12 @@ class ScoredItems:
         passed = self._store.data.shown[items] & ~_among(items, np.sort(self.request.seen))
         return passed & filters.passing(items, ratings.catalogs["item"], ratings.items.vocabulary)
 
+    def further(self, items: Ints, listed: Ints) -> Ints:
+        """Those of `items` that pass and are not `listed`, in order and each once."""
+        ratings, filters = self._store.ratings, self.request.filters
+        new = _unlisted(items, np.concatenate((listed, self.request.seen)), self._store.data.shown)
+        return new[filters.passing(new, ratings.catalogs["item"], ratings.items.vocabulary)]
+
     @lazy
     def sources(self) -> Scores:
         pipeline, _, _, filters, max_age, _ = self.request
@@ -262,6 +268,18 @@ def _among(items: Ints, rising: Ints) -> Mask:
     """As `np.isin`, which takes longer to start than a whole query."""
     found: Mask = rising.searchsorted(items) < rising.searchsorted(items, side="right")
     return found
+
+
+@kernel
+def _unlisted(items: Ints, listed: Ints, shown: Mask) -> Ints:
+    is_listed, new, found = np.zeros(len(shown), np.bool_), np.empty_like(items), 0
+    for item in listed:
+        is_listed[item] = True
+    for item in items:
+        if shown[item] and not is_listed[item]:
+            is_listed[item], new[found] = True, item
+            found += 1
+    return new[:found]
 
 
 @kernel

@@ -45,66 +45,93 @@ class SimilarUsers:
 
     def sums(self, cut: float) -> Floats:
         """By item, over the users whose similarity is above `cut`."""
-        search, kept = self._search, np.flatnonzero(self._similarities > cut)
-        matches = np.zeros(len(self._ratings.items))
-        matches[search.items] = search.weights
-        users, weights = self._users.take(kept), self._similarities.take(kept) ** 2
-        return _sums(self._ratings.users.pool, users, weights, matches, *search[4:])
+        search, pool, size = self._search, self._ratings.users.pool, len(self._ratings.items)
+        found = self._users, self._similarities
+        return _sums(pool, *found, cut, search.items, search.weights, size, *search[4:])
 
 
 def cut_of(similarities: Floats, k: int) -> float:
     """The greatest that is not among the k best. All who tie with it are left out alike."""
-    return float(_greatest(similarities, k + 1).min()) if len(similarities) > k else 0.0
+    return float(_greatest(similarities, k + 1)[0]) if len(similarities) > k else 0.0
 
 
 def _greatest(values: Floats, count: int) -> Floats:
-    return np.partition(values, -count)[-count:] if len(values) > count else values
+    """If there are as many as `count`, the least of them comes first."""
+    if len(values) < count:
+        return values
+    values = values.copy()
+    values.partition(-count)
+    return values[-count:]
 
 
 @kernel
 def _similarities(
     raters: Pool, lengths: Ints, items: Ints, weights: Floats, skipped: int
 ) -> tuple[Ints, Floats]:
-    """Σ weight over a user's matches, divided by the fourth root of their damped length."""
-    sums, users, found = np.zeros(len(lengths)), np.empty(len(lengths) + 1, np.int32), 0
+    """Σ weight over a user's matches, divided by the root of their damped length."""
+    sums, users, found = np.zeros(len(lengths)), np.empty(len(lengths), np.int32), 0
     for k in range(len(items)):
         start, weight = raters.start[items[k]], weights[k]
         for at in range(unsigned(start), unsigned(start + raters.length[items[k]])):
-            user = users[unsigned(found)] = raters.ids[at]
-            found += int(sums[unsigned(user)] == 0)
-            sums[unsigned(user)] += weight
+            sums[unsigned(raters.ids[at])] += weight
     if skipped >= 0:
         sums[skipped] = 0.0
-    users = users[:found]
-    return users, sums[users] / np.sqrt(np.sqrt(lengths[users] + LENGTH_DAMPING))
+    sizes = np.empty(len(lengths))
+    for user in range(len(lengths)):  # moves those with a match to the front, without a branch
+        to, total = unsigned(found), sums[user]
+        users[to], sums[to], sizes[to] = user, total, lengths[user]
+        found += int(total > 0)
+    return users[:found], sums[:found] / np.sqrt(sizes[:found] + LENGTH_DAMPING)
 
 
 @kernel
 def _sums(
     pool: Pool,
     users: Ints,
+    similarities: Floats,
+    cut: float,
+    items: Ints,
     weights: Floats,
-    matches: Floats,
+    size: int,
     decay: float,
     seconds: float,
     now: float,
 ) -> Floats:
-    """Each user's row is walked a step at a time, forwards and back. `matches` is by item."""
-    sums = np.zeros(len(matches))
+    """For `size` items. `items` and `weights` are those of the search."""
+    sums, matches = np.zeros(size), np.zeros(size if decay < 1 else 0)
+    if decay < 1:
+        matches[items] = weights
     for k in range(len(users)):
+        if similarities[k] <= cut:
+            continue
         start = pool.start[users[k]]
         row = slice(start, start + pool.length[users[k]])
         ids, times, steps = pool.ids[row], pool.times[row], pool.steps[row]
-        matched = np.zeros(steps[-1] + 1)
-        for at in range(len(ids)):
-            matched[unsigned(steps[at])] += matches[unsigned(ids[at])]
-        nearness, since, until = np.zeros(len(matched)), 0.0, 0.0
-        for step in range(len(matched)):
-            back = len(matched) - 1 - step
-            since, until = since * decay + matched[step], until * decay + matched[back]
-            nearness[step] += since
-            nearness[back] += EARLIER * until
-        for at in range(len(ids)):
-            near = nearness[unsigned(steps[at])] if decay < 1 else 1.0
-            sums[unsigned(ids[at])] += weights[k] * near / (1 + (now - times[at]) / seconds)
+        terms = np.empty(len(ids))
+        for at in range(len(ids)):  # a loop of its own, so that it divides with SIMD
+            terms[at] = similarities[k] * seconds / (seconds + max(now - times[at], 0.0))
+        if decay < 1:
+            nearness = _nearness(ids, steps, matches, decay)
+            for at in range(len(ids)):
+                sums[unsigned(ids[at])] += terms[at] * nearness[unsigned(steps[at])] ** 2
+        else:
+            for at in range(len(ids)):
+                sums[unsigned(ids[at])] += terms[at] * similarities[k]
     return sums
+
+
+@kernel
+def _nearness(ids: Ints, steps: Ints, matches: Floats, decay: float) -> Floats:
+    """By step of one user's row, which is walked forwards and back. `matches` is by item."""
+    matched, nearness = np.zeros(steps[-1] + 1), np.zeros(steps[-1] + 1)
+    for at in range(len(ids)):
+        if matches[unsigned(ids[at])] > 0:
+            matched[steps[at]] += matches[ids[at]]
+    since, until = 0.0, 0.0
+    for step in range(len(matched)):
+        back = len(matched) - 1 - step
+        since = since * decay + matched[step]
+        nearness[step] += since
+        nearness[back] += EARLIER * until
+        until = (until + matched[back]) * decay
+    return nearness
