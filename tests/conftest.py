@@ -5,12 +5,14 @@ import os
 import signal
 import sys
 from contextlib import closing
+from functools import cache
 
 import pytest
 
 from streamrec.jit import interpret
 from streamrec.plugin import registry
 from streamrec.threads import CORES
+from streamrec.worker import front, loop
 from tests.support.servers import RedisCluster, RedisServer
 from tests.support.stores import client, log, settings, store  # noqa: F401
 
@@ -19,6 +21,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Tests have tiny data, and are to run the machine code. Whether it is cached must not show.
 interpret.stop_interpreting()
 interpret._has_announced = True
+# A process needs the warm-up once, however many workers its tests start.
+loop.compile_kernels = front.compile_kernels = cache(loop.compile_kernels)
 
 
 def pytest_xdist_auto_num_workers():

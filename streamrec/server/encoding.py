@@ -1,10 +1,11 @@
 """Turns an engine's answer into the JSON of its reply."""
 
 from collections import defaultdict
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import to_json
+from pydantic_core import SchemaSerializer, to_json
 
 from streamrec.api.replies import ReplyForm
 from streamrec.deadlines import check_deadline
@@ -15,9 +16,14 @@ from streamrec.worker.freshness import Staleness
 ROWS_AT_ONCE = 2000
 
 
+@cache
+def serializer_of(kind: Any) -> SchemaSerializer:
+    return TypeAdapter(kind).serializer
+
+
 class Encoder:
     def __init__(self, form: ReplyForm) -> None:
-        self._form, self._serializer = form, TypeAdapter[Any](form.kind).serializer
+        self._form, self._serializer = form, serializer_of(form.kind)
 
     def encode(self, answer: Any, asked: Request, staleness: Staleness) -> bytes:
         if asked.query.batch:

@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_type_hints
 
-from pydantic import TypeAdapter
-
 from streamrec.api import replies, requests, wire
 from streamrec.api.status import Status
 from streamrec.builtin.pipelines import with_built_ins
@@ -26,7 +24,7 @@ from streamrec.query import MAX_STALENESS, QUERIES, USERS, Option, Query, Reques
 from streamrec.results import Plugins
 from streamrec.server import log_routes
 from streamrec.server.auth import Caller, RefusedError
-from streamrec.server.encoding import Encoder
+from streamrec.server.encoding import Encoder, serializer_of
 from streamrec.server.metrics import Metrics
 from streamrec.server.queries import QueryRunner
 from streamrec.server.watchdog import Watchdog
@@ -268,7 +266,7 @@ def _route(
     **access: bool,
 ) -> Route:
     hints = get_type_hints(handler)
-    encode = bytes if hints["return"] is bytes else _encoder(hints["return"])
+    encode = bytes if hints["return"] is bytes else serializer_of(hints["return"]).to_json
 
     async def answer(asked: Request, caller: Caller) -> bytes:
         return encode(await handler(asked, caller))
@@ -276,10 +274,6 @@ def _route(
     summary = handler.__doc__ or ""
     asks = asks or Query(handler.__name__, summary, *options)
     return Route(path, methods, summary, asks, hints["return"], answer, **access)
-
-
-def _encoder(kind: Any) -> Callable[[Any], bytes]:
-    return TypeAdapter(kind).serializer.to_json
 
 
 def _still_loading() -> LogError:

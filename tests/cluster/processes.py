@@ -15,6 +15,7 @@ import httpx
 from tests.cluster import loopback
 from tests.support.processes import fork
 from tests.support.servers import free_port, until
+from tests.support.serving import PLAIN_HTTP
 
 # Dask's HTTP servers stay on without the dashboard, and would listen on every interface.
 PRIVATE = "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"
@@ -68,7 +69,7 @@ class Processes:
 
     def streamrec(self, *arguments):
         """Run a command to its end."""
-        process = self.start("streamrec", *arguments)
+        process = self.start("streamrec", *arguments, forked=True)
         process.wait(300)
         return process
 
@@ -76,7 +77,7 @@ class Processes:
         """`streamrec worker`, with a client as its attribute `http`. It may not be ready yet."""
         process = self.start("streamrec", "worker", "--port=0", *arguments, forked=True)
         url = logged(process, r"listening on (\S+)")[0]
-        process.http = httpx.Client(base_url=url, trust_env=False, timeout=600)
+        process.http = httpx.Client(base_url=url, timeout=600, **PLAIN_HTTP)
         return process
 
     def close(self):

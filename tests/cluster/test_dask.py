@@ -133,7 +133,7 @@ def test_the_password_of_redis_does_not_pass_through_the_scheduler(dask, process
 
 def test_evaluate_and_tune_spread_their_jobs(dask, processes):
     def figures(command):
-        assert command.returncode == 0, command.log.read_text()
+        assert command.poll() == 0, command.log.read_text()
         return json.loads(command.out.read_text())
 
     dask.grow_to(2)

@@ -1,5 +1,6 @@
 """A worker with a small shop's data, and an HTTP client for it."""
 
+import ssl
 from contextlib import contextmanager
 
 import httpx
@@ -7,6 +8,8 @@ import httpx
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 
+# Workers speak plain HTTP, and loading the usual certificates is most of a new client's cost.
+PLAIN_HTTP = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
 KEYS = {"api_key": "own\u00e9r", "read_key": "reader"}
 TITLES = {
     "kettle": ("Steel kettle", "Home > Kitchen"),
@@ -45,7 +48,7 @@ def serving(events=(), **settings):
     headers = bearing(settings.get("api_key"))
     with (
         BackgroundWorker(load_settings(**settings)) as running,
-        httpx.Client(base_url=running.url, headers=headers, trust_env=False, timeout=60) as http,
+        httpx.Client(base_url=running.url, headers=headers, timeout=60, **PLAIN_HTTP) as http,
     ):
         http.worker = running.worker
         if events:

@@ -14,6 +14,7 @@ from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 from streamrec.worker import maintenance
 from tests.support.servers import until
+from tests.support.serving import PLAIN_HTTP
 from tests.support.site import DURABLE, STREAM, Site
 from tests.support.stores import entry, held, replayed, rows, snapshot, state
 
@@ -33,7 +34,7 @@ def test_through_an_outage_the_worker_answers_and_says_that_it_is_behind(start_r
             during = newcomer.recommend("v")
             assert (during.items, during.stale, before.stale) == (before.items, True, False)
             assert "is behind" in newcomer.status().problems[0]
-        until(lambda: httpx.get(f"{running.url}/v1/recommend?user=v").json()["stale"])
+        until(lambda: httpx.get(f"{running.url}/v1/recommend?user=v", **PLAIN_HTTP).json()["stale"])
         assert httpx.get(f"{running.url}/readyz").status_code == 200
         with pytest.raises(LogError, match="unreachable"):
             site.client.rate("u", "C", 3)
