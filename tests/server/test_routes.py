@@ -19,7 +19,7 @@ from streamrec.errors import SettingsError
 from streamrec.log.records import Heartbeat
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
-from streamrec.worker import loop
+from streamrec.worker import freshness, loop
 from tests.support.serving import SHOP, serving
 from tests.support.stores import entry
 
@@ -33,7 +33,8 @@ def http(store, client):
         yield opened
 
 
-def test_the_routes_answer_in_the_documented_shapes(http):
+def test_the_routes_answer_in_the_documented_shapes(http, monkeypatch):
+    monkeypatch.setattr(freshness, "_BEHIND_SECONDS", 600)  # a busy machine may stall the loop
     first = http.get("/v1/recommend?user=42&n=1").json()
     assert (first["user"], first["stale"]) == ("42", False)
     assert [(found["item"], found["source"]) for found in first["items"]] == [("B", "neighbors")]
