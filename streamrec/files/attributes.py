@@ -10,9 +10,7 @@ from streamrec.catalog import LEVEL_SEPARATOR, Attribute, parse_categories
 from streamrec.errors import EventError
 from streamrec.files import numbers
 from streamrec.files.cells import is_number
-from streamrec.files.delimited import load_rows
 from streamrec.files.options import GAPS, DecimalMark
-from streamrec.files.scratch import Scratch
 
 _NO_CATEGORY = "(no genres listed)"
 _TRUTHS = {"true": True, "false": False}
@@ -28,7 +26,7 @@ _MAX_LIST_LENGTH = 10_000
 
 
 def typed_column(
-    scratch: Scratch, name: str, cells: Sequence[str], delimiter: str, decimal: DecimalMark | None
+    name: str, cells: Sequence[str], delimiter: str, decimal: DecimalMark | None
 ) -> Sequence[Attribute | None]:
     """Numbers or truth values if every cell that is no gap is one, and otherwise the text."""
     filled = {cell for cell in set(cells) if not _is_gap(cell)}
@@ -37,17 +35,12 @@ def typed_column(
     if all(cell.lower() in _TRUTHS for cell in filled):
         return [_TRUTHS.get(cell.lower()) for cell in cells]
     # Prices in two currencies are not on one scale.
-    if len(set(re.findall(numbers.CURRENCY, "".join(filled)))) > 1 or not all(
-        map(_as_number, filled)
-    ):
+    currencies = set(re.findall(numbers.CURRENCY, "".join(filled)))
+    if len(currencies) > 1 or not all(map(_is_amount, filled)):
         return cells
-    spelled = {cell: _as_number(cell) for cell in filled}
-    if not decimal and (delimiter == ";" or any("," in cell for cell in spelled.values())):
-        load_rows(scratch, ["value"], enumerate(spelled.values()))
-        decimal = numbers.decimal_mark(scratch, "value", delimiter, name)
-    parse = numbers.number_parser(decimal or "point", name)
+    parse = numbers.number_parser(decimal or numbers.decimal_mark(filled, delimiter, name), name)
     try:
-        parsed = {cell: parse(number) for cell, number in spelled.items()}
+        parsed = {cell: parse(cell) for cell in filled}
     except EventError:
         return cells
     values = {cell: int(n) if n.is_integer() else n for cell, n in parsed.items()}
@@ -58,18 +51,15 @@ def _is_gap(cell: str) -> bool:
     return cell.casefold() in GAPS or _SPREADSHEET_ERROR.fullmatch(cell) is not None
 
 
-def _as_number(cell: str) -> str:
-    """The number in a cell such as `1 249,50 €`, or nothing if it holds none."""
-    number = numbers.bare(cell)
-    return number if is_number(number) and not _LEADING_ZERO.match(number) else ""
+def _is_amount(cell: str) -> bool:
+    return is_number(number := numbers.bare(cell)) and not _LEADING_ZERO.match(number)
 
 
 def type_name(values: Iterable[object]) -> str:
     """What a column has been read as, for a user to check."""
     types = set(map(type, values)) - {type(None)}
-    return (
-        "true/false" if types == {bool} else "number" if types and types <= {int, float} else "text"
-    )
+    is_numeric = types and types <= {int, float}
+    return "true/false" if types == {bool} else "number" if is_numeric else "text"
 
 
 def read_categories(given: object, separator: str | None) -> list[str]:

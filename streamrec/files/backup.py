@@ -10,7 +10,7 @@ from typing import Any
 from streamrec import fields
 from streamrec.catalog import CATALOG_TYPES, CatalogEvent
 from streamrec.errors import EventError, FileError
-from streamrec.files.table import BadRows
+from streamrec.files.table import Report
 
 # Version 2 brought `expire_after` and `weights`, and is written only with one of them.
 VERSION = 2
@@ -49,7 +49,7 @@ def extra_lines(settings: Recorded, catalog: Iterable[CatalogEvent]) -> Iterator
 
 
 def parse_extras(
-    lines: Iterable[tuple[int, str]], bad: BadRows
+    lines: Iterable[tuple[int, str]], report: Report
 ) -> tuple[Recorded, dict[int, CatalogEvent]]:
     """The settings, and the catalog's events by their lines."""
     settings, catalog = Recorded(), {}
@@ -61,7 +61,7 @@ def parse_extras(
             else:
                 settings = _parse_settings(given)
         except EventError as error:
-            bad.add(line, str(error))
+            report.add_bad(line, str(error))
     return settings, catalog
 
 

@@ -38,27 +38,25 @@ class CatalogFile(Report):
     ) -> None:
         super().__init__(path)
         self._subject, self._options, self._delimiter, self.replaced = subject, options, "", 0
-        with blaming(self.name), typed.open_table(scratch, self.given, self) as table:
-            is_text = isinstance(table, Path)
-            names, rows = (
-                self._read_text(Path(table)) if is_text else self._read_objects(scratch, table)
-            )
+        with blaming(self.name), typed.open_table(scratch, self) as table:
+            if isinstance(table, Path):
+                names, rows = self._read_text(table)
+            else:
+                names, rows = self._read_objects(scratch, table)
             sample = [[str(c or "") for c in row] for row in list(rows.values())[:SAMPLE_ROWS]]
             roles = catalog_columns.choose(names, sample, subject, options)
             by_column = list(zip(*rows.values(), strict=True)) or [()] * len(names or ())
-            found = self._attributes(scratch, names, by_column, roles)
+            found = self._attributes(names, by_column, roles)
         self.columns = {role: label(names, k) for role, k in roles.items()}
         self.attributes = {name: attributes.type_name(cells) for name, cells in found.items()}
         self.events = self._events(list(rows), {r: by_column[k] for r, k in roles.items()}, found)
 
     def _read_text(self, path: Path) -> tuple[list[str] | None, _Rows]:
         head = read_head(path, self._options, "catalog", catalog_columns.ROLES)
-        names, self._delimiter = head.names, head.delimiter
-        # Empty names at the end of a header come from a trailing delimiter, which rows may lack.
-        width = 1 + max(k for k in range(head.width) if not names or names[k].strip() or not k)
+        names, self._delimiter, width = head.names, head.delimiter, head.least_width
         rows = {
             line: ["" if cell == spreadsheet.NULL else cell.strip() for cell in cells[:width]]
-            for line, cells in head.rows(self.bad_rows, width, head.width)
+            for line, cells in head.rows(self, width, head.width)
             if cells != names
         }
         if not names and rows:
@@ -73,7 +71,7 @@ class CatalogFile(Report):
                 found = typed.leaves(load_object(each))
                 objects[line] = {".".join(p).removeprefix("attributes."): v for p, v in found}
             except EventError as error:
-                self.bad_rows.add(line, str(error))
+                self.add_bad(line, str(error))
         types = {str(each["type"]) for each in objects.values() if "type" in each}
         if types and types <= {*CATALOG_TYPES, *fields.STATEMENT_TYPES}:
             raise FileError("these are events, as in an export; load them with `streamrec ingest`")
@@ -81,7 +79,7 @@ class CatalogFile(Report):
         return names, {line: list(map(each.get, names)) for line, each in objects.items()}
 
     def _attributes(
-        self, scratch: Scratch, names: list[str] | None, cells: list[Any], roles: columns.Roles
+        self, names: list[str] | None, cells: list[Any], roles: columns.Roles
     ) -> dict[str, Sequence[Any]]:
         """Every column without a role, unless it is to be skipped or holds lists of objects."""
         skipped = {columns.find(column, names, len(cells)) for column in self._options.skip_column}
@@ -98,9 +96,9 @@ class CatalogFile(Report):
         skipped |= {k for k in kept if any(map(attributes.is_nested, cells[k]))}
         self.ignored = [label(names, k) for k in sorted(skipped)]
         found = {label(names, k): cells[k] for k in kept if k not in skipped}
+        decimal = self._options.decimal
         for name in found if self._delimiter else ():
-            given = found[name], self._delimiter, self._options.decimal
-            found[name] = attributes.typed_column(scratch, name, *given)
+            found[name] = attributes.typed_column(name, found[name], self._delimiter, decimal)
         return found
 
     def _events(
@@ -128,7 +126,7 @@ class CatalogFile(Report):
                 if name in records and (record := records[name].updated(record)).is_too_long():
                     raise EventError("together with its earlier rows, this record is too long")
             except EventError as error:
-                self.bad_rows.add(line, str(error))
+                self.add_bad(line, str(error))
                 continue
             self.replaced += records.get(name, record) != record
             records[name] = record

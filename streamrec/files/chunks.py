@@ -1,7 +1,8 @@
 """A stretch of the table `cells` becomes a batch. Python sees distinct cells only, never rows."""
 
 import math
-from collections.abc import Callable, Mapping, Set
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,16 +13,18 @@ from numpy.typing import NDArray
 
 from streamrec import fields
 from streamrec.errors import EventError
-from streamrec.events import PURCHASE, REFUND, UNTYPED, Batch, Ids, Kind
+from streamrec.events import PURCHASE, REFUND, UNTYPED, Batch, Ids, Kind, distinct_integers
 from streamrec.files.event_types import NUMBER_OF, kind_of, parse_type
 from streamrec.files.numbers import Reading, plain_number
-from streamrec.files.options import GAPS
-from streamrec.files.orders import replaced, rows_of, with_guests
+from streamrec.files.options import GAPS, ReadOptions
+from streamrec.files.orders import prefixed, replaced, rows_of
 from streamrec.files.scratch import Scratch
 from streamrec.files.table import Table
 
 T = TypeVar("T")
 Mask = NDArray[np.bool_]
+# The line and the fault of each bad row.
+Faults = Iterable[tuple[int, str]]
 
 # What the distinct cells of one column may take as Python strings, and what each adds to its text.
 _MAX_DISTINCT_BYTES = 64 << 20
@@ -32,12 +35,13 @@ class TooManyCellsError(Exception):
     """A chunk's distinct cells would take too much memory; a shorter one's may not."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     """What has been decided by the whole file."""
 
     table: Table
     roles: Set[str]
+    integers: Set[str]
     readings: dict[str, Reading]
     behaviors: Mapping[str, float]
     # The type of a row that names none, and the user of a file that is one person's.
@@ -45,7 +49,8 @@ class Plan:
     user: str
     # The role whose numbers make a purchase a refund if they are below 0.
     signed: str | None
-    credit_notes: Set[str]
+    credit_notes: Set[str] = frozenset()
+    partial_returns: Sequence[int] = ()
 
 
 @dataclass
@@ -62,7 +67,24 @@ class Chunk:
     def _rows(self) -> str:
         return f"cells WHERE rowid >= {self.start} AND rowid < {self.stop}"
 
-    def batch(self) -> Batch:
+    def read(self, options: ReadOptions, scale: tuple[float, float] | None) -> tuple[Batch, Faults]:
+        """The good rows, and what is wrong with the others."""
+        batch, table, readings = self._batch(), self.plan.table, self.plan.readings
+        faults = batch.faults(scale, time.time()) | self.faults
+        skipped = np.zeros(len(batch), np.bool_)
+        # A repeated header is a fault wherever it stands in the place of a number.
+        if table.delimiter and (faults or (table.header and not readings)):
+            skipped |= self._fillers()
+        if options.missing is not None and "rating" in readings:
+            gaps, codes = self._parsed("rating", lambda c: options.is_missing(c or ""), False, True)
+            skipped |= np.array(gaps)[codes] & (batch.kinds == Kind.RATE)
+        bad = [row for row in faults if not skipped[row]]
+        lines = self._column(table.line)[bad].tolist() if bad else []
+        skipped[bad] = True
+        good = batch.take(~skipped) if skipped.any() else batch
+        return good, zip(lines, map(faults.__getitem__, bad), strict=True)
+
+    def _batch(self) -> Batch:
         """Every row as an event. A row in `faults` holds placeholders."""
         size, roles = self.stop - self.start, self.plan.roles
         everywhere, times, types = np.ones(size, np.bool_), np.zeros(size), self._types()
@@ -70,7 +92,8 @@ class Chunk:
         behaves = kinds == Kind.BEHAVIOR.value
         users, items = self._ids("user", everywhere), self._ids("item", kinds != Kind.FORGET.value)
         orders = self._ids("order", behaves) if "order" in roles else None
-        users = with_guests(users, orders) if orders else users
+        if orders and "" in users.names:  # an order without a user is a user of its own
+            users = prefixed(users, rows_of(users, {""}) & ~rows_of(orders, {""}), "guest:", orders)
         for role, ids in ("user", users), ("item", items):
             if "" in ids.names:
                 needed = (kinds != Kind.FORGET.value) | (role == "user")
@@ -90,6 +113,10 @@ class Chunk:
         values = numbers.get("value")
         if "price" in numbers:
             values = (numbers["price"] * np.nan_to_num(numbers.get("quantity", 1), nan=1)).round(10)
+        if plan.partial_returns:  # under an order that no purchase has, they cancel nothing
+            some = np.isin(np.arange(self.start, self.stop), plan.partial_returns)
+            orders = orders or batch.column("orders")
+            orders = prefixed(orders, some, "partial:", orders)
         if plan.signed and (refunds := sold & (numbers[plan.signed] < 0)).any():
             types = replaced(types, refunds, REFUND)
             batch.ratings[refunds] = plan.behaviors[REFUND]
@@ -100,26 +127,17 @@ class Chunk:
         if "behavior" in plan.roles:
             untyped = rows_of(types, {UNTYPED})
             types = replaced(types, untyped, self._ids("behavior", untyped).take(untyped))
-        types = Ids(
-            [n if n not in fields.STATEMENT_TYPES else "" for n in types.names], types.codes
-        )
+        named = ["" if name in fields.STATEMENT_TYPES else name for name in types.names]
+        types = Ids(named, types.codes)
         lists = self._ids("recommendation", behaves) if "recommendation" in plan.roles else None
         return replace(batch, types=types, orders=orders, values=values, recommendations=lists)
 
-    def lines(self) -> NDArray[np.int64]:
-        return self._column(self.plan.table.line)
-
-    def fillers(self) -> Mask:
+    def _fillers(self) -> Mask:
         """The rows of a text table that hold nothing, or repeat its header."""
         cells, header = ", ".join(f'"{role}"' for role in self.plan.roles), self.plan.table.header
-        repeats = " AND ".join(f'"{role}" = ?' for role in header) or "false"
+        repeats = " AND ".join(f'"{role}"::VARCHAR = ?' for role in header) or "false"
         test = f"trim(concat({cells})) = '' OR coalesce({repeats}, false)"
         return self._column(test, *header.values())
-
-    def gaps(self, is_missing: Callable[[str], bool]) -> Mask:
-        """The rows whose rating is the mark of a gap."""
-        marks, codes = self._parsed("rating", lambda cell: is_missing(cell or ""), False, True)
-        return np.array(marks, np.bool_)[codes]
 
     def _types(self) -> Ids:
         if "type" not in self.plan.roles:
@@ -191,19 +209,19 @@ class Chunk:
 
     def _distinct(self, role: str) -> tuple[list[str], NDArray[np.int32]]:
         """The distinct cells, and each row's place among them: past the end, if it is empty."""
-        db = self.scratch.db
-        db.execute(
-            f"""CREATE OR REPLACE TABLE known AS
-            SELECT DISTINCT "{role}" AS cell FROM {self._rows} AND "{role}" IS NOT NULL"""
-        )
+        if role in self.plan.integers:
+            numbers, codes = distinct_integers(self._column(f'coalesce("{role}", -1)'))
+            if numbers[0] >= 0:
+                return list(map(str, numbers.tolist())), codes
+        db, column = self.scratch.db, f'"{role}"::VARCHAR AS cell FROM {self._rows}'
+        db.execute(f"CREATE OR REPLACE TABLE known AS SELECT DISTINCT {column} AND cell NOT NULL")
         (size,) = self.scratch.row(f"SELECT sum(strlen(cell) + {_STRING_BYTES}) FROM known")
         if (size or 0) > _MAX_DISTINCT_BYTES and self.stop - self.start > 1:
             raise TooManyCellsError
         cells = db.sql("FROM known").fetchnumpy()["cell"].tolist()
         found = db.sql(
             f"""SELECT place, known.rowid::INTEGER AS code
-            FROM (SELECT rowid - {self.start} AS place, "{role}" AS cell FROM {self._rows})
-            JOIN known USING (cell)"""
+            FROM (SELECT rowid - {self.start} AS place, {column}) JOIN known USING (cell)"""
         ).fetchnumpy()
         codes = np.full(self.stop - self.start, len(cells), np.int32)
         # A join keeps no order.
@@ -219,10 +237,8 @@ class Chunk:
         found = db.sql(f"SELECT coalesce(parsed, 'nan') AS value FROM ({cells})").fetchnumpy()
         numbers = np.asarray(found["value"])
         if (np.isnan(numbers) & needed).any():
-            others = db.execute(
-                f'SELECT "{role}", list(place) FROM ({cells}) WHERE parsed IS NULL GROUP BY ALL'
-            )
-            for cell, listed in others.fetchall():
+            others = f'SELECT "{role}"::VARCHAR, list(place) FROM ({cells}) WHERE parsed IS NULL'
+            for cell, listed in self.scratch.each(f"{others} GROUP BY ALL"):
                 rows = np.array(listed)
                 try:
                     numbers[rows] = reading.parse(cell)

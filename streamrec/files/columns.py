@@ -55,10 +55,10 @@ class Columns:
 
     def best(self, role: str) -> list[int]:
         """The free columns that fit a role best: by what their cells hold, and then by name."""
-        ranks = {k: rank(self.names[k], role) for k in self.free if is_usual(self.names[k], role)}
+        ranks = {k: place for k in self.free if (place := rank(self.names[k], role))}
         if role == "timestamp":
             dated = (k for k in self.free if cells.are_times(words(self.names[k]), self.cells[k]))
-            ranks = dict.fromkeys(dated, 99) | ranks
+            ranks = dict.fromkeys(dated, 999) | ranks
         if role in ("rating", "timestamp", "type"):
             suited = (k for k in ranks if not self.cells[k] or cells.holds(self.cells[k]) == role)
             ranks = {k: ranks[k] for k in suited} or ranks

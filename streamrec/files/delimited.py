@@ -1,7 +1,9 @@
 """Text tables with a row for each event."""
 
 import csv
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -14,12 +16,12 @@ from streamrec.files.options import ReadOptions
 from streamrec.files.records import Head, read_head
 from streamrec.files.scratch import Scratch
 from streamrec.files.spool import count_lines
-from streamrec.files.table import ID_ROLES, Report, Table
+from streamrec.files.table import ID_ROLES, INTEGER_ROLES, Report, Table
 
 
 def load_long(scratch: Scratch, path: Path, options: ReadOptions, report: Report) -> Table:
     head = read_head(path, options)
-    names, start, width, bad = head.names, head.start, head.width, report.bad_rows
+    names, start, width = head.names, head.start, head.width
     if names and width == 1 and not options.user:
         raise FileError("found only one column; give its --delimiter")
     if not names:
@@ -30,15 +32,16 @@ def load_long(scratch: Scratch, path: Path, options: ReadOptions, report: Report
     table.header = {role: names[k] for role, k in roles.items() if names and role in ID_ROLES}
     for line, cells in head.records if "rating" in roles else ():
         if line < start and len(cells) == width and is_number(cells[roles["rating"]]):
-            bad.add(line, f"this row stands above the header on line {start}")
-    if _load_regular(scratch, head, roles):
+            report.add_bad(line, f"this row stands above the header on line {start}")
+    integers = dict(_integer_types(head.sample(), roles))
+    load = partial(_load_regular, scratch, head, roles)
+    if (integers and load(integers)) or load({}):
         table.line = f"rowid + {start + 1}"
     else:
-        # Empty names at the end of a header come from a trailing delimiter, which rows may lack.
-        least = max(k for k in range(width) if not names or names[k].strip() or k in roles.values())
-        rows, indexes = head.rows(bad, least + 1, width), list(roles.values())
+        rows = head.rows(report, max(head.least_width, max(roles.values()) + 1), width)
+        indexes = list(roles.values())
         load_rows(scratch, list(roles), ([at, *[row[k] for k in indexes]] for at, row in rows))
-    for role in sorted(roles.keys() & ID_ROLES):
+    for role in sorted((roles.keys() & ID_ROLES) - scratch.integer_columns()):
         _restore_numeric_ids(scratch, role, table.header.get(role, ""), report)
     return table
 
@@ -53,16 +56,33 @@ def load_rows(scratch: Scratch, roles: Sequence[str], rows: Iterable[Sequence[ob
     tidy.unlink()
 
 
-def _load_regular(scratch: Scratch, head: Head, roles: columns.Roles) -> bool:
-    """Let duckdb read the file itself, which holds if each line turns out to be one full row."""
-    picked = ", ".join(f'c{k} AS "{role}"' for role, k in roles.items())
+def _integer_types(sample: list[list[str]], roles: columns.Roles) -> Iterator[tuple[str, str]]:
+    """The roles whose first cells are all whole numbers, written plainly, each with its type."""
+    for role in roles.keys() & INTEGER_ROLES:
+        cells = [cell for row in sample if (cell := row[roles[role]])]
+        if cells and all(re.fullmatch("0|[1-9][0-9]{0,17}", cell) for cell in cells):
+            yield role, "INTEGER" if max(map(int, cells)) < 2e9 else "BIGINT"
+
+
+def _load_regular(
+    scratch: Scratch, head: Head, roles: columns.Roles, integers: dict[str, str]
+) -> bool:
+    """Let duckdb read the file itself, which holds if each line turns out to be one full row.
+
+    Each cell of `integers` must be spelled as its number is: `007` is another id than `7`.
+    """
+    cells = {role: f"c{k}" for role, k in roles.items()}
+    for role, kind in integers.items():
+        cell, number = cells[role], f"try_cast({cells[role]} AS {kind})"
+        cells[role] = f"if({number}::VARCHAR IS DISTINCT FROM {cell}, error('text'), {number})"
+    picked = ", ".join(f'{cell} AS "{role}"' for role, cell in cells.items())
     types = {f"c{k}": "VARCHAR" for k in range(head.width)}
     try:
         _read_csv(scratch, head.path, picked, types, delim=head.delimiter, skip=head.start)
     except (duckdb.InvalidInputException, duckdb.BinderException):
         return False
     body = [cells for line, cells in head.records if line > head.start and len(cells) >= head.width]
-    found = scratch.db.execute("FROM cells LIMIT ?", [len(body)]).fetchall()
+    found = scratch.each("SELECT COLUMNS(*)::VARCHAR FROM cells LIMIT ?", len(body))
     expected = [[cells[k].strip() for k in roles.values()] for cells in body]
     agree = [[(cell or "").strip() for cell in row] for row in found] == expected
     return agree and scratch.count("cells") == count_lines(head.path) - head.start
@@ -95,7 +115,7 @@ def _restore_numeric_ids(scratch: Scratch, role: str, name: str, report: Report)
         gaps = words if all_match(r"-?\d+(\.0)?") else [spreadsheet.NULL]
         scratch.db.execute(f"UPDATE cells SET {column} = NULL WHERE trim({column}) IN ?", [gaps])
         repeated = f"SELECT trim({column}) AS id FROM cells WHERE id IN ? GROUP BY ALL"
-        for (word,) in scratch.db.execute(f"{repeated} HAVING count(*) > 1", [words]).fetchall():
+        for (word,) in scratch.each(f"{repeated} HAVING count(*) > 1", words):
             report.notes.append(f"{word!r} is one {role}; if it marks a gap, empty those cells")
     if all_match(spreadsheet.WHOLE_FLOAT):
         scratch.db.execute(f"UPDATE cells SET {column} = regexp_replace({column}, '\\.0 *$', '')")

@@ -40,8 +40,7 @@ def settle_types(
     if "type" in taken:
         known = [name.lower() for name in (*fields.STATEMENT_TYPES, *behaviors)]
         names = "(SELECT lower(trim(type)) AS name FROM (SELECT DISTINCT type FROM cells))"
-        found = scratch.db.execute(f"FROM {names} WHERE name IN ?", [known])
-        present = {name for (name,) in found.fetchall()}
+        present = {name for (name,) in scratch.each(f"FROM {names} WHERE name IN ?", known)}
         other = f"SELECT min(name) FROM {names} WHERE name NOT IN ?"
         if "rating" in taken and not options.type_column:
             _refuse_rated_behavior(scratch, taken["type"], options, present)
@@ -71,12 +70,9 @@ def _refuse_rated_behavior(
     scratch: Scratch, column: str, options: ReadOptions, present: set[str]
 ) -> None:
     """Either reading of a row such as `purchase,4` would drop half of it."""
-    rated = scratch.db.execute(
-        """SELECT DISTINCT trim(type), rating FROM cells
-        WHERE list_contains(?, lower(trim(type))) AND regexp_matches(rating, '[0-9]') LIMIT 100""",
-        [[name for name in present if kind_of(name) is Kind.BEHAVIOR]],
-    )
-    for name, rating in rated.fetchall():
+    query = """SELECT DISTINCT trim(type), rating::VARCHAR AS cell FROM cells
+        WHERE list_contains(?, lower(trim(type))) AND regexp_matches(cell, '[0-9]') LIMIT 100"""
+    for name, rating in scratch.each(query, [n for n in present if kind_of(n) is Kind.BEHAVIOR]):
         if not options.is_missing(rating):
             raise FileError(
                 f"a row of the type {name} also has the rating {rating[:20]}; give --type-column "

@@ -2,10 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,41 +51,45 @@ def write_ratings(
         batches = (batch.take(rows_of(batch, [user])) for batch in batches)
         catalog = [event for event in catalog if user_of(event) == user]
         settings = Recorded(settings.scale, settings.event_types)
+    with replacing(path, format) as partial, open_scratch() as scratch, partial.open("wb") as file:
+        suffix = partial.suffix
+        events = _sorted(Batch.join(list(batches)), suffix == ".jsonl")
+        if suffix == ".jsonl":
+            file.writelines(map(str.encode, extra_lines(settings, catalog)))
+        columns = _columns(events, suffix, {**fields.BEHAVIORS, **settings.event_types})
+        used = [name for name in _COLUMNS if name in columns]
+        # Every column of objects is text. Before 2.0, DuckDB fails on one whose sample is all None.
+        scratch.db.execute("SET pandas_analyze_sample = 0")
+        scratch.db.register("batch", {name: np.ascontiguousarray(columns[name]) for name in used})
+        cells = _json_line(used) if suffix == ".jsonl" else _table(used, suffix == ".csv")
+        copy_out(scratch, f"SELECT {cells} FROM batch", suffix, file)
+    return len(events) + (len(catalog) if suffix == ".jsonl" else 0)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str], format: str | None = None) -> Iterator[Path]:
+    """A file with its format's suffix, which takes the place of `path` once it is whole."""
     with blaming(os.fspath(path)):
-        suffix = f".{format}" if format else Path(path).suffix.lower()
+        suffix, target = f".{format}" if format else Path(path).suffix.lower(), Path(path).resolve()
         if suffix not in _FORMATS:
             raise FileError(f"cannot tell the format; end the name in {', '.join(_FORMATS)}")
         if Path(path).exists() and not Path(path).is_file():
-            raise FileError("this is a folder, a pipe or a device; name a file, or - for a pipe")
-        behaviors = {**fields.BEHAVIORS, **settings.event_types}
-        target = Path(path).resolve()
+            raise FileError("this is a folder, a pipe or a device; name a file")
         # Created first, so that a folder that cannot be written fails before the work.
         with TemporaryDirectory(prefix=".streamrec-", dir=target.parent) as folder:
-            with (partial := Path(folder, "export")).open("xb") as file, open_scratch() as scratch:
-                if target.exists():
-                    shutil.copymode(target, partial)
-                count = len(events := _sorted(Batch.join(list(batches)), suffix == ".jsonl"))
-                written = _write(scratch, suffix, _columns(events, suffix, behaviors))
-                if suffix == ".jsonl":
-                    file.writelines(map(str.encode, extra_lines(settings, catalog)))
-                    count += len(catalog)
-                with written.open("rb") as finished:
-                    shutil.copyfileobj(finished, file, 1 << 20)
-                file.flush()
+            yield (partial := Path(folder, f"partial{suffix}"))
+            with partial.open("ab") as file:
                 os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, partial)
             partial.replace(target)
-    return count
 
 
-def _write(scratch: Scratch, suffix: str, columns: dict[str, Any]) -> Path:
-    used, written = [name for name in _COLUMNS if name in columns], scratch.folder / "output"
-    # Every column of objects is text. Before 2.0, DuckDB fails on one whose sample is all None.
-    scratch.db.execute("SET pandas_analyze_sample = 0")
-    scratch.db.register("batch", {name: np.ascontiguousarray(columns[name]) for name in used})
-    cells = _json_line(used) if suffix == ".jsonl" else _table(used, suffix == ".csv")
-    query = f"COPY (SELECT {cells} FROM batch) TO ? ({_FORMATS[suffix]})"
-    scratch.db.execute(query, [str(written)])
-    return written
+def copy_out(scratch: Scratch, query: str, suffix: str, file: IO[bytes]) -> None:
+    written = scratch.folder / "output"
+    scratch.db.execute(f"COPY ({query}) TO ? ({_FORMATS[suffix]})", [str(written)])
+    with written.open("rb") as finished:
+        shutil.copyfileobj(finished, file, 1 << 20)
 
 
 def _sorted(batch: Batch, with_tombstones: bool) -> Batch:

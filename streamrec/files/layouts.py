@@ -37,36 +37,32 @@ def load(
     if report.given == STANDARD_INPUT:
         with path.open("rb") as file:
             prefix = hashlib.file_digest(file, "sha256").hexdigest()[:8]
-    rows: Iterable[Sequence[object]]
+    roles = ["user", "item"]
     if options.layout == "wide":
-        rows = _wide(head, options, report, prefix)
+        load_rows(scratch, [*roles, "rating"], _wide(head, options, report, prefix))
     elif options.layout == "baskets":
         lists = _lists(head, options, report, prefix)
-        rows = ((line, user, item) for line, user, items in lists for item in items)
+        load_rows(scratch, roles, ((at, user, item) for at, user, items in lists for item in items))
     else:
         rows = _ranked(_lists(head, options, report, prefix), *(scale or _STARS))
+        load_rows(scratch, [*roles, "rating", "timestamp"], rows)
         report.columns |= dict.fromkeys(("rating", "timestamp"), "its place")
-    load_rows(scratch, list(report.columns), rows)
     return Table(spreadsheet.restore_all, delimiter=head.delimiter)
 
 
 def _lists(head: Head, options: ReadOptions, report: Report, prefix: str) -> Iterator[_Listed]:
-    if (
-        options.header is None
-        and sum(is_usual(n, "user", "rating", "timestamp") for n in head.names or ()) > 1
-    ):
+    usual = [name for name in head.names or () if is_usual(name, "user", "rating", "timestamp")]
+    if options.header is None and len(usual) > 1:
         raise FileError(f"line {head.start} is a header; leave out --layout, or give --no-header")
-    head.header, user = head.records[0] if options.header else None, None
+    head.take_header(head.records[0] if options.header else None)
+    user = None
     if options.user_column and options.user_column != NO_COLUMN:
         user = columns.find(options.user_column, head.names, len(head.records[0].cells))
     report.columns = {"user": _user_label(head.names, user), "item": "each cell"}
-
-    def listed(line: int, cells: list[str]) -> _Listed:
+    for line, cells in head.rows(report, 1, sys.maxsize):
         who = f"{prefix}:{line}" if user is None else "".join(cells[user : user + 1]).strip()
         items = (cell.strip() for k, cell in enumerate(cells) if k != user)
-        return line, who, [item for item in items if item not in ("", options.missing)]
-
-    return (listed(*record) for record in head.rows(report.bad_rows, 1, sys.maxsize))
+        yield line, who, [item for item in items if item not in ("", options.missing)]
 
 
 def _ranked(lists: Iterable[_Listed], low: float, high: float) -> Iterator[Sequence[object]]:
@@ -81,7 +77,7 @@ def _ranked(lists: Iterable[_Listed], low: float, high: float) -> Iterator[Seque
 
 
 def _wide(head: Head, options: ReadOptions, report: Report, prefix: str) -> Iterator[list[object]]:
-    head.header = _wide_header(head, options)
+    head.take_header(_wide_header(head, options))
     names, width, sample = head.names, head.width, head.sample()
     if options.missing is None:
         _refuse_outlier_99(sample)
@@ -98,24 +94,18 @@ def _wide(head: Head, options: ReadOptions, report: Report, prefix: str) -> Iter
         if item and count > 1:
             raise FileError(f"the item {item!r} has {count} columns; keep one")
 
-    def rows() -> Iterator[list[object]]:
-        seen: dict[str, int] = {}
-        is_gap = lru_cache(10_000)(partial(_is_gap, options=options))
-        for line, cells in head.rows(report.bad_rows, width, width):
-            who = f"{prefix}:{line}" if user is None else cells[user]
-            if who.strip() and seen.setdefault(who, line) != line:
-                raise FileError(
-                    f"lines {seen[who]} and {line} have the same user {who!r}; leave out "
-                    "--layout wide if a row is one rating, or give --user-column NAME or none"
-                )
-            for k, item in items.items():
-                if not is_gap(cells[k]):
-                    yield [line, who, item, cells[k]]
-
     item_label = "the header" if names else "column numbers"
     report.columns = {"user": _user_label(names, user), "item": item_label, "rating": "each cell"}
     report.ignored = [label(names, k) for k in skipped]
-    return rows()
+    seen, is_gap = dict[str, int](), lru_cache(10_000)(partial(_is_gap, options=options))
+    for line, cells in head.rows(report, width, width):
+        who = f"{prefix}:{line}" if user is None else cells[user]
+        if who.strip() and seen.setdefault(who, line) != line:
+            raise FileError(
+                f"lines {seen[who]} and {line} have the same user {who!r}; leave out "
+                "--layout wide if a row is one rating, or give --user-column NAME or none"
+            )
+        yield from ([line, who, items[k], cells[k]] for k in items if not is_gap(cells[k]))
 
 
 def _wide_header(head: Head, options: ReadOptions) -> Record | None:

@@ -4,66 +4,53 @@ import csv
 import json
 import os
 import re
-import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from streamrec.errors import FileError
 from streamrec.files import spreadsheet
-from streamrec.files.scratch import blaming, open_scratch
+from streamrec.files.export import copy_out, replacing
+from streamrec.files.scratch import open_scratch
 
-Part = Mapping[str, Any]
-"""What one call of `recommend_many` gave."""
 Table = dict[str, list[Any]]
 
 _OWN_COLUMNS = ("user", "rank", "item", "score", "source", "pipeline", "id", "because")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_SQL_TYPES = {"bool": "BOOLEAN", "int": "BIGINT", "float": "DOUBLE", "float int": "DOUBLE"}
 
 
-def write_lists(path: str | os.PathLike[str], parts: Iterable[Part]) -> int:
-    """Write a row for each user and item, and return how many. The file appears whole or not at
-    all, in the format that its name ends in. There must be a part, which may be empty."""
-    with blaming(os.fspath(path)):
-        target = Path(path).resolve()
-        if (write := _WRITERS.get(Path(path).suffix.lower())) is None:
-            raise FileError(f"cannot tell the format; end the name in {', '.join(_WRITERS)}")
-        if target.exists() and not target.is_file():
-            raise FileError("this is a folder, a pipe or a device; name a file")
-        with TemporaryDirectory(prefix=".streamrec-", dir=target.parent) as folder:
-            sizes: list[int] = []
-            write(partial := Path(folder, "lists"), _tables(parts, sizes))
-            if target.exists():
-                shutil.copymode(target, partial)
-            partial.replace(target)
+def write_lists(path: str | os.PathLike[str], parts: Iterable[Mapping[str, Any]]) -> int:
+    """Write the rows that calls of `recommend_many` gave, and return how many. The file appears
+    whole or not at all, in the format that its name ends in. There must be a part."""
+    sizes: list[int] = []
+    with replacing(path) as partial:
+        _WRITERS[partial.suffix](partial, _tables(parts, sizes))
     return sum(sizes)
 
 
-def _tables(parts: Iterable[Part], sizes: list[int]) -> Iterator[Table]:
+def _tables(parts: Iterable[Mapping[str, Any]], sizes: list[int]) -> Iterator[Table]:
     """The parts that have rows, or else one empty table. Each of `fields` becomes a column."""
     names: dict[str, None] = {}
     for part in parts:
-        users, ranks = part["user"].tolist(), list[int]()
-        for at, user in enumerate(users):
-            ranks.append(ranks[-1] + 1 if at and user == users[at - 1] else 1)
-        table = {"user": users, "rank": ranks}
-        plain = "item", "score", "source", "pipeline", "id"
-        table |= {name: part[name].tolist() for name in plain if name in part}
+        ranks = [rank for _, rows in groupby(part["user"]) for rank, _ in enumerate(rows, 1)]
+        table = {"user": part["user"].tolist(), "rank": ranks}
+        table |= {name: part[name].tolist() for name in _OWN_COLUMNS[2:] if name in part}
         if "because" in part:
             table["because"] = [list(map(asdict, reasons)) for reasons in part["because"]]
         # An experiment's variants may differ in their fields. The first rows settle the columns.
         own = dict.fromkeys(name for fields in part.get("fields", ()) for name in fields)
-        if not sizes:
-            names = own
+        names = names if sizes else own
         if late := [name for name in own if name not in names]:
             raise FileError(f"only later users' variant has the field {late[0]!r}; give --fields")
         for name in names:
             column = f"item_{name}" if name.lower() in _OWN_COLUMNS else name
             table[column] = [fields.get(name) for fields in part["fields"]]
-        if users:
-            sizes.append(len(users))
+        if ranks:
+            sizes.append(len(ranks))
             yield table
     if not sizes:
         yield table
@@ -75,28 +62,17 @@ def _write_csv(path: Path, tables: Iterable[Table]) -> None:
         for number, table in enumerate(tables):
             if not number:
                 writer.writerow(map(spreadsheet.protect, table))
-            columns = (_cells(name, values) for name, values in table.items())
-            writer.writerows(zip(*columns, strict=True))
+            writer.writerows(zip(*map(_cells, table, table.values()), strict=True))
 
 
 def _cells(name: str, values: list[Any]) -> Iterable[Any]:
     """A column in which no text can become a spreadsheet's formula."""
     if name in ("rank", "score"):
         return values
-    texts = list(map(_as_text, values))
-    is_id = name in ("user", "item")
-    cells = {
-        text: text if not is_id and _NUMBER.fullmatch(text) else spreadsheet.protect(text)
-        for text in set(texts)
-        if text is not None
-    }
-    return [text and cells[text] for text in texts]
-
-
-def _as_text(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False)
+    texts = [v if isinstance(v, str | None) else json.dumps(v, ensure_ascii=False) for v in values]
+    risky = (t for t in set(texts) if t and (name in ("user", "item") or not _NUMBER.fullmatch(t)))
+    cells = {text: spreadsheet.protect(text) for text in risky}
+    return [text and cells.get(text, text) for text in texts]
 
 
 def _write_json_lines(path: Path, tables: Iterable[Table]) -> None:
@@ -108,36 +84,20 @@ def _write_json_lines(path: Path, tables: Iterable[Table]) -> None:
 
 def _write_parquet(path: Path, tables: Iterable[Table]) -> None:
     """By way of JSON Lines, as a column's type is known only once all its values are."""
-    types: dict[str, set[type]] = {}
+    types = defaultdict[str, set[str]](set)
 
-    def numbered() -> Iterator[Table]:
-        for table in tables:
-            for name, values in table.items():
-                types.setdefault(name, set()).update(map(type, values))
-            yield {f"c{at}": values for at, values in enumerate(table.values())}
+    def numbered(table: Table) -> Table:
+        for name, values in table.items():
+            types[name] |= {kind.__name__ for kind in set(map(type, values))} - {"NoneType"}
+        return {f"c{at}": values for at, values in enumerate(table.values())}
 
-    with open_scratch() as scratch:
-        lines, written = scratch.folder / "lists.jsonl", scratch.folder / "output"
-        _write_json_lines(lines, numbered())
-        columns = {f"c{at}": _sql_type(held) for at, held in enumerate(types.values())}
-        quoted = (name.replace('"', '""') for name in types)
-        named = ", ".join(f'c{at} AS "{name}"' for at, name in enumerate(quoted))
-        source = "read_json($lines, format = 'newline_delimited', columns = $columns)"
-        scratch.db.execute(
-            f"COPY (SELECT {named} FROM {source}) TO $written (FORMAT parquet, COMPRESSION zstd)",
-            {"lines": str(lines), "columns": columns, "written": str(written)},
-        )
-        shutil.copyfile(written, path)
-
-
-def _sql_type(held: set[type]) -> str:
-    fitting: Sequence[tuple[set[type], str]] = (
-        (set(), "VARCHAR"),
-        ({bool}, "BOOLEAN"),
-        ({int}, "BIGINT"),
-        ({int, float}, "DOUBLE"),
-    )
-    return next((name for fits, name in fitting if held - {type(None)} <= fits), "VARCHAR")
+    with open_scratch() as scratch, path.open("wb") as file:
+        _write_json_lines(lines := scratch.folder / "lists.jsonl", map(numbered, tables))
+        kinds = (_SQL_TYPES.get(" ".join(sorted(held)), "VARCHAR") for held in types.values())
+        columns = {f"c{at}": kind for at, kind in enumerate(kinds)}
+        scratch.db.read_json(str(lines), format="newline_delimited", columns=columns).to_view("t")
+        named = ", ".join('"' + name.replace('"', '""') + '"' for name in types)
+        copy_out(scratch, f"FROM t AS _({named})", ".parquet", file)
 
 
 _WRITERS = {".csv": _write_csv, ".parquet": _write_parquet, ".jsonl": _write_json_lines}

@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Sequence
+from functools import cache
 
 _USER = "(user|customer|reviewer|visitor|member|account|client|profile|person|reader|household)"
 _ITEM = "(item|movie|product|book|film|song|track|article|anime|game|business|joke|recipe)"
@@ -42,11 +43,6 @@ _PATTERNS = {
     "text": "text description product_description overview summary synopsis plot abstract "
     "body(_html)? bio",
 }
-_RANKED = {
-    role: [each.replace("_", "_?").replace("~", "([a-z]+_){1,2}") for each in patterns.split()]
-    for role, patterns in _PATTERNS.items()
-}
-_ANY = {role: re.compile("|".join(patterns)) for role, patterns in _RANKED.items()}
 
 
 def words(name: str) -> str:
@@ -61,12 +57,19 @@ def plain(name: str) -> str:
 
 def is_usual(name: str, *roles: str) -> bool:
     spelled = words(name)
-    return any(_ANY[role].fullmatch(spelled) for role in roles)
+    return any(_pattern(role).fullmatch(spelled) for role in roles)
 
 
 def rank(name: str, role: str) -> int:
-    """How well a name that `is_usual` fits the role. 0 is best."""
-    return next(k for k, pattern in enumerate(_RANKED[role]) if re.fullmatch(pattern, words(name)))
+    """How well a name fits the role. The lowest is best, and 0 is not at all."""
+    found = _pattern(role).fullmatch(words(name))
+    return (found and found.lastindex) or 0
+
+
+@cache
+def _pattern(role: str) -> re.Pattern[str]:
+    groups = f"({_PATTERNS[role].replace(' ', ')|(')})"
+    return re.compile(groups.replace("_", "_?").replace("~", "([a-z]+_){1,2}"))
 
 
 def label(names: Sequence[str] | None, index: int) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from streamrec import fields
@@ -14,6 +14,12 @@ CURRENCY = "[$€£¥₹₩₽₺]"
 _MARKS = {"point": (",", "."), "comma": (".", ",")}
 # Whole numbers with a mark between thousands, for each decimal mark.
 _GROUPED = {"point": r"[-+]?[1-9]\d{0,2}(,\d{3})+", "comma": r"[-+]?[1-9]\d{0,2}(\.\d{3})+"}
+# Which decimal mark a number shows.
+_EVIDENCE = re.compile(
+    r"[-+]?(?:(?P<either>[1-9]\d{0,2}[.,]\d{3})"
+    r"|(?P<comma>[\d.]*,\d+([eE][-+]?\d+)?|\d+(\.\d{3}){2,})"
+    r"|(?P<point>[\d,]*\.\d+([eE][-+]?\d+)?|\d+(,\d{3}){2,}))"
+)
 
 
 class Reading(NamedTuple):
@@ -28,7 +34,12 @@ class Reading(NamedTuple):
 
 def plain_number(column: str) -> str:
     """SQL for a cell as a number. duckdb alone would read `4_5` as 45."""
-    return f"CASE WHEN NOT contains({column}, '_') THEN try_cast({column} AS DOUBLE) END"
+    return f"CASE WHEN NOT ({has_sign(column, '_')}) THEN try_cast({column} AS DOUBLE) END"
+
+
+def has_sign(column: str, sign: str) -> str:
+    """SQL that costs nothing for a column of integers."""
+    return f"typeof({column}) = 'VARCHAR' AND contains({column}::VARCHAR, '{sign}')"
 
 
 def bare(cell: str) -> str:
@@ -39,11 +50,16 @@ def bare(cell: str) -> str:
     return number.replace(" ", "") if is_spaced else number
 
 
-def number_reading(role: str, mark: DecimalMark) -> Reading:
+def number_reading(
+    scratch: Scratch, role: str, delimiter: str | None, mark: DecimalMark | None
+) -> Reading:
+    if not mark and (delimiter == ";" or scratch.count(f"cells WHERE {has_sign(role, ',')}")):
+        cells = scratch.each(f"SELECT DISTINCT {role}::VARCHAR FROM cells WHERE {role} NOT NULL")
+        mark = decimal_mark((cell for (cell,) in cells), delimiter, role)
     plain = f"abs(number) <= {fields.MAX_RATING}"
     if mark == "comma":
-        plain += f" AND NOT contains({role}, '.')"
-    return Reading(f"CASE WHEN {plain} THEN number END", number_parser(mark, role))
+        plain += f" AND NOT ({has_sign(role, '.')})"
+    return Reading(f"CASE WHEN {plain} THEN number END", number_parser(mark or "point", role))
 
 
 def number_parser(mark: DecimalMark, role: str) -> Callable[[str | None], float]:
@@ -61,29 +77,18 @@ def number_parser(mark: DecimalMark, role: str) -> Callable[[str | None], float]
     return parse
 
 
-def decimal_mark(scratch: Scratch, column: str, delimiter: str | None, role: str) -> DecimalMark:
-    """Decide by the whole column of `cells`, in which one `4,5` settles what `1,234` means."""
-    # A point sets off thousands only where commas are not the delimiter.
-    continental = delimiter == ";"
-    if not continental and not scratch.count(f"cells WHERE contains({column}, ',') LIMIT 1"):
-        return "point"
-    comma, point, doubtful = scratch.row(
-        r"""SELECT
-            bool_or(regexp_full_match(cell, '[-+]?[\d.]*,\d+([eE][-+]?\d+)?|\d+(\.\d{3}){2,}'))
-                FILTER (NOT doubtful),
-            bool_or(regexp_full_match(cell, '[-+]?[\d,]*\.\d+([eE][-+]?\d+)?|\d+(,\d{3}){2,}'))
-                FILTER (NOT doubtful),
-            min(cell) FILTER (doubtful AND (contains(cell, ',') OR ?))
-        FROM (
-            SELECT cell, regexp_full_match(cell, '[-+]?[1-9]\d{0,2}[.,]\d{3}') AS doubtful
-            FROM (SELECT regexp_replace(raw, ?, '', 'g') AS cell FROM (SELECT DISTINCT """
-        f"{column} AS raw FROM cells)))",
-        continental,
-        rf"{CURRENCY}|[\s\p{{Z}}()−]|-$",
-    )
-    if doubtful and bool(comma) == bool(point):
+def decimal_mark(cells: Iterable[str], delimiter: str | None, role: str) -> DecimalMark:
+    """Decide by a whole column, in which one `4,5` settles what `1,234` means."""
+    marks, doubtful = set[str | None](), list[str]()
+    for cell in cells:
+        if found := _EVIDENCE.fullmatch(number := bare(cell).replace(" ", "")):
+            marks.add(found.lastgroup)
+            # A point sets off thousands only where commas are not the delimiter.
+            if found.lastgroup == "either" and ("," in number or delimiter == ";"):
+                doubtful = [min([number, *doubtful])]
+    if doubtful and ("comma" in marks) == ("point" in marks):
         raise FileError(
-            f"the {role} {doubtful} may have decimals or thousands; "
+            f"the {role} {doubtful[0]} may have decimals or thousands; "
             "give --decimal point or --decimal comma"
         )
-    return "comma" if comma else "point"
+    return "comma" if "comma" in marks else "point"

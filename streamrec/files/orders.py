@@ -1,16 +1,32 @@
 """The lines of orders: guests, refunds, and the value of each."""
 
-from collections.abc import Set
+import math
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamrec.errors import EventError
 from streamrec.events import PURCHASE, REFUND, Batch, Ids
+from streamrec.files.numbers import Reading, plain_number
+from streamrec.files.options import GAPS
 from streamrec.files.scratch import Scratch
 from streamrec.files.table import Table
+
+_NEGATIVE = """coalesce(regexp_matches("{}", '^\\D*[-−(]|-\\s*$'), false)"""
+
+
+class Sale(NamedTuple):
+    time: float
+    is_return: bool
+    row: int
+    order: str
+    units: float
 
 
 def rows_of(ids: Ids, names: Set[str]) -> NDArray[np.bool_]:
@@ -27,13 +43,10 @@ def replaced(ids: Ids, rows: NDArray[np.bool_], others: Ids | str) -> Ids:
     return Ids([*ids.names, *others.names], codes).take(slice(None))
 
 
-def with_guests(users: Ids, orders: Ids) -> Ids:
-    """An order without a user is a user of its own."""
-    if "" not in users.names:
-        return users
-    rows = rows_of(users, {""}) & ~rows_of(orders, {""})
+def prefixed(ids: Ids, rows: NDArray[np.bool_], prefix: str, orders: Ids) -> Ids:
+    """With ids made of their orders in some rows."""
     own = orders.take(rows)
-    return replaced(users, rows, Ids([f"guest:{name}" for name in own.names], own.codes))
+    return replaced(ids, rows, Ids([prefix + name for name in own.names], own.codes))
 
 
 def fill_from_order(scratch: Scratch, role: str) -> None:
@@ -53,15 +66,63 @@ def credit_notes(scratch: Scratch, table: Table, signed: str) -> set[str]:
 
     Such a number is the refund's own. As its order, it would match no purchase to cancel.
     """
-    negative = f"""coalesce(regexp_matches("{signed}", '^\\D*[-−(]|-\\s*$'), false)"""
+    negative = _NEGATIVE.format(signed)
     if not 0 < scratch.count(f"cells WHERE {negative}") < scratch.count("cells"):
         return set()
-    found = scratch.db.sql(f'SELECT "order" FROM cells GROUP BY ALL HAVING bool_and({negative})')
-    notes = set()
-    for (cell,) in found.fetchall():
+    notes, query = set(), f'SELECT "order" FROM cells GROUP BY ALL HAVING bool_and({negative})'
+    for (cell,) in scratch.each(query):
         with suppress(EventError):  # its rows are bad ones
             notes.add(table.read_id(cell, "order"))
     return notes
+
+
+def sales_with_returns(
+    scratch: Scratch, table: Table, roles: Set[str], readings: Mapping[str, Reading], usual: str
+) -> Iterator[list[Sale]]:
+    """For each user and item with a return, all its lines: by time, and purchases first."""
+    absent = "".join(f', NULL AS "{r}"' for r in {"user", "order", "type", "timestamp"} - roles)
+    clock = readings.get("timestamp", Reading("0", lambda _: 0))
+    cells = f"""(SELECT *, coalesce(nullif(lower(trim(type::VARCHAR)), ''), $1) AS kind,
+            (trim(item::VARCHAR), coalesce(nullif(trim("user"::VARCHAR), ''), "order")) AS pair,
+            {plain_number('"timestamp"')} AS number
+        FROM (SELECT rowid AS place, *{absent} FROM cells) WHERE kind IN {PURCHASE, REFUND})"""
+    returns = f"{cells} WHERE kind = '{REFUND}' OR {_NEGATIVE.format('quantity')}"
+    if not scratch.count(f"{returns} LIMIT 1", usual):
+        return
+    query = f"""SELECT pair, place, kind, "order", quantity, {clock.sql}, "timestamp"::VARCHAR
+        FROM {cells} WHERE pair IN (SELECT pair FROM {returns}) ORDER BY pair"""
+    for _, lines in groupby(scratch.each(query, usual), itemgetter(0)):
+        sales = []
+        for _, row, kind, order, quantity, time, time_cell in lines:
+            with suppress(EventError):  # a bad row is not stored
+                is_gap = (quantity or "").strip().casefold() in GAPS
+                units = math.nan if is_gap else readings["quantity"].parse(quantity)
+                time = clock.parse(time_cell) if time is None else time
+                is_return, order = kind == REFUND or units < 0, table.read_id(order, "order")
+                sales.append(Sale(time, is_return, row, order, abs(units)))
+        yield sorted(sales)
+
+
+def match_returns(groups: Iterable[list[Sale]], notes: Set[str]) -> tuple[list[int], int]:
+    """The rows of returns that leave some of their purchase, and how many have no purchase.
+
+    A return concerns the purchase that the engine would cancel: its order's, or else the latest.
+    """
+    partial, unmatched = [], 0
+    for sales in groups:
+        left: dict[object, float] = {}
+        for time, is_return, row, order, units in sales:
+            if not is_return:
+                left[order or time] = left.get(order or time, 0) + units
+                continue
+            bought = order if order and order not in notes else next(reversed(left), None)
+            unmatched += bought not in left
+            if (kept := round(left.get(bought, 0) - units, 9)) > 0:
+                left[bought] = kept
+                partial.append(row)
+            else:
+                left.pop(bought, None)
+    return partial, unmatched
 
 
 def add_up_repeats(batch: Batch) -> tuple[Batch, int]:

@@ -12,7 +12,7 @@ from streamrec.errors import FileError
 from streamrec.files.cells import is_number
 from streamrec.files.names import is_usual, plain
 from streamrec.files.options import Options
-from streamrec.files.table import BadRows
+from streamrec.files.table import Report
 
 # In order of preference: the later ones also occur inside ids and numbers.
 _DELIMITERS = ("::", "\t", ";", ",", "|")
@@ -65,34 +65,29 @@ class Head:
         # Rows may end with a delimiter that the header lacks.
         if usual > 1 and widths[usual - 1]:
             self._usual -= not any(row[-1].strip() for _, row in records if len(row) == usual)
-        self.header = None if options.header is False else self._find_header(bool(options.header))
+        self.take_header(None if options.header is False else self._find_header(options.header))
 
-    @property
-    def names(self) -> list[str] | None:
-        return self.header.cells if self.header else None
-
-    @property
-    def start(self) -> int:
-        """How many lines stand above the first row."""
-        return self.header.line if self.header else 0
-
-    @property
-    def width(self) -> int:
-        return len(self.header.cells) if self.header else self._usual
+    def take_header(self, header: Record | None) -> None:
+        """`start` is how many lines stand above the first row."""
+        self.start = header.line if header else 0
+        self.names: list[str] | None = header.cells if header else None
+        self.width = len(self.names) if self.names else self._usual
+        # Empty names at the end of a header come from a trailing delimiter, which rows may lack.
+        named = [k for k in range(self.width) if not self.names or self.names[k].strip()]
+        self.least_width = max(named, default=0) + 1
 
     def sample(self) -> list[list[str]]:
         body = (row for line, row in self.records if line > self.start and row != self.names)
         return [row[: self.width] for row in body if _fits(row, self.width, self.width)]
 
-    def rows(self, bad: BadRows, least: int, most: int) -> Iterator[Record]:
+    def rows(self, report: Report, least: int, most: int) -> Iterator[Record]:
         """All records below the header. Those with too few or too many cells are bad."""
         for line, cells in split(read_lines(self.path), self.delimiter):
             if line > self.start and _fits(cells, least, most):
                 yield Record(line, cells)
             elif line > self.start:
-                bad.add(
-                    line, f"expected {most} cells, found {len(cells)}" if cells else _OPEN_QUOTE
-                )
+                reason = f"expected {most} cells, found {len(cells)}" if cells else _OPEN_QUOTE
+                report.add_bad(line, reason)
 
     def count_known(self, cells: Sequence[str]) -> int:
         """How many of the cells are usual names for a column, or were given in a flag."""
@@ -110,10 +105,10 @@ class Head:
         )
         is_split = self._usual > 1 and self.delimiter != " "
         named = self.delimiter != " " and self.count_known(self.names or []) > 1
-        regular = is_split and len(self.sample()) + bool(self.header) > 0.6 * len(rows)
+        regular = is_split and len(self.sample()) + bool(self.names) > 0.6 * len(rows)
         return named, rated > len(rows) / 2, regular, self._usual > 1
 
-    def _find_header(self, promised: bool) -> Record | None:
+    def _find_header(self, promised: bool | None) -> Record | None:
         top = [r for r in self.records[:_TITLE_LINES] if self._usual == 1 or not r.is_title()]
         known = [self.count_known(record.cells) for record in top]
         if max(known, default=0) > 1:

@@ -10,11 +10,12 @@ from typing import Any
 import duckdb
 
 from streamrec.errors import EventError, FileError
+from streamrec.threads import CORES
 
 # Past this, duckdb moves the rest of a table to the folder.
 _MEMORY = "512MB"
 # Each thread needs buffers of its own, which must fit in that memory on any machine.
-_THREADS = 4
+_THREADS = min(4, CORES)
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,15 @@ class Scratch:
         (row,) = self.db.execute(query, parameters).fetchall()
         return row
 
+    def each(self, query: str, *parameters: object) -> Iterator[tuple[Any, ...]]:
+        """The rows as they come. Ask nothing else meanwhile."""
+        return iter(self.db.execute(query, parameters).fetchone, None)
+
     def count(self, rows: str, *parameters: object) -> int:
         return int(self.row(f"SELECT count(*) FROM (FROM {rows})", *parameters)[0])
+
+    def integer_columns(self) -> set[str]:
+        return {name for name, kind, *_ in self.each("DESCRIBE cells") if kind != "VARCHAR"}
 
 
 @contextmanager

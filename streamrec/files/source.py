@@ -1,7 +1,6 @@
 """A user's file, opened for reading as batches."""
 
-import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,19 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from streamrec import fields
 from streamrec.catalog import CatalogEvent
 from streamrec.errors import FileError
-from streamrec.events import REFUND, Batch, Kind
+from streamrec.events import Batch
 from streamrec.files import layouts, orders, typed
 from streamrec.files.backup import parse_extras
-from streamrec.files.chunks import Chunk, Plan, TooManyCellsError
+from streamrec.files.chunks import Chunk, Faults, Plan, TooManyCellsError
 from streamrec.files.columns import DETAILS
 from streamrec.files.delimited import load_long
 from streamrec.files.event_types import NUMBER_OF, settle_types
-from streamrec.files.numbers import decimal_mark, number_reading
+from streamrec.files.numbers import number_reading
 from streamrec.files.options import ReadOptions
 from streamrec.files.scratch import Scratch, blaming, open_scratch
 from streamrec.files.table import Report, Table
@@ -31,13 +28,6 @@ from streamrec.threads import begin
 _CHUNK_ROWS = 2**21
 _ROLES = ("user", "item", "rating", "timestamp", "type", "behavior", *DETAILS)
 _NUMBERS = (*NUMBER_OF.values(), "quantity", "value", "price")
-_WHOLE_REFUNDS = (
-    "each refund cancels the whole purchase of its item, even if only some units came back; "
-    "to keep such a purchase, remove the refund's row before the first ingest"
-)
-
-# The line and the fault of each bad row.
-_Faults = Iterable[tuple[int, str]]
 
 
 @contextmanager
@@ -72,9 +62,9 @@ class Source(Report):
         super().__init__(path)
         self._scratch, self._ahead, self._options, self._scale = scratch, ahead, options, scale
         with blaming(self.name):
-            with typed.open_table(scratch, self.given, self) as opened:
+            with typed.open_table(scratch, self) as opened:
                 table = self._load(opened)
-            self.settings, catalog = parse_extras(table.extras, self.bad_rows)
+            self.settings, catalog = parse_extras(table.extras, self)
             behaviors = {**fields.BEHAVIORS, **self.settings.event_types, **event_types}
             self._plan = self._decide(table, behaviors)
             self.catalog = self._unforgotten(catalog)
@@ -95,12 +85,9 @@ class Source(Report):
             if self.rows_read < self.rows:
                 coming = begin(self._ahead, partial(self._read_chunk, self.rows_read, size))
             for line, reason in bad:
-                self.bad_rows.add(line, reason)
+                self.add_bad(line, reason)
             batch, repeats = orders.add_up_repeats(batch)
             self.repeats += repeats
-            returned = "quantity" in self.columns and batch.types and REFUND in batch.types.names
-            if returned and _WHOLE_REFUNDS not in self.notes:
-                self.notes.append(_WHOLE_REFUNDS)
             if len(batch):
                 yield batch
 
@@ -138,32 +125,38 @@ class Source(Report):
         if options.type and "order" in taken:
             for role in taken.keys() & {"user", "timestamp"}:
                 orders.fill_from_order(scratch, role)
-        readings = {
-            r: number_reading(r, options.decimal or decimal_mark(scratch, r, table.delimiter, r))
-            for r in _NUMBERS
-            if r in taken
-        }
+        marks = table.delimiter, options.decimal
+        readings = {r: number_reading(scratch, r, *marks) for r in _NUMBERS if r in taken}
         if "timestamp" in taken:
             readings["timestamp"] = time_reading(scratch, table, options)
         # Beside a type column, a value below 0 is no refund: an export would not come back whole.
         signs = ("quantity", "value", "price") if options.type else ("quantity",)
         signed = next((role for role in signs if role in taken), None)
-        notes = orders.credit_notes(scratch, table, signed) if signed and "order" in taken else ()
+        roles, integers = set(taken), scratch.integer_columns()
         user = fields.parse_id(options.user, "user") if options.user else ""
-        return Plan(table, set(taken), readings, behaviors, usual_type, user, signed, set(notes))
+        plan = Plan(table, roles, integers, readings, behaviors, usual_type, user, signed)
+        if signed and "order" in taken:
+            plan.credit_notes = orders.credit_notes(scratch, table, signed)
+        if "quantity" in taken:
+            sales = orders.sales_with_returns(scratch, table, roles, readings, usual_type)
+            plan.partial_returns, unmatched = orders.match_returns(sales, plan.credit_notes)
+            if unmatched:
+                self.notes.append(
+                    f"returns whose purchase is not in this file: {unmatched:,}; where that is "
+                    "stored, they cancel it whole, whatever their quantity"
+                )
+        return plan
 
     def _unforgotten(self, catalog: dict[int, CatalogEvent]) -> list[CatalogEvent]:
         """Without the users' records that a `forget` further down removes."""
         forgotten = {}
         if catalog and {"user", "type"} <= self.columns.keys():
-            found = self._scratch.db.execute(
-                """SELECT "user" ->> '$', max(line) FROM cells
+            query = """SELECT "user" ->> '$', max(line) FROM cells
                 WHERE lower(trim(type)) = 'forget' GROUP BY ALL"""
-            )
-            forgotten = {("user", user): line for user, line in found.fetchall()}
+            forgotten = {("user", user): line for user, line in self._scratch.each(query)}
         return [e for line, e in catalog.items() if line > forgotten.get((e.subject, e.id), 0)]
 
-    def _read_chunk(self, start: int, size: int) -> tuple[int, Batch, _Faults]:
+    def _read_chunk(self, start: int, size: int) -> tuple[int, Batch, Faults]:
         """How many rows were read, which is at most `size`, and what they hold."""
         if "order" in self.columns and start + size < self.rows:
             # An order's lines stay together, so that its repeats are added up.
@@ -173,23 +166,8 @@ class Source(Report):
             )
         size = min(size, self.rows - start)
         while True:
+            chunk = Chunk(self._scratch, self._plan, start, start + size)
             try:
-                return size, *self._sift(Chunk(self._scratch, self._plan, start, start + size))
+                return size, *chunk.read(self._options, self._scale)
             except TooManyCellsError:
                 size //= 2
-
-    def _sift(self, chunk: Chunk) -> tuple[Batch, _Faults]:
-        batch = chunk.batch()
-        faults = batch.faults(self._scale, time.time()) | chunk.faults
-        skipped = np.zeros(len(batch), np.bool_)
-        # A repeated header is a fault wherever it stands in the place of a number.
-        table, readings = self._plan.table, self._plan.readings
-        if table.delimiter and (faults or (table.header and not readings)):
-            skipped |= chunk.fillers()
-        if self._options.missing is not None and "rating" in readings:
-            skipped |= chunk.gaps(self._options.is_missing) & (batch.kinds == Kind.RATE)
-        bad = np.array([row for row in faults if not skipped[row]], np.intp)
-        lines = chunk.lines()[bad] if len(bad) else bad
-        skipped[bad] = True
-        good = batch.take(~skipped) if skipped.any() else batch
-        return good, zip(map(int, lines), map(faults.__getitem__, bad), strict=True)

@@ -19,11 +19,15 @@ from streamrec.errors import FileError
 
 STANDARD_INPUT = "-"
 
+DAMAGED = "is damaged or cut short; fetch it again"
+
 _BLOCK = 1 << 20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 # Files that were joined end to end have a mark at the start of each.
 _BYTE_ORDER_MARK = re.compile("\ufeff(?<![^\r\n].)")
+# In cp1252, an accented letter before closing punctuation may be valid UTF-8 by chance.
+_BY_CHANCE = re.compile(rb"[\xc6-\xe9][\x85\x92-\x94\x96\x97\x99\xa0\xae\xbb]+|[\0-\x7f]+")
 
 
 @contextmanager
@@ -67,7 +71,7 @@ def spool(path: str, folder: Path) -> Path:
                 with unpacker.open(packed) as unpacked:
                     _save(unpacked, copy)
             except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError):
-                raise FileError("the zipped data is damaged or cut short; fetch it again") from None
+                raise FileError(f"the zipped data {DAMAGED}") from None
             packed.unlink()
     if _start(copy).startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise FileError("this is a workbook or a zip archive; save it as CSV, or unpack it")
@@ -98,7 +102,10 @@ def as_utf8(path: Path, notes: list[str]) -> Path:
     best = from_bytes(sample, cp_isolation=_ENCODINGS, steps=1, chunk_size=1).best()
     encoding, text = best.encoding if best else "utf_8", path.with_name("text")
     if encoding == "cp1252":
-        notes.append("not UTF-8, so all was read as cp1252, which garbles any UTF-8 part (é as Ã©)")
+        for raw in _blocks(path):
+            if other := _BY_CHANCE.sub(b" ", raw).decode(errors="ignore").strip(" "):
+                raise FileError(f"this mixes cp1252 with a {other[0]} in UTF-8; save it as UTF-8")
+        notes.append("this is not UTF-8, so it was read as cp1252")
     with (
         suppress(UnicodeError),
         path.open(encoding=encoding, newline="") as original,

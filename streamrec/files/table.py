@@ -1,6 +1,7 @@
-"""What every format is loaded into: the duckdb table `cells`, with a text column for each role."""
+"""What every format is loaded into: the duckdb table `cells`, with a column for each role."""
 
 import os
+from bisect import insort
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,25 +12,13 @@ from streamrec.files.spool import STANDARD_INPUT
 
 MAX_BAD_ROWS = 100
 ID_ROLES = ("user", "item", "order", "recommendation", "behavior")
+# Cells are text, but these roles may be integers, which take half as long to load and to read.
+INTEGER_ROLES = ("user", "item", "rating", "timestamp")
 
 
 class BadRow(NamedTuple):
     line: int
     reason: str
-
-
-@dataclass
-class BadRows:
-    """Counts every bad row, and keeps the earliest."""
-
-    count: int = 0
-    kept: list[BadRow] = field(default_factory=list)
-
-    def add(self, line: int, reason: str) -> None:
-        self.count += 1
-        self.kept.append(BadRow(line, reason))
-        if len(self.kept) > 2 * MAX_BAD_ROWS:
-            self.kept = sorted(self.kept)[:MAX_BAD_ROWS]
 
 
 class Report:
@@ -47,16 +36,14 @@ class Report:
         """What the file's owner should check."""
         self.unit = "line"
         """What `BadRow.line` counts: a `line`, a `row` or a JSON array's `record`."""
-        self.bad_rows = BadRows()
-
-    @property
-    def bad(self) -> list[BadRow]:
+        self.bad: list[BadRow] = []
         """The earliest bad rows."""
-        return sorted(self.bad_rows.kept)[:MAX_BAD_ROWS]
+        self.bad_count = 0
 
-    @property
-    def bad_count(self) -> int:
-        return self.bad_rows.count
+    def add_bad(self, line: int, reason: str) -> None:
+        self.bad_count += 1
+        insort(self.bad, BadRow(line, reason))
+        del self.bad[MAX_BAD_ROWS:]
 
     def refuse_bad_rows(self, command: str = "ingest") -> None:
         """For work that should not go on without every row."""

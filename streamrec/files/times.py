@@ -15,14 +15,14 @@ from streamrec.files.table import Table
 _NAMED_FORMATS = ("day-first", "month-first", "epoch", "spreadsheet")
 
 _NUMBER = plain_number('"timestamp"')
-_TEXT = 'trim("timestamp")'
+_TEXT = 'trim("timestamp"::VARCHAR)'
 # Each unit begins a thousand times higher than the one before, as in `fields.in_seconds`.
 _UNITS = (
     f"WHEN number < {fields.MILLISECONDS_FROM * 1e3**k} THEN number / {1e3**k}" for k in range(4)
 )
 _EPOCH = f"CASE WHEN number < 0 THEN NULL {' '.join(_UNITS)} END"
 # Spreadsheets count days, and their day 25569 is 1970-01-01.
-_DAYS = """try_cast(replace("timestamp", ',', '.') AS DOUBLE)"""
+_DAYS = """try_cast(replace("timestamp"::VARCHAR, ',', '.') AS DOUBLE)"""
 _SERIAL = f"CASE WHEN isfinite({_DAYS}) THEN round(({_DAYS} - 25569) * 86400) END"
 _ISO = r"\d{4}[-/]\d\d?[-/]\d\d?([T ][\d:.]+{zone})?"
 # The second way reads offsets, but is several times slower.

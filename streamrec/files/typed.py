@@ -16,19 +16,19 @@ from streamrec.files.delimited import load_rows
 from streamrec.files.options import ReadOptions
 from streamrec.files.records import SAMPLE_ROWS, read_lines
 from streamrec.files.scratch import Scratch
-from streamrec.files.table import ID_ROLES, Report, Table
+from streamrec.files.table import ID_ROLES, INTEGER_ROLES, Report, Table
 
 _JSON_START = re.compile(r'^\s*(?:(\[)\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:', re.MULTILINE)
 _MAX_FIELDS = 1000
 
 
 @contextmanager
-def open_table(scratch: Scratch, given: Any, report: Report) -> Iterator[Path | str]:
+def open_table(scratch: Scratch, report: Report) -> Iterator[Path | str]:
     """A text table's path, or else the name of a table or view with its rows' places in `line`.
 
     That is `objects` with a column `json`, or `records` with the struct `record`.
     """
-    if not isinstance(given, str):
+    if not isinstance(given := report.given, str):
         # A named index of pandas is a column. Rows are counted from 0, as in Python.
         is_indexed = any(getattr(getattr(given, "index", None), "names", ()))
         scratch.db.execute(f"SET pandas_analyze_sample = {2**40}")
@@ -38,14 +38,12 @@ def open_table(scratch: Scratch, given: Any, report: Report) -> Iterator[Path | 
     with spool.unchanged(given):
         path = spool.spool(given, scratch.folder)
         if spool.is_parquet(path):
+            parts = str(path / "**" / "*.parquet" if path.is_dir() else path)
+            options: Any = {"hive_partitioning": path.is_dir(), "union_by_name": True}
             try:
-                parts = str(path / "**" / "*.parquet" if path.is_dir() else path)
-                options = {"hive_partitioning": path.is_dir(), "union_by_name": True}
-                scratch.db.read_parquet(parts, **options).create_view("source")  # type: ignore[arg-type]
+                scratch.db.read_parquet(parts, **options).create_view("source")
             except duckdb.Error:
-                raise FileError(
-                    "the Parquet data is damaged or cut short; fetch it again"
-                ) from None
+                raise FileError(f"the Parquet data {spool.DAMAGED}") from None
             yield _records(scratch, report, first=1)
         else:
             yield _load_objects(scratch, spool.as_utf8(path, report.notes), report)
@@ -91,8 +89,8 @@ def _load_objects(scratch: Scratch, path: Path, report: Report) -> Path | str:
     lines = enumerate(map(str.strip, read_lines(path)), 1)
     load_rows(scratch, ["json"], (line for line in lines if line[1]))
     scratch.db.execute("CREATE TABLE objects AS FROM cells WHERE json_valid(json)")
-    for (line,) in scratch.db.sql("SELECT line FROM cells WHERE NOT json_valid(json)").fetchall():
-        report.bad_rows.add(line, "this is not one whole JSON object")
+    for (line,) in scratch.each("SELECT line FROM cells WHERE NOT json_valid(json)"):
+        report.add_bad(line, "this is not one whole JSON object")
     if not scratch.count("objects WHERE starts_with(json, '{')"):
         raise FileError("no line is a whole JSON object; write one object a line, or one array")
     return "objects"
@@ -103,9 +101,10 @@ def leaves(nested: Mapping[str, Any], *path: str) -> Iterator[tuple[tuple[str, .
     for name, value in nested.items():
         if getattr(value, "id", None) == "struct":
             value = dict(value.children)
-        yield from (
-            leaves(value, *path, name) if isinstance(value, dict) else [((*path, name), value)]
-        )
+        if isinstance(value, dict):
+            yield from leaves(value, *path, name)
+        else:
+            yield (*path, name), value
 
 
 def few_enough(names: Sized) -> None:
@@ -118,6 +117,8 @@ def load_records(scratch: Scratch, options: ReadOptions, report: Report) -> Tabl
 
     def cell(role: str, k: int) -> str:
         value = ".".join('"' + name.replace('"', '""') + '"' for name in ("record", *found[k][0]))
+        if role in INTEGER_ROLES and str(found[k][1]) in ("INTEGER", "BIGINT"):
+            return value
         value = f"decode({value})" if str(found[k][1]) == "BLOB" and role else value
         return f"CAST({f'to_json({value})' if role in ID_ROLES else value} AS VARCHAR)"
 
@@ -134,10 +135,9 @@ def load_json(scratch: Scratch, options: ReadOptions, report: Report) -> Table:
     # The keys alone are cheaper, and are enough where no object is nested.
     is_flat = not scratch.count(f"(FROM {events}) WHERE json::VARCHAR LIKE '%{{%{{%' LIMIT 1")
     shape = "json_keys(json)" if is_flat else "json_structure(json)"
-    shapes = scratch.db.execute(f"SELECT DISTINCT {shape} FROM {events}")
     found: dict[tuple[str, ...], object] = {}
-    while row := shapes.fetchone():
-        given = dict.fromkeys(row[0]) if is_flat else json.loads(row[0])
+    for (keys,) in scratch.each(f"SELECT DISTINCT {shape} FROM {events}"):
+        given = dict.fromkeys(keys) if is_flat else json.loads(keys)
         found.update(leaves(given) if isinstance(given, dict) else ())
         few_enough(found)
     paths = sorted(found) or [("user",), ("item",)]
@@ -176,13 +176,12 @@ def _load(
 
 
 def _ids(cells: list[str]) -> list[object]:
-    # A whole number's id is its digits.
-    return [cell if cell.isdigit() else _id(cell) for cell in cells]
+    return list(map(_id, cells))
 
 
 def _id(cell: str) -> object:
-    if cell.startswith('"') and "\\" not in cell:
-        return cell[1:-1]
+    if cell.isdigit() or (cell.startswith('"') and "\\" not in cell):
+        return cell.strip('"')
     try:
         return json.loads(cell)
     except (ValueError, RecursionError):

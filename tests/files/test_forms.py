@@ -124,6 +124,20 @@ def test_ids_come_back_as_typed(read, form):
     assert [item for _, item, _, _ in rows] == items
 
 
+@pytest.mark.parametrize("late", ["007", "+7", "7.5", "1e3", "1_0", "-7", "3000000000", "x", "7"])
+def test_a_column_of_whole_numbers_may_end_otherwise(read, late):
+    text = "user,item,rating,timestamp\n" + "1,7,4,9\n" * 600
+    assert read(f"{text}1,{late},4,9\n").rows[-2:] == [("1", "7", 4, 9), ("1", late, 4, 9)]
+
+
+def test_whole_numbers_may_have_gaps_and_later_fractions(read):
+    text = "user,item,rating,timestamp\n" + "1,7,4,9\n" * 600
+    assert read(f"{text}1,7,4.5,9.5\n").rows[-1] == ("1", "7", 4.5, 9.5)
+    found = read(f"{text},7,4,9\n,,,\n1,7,,9\n1,0,4,\n")
+    assert found.bad == [(602, "user is missing"), (604, "rating is missing")]
+    assert found.rows[-1] == ("1", "0", 4, 0)
+
+
 def test_quotes(read):
     text = 'user,item,rating\na,"Good, ""Bad""\nand Ugly",5\nb,12" single,4\nc,"open,3\nd,"x",2\n'
     rows, bad, *_ = read(text)

@@ -9,6 +9,7 @@ import duckdb
 import pandas as pd
 import pytest
 
+from streamrec import Recommender
 from streamrec.catalog import Record
 from streamrec.errors import FileError
 from streamrec.events import Batch
@@ -150,7 +151,7 @@ def test_an_order_export(read, size):
         ("5", "T2", "purchase", "71", 8),
         ("guest:72", "K1", "purchase", "72", 19.9),
         ("guest:72", "T2", "purchase", "72", None),
-        ("5", "K1", "refund", "", 19.9),
+        ("5", "K1", "refund", "partial:C73", 19.9),
         ("5", "T2", "refund", "71", 8),
     ]
     assert (found.rows[0][3], found.ignored) == (JUNE_5 + 36000, ["Description"])
@@ -285,6 +286,27 @@ def test_grouplens_items():
 real = pytest.mark.skipif("RATINGS_DATA" not in os.environ, reason="RATINGS_DATA is not set")
 
 
+def partial_returns(lines):
+    """Each return takes its units from the latest purchase that has any left."""
+    partial = pd.Series(False, lines.index)
+    returned = lines[lines.groupby(["user", "item"]).refund.transform("any")]
+    held = {}
+    for line in returned.sort_values(["time", "refund"], kind="stable").itertuples():
+        stack = held.setdefault((line.user, line.item), [])
+        if not line.refund:
+            same = [each for each in stack if each[0] == line.order]
+            if not same:
+                stack.append(entry := [line.order, 0])
+                same = [entry]
+            same[0][1] += line.quantity
+        elif stack:
+            stack[-1][1] += line.quantity
+            partial[line.Index] = stack[-1][1] > 0
+            if stack[-1][1] <= 0:
+                stack.pop()
+    return partial
+
+
 def assert_loads_as(path, lines):
     """`lines` are pandas's reading, with the columns user, item, order, time, quantity, value."""
     with read_ratings(path, ReadOptions(type="purchase")) as source:
@@ -296,7 +318,9 @@ def assert_loads_as(path, lines):
     assert batch.items.tolist() == lines.item.tolist()
     assert (batch.times == (lines.time - pd.Timestamp(0)).dt.total_seconds()).all()
     lines = lines.assign(refund=refunds, value=lines.value.mask(refunds, lines.value.abs()))
+    numbers = lines.order
     lines["order"] = lines.order.where(lines.order.isin(lines.order[~refunds].unique()), "")
+    lines["order"] = lines.order.mask(partial_returns(lines), "partial:" + numbers)
     assert batch.orders.tolist() == lines.order.tolist()
     same = lines.groupby(["user", "item", "order", "time", "refund"]).value
     assert abs(batch.values - same.transform("sum")).max() < 1e-6
@@ -334,19 +358,53 @@ def test_the_complete_journey_equals_pandas():
     assert sum(bool(e.record.categories) for e in file.events) == products.product_category.count()
 
 
-def test_a_partial_return_is_reported_once(read):
-    bought = "order_id,user,sku,quantity,date\n1,u,A,6,2024-01-02\n"
-    assert read(bought, type="purchase").notes == []
-    returned = "2,u,A,-2,2024-01-05\n3,u,A,-1,2024-01-06\n"
-    (note,) = read(bought + returned, type="purchase", size=1).notes
-    assert "cancels the whole purchase" in note
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize(
+    ("lines", "standing"),
+    [
+        ("1,6,02 C2,-1,05", ["1"]),
+        ("1,6,02 1,-1,05", ["1"]),
+        (",6,02 ,-1,05", [None]),
+        ("1,6,02 C2,-6,05", []),
+        ("C3,-4,06 C2,-2,05 1,6,02", []),
+        ("1,2,02 1,2,02 C2,-3,05", ["1"]),
+        ("1,6,02 2,1,03 C3,-1,04 C4,-1,05", ["1"]),
+        ("1,1,02 2,6,03 1,-1,04", ["2"]),
+        ("1,1,02 C2,-1,03 3,6,04", ["3"]),
+        ("1,,02 C2,-1,05", []),
+    ],
+)
+def test_a_purchase_stands_until_all_its_units_are_back(size, lines, standing):
+    rows = [line.split(",") for line in lines.split()]
+    text = "".join(f"7,A,{order},{units},2024-01-{day}\n" for order, units, day in rows)
+    Path("o.csv").write_text(f"user,sku,order_id,quantity,date\n8,A,9,1,2024-01-01\n{text}")
+    engine = Recommender()
+    with read_ratings("o.csv", ReadOptions(type="purchase")) as source:
+        for batch in source.batches(size):
+            engine.apply(batch)
+    bought = [each for each in engine.interactions("7") if each.type == "purchase"]
+    assert ([each.order for each in bought if not each.refunded], source.notes) == (standing, [])
 
 
-def test_a_mix_of_encodings_is_never_misread_in_silence(read):
-    first, last = "user,item\nu,Amélie\n".encode(), "u,Café\n".encode("cp1252")
-    assert "garbles any UTF-8" in read(first + last).notes[0]
+def test_a_partial_return_may_be_a_row_of_the_type_refund(read):
+    lines = {"purchase": 3, "view": None, "Refund": 1}
+    events = [{"user": 1, "item": "A", "type": t, "order": 5, "qty": n} for t, n in lines.items()]
+    for given in pd.DataFrame(events), "\n".join(map(json.dumps, events)):
+        assert [event.order for event in read(given).events] == ["5", "5", "partial:5"]
+
+
+def test_a_return_of_an_unknown_purchase_is_reported(read):
+    (note,) = read("user,sku,quantity\nu,A,6\nu,B,-1\n", type="purchase").notes
+    assert "purchase is not in this file: 1" in note
+
+
+@pytest.mark.parametrize("title", ["Amélie", "It’s", "Łodz", "Дом", "本", "🎬"])  # noqa: RUF001
+@pytest.mark.parametrize("between", [0, 1500])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_mix_of_encodings_is_refused(read, title, between, order):
+    parts = [f"u,{title}\n".encode(), b"u,%s\n" % (b"a" * 900) * between, b"u,Caf\xe9\n"]
     with pytest.raises(FileError, match="save it as UTF-8"):
-        read(first + f"u,{'a' * 900}\n".encode() * 1500 + last)
+        read(b"user,item\n" + b"".join(parts[::order]))
 
 
 def test_the_first_line_of_an_order_gives_the_others_their_user_and_time(read):
