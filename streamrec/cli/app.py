@@ -6,66 +6,30 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from io import TextIOWrapper
 from typing import Annotated, NoReturn
 
 import typer
 
-from streamrec.cli import (
-    bridge,
-    catalog,
-    demo,
-    evaluate,
-    learn,
-    maintenance,
-    output,
-    plugins,
-    queries,
-    report,
-    scaffold,
-    transfer,
-    tune,
-    worker,
-    writes,
-)
+from streamrec.cli import output
 from streamrec.cli.flags import SettingsFlags, expand_flags
 from streamrec.cli.parsing import Command, Group, Root, UsageError
 from streamrec.errors import StreamrecError
 
-# In the order that `--help` lists them.
-COMMANDS: list[Callable[..., None]] = [
-    demo.demo,
-    transfer.ingest,
-    writes.rate,
-    writes.track,
-    writes.unrate,
-    writes.forget,
-    writes.merge,
-    writes.update_item,
-    queries.recommend,
-    queries.predict,
-    queries.similar,
-    queries.trending,
-    queries.search,
-    queries.audience,
-    queries.history,
-    queries.interactions,
-    queries.describe,
-    report.report,
-    evaluate.evaluate,
-    tune.tune,
-    learn.learn,
-    worker.worker,
-    bridge.bridge,
-    worker.status,
-    writes.configure,
-    transfer.export,
-    maintenance.rejected,
-    maintenance.compact,
-    maintenance.repair,
-    maintenance.repartition,
-]
-PLUGIN_COMMANDS: list[Callable[..., None]] = [scaffold.new]
+# Each command and its module, in the order that `--help` lists them.
+COMMANDS = {
+    "demo": "demo",
+    "ingest": "transfer",
+    **dict.fromkeys(("rate", "track", "unrate", "forget", "merge", "update-item"), "writes"),
+    **dict.fromkeys(("recommend", "predict", "similar", "trending", "search"), "queries"),
+    **dict.fromkeys(("audience", "history", "interactions", "describe"), "queries"),
+    **{name: name for name in ("report", "evaluate", "tune", "learn", "worker", "bridge")},
+    "status": "worker",
+    "configure": "writes",
+    "export": "transfer",
+    **dict.fromkeys(("rejected", "compact", "repair", "repartition"), "maintenance"),
+}
 
 
 def _print_version(wanted: bool) -> None:
@@ -106,17 +70,28 @@ def _group(bare: Callable[..., None], cls: type[Group]) -> typer.Typer:
 
 
 def build_app(words: Sequence[str] | None = None) -> typer.Typer:
-    """The app. Given the typed `words`, it skips building the flags of commands not among them."""
-    app, plugins_app = _group(_root, Root), _group(plugins.plugins, Group)
-    catalog_app = _group(catalog.catalog, Root)
-    app.add_typer(catalog_app, name="catalog")
-    app.add_typer(plugins_app, name="plugins")
-    groups = (app, COMMANDS), (catalog_app, catalog.COMMANDS), (plugins_app, PLUGIN_COMMANDS)
-    for group, commands in groups:
-        for command in commands:
-            name = command.__name__.rstrip("_").replace("_", "-")
-            register = group.command(name, cls=Command, help=command.__doc__)
-            register(expand_flags(command) if words is None or name in words else lambda: None)
+    """The app. Given the typed `words`, it skips building the flags of commands not among them.
+
+    If they begin with a command, no other is even imported.
+    """
+
+    def register(group: typer.Typer, command: Callable[..., None]) -> None:
+        name = command.__name__.rstrip("_").replace("_", "-")
+        add = group.command(name, cls=Command, help=command.__doc__)
+        add(expand_flags(command) if words is None or name in words else lambda: None)
+
+    app, only = _group(_root, Root), [word for word in (words or ())[:1] if word in COMMANDS]
+    for name in only or COMMANDS:
+        module = import_module(f"streamrec.cli.{COMMANDS[name]}")
+        register(app, getattr(module, name.replace("-", "_")))
+    if not only:
+        from streamrec.cli import catalog, plugins, scaffold
+
+        app.add_typer(catalog_app := _group(catalog.catalog, Root), name="catalog")
+        for command in catalog.COMMANDS:
+            register(catalog_app, command)
+        app.add_typer(plugins_app := _group(plugins.plugins, Group), name="plugins")
+        register(plugins_app, scaffold.new)
     return app
 
 
