@@ -335,7 +335,9 @@ COLUMNS = tuple(field.name for field in fields_of(Batch))
 def _take(column: Any, rows: slice | NDArray[Any]) -> Any:
     if column is None:
         return None
-    return column.take(rows) if isinstance(column, Ids) else column[rows]
+    # With row numbers, `take` is quicker than indexing.
+    are_numbers = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
+    return column.take(rows) if are_numbers or isinstance(column, Ids) else column[rows]
 
 
 def _cell(column: Any, row: int) -> Any:

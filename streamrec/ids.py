@@ -89,7 +89,7 @@ def distinct_integers(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.in
     if len(values) and values.min() >= 0 and (top := int(values.max())) < 4 * len(values):
         present = np.zeros(top + 1, np.bool_)
         present[values] = True
-        return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[values]
+        return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1).take(values)
     distinct, codes = np.unique(values, return_inverse=True)
     return distinct, codes.astype(np.int32)
 

@@ -145,7 +145,9 @@ def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterato
         return
     present = {name: column for name in COLUMNS if (column := getattr(batch, name)) is not None}
     columns = {name: _narrow(getattr(column, "codes", column)) for name, column in present.items()}
-    tables: dict[str, Any] = {n: list(c.names) for n, c in present.items() if isinstance(c, Ids)}
+    # All are given, since pydantic is slow to look up a default's factory.
+    tables: dict[str, Any] = {name: [] for name in _DETAILS if name != "values"}
+    tables |= {name: list(each.names) for name, each in present.items() if isinstance(each, Ids)}
     header = Events.model_construct(
         size=len(batch),
         columns={name: kind for name, (kind, _) in columns.items()},
