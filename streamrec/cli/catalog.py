@@ -143,10 +143,14 @@ def set_(
         with suppress(NoDataError):
             old = None if replace else client.record(id, of)
         kept = asdict(old or Record())
-        merged = kept | {name: value for name, value in given.items() if value is not None}
+        changes = {name: value for name, value in given.items() if value is not None}
+        merged = kept | changes
         merged["attributes"] = kept["attributes"] | attributes
         event = CatalogEvent.parse({"type": of, of: id} | merged)
-        client.apply_catalog([event])
+        if old and of == "item":  # only the changes, so that another writer's are not undone
+            client.update_item(id, attributes=attributes, **changes)
+        else:
+            client.apply_catalog([event])
     confirm(f"Recorded {of} {show_id(id)}", client.store, as_json, **event.fields())
 
 

@@ -72,7 +72,7 @@ def _brief(text: str) -> str:
 
 
 def compact(settings: SettingsFlags, as_json: Json = False) -> None:
-    """Keep only the current ratings and catalog, and drop the log's history.
+    """Keep only the current ratings, behaviour and catalog, and drop the log's history.
 
     It replaces every snapshot and trims the whole log, whatever the retention. After `forget`,
     this is what removes the user's id from the store.

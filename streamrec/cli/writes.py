@@ -87,7 +87,7 @@ def unrate(
 
 
 def forget(user: User, settings: SettingsFlags, as_json: Json = False) -> None:
-    """Take back all that a user has rated."""
+    """Take back all that a user has rated and done, and their record."""
     with settings.client() as client:
         client.forget(user)
     said = f"Recorded that user {show_id(user)} is forgotten"

@@ -239,3 +239,19 @@ def test_a_flag_overrides_a_pipelines_default(cli):
 
     assert len(listed()) == 1
     assert (listed("-n", "5"), listed("-n", "5", "--no-keep-seen")) == ({"A", "B"}, {"B"})
+
+
+def test_set_keeps_what_another_writer_changed_meanwhile(cli, monkeypatch):
+    read = Client.record
+
+    def meanwhile(client, *arguments):
+        record = read(client, *arguments)
+        client.update_item("A", stock=0)
+        return record
+
+    with Client() as client:
+        client.upsert_item("A", title="Pot", stock=5)
+        monkeypatch.setattr(Client, "record", meanwhile)
+        assert cli("catalog", "set", "A", "--title", "Pan").status == 0
+        found = read(client, "A")
+    assert (found.title, found.attributes) == ("Pan", {"stock": 0})
