@@ -471,7 +471,9 @@ class Request:
 
     def depth(self) -> int:
         """How far down a list it looks; 0 if it gives no list."""
-        return sum(self[name] or 0 for name in ("n", "offset") if name in self.query.options)
+        if "n" not in self.query.options:
+            return 0
+        return int((self["n"] or 0) + (self.values.get("offset") or 0))
 
     def note(self, by_model: bool = False) -> str | None:
         """Names the options that were given to no effect, so that none is silently ignored."""

@@ -15,6 +15,8 @@ _ALWAYS_HEAVY = query.DESCRIBE.name, query.REPORT.name, *ABOUT_ALL_USERS
 # A longer list takes long enough to hold up the quick queries.
 _SHORT_LIST, _SHORT_WORKED_LIST = 200, 30
 _FEW = {"boost": 4, "max_per": 4, "candidates": 10_000, "exclude": 10_000, "items": 1000}
+# Other `events` need statistics of their own, as another similarity does.
+_PARTS = {option.name for option in (*query.COMPONENTS, query.RERANKER, query.EVENTS)}
 _ENTRY = "[0-9]{1,20}-[0-9]{1,20}"
 _POSITION = f"^{_ENTRY}(,{_ENTRY})*$"
 
@@ -109,9 +111,7 @@ def swapped_parts(asked: Request) -> list[str]:
     """Which components of its pipeline the request replaces."""
     if asked.pipeline is None:
         return []
-    # Other `events` need statistics of their own, as another similarity does.
-    parts = (*(part.name for part in query.COMPONENTS), query.RERANKER.name, "events")
-    return [part for part in parts if asked.values.get(part) not in (None, {})]
+    return [name for name, value in asked.values.items() if name in _PARTS and value != {}]
 
 
 def depth(asked: Request) -> int:
@@ -132,4 +132,4 @@ def is_heavy(asked: Request) -> bool:
     has_work_per_item = values.get("explain") or values.get("diversity")
     if depth(asked) > (_SHORT_WORKED_LIST if has_work_per_item else _SHORT_LIST):
         return True
-    return any(len(values.get(name, ())) > most for name, most in _FEW.items())
+    return any(len(values[name]) > _FEW[name] for name in values.keys() & _FEW)
