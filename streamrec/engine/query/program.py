@@ -103,7 +103,7 @@ def _run(conditions: Conditions, at: int, item: int) -> bool:
     return at == PASS
 
 
-@bare
+@inlined
 def passes(conditions: Conditions, item: int) -> bool:
     return _run(conditions, int(conditions.program[FILTER]), item)
 
@@ -124,9 +124,12 @@ def scaled(score: float, factor: float) -> float:
     return score * factor if score > 0 else score / factor
 
 
-@bare
+@inlined
 def listed_score(conditions: Conditions, item: int, score: float) -> float:
-    """The item's boosted score, or NaN if it fails the filter."""
+    """The item's boosted score, or NaN if it fails the filter.
+
+    It is inlined because under a narrow filter most items fail, sooner than a call would return.
+    """
     if not passes(conditions, item):
         return np.nan
     return round_one(scaled(score, boost_of(conditions, item)))
