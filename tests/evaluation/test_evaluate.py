@@ -159,6 +159,8 @@ def test_a_replay_that_processes_share_gives_the_same_figures(monkeypatch):
     assert quality(shared) == quality(evaluate(DATA, rows, protocol=protocol))
     with pytest.raises(QueryError, match="processes must be from 1"):
         evaluate(DATA, processes=0)
+    with pytest.raises(PluginError, match="cannot be sent to other processes"):
+        evaluate(DATA, protocol=protocol, plugins=[spy], processes=2)
 
 
 def test_an_engine_is_freed_before_the_next_one_starts(monkeypatch):
