@@ -24,7 +24,7 @@ class Deadline:
         self.ends_at = time.monotonic() + seconds
         self.on_check: Callable[[], None] | None = None
         """Called by each check that passes. The engine uses it to make a query give way."""
-        self.on_pause: Callable[[], None] | None = None
+        self.on_pause: Callable[[float], None] | None = None
         """Called by `offer_pause`. The server uses it to let others in, and then asks again."""
 
     def run(self, work: Callable[[], T]) -> T:
@@ -66,7 +66,7 @@ def check_deadline(seconds_ahead: float = 0.0) -> None:
         deadline.check(seconds_ahead)
 
 
-def offer_pause() -> None:
-    """Say that the query under way would lose no work if it ended here and was asked again."""
+def offer_pause(since: float) -> None:
+    """Say that the query, if ended here and asked again, would keep its work `since` this time."""
     if (deadline := current_deadline.get()) and deadline.on_pause:
-        deadline.on_pause()
+        deadline.on_pause(since)

@@ -6,6 +6,7 @@ through `map` and `select`. `within` gives a view: a `Store` for reading, of som
 
 from __future__ import annotations
 
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -204,14 +205,16 @@ class Store:
 
         def list_block(selected: PairLists) -> None:
             computed.append((selected.rows, selected.offsets, stages.evidence(selected)))
-            if max_age and sum(len(each[0]) for each in computed) < len(missing):
-                offer_pause()  # what is listed so far will do when the query comes back
+            is_partway = max_age and sum(len(each[0]) for each in computed) < len(missing)
+            if is_partway and _bytes_with(lists, rows, computed) <= self.lists_budget:
+                offer_pause(began)  # what is listed so far will do when the query comes back
 
         try:
             if len(missing := lists.missing(rows, size, version, max_age)):
                 # On a small catalog a call costs as much as several rows.
                 if max_age and size <= SMALL_CATALOG:
-                    missing = np.union1d(missing, lists.due(version, max_age)[:RENEWED_TOGETHER])
+                    missing = np.append(missing, lists.due(version, max_age)[:RENEWED_TOGETHER])
+                missing, began = np.unique(missing), time.monotonic()  # a plugin may repeat a row
                 try:
                     self.select(stages, missing, list_block)
                 finally:
@@ -272,3 +275,10 @@ class Store:
             for table in self._caches.tables_of(side):
                 table.clear()
             side.clear()
+
+
+def _bytes_with(lists: ListCache, needed: Ints, computed: Sequence[Computed]) -> int:
+    """At most what the cache takes with the `computed` lists, once it keeps only those `needed`."""
+    pairs = lists.arrays.size[needed].sum() + sum(offsets[-1] for _, offsets, _ in computed)
+    pair_bytes = sum(np.prod(c.shape[1:]) * c.itemsize for c in computed[0][2].values())
+    return int(pairs * pair_bytes + sum(by_row.nbytes for by_row in lists.arrays[:4]))

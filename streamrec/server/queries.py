@@ -23,7 +23,9 @@ _RECENT_SECONDS, _MAX_REST_SECONDS = 1.0, 0.1
 _SLOW_SECONDS, _SLOW_FOR_SECONDS = 0.25, 60.0
 # A query that can keep its work pauses after the first of these or, if it is quick, the second.
 _TURN_SECONDS, _QUICK_SECONDS = 0.01, 0.03
-# With a tight budget, the lists that a query has made may be gone when it comes back.
+# A pause may lose this much more work than it keeps, such as a model's scores.
+_LOST_SECONDS = 0.03
+# With a tight budget, other lists may displace those of a query before it comes back.
 _MAX_PAUSES = 200
 
 
@@ -31,11 +33,12 @@ class _Paused(BaseException):
     """Ends a query at `offer_pause`. Like `TurnOver`, it passes any `except Exception`."""
 
 
-def _pause_after(seconds: float) -> Callable[[], None]:
-    until = time.monotonic() + seconds
+def _pause_after(seconds: float) -> Callable[[float], None]:
+    began = time.monotonic()
 
-    def pause() -> None:
-        if time.monotonic() > until:
+    def pause(since: float) -> None:
+        lost, kept = since - began, time.monotonic() - since
+        if lost + kept > seconds and lost < kept + _LOST_SECONDS:
             raise _Paused
 
     return pause

@@ -100,22 +100,36 @@ def test_a_configured_pipeline_that_was_slow_gives_way_too(slow, monkeypatch):
         assert listed(costly.result())
 
 
-@pytest.mark.parametrize("memory", ["1GB", 0])
-def test_a_query_that_pauses_keeps_its_lists_and_answers_alike(memory, monkeypatch):
+# Each attempt makes one of three lists, unless that would be lost or the pauses are used up.
+@pytest.mark.parametrize(
+    ("memory", "pauses", "attempts"), [("1GB", 5, 3), ("1GB", 1, 2), (0, 5, 1)]
+)
+def test_a_query_that_pauses_keeps_its_lists_and_answers_alike(
+    memory, pauses, attempts, monkeypatch
+):
     monkeypatch.setattr(rows, "BLOCK_PAIRS", 1)
     monkeypatch.setattr(rows, "THREADED_BLOCKS", 99)
     monkeypatch.setattr(build.Request, "parts", lambda _, effort: chunks(effort, 0))
     monkeypatch.setattr(queries, "_TURN_SECONDS", -1)
-    monkeypatch.setattr(queries, "_MAX_PAUSES", 5)
+    monkeypatch.setattr(queries, "_LOST_SECONDS", 3600)
+    monkeypatch.setattr(queries, "_MAX_PAUSES", pauses)
     asked, answer = [], Recommender.answer
     monkeypatch.setattr(Recommender, "answer", lambda *args: asked.append(args) or answer(*args))
     with serving(SHOP, port=0, memory=memory, max_staleness="1h") as http:
         url = "/v1/recommend?user=ann&similarity=adjusted-cosine&selector=all:negative=true"
-        paused, attempts = http.get(url), len(asked)
-        # Each attempt makes one of three lists, which is lost again if there is no memory.
-        assert attempts == (3 if memory else 6)
+        paused = http.get(url)
+        assert len(asked) == attempts
         assert listed(paused) == listed(http.get(url + "&fresh=true"))
         assert len(asked) == attempts + 1
+
+
+def test_a_query_pauses_only_once_it_keeps_about_as_much_work_as_it_loses(monkeypatch):
+    clock = iter([0.0, 0.22, 0.4])
+    monkeypatch.setattr(queries, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    pause = queries._pause_after(0.01)
+    pause(0.2)
+    with pytest.raises(queries._Paused):
+        pause(0.2)
 
 
 def test_a_detached_engine_answers_alike():

@@ -20,7 +20,8 @@ from streamrec.jit.types import Array
 from streamrec.plugin import Declared, Ints, Statistic
 
 SPARE = 16
-MAX_ROWS = 128
+MAX_ROWS, MAX_PAIRS = 128, 1 << 16
+"""Shortlists lie outside the memory budget, so their rows, and rows times k, are bounded."""
 MIN_WIDTH = 10_000
 """Narrower rows are quicker to scan again."""
 
@@ -30,6 +31,8 @@ Pairs = list[Array]
 
 def can_repair(side: Side, counted: Statistic, asked: Request, rows: Ints) -> bool:
     if not asked.prefilter or len(rows) > MAX_ROWS or len(side.subjects) < MIN_WIDTH:
+        return False
+    if len(rows) * asked.prefilter.criteria.k > MAX_PAIRS:
         return False
     products = asked.prefilter.products
     is_plain = {*asked.wanted} == {counted, products} and products == products.transposed

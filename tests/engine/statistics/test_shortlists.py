@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from streamrec import Recommender
@@ -60,3 +61,26 @@ def test_repaired_lists_equal_rebuilt_ones(similarity, memory, monkeypatch):
             assert found[name].tolist() == expected[name].tolist()
         assert found["similarity"] == pytest.approx(expected["similarity"], abs=1e-8)
     assert sum(repaired) > 30
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    monkeypatch.setattr(shortlists, "MIN_WIDTH", 0)
+    engine = Recommender(memory=10**6)
+    engine.rate_many(list("uuuvvw"), list("ABCABA"), [5] * 6)
+    return engine
+
+
+def test_a_row_that_is_asked_for_twice_has_each_neighbor_once(engine):
+    store = engine._current()
+    stages = engine._pipelines.default_neighbors().stages(store.data.scale)
+    lists = store.lists(stages, np.zeros(2, np.int32), 0.0)
+    assert sorted(lists.column("ids").tolist()) == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(("most", "is_kept"), [(6, True), (5, False)])
+def test_long_lists_are_not_kept_outside_the_budget(most, is_kept, engine, monkeypatch):
+    monkeypatch.setattr(shortlists, "MAX_PAIRS", most)
+    engine.similar_many(list("ABC"), similarity="cosine", selector="top-k:k=2")
+    (table,) = engine._current()._caches.tables.values()
+    assert (table._shortlists is not None) == is_kept
