@@ -15,7 +15,7 @@ CHOSEN_BY_SIMILAR = "users with a similar history chose it"
 
 def latest_items(profile: Profile, ranks: Ints, limit: int) -> tuple[Ints, Floats]:
     """The user's latest items, newest first, each with 1 + its age in steps."""
-    return kernels().latest_entries(profile.items, profile.times, ranks, limit)
+    return kernels.latest_entries(profile.items, profile.times, ranks, limit)
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Neighborhood:
         """Every item's score, or 0, from what `latest_items` gives."""
         data, model = self.data, self.model
         own = latest[: model.history]
-        weights = kernels().history_weights(own, steps, model.recency, data.items.count)
+        weights = kernels.history_weights(own, steps, model.recency, data.items.count)
         seconds = model.days * DAY
         return data.of_similar_users(user, own, weights, model.k, model.decay, seconds, self.now)
 
@@ -75,7 +75,7 @@ class _Popularities:
     ranks: Ints
 
     def score(self, profile: Profile, items: Ints) -> Floats:
-        return kernels().alike_in_count(self.counts, *latest_items(profile, self.ranks, 10), items)
+        return kernels.alike_in_count(self.counts, *latest_items(profile, self.ranks, 10), items)
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
         score = float(self.score(profile, np.array([item], np.int32))[0])

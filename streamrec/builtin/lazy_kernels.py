@@ -1,12 +1,22 @@
-"""Imports the signals' kernels, and with them numba, only when one is first called."""
+"""`kernels` stands for the module `signal_kernels`, which imports numba, until one is called.
 
-from functools import cache
-from typing import Any
+An import statement in each caller would do the same, but takes a microsecond every time.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["kernels"]
 
 
-@cache
-def kernels() -> Any:
-    """The module `signal_kernels`. An import statement in each caller would take a microsecond."""
-    from streamrec.builtin import signal_kernels
+class _Kernels:
+    def __getattr__(self, name: str) -> Any:
+        from streamrec.builtin import signal_kernels
 
-    return signal_kernels
+        setattr(self, name, found := getattr(signal_kernels, name))
+        return found
+
+
+if TYPE_CHECKING:
+    from streamrec.builtin import signal_kernels as kernels
+else:
+    kernels = _Kernels()

@@ -55,7 +55,7 @@ class _Counts(_OwnItems):
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         own = profile.interactions
-        return kernels().decayed_counts(own.items, own.times, own.strengths, self.decay, items)
+        return kernels.decayed_counts(own.items, own.times, own.strengths, self.decay, items)
 
 
 class Frequency(Model):
@@ -81,7 +81,7 @@ class _LastMet(_OwnItems):
 
     def score(self, profile: Profile, items: Ints) -> Floats:
         own = profile.interactions
-        steps, times = kernels().last_met(own.items, own.times, items)
+        steps, times = kernels.last_met(own.items, own.times, items)
         return 1 / (1 + ((self.now(profile) - times) / DAY if self.in_days else steps))
 
 
@@ -107,7 +107,7 @@ class Recency(Model):
 class _Due(_OwnItems):
     def score(self, profile: Profile, items: Ints) -> Floats:
         own = profile.interactions
-        return kernels().due_again(own.items, own.times, self.now(profile), DAY, items)
+        return kernels.due_again(own.items, own.times, self.now(profile), DAY, items)
 
 
 class Due(Model):

@@ -73,7 +73,7 @@ class Ranker(Reranker):
         last = max(ranking.given_scores[-1], 0.0) if len(ranking.given_scores) else 0.0
         scores = (scores + (last - scores.min())).round(DECIMALS)
         for start, stop in (0, USUAL_LENGTH), (USUAL_LENGTH, len(scores)):
-            order = kernels().in_order(scores, ranking.items, context.data.items.rank, stop)[start:]
+            order = kernels.in_order(scores, ranking.items, context.data.items.rank, stop)[start:]
             yield from zip(order.tolist(), scores.take(order).tolist(), strict=True)
 
     def explain(self, ranking: Ranking, index: int, labels: Labels) -> Iterator[Cause]:
@@ -154,5 +154,4 @@ def _best_sellers(context: Context) -> Ints:
 
 
 def _best(context: Context, values: Floats, items: Ints, count: int) -> Ints:
-    best: Ints = kernels().best_of(values, items, count, context.data.items.rank)
-    return best
+    return kernels.best_of(values, items, count, context.data.items.rank)

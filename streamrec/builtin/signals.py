@@ -65,7 +65,7 @@ class Context:
         (signals, are_absolute), values = _looked_up(names), np.empty((len(names), len(self.items)))
         for row, signal in enumerate(signals):
             values[row] = signal.values(self)
-        kernels().to_shares(values, are_absolute)
+        kernels.to_shares(values, are_absolute)
         return values
 
     @cached_property
@@ -77,8 +77,7 @@ class Context:
         return self.once("latest", _latest)
 
     def among(self, own: Ints) -> Mask:
-        found: Mask = kernels().are_among(self.items, own)
-        return found
+        return kernels.are_among(self.items, own)
 
     @property
     def is_browsing(self) -> bool:
@@ -162,7 +161,7 @@ class FromNeighbors:
         if not len(own):
             return np.zeros(len(context.items))
         lists = context.ranking.neighbors(self.similarity, own[: self.history], NEIGHBORS)
-        return kernels().sum_lists(*lists, steps[: self.history] ** -self.decay, context.items)
+        return kernels.sum_lists(*lists, steps[: self.history] ** -self.decay, context.items)
 
     def cause(self, context: Context, index: int, labels: Labels) -> Cause:
         own, steps = context.latest()
@@ -204,7 +203,8 @@ def _share_of_steps(context: Context) -> Floats:
 def _users_repeats(context: Context) -> Floats:
     """For the user's own items, the share of repeats among all that the user did."""
     own = context.profile
-    return context.seen * (1 - len(own.items) / max(len(own.interactions.items), len(own.items), 1))
+    events = max(len(own.interactions.items), len(own.items), 1)
+    return np.where(context.seen, 1 - len(own.items) / events, 0.0)
 
 
 def _disliked(context: Context) -> Mask:

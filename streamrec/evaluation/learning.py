@@ -85,15 +85,15 @@ def learn(
     better = _is_clear(gain)
     verdict = "better" if better else "not clearly better"
     if not better and gain.value > 0 and recording.is_ranked:
-        # Other weights cost no time, so a small gain is worth having. The likelihood can tell one
+        # Other weights cost no time, so a small gain is worth having. The loss can tell one
         # from chance on far fewer questions than nDCG can.
         examples, in_use = recording.examples(later), Weights.parse(learned) if learned else prior
         new, old = (
-            softmax.log_likelihoods(examples, each.for_signals(recording.signals))
+            softmax.losses(examples, each.for_signals(recording.signals))
             for each in (weights, in_use)
         )
-        if better := _is_clear(metrics.difference("likelihood", new, old, users)):
-            verdict = "better: they clearly raise the likelihood of what users chose"
+        if better := _is_clear(metrics.difference("loss", old, new, users)):
+            verdict = "better: the gain is small, but the loss on those questions clearly falls"
     was, now = float(before.mean()), float(after.mean())
     span = "none" if gain.low is None else f"{gain.low:+.4f} to {gain.high:+.4f}"
     message = (

@@ -11,6 +11,9 @@ from streamrec.plugin import Floats, Mask, one_blas_thread
 PENALTY = 2.0
 """How hard each weight is pulled towards its prior, beside questions that weigh about 1 each."""
 CURVATURE_SAMPLE = 600
+POWER, USUAL_CHANCE = 0.4, 1 / 30
+"""The loss takes a power of each chance where cross-entropy takes its logarithm. So right answers
+that have no hope of the top ten count for less, as in nDCG@10."""
 
 
 class Example(NamedTuple):
@@ -25,8 +28,9 @@ class Example(NamedTuple):
 
 
 def fit(examples: Sequence[Example], prior: Weights, penalty: float = PENALTY) -> Weights:
-    """Minimise −Σ gain · log softmax(score) + penalty / 2 · |weights − prior|², by L-BFGS.
+    """Minimise the loss + penalty / 2 · |weights − prior|², by L-BFGS.
 
+    The loss is a generalised cross-entropy, −Σ gain · (softmax / USUAL_CHANCE)^POWER / POWER.
     Features are highly correlated, so the search runs in coordinates in which the loss is about
     round. That takes a few dozen passes in place of hundreds.
     """
@@ -45,13 +49,13 @@ def fit(examples: Sequence[Example], prior: Weights, penalty: float = PENALTY) -
             value, gradient = loss.with_gradient(start + change)
             return value + penalty / 2 * change @ change, (gradient + penalty * change) @ whitening
 
-        options = {"maxiter": 100, "ftol": 1e-5}
+        options = {"maxiter": 100, "ftol": 3e-6}
         best = minimize(objective, 0 * start, jac=True, method="L-BFGS-B", options=options).x
     return Weights(prior.signals, (start + whitening @ best).reshape(prior.table.shape))
 
 
-def log_likelihoods(examples: Sequence[Example], weights: Weights) -> Floats:
-    """For each question, the Σ gain · log softmax(score) that `fit` raises."""
+def losses(examples: Sequence[Example], weights: Weights) -> Floats:
+    """Each question's part of the loss that `fit` lowers."""
     found, is_useful = np.zeros(len(examples)), np.array([each.gains.any() for each in examples])
     if is_useful.any():
         useful = [each for each in examples if each.gains.any()]
@@ -73,19 +77,21 @@ class _Loss:
         browsing = np.repeat([each.is_browsing for each in examples], self._sizes)
         self._conditions = np.array([np.ones(len(seen)), seen, browsing], np.float32)
         self._gains = np.concatenate([each.gains for each in examples])
+        self._right = np.flatnonzero(self._gains)
         self._totals = np.add.reduceat(self._gains, self._starts)
 
     def with_gradient(self, weights: Floats) -> tuple[float, Floats]:
         logs = self._log_chances(weights)
-        excess = np.exp(logs) * self._totals.repeat(self._sizes) - self._gains
+        earned = self._earned(logs)
+        excess = np.exp(logs) * np.add.reduceat(earned, self._starts).repeat(self._sizes) - earned
         gradient = (self._conditions * excess.astype(np.float32)) @ self._features
-        return -float(self._gains @ logs), gradient.ravel().astype(np.float64)
+        return -float(earned.sum()) / POWER, gradient.ravel().astype(np.float64)
 
     def by_question(self, weights: Floats) -> Floats:
-        return np.add.reduceat(self._gains * self._log_chances(weights), self._starts)
+        return -np.add.reduceat(self._earned(self._log_chances(weights)), self._starts) / POWER
 
     def curvature(self, weights: Floats) -> Floats:
-        """The second derivatives, estimated from some of the questions."""
+        """The second derivatives of plain cross-entropy, estimated from some of the questions."""
         chances, stride = (
             np.exp(self._log_chances(weights)),
             -(-len(self._sizes) // CURVATURE_SAMPLE),
@@ -98,6 +104,11 @@ class _Loss:
             centered = crossed - chances[rows] @ crossed
             total += stride * self._totals[question] * (centered.T * chances[rows]) @ centered
         return total
+
+    def _earned(self, logs: Floats) -> Floats:
+        earned, right = np.zeros(len(logs)), self._right
+        earned[right] = self._gains[right] * (np.exp(logs[right]) / USUAL_CHANCE) ** POWER
+        return earned
 
     def _log_chances(self, weights: Floats) -> Floats:
         by_condition = weights.reshape(3, -1).astype(np.float32) @ self._features.T

@@ -96,7 +96,7 @@ def test_better_weights_are_used_until_a_reset():
     ("pipeline", "gain", "is_better"),
     [("for-you", 0.01, True), ("for-you", -0.01, False), ("recommend", 0.01, False)],
 )
-def test_an_unclear_gain_counts_by_its_likelihood_where_the_ranker_is_on(
+def test_an_unclear_gain_counts_by_its_loss_where_the_ranker_is_on(
     monkeypatch, pipeline, gain, is_better
 ):
     def unclear(metric, *terms, difference=metrics.difference):
