@@ -57,6 +57,8 @@ def over_http(name: str, data: Dataset) -> None:
     columns = {"user": data.users, "item": data.items, "rating": data.ratings}
     frame = pd.DataFrame(columns | {"timestamp": data.times}).sort_values("timestamp")
     start, rest = frame[: -EVENTS_A_SECOND * SECONDS], frame[-EVENTS_A_SECOND * SECONDS :]
+    # They are dated as they arrive, as live events are. Their own dates span months.
+    rest = rest.assign(timestamp=start["timestamp"].max() + np.arange(len(rest)) / EVENTS_A_SECOND)
     users, took = iter(np.random.default_rng(0).choice(start["user"].unique(), 10_000)), []
     with warm_worker(start) as worker:
         for _ in range(1000):
