@@ -30,7 +30,8 @@ from streamrec.worker.loop import Follower
 logger = logging.getLogger(__name__)
 
 _JSON = "application/json"
-_TEXT = "text/plain; version=0.0.4"
+_JSON_TYPE = b"content-type", _JSON.encode()
+_TEXT_TYPE = b"content-type", b"text/plain; version=0.0.4; charset=utf-8"
 
 
 class App:
@@ -57,9 +58,10 @@ class App:
             self._auth.check_address(headers)
             if route:
                 body = await self._answer(route, headers, scope, receive)
-                response = Response(body, media_type=_TEXT if route.gives is bytes else _JSON)
+                kind = _TEXT_TYPE if route.gives is bytes else _JSON_TYPE
+                status, head = 200, [(b"content-length", b"%d" % len(body)), kind]
             else:
-                response = self._page(scope)
+                status, head, body = _parts(self._page(scope))
         except ClientDisconnect:
             return
         except asyncio.CancelledError:
@@ -67,12 +69,13 @@ class App:
                 raise  # the server is stopping
             return
         except Exception as error:
-            response = _error_response(error)
+            status, head, body = _parts(_error_response(error))
         finally:
             cancellable.discard(task)
-        await response(scope, receive, send)
+        await send({"type": "http.response.start", "status": status, "headers": head})
+        await send({"type": "http.response.body", "body": body})
         seconds = time.perf_counter() - began
-        self._metrics.observe(_label(route, headers), response.status_code, seconds)
+        self._metrics.observe(_label(route, headers), status, seconds)
 
     async def _answer(
         self, route: Route, headers: Headers, scope: Scope, receive: Receive
@@ -109,6 +112,10 @@ class App:
         """They are the same for every worker and hold no data, so they need no key."""
         document = openapi.document(list(self._routes.values()), self._has_key)
         return dashboard.pages() | {"/openapi.json": Response(to_json(document), media_type=_JSON)}
+
+
+def _parts(response: Response) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
+    return response.status_code, response.raw_headers, bytes(response.body)
 
 
 def _label(route: Route | None, headers: Headers) -> str:

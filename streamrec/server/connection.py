@@ -83,6 +83,22 @@ def _max_connections() -> int:
     return max(files - _RESERVED_FILES, files // 4) if files > 0 else sys.maxsize
 
 
+class _WholeReply:
+    """The transport of one reply, which sends its head together with its body.
+
+    uvicorn would send them apart, and each sending gives up the GIL and wakes the client.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._transport.write(self._head + data)
+        self._head = b"" if self._head else data
+
+
 class Connection(HttpToolsProtocol):
     """`idle` holds those that wait for their clients, and since when, the oldest first."""
 
@@ -119,6 +135,8 @@ class Connection(HttpToolsProtocol):
         self._head_bytes = None
         cast(dict[str, Any], self.scope)[CANCEL_ON_DISCONNECT] = self._cancellable
         super().on_headers_complete()
+        if self.scope["method"] == "GET" and self.cycle:
+            self.cycle.transport = cast(asyncio.Transport, _WholeReply(self.transport))
 
     def on_message_complete(self) -> None:
         self._head_bytes = 0
@@ -131,7 +149,10 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if not self.pipeline or self._head_bytes is None:
             self._wait_for_client()
-        super().on_response_complete()
+        if self.pipeline:
+            super().on_response_complete()
+        else:  # uvicorn would set a timer after each reply, and `idle` does that job
+            self.flow.resume_reading()
 
     def send_400_response(self, msg: str) -> None:
         self.transport.write(

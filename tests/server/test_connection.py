@@ -48,6 +48,7 @@ def refusal(connection):
     [
         b"",
         b"GET /heal",
+        b"GET /healthz HTTP/1.1\r\n\r\n",
         b"GET /healthz HTTP/1.1\r\n\r\nG",
         b"POST /v1/events HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 9\r\n\r\n{",
     ],
