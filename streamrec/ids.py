@@ -110,11 +110,10 @@ def _encoded_by_its_library(column: Any) -> tuple[list[Any], NDArray[np.int32]] 
         if column.dtype in (polars.String, polars.Categorical, polars.Enum):
             coded = column.cast(polars.Categorical) if column.dtype == polars.String else column
             # The codes are shared with other columns, so they may have large gaps.
-            distinct = coded.unique()
-            used = distinct.to_physical().to_numpy()
-            places = np.empty(int(used.max(initial=0)) + 1, np.int32)
-            places[used] = np.arange(len(used))
-            return distinct.to_list(), places.take(coded.to_physical().to_numpy())
+            used, codes = distinct_integers(coded.to_physical().to_numpy())
+            rows = np.empty(len(used), np.int64)
+            rows[codes] = np.arange(len(codes))
+            return coded.gather(rows).to_list(), codes
     elif library == "pyarrow" and hasattr(column, "dictionary_encode") and not column.null_count:
         whole = column.combine_chunks() if hasattr(column, "chunks") else column
         coded = whole.dictionary_encode()
