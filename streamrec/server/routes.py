@@ -107,6 +107,9 @@ class Routes:
 
         async def answer(asked: Request, caller: Caller) -> bytes:
             staleness, request = await self._staleness(asked, caller), self._for_engine(kind, asked)
+            is_loading = staleness.stale and not self._worker.ready.is_set()
+            if is_loading and asked["fresh"] and not self._worker.events:
+                raise _still_loading()  # an answer from no events would pass for an empty log
             if caller.read_only:
                 request = request.narrowing()
 
@@ -114,7 +117,7 @@ class Routes:
             try:
                 return await self._runner.run(request, caller.executors, encode)
             except NoDataError:
-                if self._worker.ready.is_set():
+                if not is_loading:
                     raise
                 raise _still_loading() from None
 
@@ -277,4 +280,4 @@ def _route(
 
 
 def _still_loading() -> LogError:
-    return LogError("the worker is still loading; try again shortly")
+    return LogError("the worker is still loading, or compiling its kernels; try again shortly")

@@ -297,6 +297,7 @@ class Worker:
             logger.info("the log can be read again")
             self._backoff, self._write_failure = 0.0, None
             self._changed.set()
+        self.freshness.publish(replay.position, replay.reader.state, drained, replay.losses.missed)
         if drained and not self.ready.is_set():
             held = replay.engine.summary()
             logger.info(
@@ -304,7 +305,6 @@ class Worker:
             )
             self.ready.set()
             release_free_memory()
-        self.freshness.publish(replay.position, replay.reader.state, drained, replay.losses.missed)
 
     def _repair(self, replay: Replay) -> None:
         request = replay.repair_request

@@ -203,6 +203,8 @@ def test_before_the_first_catch_up_it_is_healthy_but_not_ready(settings, monkeyp
         replies = [httpx.get(running.url + path) for path in paths]
         assert [reply.status_code for reply in replies] == [200, 503, 503, 200]
         assert replies[-1].json()["stale"]
+        exact = httpx.get(running.url + "/v1/recommend?user=1&fresh=true&wait=0")
+        assert exact.status_code == 503 and "still loading" in exact.text
     finally:
         release.set()
         running.stop()
