@@ -30,13 +30,14 @@ class Row(NamedTuple):
 
 _BUILDERS = "implicit similaripy lenskit"
 _SHOPS = "online-retail complete-journey"
-_EACH_SET = f"ml-100k ml-100k* ml-1m ml-1m* {_SHOPS} 20m 20m* long-tail long-tail*"
+_EACH_SET = f"ml-100k ml-1m ml-1m* {_SHOPS} 20m long-tail"
+_WITH_LATE_EVENTS = f"{_EACH_SET} 20m* long-tail*"
 
 ROWS = {
     "lists": Row(ranking.lists, _EACH_SET, _BUILDERS, limit=240),
     "top10": Row(ranking.top10, _EACH_SET, "implicit"),
-    "live": Row(ranking.live, _EACH_SET, _BUILDERS),
-    "drain": Row(service.drain, _EACH_SET),
+    "live": Row(ranking.live, _WITH_LATE_EVENTS, _BUILDERS),
+    "drain": Row(service.drain, _WITH_LATE_EVENTS),
     "ingest": Row(service.ingest, _EACH_SET, "implicit"),
     "predict": Row(rating.predict, "ml-100k ml-1m 20m long-tail", "surprise lenskit", limit=240),
     "commands": Row(service.commands, "ml-100k"),
