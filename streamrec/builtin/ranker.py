@@ -67,11 +67,7 @@ class Ranker(Reranker):
             yield from enumerate(ranking.given_scores.tolist())
             return
         context = Context(ranking)
-        weights = self.weights_for(context)
-        features = features_of(context.values(weights.signals))
-        scores = weights.scores(features, context.seen, context.is_browsing)
-        last = max(ranking.given_scores[-1], 0.0) if len(ranking.given_scores) else 0.0
-        scores = (scores + (last - scores.min())).round(DECIMALS)
+        _, scores = context.once("scored", self._scored)
         for start, stop in (0, USUAL_LENGTH), (USUAL_LENGTH, len(scores)):
             order = kernels.in_order(scores, ranking.items, context.data.items.rank, stop)[start:]
             yield from zip(order.tolist(), scores.take(order).tolist(), strict=True)
@@ -81,9 +77,13 @@ class Ranker(Reranker):
             yield Cause(float(ranking.given_scores[index]), SIGNALS["pipeline"].topic)
             return
         context = Context(ranking)
-        weights, seen = self.weights_for(context), context.seen
-        features = features_of(context.values(weights.signals))[..., index]
-        parts = weights.parts(features, seen[index], context.is_browsing).tolist()
+        weights, (features, scores) = (
+            self.weights_for(context),
+            context.once("scored", self._scored),
+        )
+        parts = weights.parts(
+            features[..., index], context.seen[index], context.is_browsing
+        ).tolist()
         by_topic = defaultdict(list)
         for part, signal in zip(parts, map(signal_named, weights.signals), strict=True):
             if round(part, DECIMALS):
@@ -93,8 +93,15 @@ class Ranker(Reranker):
             _, strongest = max(found, key=lambda each: (type(each[1]) is not Computed, each[0]))
             cause = strongest.cause(context, index, labels)
             yield cause._replace(weight=sum(part for part, _ in found))
-        score = dict(self.rerank(ranking))[index]
-        yield Cause(score - sum(parts), "the same for every candidate")
+        yield Cause(float(scores[index]) - sum(parts), "the same for every candidate")
+
+    def _scored(self, context: Context) -> tuple[Floats, Floats]:
+        """The features and scores of the first window, the only one that the ranker reorders."""
+        weights, given = self.weights_for(context), context.ranking.given_scores
+        features = features_of(context.values(weights.signals))
+        scores = weights.scores(features, context.seen, context.is_browsing)
+        last = max(given[-1], 0.0) if len(given) else 0.0
+        return features, (scores + (last - scores.min())).round(DECIMALS)
 
 
 class LearnedRanker(Ranker):

@@ -52,7 +52,7 @@ class Context:
         return found
 
     def once(self, key: Hashable, make: Callable[["Context"], T]) -> T:
-        """What `make` gave for this key earlier in the query. It may not read the candidates."""
+        """What `make` gave for this key earlier in the query."""
         if (found := self._shared.get(key)) is None:
             found = self._shared[key] = make(self)
         return cast(T, found)
