@@ -57,6 +57,9 @@ class Varied(Nearby):
     tilt: float = 0.0
     heavy: float = 0.0
 
+    def calibrated(self) -> bool:
+        return True  # as `nearby` is, so that the blend stays the same
+
     def declare(self, scale: Scale) -> tuple[Statistic]:
         return (_varied(*super().declare(scale), self.backward, self.heavy),)
 
