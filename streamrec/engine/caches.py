@@ -86,6 +86,8 @@ class Caches:
         needs = {table: table.full_bytes for table in self._last_read}
         columns = sum(side.column_bytes for side in self.sides)
         left = max(self._rows_budget - columns, self._rows_budget // 2)
+        if sum(needs.values()) > left:
+            needs = {table: table.useful_bytes for table in needs}
         if (needs, left) == (self._needs, self._shared):
             return
         self._needs, self._shared = needs, left

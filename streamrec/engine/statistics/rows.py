@@ -36,8 +36,10 @@ SCAN_ROWS = 512
 DEMAND_HALF_LIFE = 1 << 20
 RATER_COST = 100
 """Reaching a rater's list takes about as long as summing this many of its terms."""
-REPATCH_COST = 8
-"""Where a write moves all its rater's terms, patching one takes as long as summing this many."""
+REPATCH_COST = 32
+"""Where a write moves all its rater's terms, patching one takes as long as summing eight. This is
+four times that, since many a row is never read again."""
+FIRST_ROWS = 64
 WARM_TERMS = 4e6
 WARM_DEMAND = 2
 
@@ -82,6 +84,13 @@ class Rows:
     def full_bytes(self) -> int:
         """The size with every row cached."""
         return self._current().row_bytes * self._cache.width
+
+    @property
+    def useful_bytes(self) -> int:
+        """What it would soon fill. Rows of centred sums are often not worth caching."""
+        if not look_at_raters(self.statistics, self._side.raters):
+            return self.full_bytes
+        return min(self.full_bytes, 2 * self.bytes + FIRST_ROWS * self._cache.row_bytes)
 
     @property
     def follows_changes(self) -> bool:
