@@ -140,6 +140,10 @@ class Recommender(Writer, Queries):
             self._current()
             yield self._answers
 
+    def is_busy(self) -> bool:
+        """Whether some thread is writing or asking just now."""
+        return self._lock.is_held()
+
     def begin_turn(self) -> Callable[[], None] | None:
         """A check that raises `TurnOver` once this thread's query has delayed others too long."""
         return self._lock.begin_turn(self._store.ratings.size)

@@ -19,6 +19,8 @@ T = TypeVar("T")
 _PAUSE_SECONDS, _WORK_SECONDS = 0.02, 0.005
 # Soon after a quick query, heavy ones leave the engine alone for as long as they have used it.
 _RECENT_SECONDS, _MAX_REST_SECONDS = 1.0, 0.1
+# Quick queries that follow each other more closely than this are a backlog.
+_GAP_SECONDS = 0.002
 # A named pipeline that has held the engine for the first of these is heavy for the second.
 _SLOW_SECONDS, _SLOW_FOR_SECONDS = 0.25, 60.0
 # A query that can keep its work pauses after the first of these or, if it is quick, the second.
@@ -85,7 +87,7 @@ class QueryRunner:
                 ):
                     return outcome[0]
             finally:
-                self._quick -= 1
+                self._quick, self._quick_at = self._quick - 1, time.monotonic()
 
         for pauses_left in range(_MAX_PAUSES, -1, -1):
             in_turn = attempt(
@@ -112,7 +114,7 @@ class QueryRunner:
     def _answer_in_turn(
         self, request: Request, deadline: Deadline, arrived: float, pauses_left: int
     ) -> Any:
-        time.sleep(max(self._next_turn - time.monotonic(), 0))
+        self._await_turn()
         engine, began = self._worker.engine, time.monotonic()
         deadline.on_check = engine.begin_turn()
         if pauses_left and (max_age := request.values.get(MAX_STALENESS.name)):
@@ -126,6 +128,15 @@ class QueryRunner:
             # Otherwise each quick query would wait for a heavy one that is too short to give way.
             if now - self._quick_at < _RECENT_SECONDS:
                 self._next_turn = now + min(now - began, _MAX_REST_SECONDS)
+
+    def _await_turn(self) -> None:
+        """Rest, and then let a backlog of quick queries or writes end, unless that takes long."""
+        time.sleep(max(self._next_turn - time.monotonic(), 0))
+        until = time.monotonic() + _MAX_REST_SECONDS
+        while (now := time.monotonic()) < until and (
+            self._quick or now < self._quick_at + _GAP_SECONDS or self._worker.engine.is_busy()
+        ):
+            time.sleep(_GAP_SECONDS)
 
     def _let_others_first(self) -> None:
         """Work outside the engine still competes for the GIL and the cores, so it makes pauses."""
