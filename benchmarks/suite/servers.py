@@ -167,6 +167,8 @@ def warm_worker(frame: pd.DataFrame, *flags: str) -> Iterator[Worker]:
         with serving(STREAMREC, "worker", "--redis-url", store, *flags) as (port, pid):
             worker = Worker(port, pid, redis_port)
             worker.require_ratings(len(frame))
-            worker.ask("recommend_many", users=some(frame["user"], 1000))
+            users = some(frame["user"], 1000)
+            for at in range(0, len(users), 100):  # each within `query_timeout`
+                worker.ask("recommend_many", users=users[at : at + 100])
             worker.settle()
             yield worker

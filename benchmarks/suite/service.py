@@ -47,7 +47,8 @@ from benchmarks.suite.servers import (
 CONNECTIONS = 8
 SCALE_RATE = 20_000
 SCALE_SECONDS = 15
-QUERIES_A_SECOND, COSTLY_A_SECOND = 50, 2
+QUERIES_A_SECOND = 50
+COSTLY_PAUSE = 0.5
 
 
 def drain(case: Case) -> Lines:
@@ -198,11 +199,18 @@ def centered(case: Case) -> Lines:
 
 
 class Costly(NamedTuple):
-    """Queries that a second client sends meanwhile."""
+    """Queries that a second client sends meanwhile, with a pause after each answer."""
 
     name: str
     route: str
     parameters: list[dict[str, Any]]
+
+    def latencies(self, worker: Worker, end: float) -> list[float]:
+        delays, upcoming = [], cycle(self.parameters)
+        while time.perf_counter() < end:
+            delays.append(timed(partial(worker.ask, self.route, **next(upcoming)))[0])
+            time.sleep(COSTLY_PAUSE)
+        return delays
 
 
 def _under_traffic(case: Case, per_second: int, costly: Costly | None = None) -> Lines:
@@ -213,14 +221,13 @@ def _under_traffic(case: Case, per_second: int, costly: Costly | None = None) ->
     if not case.shuffled:
         held["timestamp"] = start["timestamp"].max() + np.arange(size) / per_second
     Path("worker.toml").write_text(f"snapshot_interval = {seconds / 3}")
-    users = [{"user": user} for user in some(start["user"], 2000)]
+    users = some(start["user"], 2000)
     with warm_worker(start, "--config", "worker.toml") as worker, ThreadPoolExecutor(1) as thread:
         if costly:
             worker.ask(costly.route, **costly.parameters[-1])
         with worker.traffic(held, per_second) as end:
-            ask = partial(_latencies, worker, end - seconds, end)
-            other = costly and thread.submit(ask, *costly[1:], COSTLY_A_SECOND)
-            delays = ask("recommend", users, QUERIES_A_SECOND)
+            other = costly and thread.submit(costly.latencies, worker, end)
+            delays = _latencies(worker, users, end - seconds, end)
         age = worker.ask("status", **EXACT)["snapshot_age"]
         behind = time.perf_counter() - end
         own_delays = other.result() if other else []
@@ -230,29 +237,26 @@ def _under_traffic(case: Case, per_second: int, costly: Costly | None = None) ->
     saved = "a" if age is not None and age < seconds + behind else "**no**"
     note = f"{size:,} events; {saved} snapshot was completed meanwhile"
     yield bounded(f"{under}: behind at the end", behind, 1, duration, note)
-    yield _p99(f"{under}: p99 of recommend", delays, 0.05, QUERIES_A_SECOND)
+    yield _p99(f"{under}: p99 of recommend", delays, 0.05)
     if costly:
         most = None if per_second == SCALE_RATE else 0.1
-        yield _p99(f"{under}: its own p99", own_delays, most, COSTLY_A_SECOND)
+        yield _p99(f"{under}: its own p99", own_delays, most)
     yield bounded(f"{under}: the worker's peak memory", memory, 2.5e9, megabytes)
 
 
-def _latencies(
-    worker: Worker, start: float, end: float, route: str, queries: list[dict[str, Any]], rate: int
-) -> list[float]:
+def _latencies(worker: Worker, users: list[Any], start: float, end: float) -> list[float]:
     """From when a query is due, so that a stall counts for each query that it holds up."""
-    delays = list[float]()
+    delays, step = list[float](), 1 / QUERIES_A_SECOND
     with worker.connect() as link:
-        for due, parameters in zip(np.arange(start, end, 1 / rate), cycle(queries), strict=False):
+        for due, user in zip(np.arange(start, end, step), cycle(users), strict=False):
             time.sleep(max(0, due - time.perf_counter()))
-            link.ask(route, **parameters)
+            link.ask("recommend", user=user)
             delays.append(time.perf_counter() - due)
             if (now := time.perf_counter()) > end + 1:  # the rest have waited at least so long
-                return delays + list(now - np.arange(due, end, 1 / rate)[1:])
+                return delays + list(now - np.arange(due, end, step)[1:])
     return delays
 
 
-def _p99(work: str, delays: list[float], most: float | None, rate: int) -> Line:
+def _p99(work: str, delays: list[float], most: float | None) -> Line:
     p50, p99 = np.quantile(delays, [0.5, 0.99])
-    note = f"p50 {duration(p50)}; {len(delays)} queries, {rate} a second"
-    return bounded(work, p99, most, duration, note)
+    return bounded(work, p99, most, duration, f"p50 {duration(p50)}; {len(delays)} queries")
