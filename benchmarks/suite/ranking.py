@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.suite import peers
+from benchmarks.suite import peers, sets
 from benchmarks.suite.case import (
     COSINE,
     WARM_UP_RATINGS,
@@ -127,7 +127,7 @@ def top10(case: Case) -> Lines:
         yield versus(work, seconds["all"], peer, seconds["their all"], target, note)
 
     yield from race("default pipeline", {}, "implicit, K=100", model, case.target(2))
-    if not case.is_large:
+    if case.name in sets.MOVIELENS:  # the peer's formula is given for stars
         yield from race("the peer's formula", AS_IMPLICIT, "implicit, K=100", model, case.target(2))
         shipped = peers.implicit_knn(matrix.ratings, 20)
         yield from race("default pipeline", {}, "implicit, its default K=20", shipped, 0)
