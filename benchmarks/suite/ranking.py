@@ -168,7 +168,7 @@ def live(case: Case) -> Lines:
     work, each = "Live: 1,000 events, then 10 top-10s", seconds["ours"] / rounds
     best = peers.fastest(case, seconds)
     yield versus(work, each, f"{best}, refitted", seconds[best], case.target(10, 100), note)
-    if "rtrec" in case.peers and not case.is_large and not case.shuffled:
+    if "rtrec" in case.peers and case.name in sets.MOVIELENS and not case.shuffled:
         theirs = isolated(partial(_rtrec_round, start, batches[0], users), 45)
         require(not isinstance(theirs, str), f"rtrec: {theirs}")
         note = "one round of the peer, which is spared its first fit"
