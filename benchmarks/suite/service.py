@@ -73,7 +73,9 @@ def drain(case: Case) -> Lines:
         worker.require_ratings(len(start) + size * case.repeats)
     work, peer = "XADD entries drained, to exact answers for 100 users", "a bare XREAD loop"
     note = f"{size:,} entries"
-    yield versus(work, median(ours) / size, peer, median(theirs) / size, case.target(1, 0.5), note, rate)
+    yield versus(
+        work, median(ours) / size, peer, median(theirs) / size, case.target(1, 0.5), note, rate
+    )
 
 
 def ingest(case: Case) -> Lines:
