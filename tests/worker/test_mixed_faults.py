@@ -222,6 +222,10 @@ class RedisRun(Run):
     def fail_over(self):
         """To a replica that lacks the latest entries."""
         self.standby.follow(self.primary)
+        # A link that is up may lag, and so still hold a log that was deleted before a worker began.
+        # That case needs a person.
+        written = int(self.primary.info("master_repl_offset"))
+        until(lambda: int(self.standby.info("slave_repl_offset")) >= written)
         self.standby.call("REPLICAOF", "NO", "ONE")
         with self.losing():
             self.primary, self.standby = self.standby, self.primary
