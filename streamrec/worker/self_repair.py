@@ -42,6 +42,8 @@ class SelfRepair:
         self._log, self._settings, self._worker, self._pacer = log, settings, worker, pacer
         self._retry_at = self._pause = 0.0
         self._compact_at: float | None = None
+        self._is_unfinished = False
+        """Whether a restore of its own has begun, and not come to its end."""
         self.failure: str | None = None
         """Why the latest attempt failed, if it did."""
 
@@ -62,7 +64,10 @@ class SelfRepair:
     def run(self, replay: Replay, take_turns: bool) -> bool:
         losses, lost = replay.losses, list(replay.losses.held_through)
         found = Restores.read(self._log) or Restores()
-        if lost and set(lost) <= set(found.held_through) and self._has_survived(found, replay):
+        # A forget that it has repeated may have hit newer events, which the other has then lost.
+        must_finish = self._is_unfinished and not losses.needs_a_person
+        is_covered = lost and set(lost) <= set(found.held_through) and not must_finish
+        if is_covered and self._has_survived(found, replay):
             if replay.position.entry < found.end:
                 return False
             logger.warning("another worker has restored what the log had lost")
@@ -71,12 +76,13 @@ class SelfRepair:
             return False
         else:
             restore = Restore(self._log, replay, self._settings, self._pacer)
+            self._is_unfinished = True
             restore.run(everything=bool(lost and losses.missed))
             logger.warning("restored the log, by appending %d events again", restore.events)
             self.note(restore)
             with suppress(LogError):  # the others then append theirs too
                 self._finish(replay, [] if losses.missed else lost)
-        self.failure, self._pause = None, 0.0
+        self.failure, self._pause, self._is_unfinished = None, 0.0, False
         return True
 
     def note(self, restore: Restore) -> None:
