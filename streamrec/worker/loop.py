@@ -125,6 +125,7 @@ class Worker:
         log_settings.agreed(log, Rules.of(settings))
         self._snapshotter = Snapshotter(log, settings)
         self._stopping, self._changed = threading.Event(), threading.Event()
+        self._announced = threading.Event()
         self._has_ended = self._store_is_risky = False
         self._swapping = threading.Lock()
         self._loaded = self._busy = False
@@ -201,6 +202,7 @@ class Worker:
         try:
             compile_kernels()
             decode.compile_kernels()
+            self._announced.wait(records.HEARTBEAT_LIFETIME)  # clients find a worker by it
             while not self._stopping.is_set():
                 self._try_turn()
             self._shut_down()
@@ -400,6 +402,7 @@ class Worker:
                 self._write_failure = None
             except LogError as error:
                 self._write_failure = str(error)
+            self._announced.set()
             if stopping:
                 return
             self._changed.wait(records.HEARTBEAT_INTERVAL)
