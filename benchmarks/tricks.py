@@ -105,6 +105,7 @@ TRICKS = {
     "row-cache": Trick("engine.statistics.cache:RowCache.vacancies", lambda _: 0, "rounds write"),
     "repair": Trick("engine.statistics.shortlists:MIN_WIDTH", math.inf, "tail-session"),
     "moments": Trick("engine.statistics.build:moments_for", lambda _: None, "predict"),
+    "moment-tiles": Trick("engine.statistics.build:tiles_for", lambda *_: [], "centered"),
     "threads": Trick("threads:THREADS", 1, "load lists rounds"),
     "lazy": Trick("jit.arrays:lazy", functools.cached_property, "lists predict"),
     "write-buffer": Trick("engine.ratings.write_buffer:MAX_BUFFERED", 1, "singles"),
@@ -149,6 +150,13 @@ def lists(columns: Columns) -> Timed:
     """Every item's top-100 cosine list."""
     engine, items = loaded(columns), list(dict.fromkeys(columns[1].tolist()))
     return lambda: engine.similar_many(items, similarity="cosine", selector="top-k:k=100")
+
+
+def centered(columns: Columns) -> Timed:
+    """A first top-10 by adjusted cosine for each of a few users."""
+    engine, users = loaded(columns), columns[0][::200_000].tolist()
+    engine.recommend(users[0])
+    return lambda: [engine.recommend(user, similarity="adjusted-cosine") for user in users]
 
 
 def stream(columns: Columns, size: int, turns: int, asked: int) -> Timed:
@@ -201,6 +209,7 @@ WORK: dict[str, Callable[[Columns], Timed]] = {
     "shuffled": lambda columns: load(shuffled(columns)),
     "first": first,
     "lists": lists,
+    "centered": centered,
     "rounds": lambda columns: stream(columns, 1000, 8, 10),
     "write": lambda columns: stream(columns, 1, 30, 1),
     "batches": lambda columns: stream(columns, 1000, 100, 0),

@@ -1,5 +1,7 @@
 """Ratings, statistics, neighbour lists and queries, all in memory."""
 
+import numpy as np
+
 from streamrec.engine.recommender import Recommender
 from streamrec.engine.statistics.shortlists import MIN_WIDTH
 from streamrec.jit.interpret import stop_interpreting
@@ -33,3 +35,12 @@ def compile_kernels() -> None:
     for item in (30, 31):
         recommender.rate(3, item, 5)
         recommender.recommend(3)
+    _use_tiles()
+
+
+def _use_tiles() -> None:
+    """Only many dense rows are built as tiles, and all at once only if few neighbours are kept."""
+    recommender, (users, items) = Recommender(), np.divmod(np.arange(64 * 64), 64)
+    recommender.rate_many(users, items, 1 + (users * items + users // 5) % 5)
+    for similarity in "cosine", "adjusted-cosine":
+        recommender.similar_many(range(64), similarity=similarity, selector="top-k:k=1")

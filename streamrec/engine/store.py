@@ -29,7 +29,7 @@ from streamrec.engine.ratings.two_way import Changes, Implied
 from streamrec.engine.statistics.build import Block
 from streamrec.engine.statistics.cache import CachedStatistics
 from streamrec.engine.statistics.prefilter import Prefilter
-from streamrec.engine.statistics.rows import Rows
+from streamrec.engine.statistics.rows import AfterJob, Rows
 from streamrec.engine.statistics.side import Side
 from streamrec.engine.statistics.update import patch_caches
 from streamrec.errors import QueryError
@@ -157,6 +157,7 @@ class Store:
         rows: Ints,
         work: Callable[[PairLists], T],
         prefilter: Prefilter | None = None,
+        after_job: AfterJob = None,
     ) -> list[T]:
         """Run `work` on the scored pairs of these rows, a block at a time."""
         side, data = self._summed_for(stages), self.data
@@ -165,7 +166,7 @@ class Store:
             return work(stages.score(side, data, block))
 
         table = self._caches.table(side, stages.kept)
-        return table.map(rows, stages.wanted, score_and_work, prefilter)
+        return table.map(rows, stages.wanted, score_and_work, prefilter, after_job)
 
     def select(
         self,
@@ -173,6 +174,7 @@ class Store:
         rows: Ints,
         work: Callable[[PairLists], T],
         allowed: Mask | None = None,
+        after_job: AfterJob = None,
     ) -> list[T]:
         """Run `work` on these rows' neighbours, chosen among those `allowed` and not hidden."""
         catalog = self.ratings.catalogs["item"]
@@ -185,7 +187,7 @@ class Store:
             return work(stages.select(candidates))
 
         prefilter = stages.prefilter(self._summed_for(stages), allowed)
-        return self.map(stages, rows, select_and_work, prefilter)
+        return self.map(stages, rows, select_and_work, prefilter, after_job)
 
     def lists(self, stages: Stages, rows: Ints, max_age: float) -> PairLists:
         """The selected neighbours of each row, with the columns of `Stages.evidence`."""
@@ -205,8 +207,10 @@ class Store:
 
         def list_block(selected: PairLists) -> None:
             computed.append((selected.rows, selected.offsets, stages.evidence(selected)))
-            is_partway = max_age and sum(len(each[0]) for each in computed) < len(missing)
-            if is_partway and _bytes_with(lists, rows, computed) <= self.lists_budget:
+
+        def pause_partway() -> None:
+            is_partway = max_age and 0 < sum(len(each[0]) for each in computed) < len(missing)
+            if is_partway and lists.bytes_with(computed, rows) <= self.lists_budget:
                 offer_pause(began)  # what is listed so far will do when the query comes back
 
         try:
@@ -216,7 +220,7 @@ class Store:
                     missing = np.append(missing, lists.due(version, max_age)[:RENEWED_TOGETHER])
                 missing, began = np.unique(missing), time.monotonic()  # a plugin may repeat a row
                 try:
-                    self.select(stages, missing, list_block)
+                    self.select(stages, missing, list_block, after_job=pause_partway)
                 finally:
                     if computed:
                         lists.store(computed, version, rows, self.lists_budget)
@@ -275,10 +279,3 @@ class Store:
             for table in self._caches.tables_of(side):
                 table.clear()
             side.clear()
-
-
-def _bytes_with(lists: ListCache, needed: Ints, computed: Sequence[Computed]) -> int:
-    """At most what the cache takes with the `computed` lists, once it keeps only those `needed`."""
-    pairs = lists.arrays.size[needed].sum() + sum(offsets[-1] for _, offsets, _ in computed)
-    pair_bytes = sum(np.prod(c.shape[1:]) * c.itemsize for c in computed[0][2].values())
-    return int(pairs * pair_bytes + sum(by_row.nbytes for by_row in lists.arrays[:4]))

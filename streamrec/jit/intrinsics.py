@@ -42,14 +42,18 @@ structref.define_proxy(Box, _BoxType, ["content"])
 unsigned: Callable[[Any], int] = numba.uint64
 
 
+def emit_prefetch(builder: Any, address: Any) -> None:
+    """`prefetch`, for code that is written in LLVM's own terms."""
+    read, keep, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), read, keep, as_data])
+
+
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        read, keep, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, read, keep, as_data])
+        emit_prefetch(builder, builder.gep(data, [arguments[1]]))
 
     return numba.void(array, numba.int64), generate
 

@@ -28,6 +28,7 @@ USUAL_WORK = """
 import gc
 from numba.core.registry import CPUDispatcher
 from deploy import precompile
+from streamrec.synthetic import generate
 
 def loaded():
     kernels = [each for each in gc.get_objects() if type(each) is CPUDispatcher]
@@ -38,6 +39,9 @@ before = loaded()
 precompile.ask_everything(shop := precompile.shop())
 for pipeline in precompile.BUILT_IN.keys() - {"predict"}:
     shop.recommend(precompile.USERS[0], pipeline=pipeline)
+shop.apply(large := generate(60_000, users=600, items=300))  # enough for every builder
+for similarity in "cosine", "adjusted-cosine":
+    shop.similar_many(large.items.names, similarity=similarity)
 assert before and loaded() == before, loaded() - before
 """
 

@@ -61,7 +61,16 @@ class ListCache:
 
     @property
     def bytes(self) -> int:
-        return sum(column.nbytes for column in (*self.columns.values(), *self.arrays[:4]))
+        return self._index_bytes + sum(column.nbytes for column in self.columns.values())
+
+    @property
+    def _index_bytes(self) -> int:
+        return sum(by_row.nbytes for by_row in self.arrays[:4])
+
+    def bytes_with(self, computed: Sequence[Computed], needed: Ints) -> int:
+        """At most what it takes with the `computed` lists, once it keeps only those `needed`."""
+        pairs = int(self._size[needed].sum()) + _count_pairs(computed)
+        return self._index_bytes + pairs * _pair_bytes(computed[0][2])
 
     def missing(self, rows: Ints, size: int, version: int, max_age: float) -> Ints:
         """Those of `rows` whose list is neither of this version nor younger than `max_age`."""
@@ -82,7 +91,7 @@ class ListCache:
         """Add lists. To stay near `limit` bytes, any but the `needed` ones may go."""
         for rows, _, _ in computed:
             self._size[rows] = 0
-        extra = sum(int(offsets[-1]) for _, offsets, _ in computed)
+        extra = _count_pairs(computed)
         if not self.columns or self._end + extra > len(self.columns["ids"]):
             self._repack(computed[0][2], extra, version, needed, limit)
         now = time.monotonic()
@@ -108,9 +117,7 @@ class ListCache:
     def _repack(
         self, like: dict[Hashable, Array], extra: int, version: int, needed: Ints, limit: int
     ) -> None:
-        most = (limit - sum(by_row.nbytes for by_row in self.arrays[:4])) // sum(
-            int(np.prod(c.shape[1:])) * c.itemsize for c in like.values()
-        )
+        most = (limit - self._index_bytes) // _pair_bytes(like)
         held = np.unique(np.concatenate([needed[:0], *self._held]))
         keep = self._usable(held, version, self._tolerated)
         if self._size[held[keep]].sum() + extra > 0.8 * most:
@@ -138,3 +145,11 @@ class ListCache:
         )
         for reader in self.readers:
             reader.release_arrays()
+
+
+def _count_pairs(computed: Sequence[Computed]) -> int:
+    return sum(int(offsets[-1]) for _, offsets, _ in computed)
+
+
+def _pair_bytes(columns: dict[Hashable, Array]) -> int:
+    return sum(int(np.prod(column.shape[1:])) * column.itemsize for column in columns.values())

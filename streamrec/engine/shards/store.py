@@ -23,6 +23,7 @@ from streamrec.engine.ratings.two_way import Implied
 from streamrec.engine.shards.peers import Shards
 from streamrec.engine.shards.shard import Report, ShardLink, Sums, View
 from streamrec.engine.statistics.prefilter import Prefilter
+from streamrec.engine.statistics.rows import AfterJob
 from streamrec.engine.statistics.side import Side
 from streamrec.engine.store import Store
 from streamrec.errors import LogError, QueryError
@@ -194,6 +195,7 @@ class SummedStore(Store):
         rows: Ints,
         work: Callable[[PairLists], T],
         prefilter: Prefilter | None = None,
+        after_job: AfterJob = None,
     ) -> list[T]:
         """No shard can tell from its own sums which pairs are the best, so none prefilters."""
         items, rows, results = self.ratings.items, as_numbers(rows), []
@@ -204,6 +206,8 @@ class SummedStore(Store):
         ):
             block = self.shards.rows(side.view, stages.kept, stages.wanted, rows[part], len(items))
             results.append(work(stages.score(side, self.data, block)))
+            if after_job:
+                after_job()
         return results
 
     def _learn(self, users: Sequence[Sequence[str]]) -> list[Report]:

@@ -1,7 +1,8 @@
 """Picks the quickest way to build each row that `Rows` lacks, and makes jobs for threads.
 
-The four ways give the same sums: `build_sparse` is the general one, `build_simd` takes 64 popular
-rows at once, `build_symmetric` all rows at once, and `build_moments` all the sums of a correlation.
+All ways give the same sums: `build_sparse` is the general one, `build_simd` takes 64 popular rows
+at once, and `build_symmetric` all rows at once. `build_moments` takes all the sums of a correlation
+in one pass, and `build_moment_tiles` does that for 56 popular rows at once.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrec.engine.statistics import dense
+from streamrec.engine.statistics.build_moment_tiles import tile_sums, tiles_for
 from streamrec.engine.statistics.build_moments import Moments, moments_for
 from streamrec.engine.statistics.build_simd import TILE_ROWS, SimdBuilder, heavy_from
 from streamrec.engine.statistics.build_symmetric import SymmetricBuilder, symmetric_cost
@@ -78,7 +80,11 @@ def build_jobs(
         for start in range(0, len(heavy), TILE_ROWS):
             jobs.append(partial(_with_simd, simd, asked, heavy[start : start + TILE_ROWS]))
     if moments := moments_for(asked.wanted):
-        width = len(side.subjects)
+        is_left = np.ones(len(rows), np.bool_)
+        for group in tiles_for(moments, side.subjects, side.raters, rows, costs):
+            jobs.append(partial(_with_moment_tile, side, moments, asked, rows[group]))
+            is_left[group] = False
+        rows, costs, width = rows[is_left], costs[is_left], len(side.subjects)
         is_dense = costs >= DENSE_FROM * width
         full, efforts = rows[is_dense], width + costs[is_dense] / TERMS_PER_PAIR
         rows, costs = rows[~is_dense], costs[~is_dense]
@@ -102,6 +108,11 @@ def _with_simd(simd: SimdBuilder, asked: Request, rows: Ints) -> Iterator[Block]
 
 def _with_moments(side: Side, moments: Moments, asked: Request, rows: Ints) -> Iterator[Block]:
     return _read_out(moments.sums(side.subjects, side.raters, rows), moments.planes, asked, rows)
+
+
+def _with_moment_tile(side: Side, moments: Moments, asked: Request, rows: Ints) -> Iterator[Block]:
+    slab = tile_sums(moments, side.subjects, side.raters, rows)
+    return _read_out(slab, moments.planes, asked, rows)
 
 
 def _read_out(

@@ -46,10 +46,14 @@ class Moments(NamedTuple):
             planes += Statistic(feature, one), Statistic(one, feature)
         return planes
 
+    def means(self, raters: Profiles) -> Floats:
+        """What to subtract, by rater. Empty for ratings as they are."""
+        return raters.means if self.is_centered else np.empty(0)
+
     def sums(self, subjects: Profiles, raters: Profiles, rows: Ints) -> Floats:
         """Dense rows, by row, id and plane."""
         slab = np.zeros((len(rows), len(subjects), len(self.planes)))
-        means = raters.means if self.is_centered else np.empty(0)
+        means = self.means(raters)
         _sum(subjects.pool, raters.pool, means, self.has_sums, self.has_squares, rows, slab)
         return slab
 
@@ -69,7 +73,7 @@ def moments_for(wanted: Sequence[Declared]) -> Moments | None:
 
 
 @inlined
-def _less(value: float, mean: float) -> float:
+def less(value: float, mean: float) -> float:
     """As the feature `centered`."""
     difference = value - mean
     return difference if abs(difference) > RELATIVE_TOLERANCE * abs(mean) else 0.0
@@ -85,7 +89,6 @@ def _sum(
     rows: Ints,
     slab: Floats,
 ) -> None:
-    """`means` are by rater, or empty for ratings as they are."""
     planes = slab.shape[2]
     for r in range(len(rows)):
         cells, first = slab[r].reshape(-1), subjects.start[rows[r]]
@@ -97,9 +100,9 @@ def _sum(
                 prefetch(raters.values, soon + step)
             rater = subjects.ids[e]
             mean, start = means[rater] if len(means) else 0.0, raters.start[rater]
-            x = _less(subjects.values[e], mean)
+            x = less(subjects.values[e], mean)
             for k in range(unsigned(start), unsigned(start + raters.length[rater])):
-                y, cell = _less(raters.values[k], mean), planes * raters.ids[k]
+                y, cell = less(raters.values[k], mean), planes * raters.ids[k]
                 cells[unsigned(cell)] += 1
                 cells[unsigned(cell + 1)] += x * y
                 if has_sums:

@@ -27,6 +27,8 @@ from streamrec.plugin import CO_RATINGS, Declared, Floats, Histogram, Ints, Mask
 from streamrec.threads import run_all
 
 T = TypeVar("T")
+AfterJob = Callable[[], None] | None
+"""Called when blocks that were built together are all done, so that stopping would waste none."""
 
 BLOCK_PAIRS = 1 << 16
 """Blocks of about this many pairs keep a component's arrays in the processor's cache."""
@@ -125,11 +127,19 @@ class Rows:
         wanted: Sequence[Declared],
         work: Callable[[Block], T],
         prefilter: Prefilter | None = None,
+        after_job: AfterJob = None,
     ) -> list[T]:
         """Run `work`, on threads if there is much, over blocks that hold each row once.
 
         With a `prefilter`, a block may lack the pairs that do not pass it.
         """
+
+        def run(job: Job) -> list[T]:
+            results = list(map(work, job()))
+            if after_job:
+                after_job()
+            return results
+
         rows = as_numbers(rows)
         self._current()
         are_sums = all(isinstance(each, Statistic) for each in wanted)
@@ -138,8 +148,7 @@ class Rows:
             return self._map_shortlists(rows, asked, work)
         jobs = self._jobs(rows, asked)
         self._note_read(rows)
-        results = run_all(lambda job: list(map(work, job())), jobs, THREADED_BLOCKS)
-        return list(chain.from_iterable(results))
+        return list(chain.from_iterable(run_all(run, jobs, THREADED_BLOCKS)))
 
     def _map_shortlists(self, rows: Ints, asked: Request, work: Callable[[Block], T]) -> list[T]:
         """As `map`, but from the last query's shortlists where they serve, and keeping these."""
@@ -236,7 +245,8 @@ class Rows:
     def _build_jobs(self, rows: Ints, asked: Request, protected: Ints, is_scan: bool) -> list[Job]:
         side = self._side
         costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
-        eligible = self._pays_to_cache(rows, costs) & (CO_RATINGS not in asked.wanted)
+        is_raw = CO_RATINGS in asked.wanted
+        eligible = np.zeros(len(rows), np.bool_) if is_raw else self._pays_to_cache(rows, costs)
         if is_scan:
             eligible &= self._demand[rows] > 0
         slots = self._admit(rows, eligible, protected)
