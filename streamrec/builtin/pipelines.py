@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from streamrec.query import COMPONENTS, RERANKER
 from streamrec.settings import PipelineSpec
 
 Task = Literal["recommend", "predict"]
+NEIGHBORHOOD_PARTS = ("similarity", "selector", "combiner", "by")
 
 _RECOMMEND = PipelineSpec(
     similarity="nearby",
@@ -74,11 +74,31 @@ Learned = Mapping[str, Mapping[str, Any]]
 
 
 def with_built_ins(configured: Mapping[str, PipelineSpec]) -> dict[str, PipelineSpec]:
-    """All pipelines by name. One that is configured under a built-in name replaces that pipeline
-    if it names a component, and otherwise adds its options to it."""
+    """All pipelines by name. One that is configured under a built-in name changes that pipeline,
+    unless it has a model or neighbours of its own."""
     named = BUILT_IN | dict(configured)
     for name in BUILT_IN.keys() & configured.keys():
-        given = configured[name].model_dump(exclude_none=True)
-        if not any(option.name in given for option in (*COMPONENTS, RERANKER)):
-            named[name] = BUILT_IN[name].model_copy(update=given)
+        if not (configured[name].model or _names_neighbors(configured[name])):
+            named[name] = changed(BUILT_IN[name], configured[name])
     return named
+
+
+def changed(spec: PipelineSpec, changes: PipelineSpec) -> PipelineSpec:
+    """`spec` with the keys of `changes` swapped in, and without the parts that those displace."""
+    displaced: list[str] = []
+    if changes.model:
+        displaced += [*NEIGHBORHOOD_PARTS, "blend"]
+    if changes.combiner:
+        displaced.append("blend")
+    if _names_neighbors(changes):
+        displaced.append("model")
+    return spec.model_copy(update=dict.fromkeys(displaced) | changes.model_dump(exclude_none=True))
+
+
+def lists_repeats(spec: PipelineSpec) -> bool:
+    """Whether its lists may hold items that the user has met."""
+    return bool(spec.keep_seen or spec.exclude_seen)
+
+
+def _names_neighbors(spec: PipelineSpec) -> bool:
+    return any(getattr(spec, part) for part in NEIGHBORHOOD_PARTS)

@@ -4,7 +4,14 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from streamrec.builtin.pipelines import Learned, Task, defaults_for, with_built_ins
+from streamrec.builtin.pipelines import (
+    NEIGHBORHOOD_PARTS,
+    Learned,
+    Task,
+    changed,
+    defaults_for,
+    with_built_ins,
+)
 from streamrec.builtin.ranker import with_learned
 from streamrec.builtin.selectors import TopK
 from streamrec.engine.neighbors.select import Stages
@@ -16,7 +23,6 @@ from streamrec.query import COMPONENTS, RERANKER
 from streamrec.settings import By, Choices, PipelineSpec
 
 MAX_REMEMBERED = 256
-NEIGHBORHOOD_PARTS = ("similarity", "selector", "combiner", "by")
 
 
 @dataclass(eq=False)
@@ -162,16 +168,7 @@ class Pipelines:
         name = given.pop("pipeline", task)
         if name not in self.named:
             raise QueryError(unknown("pipeline", name, self.named))
-        swapped = PipelineSpec(**given)
-        displaced: list[str] = []
-        if swapped.model:
-            displaced += [*NEIGHBORHOOD_PARTS, "blend"]
-        if swapped.combiner:
-            displaced.append("blend")
-        if any(getattr(swapped, part) for part in NEIGHBORHOOD_PARTS):
-            displaced.append("model")
-        update = dict.fromkeys(displaced) | swapped.model_dump(exclude_none=True)
-        return self.named[name].model_copy(update=update)
+        return changed(self.named[name], PipelineSpec(**given))
 
     def _build(self, task: Task, spec: PipelineSpec, within: tuple[str, ...] = ()) -> Pipeline:
         create = self._registry.create
