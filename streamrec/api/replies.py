@@ -142,6 +142,8 @@ class Overview:
     """A few users to try."""
     experiments: dict[str, dict[str, float]] = field(default_factory=dict)
     """Each running experiment's variants and their shares."""
+    catalog_only: bool = False
+    """Whether lists hold only items that have a catalog record."""
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from streamrec.api.remote import CATALOG, LogSettings
+from streamrec.api.replies import Overview
 from streamrec.api.status import Status
 from streamrec.catalog import CatalogEvent
 from streamrec.client import protocol
@@ -26,7 +27,7 @@ from streamrec.log.merge import Merged, merge
 from streamrec.log.protocol import Log
 from streamrec.log.records import Rules, Scale, Weights, heartbeats
 from streamrec.log.rejected import Rejection
-from streamrec.settings import Settings, explain
+from streamrec.settings import PipelineSpec, Settings, explain
 
 # These need numba, so each method imports its own.
 if TYPE_CHECKING:
@@ -143,13 +144,22 @@ class Client(ClientQueries, Ingesting):
     ) -> Learning:
         """Fit the ranker's weights on the log's past, and record them if they give better lists.
 
-        The work is done in this process. `target` names the types of event to foresee. `reset`
-        drops the pipeline's weights.
+        The work is done in this process, with the pipelines of the worker if one answers this
+        client's queries. `target` names the types of event to foresee. `reset` drops the
+        pipeline's weights.
         """
         from streamrec.evaluation import Dataset
         from streamrec.evaluation.learning import learn_and_record
 
+        if not reset:
+            self._require_store()
+        served = self._send(lambda: protocol.get("overview", Overview, n=0), lambda: None)
+        own = self._settings.model_copy(update={"event_types": dict(self._recorded().event_types)})
+        in_use = _as_served(own, served) if served else own
+
         def load() -> Dataset:
+            if served:
+                _require_components(in_use)
             records = self.dump_catalog()
             return Dataset.of(self.dump(), self.scale()).with_catalog(records)
 
@@ -157,7 +167,7 @@ class Client(ClientQueries, Ingesting):
             load,
             self.weights(),
             self.record_weights,
-            self._settings,
+            in_use,
             pipeline,
             dry_run,
             reset,
@@ -283,3 +293,27 @@ class Client(ClientQueries, Ingesting):
         rules, logs = self._logs.rules(self._named), self._logs.current()
         partitions.establish(logs, self._settings, rules)
         return logs
+
+
+def _as_served(own: Settings, served: Overview) -> Settings:
+    """With the worker's pipelines, and without the experiments that name the caller's."""
+    from streamrec.builtin.pipelines import BUILT_IN
+
+    specs = {name: PipelineSpec(**keys) for name, keys in served.pipelines.items()}
+    configured = {name: spec for name, spec in specs.items() if spec != BUILT_IN.get(name)}
+    return own.model_copy(
+        update={"pipelines": configured, "experiments": {}, "catalog_only": served.catalog_only}
+    )
+
+
+def _require_components(served: Settings) -> None:
+    from streamrec.engine.query.pipelines import Pipelines
+    from streamrec.plugin.registry import Registry
+
+    try:
+        Pipelines(Registry(blocked=served.blocked_plugins), served.pipelines)
+    except SettingsError as error:
+        raise SettingsError(
+            f"the worker's pipelines cannot be replayed here: {error}; "
+            "install the worker's plugins where `learn` runs"
+        ) from error

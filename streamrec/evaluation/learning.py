@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from streamrec.builtin.pipelines import Learned, with_built_ins
+from streamrec.builtin.ranker import Ranker
 from streamrec.builtin.weights import Weights, default_weights
 from streamrec.engine.models.fits import Progress
-from streamrec.errors import QueryError, unknown
+from streamrec.errors import NoDataError, QueryError, unknown
 from streamrec.evaluation import metrics, softmax
 from streamrec.evaluation.dataset import Dataset
 from streamrec.evaluation.engines import Engines
 from streamrec.evaluation.jobs import silent
 from streamrec.evaluation.metrics import Estimate
 from streamrec.evaluation.protocols import Replay
-from streamrec.evaluation.recording import Recording, record
+from streamrec.evaluation.recording import Recording, record, right_answers, served_with
 from streamrec.settings import EngineSettings, PipelineSpec
 
 REPLAYED_SHARE = 0.4
@@ -25,6 +26,8 @@ QUESTIONS = 4500
 TEST_SHARE = 1 / 3
 """The last questions, which the fit never sees."""
 FEWEST_QUESTIONS = 300
+_IN_ORDER_OF_TIME = ("newest", "recency")
+"""The models whose order is the whole point of a list."""
 
 
 @dataclass(slots=True)
@@ -61,17 +64,17 @@ def learn(
     `current` holds the weights in use, which the new ones must beat. The rest is as for `evaluate`.
     """
     data, engines = data.with_target(target), Engines.of(data, plugins, settings)
-    _check_name(pipeline, engines.settings.pipelines)
+    spec = _learnable(pipeline, engines.settings.pipelines)
     if not data.is_dated:
         return Learning(pipeline, "Too little data: the events have no order in time to replay.")
     (fold,) = Replay(test_share=REPLAYED_SHARE, queries=QUESTIONS).divide(data)
     if (count := len(fold.questions.users)) < FEWEST_QUESTIONS:
         return _too_little(pipeline, count)
+    usable = [question for question, wanted in enumerate(right_answers(fold, spec)) if len(wanted)]
+    if len(usable) < FEWEST_QUESTIONS:
+        return _mostly_repeats(pipeline, count, len(usable))
     prior, learned = _prior(data), (current or {}).get(pipeline)
     recording = record(data, fold, engines, pipeline, learned, prior.signals, progress)
-    usable = [question for question, wanted in enumerate(recording.wanted) if len(wanted)]
-    if len(usable) < FEWEST_QUESTIONS:
-        return _too_little(pipeline, len(usable))
 
     progress("Fitting the weights", 0, None)
     cut = round(len(usable) * (1 - TEST_SHARE))
@@ -80,7 +83,11 @@ def learn(
     document = fitted.for_signals(_informative(recording, earlier)).document()
     before = recording.ndcg(recording.lists[later], later)
     weights, users = Weights.parse(document), fold.questions.users[later]
-    after = recording.ndcg(recording.ranked_by(weights, later), later)
+    if recording.ranks_last:
+        lists = recording.ranked_by(weights, later)
+    else:
+        lists = served_with(data, fold, engines, pipeline, document, later, progress)
+    after = recording.ndcg(lists, later)
     gain = metrics.difference("ndcg", after, before, users)
     better = _is_clear(gain)
     verdict = "better" if better else "not clearly better"
@@ -119,18 +126,22 @@ def learn_and_record(
     """The method `learn`. `write` records a pipeline's weights or, given None, drops them."""
     if reset:
         if pipeline not in current:
-            _check_name(pipeline, settings.pipelines)
+            _named(pipeline, settings.pipelines)
             return Learning(pipeline, f"{pipeline} has no learned weights.")
         if dry_run:
             return Learning(pipeline, f"This would drop the learned weights of {pipeline}.")
         write(pipeline, None)
         return Learning(pipeline, f"Dropped the learned weights of {pipeline}.")
-    _check_name(pipeline, settings.pipelines)
+    _learnable(pipeline, settings.pipelines)
+    try:
+        data = load()
+    except NoDataError:
+        raise NoDataError("there are no events to learn from yet; ingest or track some") from None
     # The scale travels with the dataset.
     options |= {
         key: getattr(settings, key) for key in EngineSettings.model_fields if key != "scale"
     }
-    result = learn(load(), pipeline, current=current, progress=progress or silent, **options)
+    result = learn(data, pipeline, current=current, progress=progress or silent, **options)
     if result.better and not dry_run:
         write(pipeline, result.weights)
         result.recorded = True
@@ -142,12 +153,26 @@ def _is_clear(gain: Estimate) -> bool:
     return gain.value > 0 and gain.excludes_zero
 
 
-def _check_name(pipeline: str, configured: Mapping[str, PipelineSpec]) -> None:
-    names = [name for name in with_built_ins(configured) if name != "predict"]
+def _named(pipeline: str, configured: Mapping[str, PipelineSpec]) -> PipelineSpec:
+    named = {name: spec for name, spec in with_built_ins(configured).items() if name != "predict"}
     if pipeline == "predict":
         raise QueryError("`predict` gives no list to rank; `streamrec tune --metric rmse` tunes it")
-    if pipeline not in names:
-        raise QueryError(unknown("pipeline", pipeline, names))
+    if pipeline not in named:
+        raise QueryError(unknown("pipeline", pipeline, named))
+    return named[pipeline]
+
+
+def _learnable(pipeline: str, configured: Mapping[str, PipelineSpec]) -> PipelineSpec:
+    spec = _named(pipeline, configured)
+    model, *rerankers = (
+        each.partition(":")[0].strip() for each in (spec.model or "", *(spec.reranker or ()))
+    )
+    if model in _IN_ORDER_OF_TIME and Ranker.name not in rerankers:
+        raise QueryError(
+            f"`{pipeline}` is in order of time, which learned weights would undo; "
+            "learn for `recommend` or `for-you`"
+        )
+    return spec
 
 
 def _too_little(pipeline: str, count: int) -> Learning:
@@ -155,6 +180,17 @@ def _too_little(pipeline: str, count: int) -> Learning:
         pipeline,
         f"Too little data: the last {REPLAYED_SHARE:.0%} of the log has {count:,} likes or orders "
         f"by returning users to learn from, and at least {FEWEST_QUESTIONS} are needed.",
+    )
+
+
+def _mostly_repeats(pipeline: str, count: int, usable: int) -> Learning:
+    return Learning(
+        pipeline,
+        f"Too little data: of {count:,} likes or orders drawn from the last {REPLAYED_SHARE:.0%} "
+        f"of the log, {usable:,} have an item that is new to the user, and at least "
+        f"{FEWEST_QUESTIONS} are needed. The others are repeats, which {pipeline} never lists. "
+        "Learn for `for-you`, or give the pipeline an `exclude_seen` with only the types that "
+        "should rule an item out.",
     )
 
 

@@ -1,12 +1,13 @@
 """Replays a log through a pipeline, and records the ranker's candidates before each question."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
+from streamrec.builtin.pipelines import lists_repeats
 from streamrec.builtin.ranker import Ranker, with_learned
 from streamrec.builtin.signals import EXTRA, Context
 from streamrec.builtin.weights import Weights, features_of
@@ -24,7 +25,13 @@ from streamrec.settings import PipelineSpec
 
 N = 10
 _RECORDER = "recorder"
-_KEPT = {*(option.name for option in COMPONENTS), "keep_seen", "events", "exclude_seen"}
+_KEPT = {
+    *(option.name for option in COMPONENTS),
+    "keep_seen",
+    "events",
+    "exclude_seen",
+    "diversity",
+}
 """The keys of a pipeline that a replay keeps. Filters and boosts are about today's catalog."""
 
 
@@ -48,6 +55,8 @@ class Recording:
     """Each question's right answers, without those that the pipeline would never list."""
     is_ranked: bool = False
     """Whether the pipeline has the ranker as it stands."""
+    ranks_last: bool = True
+    """Whether no reranker comes after the ranker, so that `ranked_by` gives the served lists."""
 
     def examples(self, questions: Sequence[int]) -> list[Example]:
         ideal = np.cumsum(1 / np.log2(np.arange(N) + 2))
@@ -89,7 +98,7 @@ def record(
     """
     checker = PipelineChecker(engines)
     spec = checker.spell_out("recommend", {"pipeline": name})
-    before, ranker, has_ranker = _split_at_ranker(spec, checker)
+    before, ranker, after, has_ranker = _split_at_ranker(spec, checker)
     current: Reranker | None = ranker if has_ranker else None
     if learned:
         (current,) = with_learned((ranker,), learned)
@@ -121,33 +130,79 @@ def record(
 
     plugin = SimpleNamespace(streamrec_rerankers=hookimpl(lambda: [Recorder]))
     recorder = str(ranker).replace(Ranker.name, _RECORDER, 1)
-    kept = PipelineSpec(**spec.model_dump(include=_KEPT), reranker=(*before, recorder))
-    settings = engines.settings.model_copy(
-        update={"pipelines": engines.settings.pipelines | {_RECORDER: kept}}
-    )
-    engines = replace(engines, settings=settings, plugins=(*engines.plugins, plugin))
-    pipeline = PipelineChecker(engines).check(name, {"pipeline": _RECORDER}, ["recommend"])
-    answers = run_job(Job(data, fold, engines, pipeline, N))
-    if isinstance(answers, StreamrecError):
-        raise answers
+    engines = replace(engines, plugins=(*engines.plugins, plugin))
+    lists = _lists(_job(data, fold, engines, name, spec, (*before, recorder, *after)))
 
-    numbers, questions = _dataset_numbers(data, latest.items), fold.questions
-    can_list = ~fold.repeats | bool(spec.keep_seen or spec.exclude_seen)
-    spans = map(slice, questions.offsets[:-1], questions.offsets[1:])
-    wanted = [questions.liked[span][can_list[span]] for span in spans]
+    numbers, wanted = _dataset_numbers(data, latest.items), right_answers(fold, spec)
     # A job asks once before the first question, to warm up.
     found = [each._replace(items=numbers[each.items]) for each in found[len(found) - total :]]
-    return Recording(names, found, answers.lists, wanted, current is not None)
+    ranks_last = not (after or spec.diversity)
+    return Recording(names, found, lists, wanted, current is not None, ranks_last)
+
+
+def right_answers(fold: Fold, spec: PipelineSpec) -> list[Ints]:
+    """Those of each question, less the repeats if the pipeline never lists any."""
+    questions, can_list = fold.questions, ~fold.repeats | lists_repeats(spec)
+    spans = map(slice, questions.offsets[:-1], questions.offsets[1:])
+    return [questions.liked[span][can_list[span]] for span in spans]
+
+
+def served_with(
+    data: Dataset,
+    fold: Fold,
+    engines: Engines,
+    name: str,
+    learned: Mapping[str, object],
+    questions: Sequence[int],
+    progress: Progress,
+) -> Ints:
+    """The lists that the whole pipeline gives for these questions, with `learned` weights."""
+    spec = PipelineChecker(engines).spell_out("recommend", {"pipeline": name})
+    engines = replace(engines, weights={_RECORDER: learned})
+    job = _job(data, fold, engines, name, spec, spec.reranker)
+    asked = np.append(0, fold.steps[:, -1])
+    # A fitted model must be fitted at the same moments as in the first replay.
+    first = int(asked.searchsorted(min(questions), "right")) - 1 if job.pipeline.is_live else 0
+    lists = _lists(
+        replace(job, steps=range(first, len(fold.steps))),
+        lambda share: progress("Testing the weights", int(1000 * share), 1000),
+    )
+    return lists[[question - asked[first] for question in questions]]
+
+
+def _job(
+    data: Dataset,
+    fold: Fold,
+    engines: Engines,
+    name: str,
+    spec: PipelineSpec,
+    rerankers: Sequence[str] | None,
+) -> Job:
+    """A replay of `spec` with these rerankers, under a name that no other pipeline consults."""
+    kept = PipelineSpec(**spec.model_dump(include=_KEPT), reranker=rerankers)
+    pipelines = engines.settings.pipelines | {_RECORDER: kept}
+    engines = replace(
+        engines, settings=engines.settings.model_copy(update={"pipelines": pipelines})
+    )
+    pipeline = PipelineChecker(engines).check(name, {"pipeline": _RECORDER}, ["recommend"])
+    return Job(data, fold, engines, pipeline, N)
+
+
+def _lists(job: Job, advance: Callable[[float], None] = lambda share: None) -> Ints:
+    if isinstance(answers := run_job(job, advance), StreamrecError):
+        raise answers
+    return answers.lists
 
 
 def _split_at_ranker(
     spec: PipelineSpec, checker: PipelineChecker
-) -> tuple[list[str], Ranker, bool]:
-    """The rerankers before the pipeline's ranker, that ranker, and whether it has one at all."""
+) -> tuple[list[str], Ranker, list[str], bool]:
+    """The rerankers before the pipeline's ranker, that ranker, those after it, and whether it has
+    one at all. If it has none, learned weights put one first."""
     for at, each in enumerate(specs := list(spec.reranker or ())):
         if type(reranker := checker.registry.create(Reranker, each)) is Ranker:
-            return specs[:at], reranker, True
-    return [], Ranker(), False
+            return specs[:at], reranker, specs[at + 1 :], True
+    return [], Ranker(), specs, False
 
 
 def _dataset_numbers(data: Dataset, last: Totals | None) -> Ints:

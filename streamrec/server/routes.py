@@ -152,11 +152,11 @@ class Routes:
         experiments = {
             name: spec.variants for name, spec in self._worker.engine.experiments.items()
         }
-        if not asked["n"]:
-            return replies.Overview(pipelines, [], experiments)
-        some = USERS.request({"n": asked["n"]})
-        users = await self._runner.run(some, caller.executors, lambda page: page.users)
-        return replies.Overview(pipelines, users, experiments)
+        users: list[str] = []
+        if asked["n"]:
+            some = USERS.request({"n": asked["n"]})
+            users = await self._runner.run(some, caller.executors, lambda page: page.users)
+        return replies.Overview(pipelines, users, experiments, self._settings.catalog_only)
 
     async def status(self, asked: Request, caller: Caller) -> Status:
         """What the worker holds, how far behind it is, and what needs an operator."""

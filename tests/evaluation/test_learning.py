@@ -1,21 +1,25 @@
 """`learn`: no leak from the future, a gain that the engine delivers, and weights that last."""
 
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from streamrec import Client
+from streamrec import Client, Recommender
 from streamrec.builtin.signals import SIGNALS
 from streamrec.builtin.weights import Weights
-from streamrec.errors import QueryError
+from streamrec.errors import NoDataError, QueryError, SettingsError
 from streamrec.evaluation import Dataset, Replay, learning, metrics
-from streamrec.evaluation.engines import Engines
-from streamrec.evaluation.jobs import silent
+from streamrec.evaluation.engines import Engines, PipelineChecker
+from streamrec.evaluation.jobs import Job, run_job, silent
 from streamrec.evaluation.recording import record
 from streamrec.events import Batch
+from streamrec.plugin import registry
 from tests.builtin import shop
+from tests.evaluation import spy
+from tests.support.serving import serving
 
 
 @pytest.fixture(autouse=True)
@@ -120,6 +124,117 @@ def test_the_log_keeps_the_weights_through_a_restart_and_a_repartition():
         assert shop.scored(client.recommend("u1", pipeline="for-you")) == after != before
         client.learn("for-you", reset=True)
         assert shop.scored(client.recommend("u1", pipeline="for-you")) == before
+
+
+def test_weights_are_learned_and_reset_on_shards_after_maintenance():
+    whole = shop.engine(never_twice())
+    before = shop.scored(whole.recommend("u1", pipeline="for-you"))
+    whole.learn("for-you")
+    after = shop.scored(whole.recommend("u1", pipeline="for-you"))
+    with Client(data_dir="data") as client:
+        client.append(Batch.of(never_twice()))
+        client.repartition(2)
+        client.compact()
+    with serving(data_dir="data", port=0) as http, Client(url=str(http.base_url)) as client:
+        assert client.learn("for-you").recorded
+        assert client.weights() == whole.weights()
+        assert shop.scored(client.recommend("u1", pipeline="for-you")) == after != before
+        assert "would drop" in client.learn("for-you", reset=True, dry_run=True).message
+        assert client.weights() == whole.weights()
+        client.learn("for-you", reset=True)
+        assert shop.scored(client.recommend("u1", pipeline="for-you")) == before
+    with Client(data_dir="data") as client:
+        client.compact()
+        client.repartition(1)
+        assert client.weights() == {}
+        assert shop.scored(client.recommend("u1", pipeline="for-you")) == before
+
+
+@pytest.mark.parametrize("by_url", [True, False], ids=["url", "store"])
+def test_a_client_learns_for_the_workers_pipelines(by_url):
+    home = {"similarity": "cosine", "keep_seen": True, "events": ["purchase", "share"]}
+    theirs = {"pipelines": {"home": home}, "catalog_only": True, "event_types": {"share": 0.8}}
+    ours = {
+        "pipelines": {"mine": {}},
+        "experiments": {"trial": {"variants": {"mine": 1, "for-you": 1}}},
+    }
+    same = shop.engine(never_twice(), **theirs)
+    with serving(data_dir="data", port=0, **theirs) as http:
+        place = {"url": str(http.base_url)} if by_url else {"data_dir": "data"}
+        with Client(**place, **ours) as client:
+            client.append(Batch.of(never_twice()))
+            for item in range(0, 120, 2):
+                for each in client, same:
+                    each.upsert_item(f"i{item}", title="Listed")
+            assert client.learn("home") == same.learn("home")
+            with pytest.raises(QueryError, match="unknown pipeline 'mine'"):
+                client.learn("mine")
+
+
+def test_a_client_that_lacks_the_workers_plugin_can_only_reset(monkeypatch):
+    installed = registry._installed()
+    origin = registry.Origin("spy", "spy", "")
+    monkeypatch.setattr(registry, "_installed", lambda: [*installed, (origin, lambda: spy)])
+    with (
+        serving(data_dir="data", port=0, pipelines={"for-you": {"model": "broken"}}) as http,
+        Client(url=str(http.base_url), blocked_plugins="spy") as client,
+    ):
+        client.track("u", "A", "purchase")
+        client.record_weights("for-you", {"a": 1.0})
+        with pytest.raises(SettingsError, match=r"worker's.*'broken'.*install"):
+            client.learn("for-you")
+        client.learn("for-you", reset=True)
+        assert client.weights() == {}
+
+
+@pytest.mark.parametrize("name", ["new-arrivals", "recently-viewed", "latest"])
+def test_a_list_in_order_of_time_is_refused(name):
+    engine = shop.engine(shop.events(visits=20), pipelines={"latest": {"model": "newest"}})
+    with pytest.raises(QueryError, match=f"`{name}` is in order of time"):
+        engine.learn(name)
+    assert "no learned weights" in engine.learn(name, reset=True).message
+    for own in {"model": "popular"}, {"model": "newest", "reranker": "ranker"}:
+        engine.set_pipelines({name: own})
+        assert engine.learn(name).message.startswith("Too little data")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"reranker": "diversity:strength=0.9"},
+        {"reranker": ["ranker", "diversity:strength=0.9"]},
+        {"diversity": 0.9},
+    ],
+    ids=str,
+)
+def test_both_figures_are_of_the_whole_chain_as_it_is_served(keys):
+    data, pipelines = Dataset.of([Batch.of(never_twice())]), {"home": {"keep_seen": True, **keys}}
+    result = learning.learn(data, "home", pipelines=pipelines)
+    (fold,) = Replay(test_share=learning.REPLAYED_SHARE, queries=learning.QUESTIONS).divide(data)
+
+    def served(weights):
+        engines = replace(Engines.of(data, [], {"pipelines": pipelines}), weights=weights)
+        pipeline = PipelineChecker(engines).check("home", {"pipeline": "home"}, ["recommend"])
+        lists = run_job(Job(data, fold, engines, pipeline, 10)).lists
+        terms = metrics.ranking_terms(lists, fold.questions.offsets, fold.questions.liked)
+        return terms["ndcg"][result.fit_questions :].mean()
+
+    assert result.before == pytest.approx(served({}))
+    assert result.after == pytest.approx(served({"home": result.weights}))
+
+
+def test_repeats_that_the_pipeline_never_lists_are_named_as_the_cause():
+    purchases = never_twice()
+    views = [shop.event("view", each.user, each.item, each.time - 60) for each in purchases]
+    message = shop.engine(purchases + views).learn(target="purchase").message
+    assert re.search("150 .* repeats.*`for-you`.*`exclude_seen`", message)
+
+
+def test_an_empty_log_is_said_to_be_empty():
+    with pytest.raises(NoDataError, match="no events to learn from"):
+        Recommender().learn()
+    with Client(data_dir="data") as client, pytest.raises(NoDataError, match="data"):
+        client.learn()
 
 
 def test_too_little_data_is_said_and_a_wrong_name_refused():
