@@ -50,12 +50,29 @@ def tune(
     catalog: CatalogFiles,
     settings: SettingsFlags,
     file: File = None,
-    metric: Annotated[
-        Literal["ndcg", "recall", "precision", "hit_rate", "mrr", "rmse", "mae"],
+    pipeline: Annotated[
+        str | None,
         typer.Option(
             metavar="NAME",
-            help="ndcg, recall, precision, hit_rate or mrr tunes `recommend`; rmse or mae, "
-            "`predict`.",
+            help="The pipeline to tune, such as for-you; else recommend or predict, by the metric.",
+        ),
+    ] = None,
+    metric: Annotated[
+        Literal[
+            "ndcg",
+            "ndcg_new",
+            "ndcg_repeats",
+            "recall",
+            "precision",
+            "hit_rate",
+            "mrr",
+            "rmse",
+            "mae",
+        ],
+        typer.Option(
+            metavar="NAME",
+            help="For lists: ndcg, ndcg_new, ndcg_repeats, recall, precision, hit_rate or mrr. "
+            "For ratings: rmse or mae.",
         ),
     ] = "ndcg",
     trials: Annotated[
@@ -95,6 +112,7 @@ def tune(
         result = tuning.tune(
             data,
             metric,
+            pipeline=pipeline,
             search=vars(search),
             trials=trials,
             timeout=timeout,
@@ -115,22 +133,21 @@ def tune(
 
 
 def _print_tuning(result: "Tuning") -> None:
-    from streamrec.evaluation.results import ERRORS, HEADLINE, METRICS
-    from streamrec.evaluation.tuning import GOALS, TUNED
+    from streamrec.evaluation.results import ERRORS, METRICS
+    from streamrec.evaluation.tuning import GOALS
 
     task, tried = GOALS[result.metric], count(len(result.trials), "trial")
-    title, headline = METRICS[task][result.metric], HEADLINE[task]
-    output.say(f"The best of {tried} has {title} {result.best.value:.4f} on the validation data.")
+    title, gap = METRICS[task][result.metric], result.gain
+    output.say(f"The best of {tried} has {result.best.value:.4f} ({title}) on the validation data.")
     output.say("On test data that no trial saw:")
     output.say()
     evaluate.print_evaluation(result.test)
     if errors := [trial.error for trial in result.trials if trial.error]:
         output.note(f"note: {count(len(errors), 'trial')} failed; the first said: {errors[0]}")
-    gap = result.test[TUNED].against_first[headline]
-    verdict = "better" if (gap.value < 0) == (headline in ERRORS) else "worse"
+    verdict = "better" if (gap.value < 0) == (result.metric in ERRORS) else "worse"
     output.say()
     output.say(
-        f"Tuned less current {METRICS[task][headline]}: {gap.value:+.4f} "
+        f"Tuned less current ({title}): {gap.value:+.4f} "
         f"(95% interval {evaluate.interval(gap)}), "
         f"{f'which is {verdict}' if gap.excludes_zero else 'which is no clear difference'}."
     )

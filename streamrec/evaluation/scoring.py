@@ -33,7 +33,8 @@ class Scorer:
         self._by_history = _history_groups(np.concatenate(history))
         self._stretches = _stretches(data.times[self._rows]) if isinstance(protocol, Replay) else []
         repeats = np.concatenate([fold.repeats for fold in folds])
-        self._has_both = bool(repeats.any() and not repeats.all())
+        self.has_both = bool(repeats.any() and not repeats.all())
+        """Whether the right answers hold new items and repeats."""
         self._scored: dict[str, dict[str, Floats]] = {}
         """The terms of each row that was filled, by its name."""
 
@@ -62,24 +63,26 @@ class Scorer:
 
     def leads(self) -> dict[str, Lead]:
         """For each metric of quality, the two best of the rows that were filled."""
-        rows, users, leads = self._scored, self._data.users[self._rows], {}
+        rows, leads = self._scored, {}
         for metric in next(iter(rows.values())) if len(rows) > 1 else ():
             if metric != "fallback":
                 values = {name: metrics.average(metric, own[metric]) for name, own in rows.items()}
                 best, second, *_ = sorted(
                     values, key=values.__getitem__, reverse=metric not in ERRORS
                 )
-                terms = rows[best][metric], rows[second][metric]
-                leads[metric] = Lead(
-                    best, second, metrics.difference(metric, *terms, users, self._seed)
-                )
+                leads[metric] = Lead(best, second, self.gap(metric, best, second))
         return leads
+
+    def gap(self, metric: str, name: str, other: str) -> Estimate:
+        """The paired difference of two rows that were filled."""
+        terms = self._scored[name][metric], self._scored[other][metric]
+        return metrics.difference(metric, *terms, self._data.users[self._rows], self._seed)
 
     def _fold_terms(self, fold: Fold, answers: Answers) -> dict[str, Floats]:
         if self._task == "recommend":
             questions = fold.questions
             terms = metrics.ranking_terms(answers.lists, questions.offsets, questions.liked)
-            if self._has_both:
+            if self.has_both:
                 terms["ndcg_new"] = ndcg_of_some(answers.lists, fold, ~fold.repeats)
                 terms["ndcg_repeats"] = ndcg_of_some(answers.lists, fold, fold.repeats)
             return terms

@@ -12,7 +12,7 @@ from streamrec.errors import QueryError, StreamrecError, unknown
 from streamrec.evaluation.engines import PipelineChecker
 from streamrec.plugin import Combiner, Model, Selector, Similarity
 from streamrec.plugin.components import Component, spelled
-from streamrec.settings import PipelineSpec
+from streamrec.settings import Choices, PipelineSpec
 
 if TYPE_CHECKING:
     from optuna import Trial
@@ -136,16 +136,18 @@ def _suggest(trial: Trial, key: str, span: Range) -> Any:
 
 
 class Space:
-    """Pipelines around the current one for a task. Each list of offers starts with its part."""
+    """Pipelines around the `chosen` one, for a task. Each list of offers starts with its part."""
 
-    def __init__(self, checker: PipelineChecker, task: Task, search: Search) -> None:
+    def __init__(
+        self, checker: PipelineChecker, task: Task, chosen: Choices, search: Search
+    ) -> None:
         for kind in search.keys() - {*KINDS, "by"}:
             raise QueryError(unknown("part to search", kind, [*KINDS, "by"]))
         self._registry, self._task = checker.registry, task
         search = {k: [v] if isinstance(v, str) else v for k, v in search.items() if v}
-        self._current = current = checker.spell_out(task, {})
+        self._current = current = checker.spell_out(task, chosen)
         self._sides = list(search.get("by") or [current.by or "item"])
-        self._stages = checker.spell_out(task, {"by": self._sides[0]})
+        self._stages = checker.spell_out(task, chosen | {"by": self._sides[0]})
         selector, *self._later_selectors = self._stages.selector
         parts: dict[str, Any] = dict(self._stages, selector=selector, model=current.model)
         self._offers = {kind: self._offered(kind, parts[kind], search.get(kind)) for kind in KINDS}
@@ -181,7 +183,8 @@ class Space:
         if main != _NEIGHBORS:
             model = self._offers["model"][main].suggest(trial)
             # A blend's weights were chosen for the kind of pipeline that it came with.
-            blended = self._current.model and self._registry.create(Model, model).gives != "rating"
+            blended = self._current.model and self._current.blend
+            blended = blended and self._registry.create(Model, model).gives != "rating"
             blend = self._suggest_blend(trial) if blended else {}
             return PipelineSpec(model=model, blend=blend, fallback=fallback)
         parts: dict[str, Any] = {"by": trial.suggest_categorical("by", self._sides), "blend": {}}

@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 from streamrec import evaluation, query
+from streamrec.events import Batch
 from streamrec.files import write_ratings
 from streamrec.synthetic import generate
+from tests.builtin import shop
 
 REFERENCES = ["popular", "trending", "baseline"]
 HOLDOUT = ["ratings.csv", "--protocol", "holdout"]
@@ -141,6 +143,14 @@ def test_the_block_that_tune_prints_loads_as_the_settings_file(cli, metric, task
     Path("streamrec.toml").write_text(block)
     pasted = metrics(cli("evaluate", *HOLDOUT, "--json").json())
     assert pasted["default"][metric] == metrics(result["test"])["tuned"][metric]
+
+
+def test_tune_takes_a_pipeline_and_decides_by_the_tuned_metric(cli):
+    write_ratings("orders.csv", [Batch.of(shop.events(visits=100))])
+    words = ["--pipeline", "for-you", "--metric", "ndcg_new", "--protocol", "time", "--trials", 1]
+    out = cli("tune", "orders.csv", *words).out
+    assert "Tuned less current (nDCG, new): +0.0000" in out
+    assert "[pipelines.for-you]" in out
 
 
 def test_tune_without_optuna_says_how_to_get_it(cli, monkeypatch):

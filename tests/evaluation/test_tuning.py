@@ -6,13 +6,16 @@ import numpy as np
 import pytest
 from pydantic import Field
 
-from streamrec.errors import QueryError
+from streamrec.errors import QueryError, StreamrecError
 from streamrec.evaluation import Dataset, GivenN, Holdout, KFold, Replay, TimeSplit, evaluate, tune
+from streamrec.events import Batch
 from streamrec.plugin import ItemScores, Model, hookimpl
 from streamrec.plugin.registry import Registry
+from tests.builtin import shop
 from tests.evaluation import spy
 
 DATA = spy.small()
+ORDERS = Dataset.of([Batch.of(shop.events(visits=150))])
 
 
 class Constant(Model):
@@ -94,6 +97,46 @@ def test_the_block_makes_the_winner_the_default(metric, search):
     pasted = evaluate(DATA, protocol=Holdout(), **tomllib.loads(result.toml))
     assert pasted["default"].metrics[metric] == result.test["tuned"].metrics[metric]
     assert pasted["default"].metrics[metric] != result.test["current"].metrics[metric]
+
+
+@pytest.mark.parametrize(
+    ("name", "metric"),
+    [("for-you", "ndcg_repeats"), ("recommend", "ndcg_new"), ("home page", "ndcg")],
+)
+def test_a_named_pipeline_is_tuned_and_its_block_keeps_its_other_keys(name, metric):
+    common = {"protocol": TimeSplit(), "pipelines": {"home page": {"exclude_seen": "view"}}}
+    search = {"model": ["frequency", "popular"]}
+    result = tune(ORDERS, metric, pipeline=name, search=search, trials=3, **common)
+    current, tuned = (result.test[row].metrics[metric] for row in ("current", "tuned"))
+    assert evaluate(ORDERS, [name], **common)[name].metrics[metric] == current != tuned
+    pasted = evaluate(ORDERS, [name], **common | tomllib.loads(result.toml))[name]
+    assert pasted.parts["recommend"] == result.test["tuned"].parts["recommend"]
+    assert pasted.metrics[metric] == tuned
+    assert result.gain.value == pytest.approx(tuned.value - current.value)
+
+
+@pytest.mark.parametrize("keys", [{}, {"model": "popular"}], ids=str)
+def test_the_first_trial_is_the_named_pipeline_as_it_stands(keys):
+    result = tune(
+        ORDERS, pipeline="for-you", trials=1, protocol=TimeSplit(), pipelines={"for-you": keys}
+    )
+    assert result.test["tuned"].parts == result.test["current"].parts
+
+
+@pytest.mark.parametrize(
+    ("data", "metric", "name", "message"),
+    [
+        (DATA, "ndcg_new", None, "both new items and repeats"),
+        (ORDERS, "ndcg_repeats", None, "never lists repeats"),
+        (ORDERS, "ndcg", "for_you", "unknown pipeline.*for-you"),
+        (ORDERS, "ndcg", "buy-again", "defined by its model"),
+        (DATA, "ndcg", "predict", "does not apply"),
+        (DATA, "rmse", "for-you", "does not apply"),
+    ],
+)
+def test_a_search_that_makes_no_sense_is_refused(data, metric, name, message):
+    with pytest.raises(StreamrecError, match=message):
+        tune(data, metric, pipeline=name, trials=1)
 
 
 def test_a_failing_trial_does_not_end_the_search():
