@@ -10,7 +10,7 @@ from streamrec.plugin import Floats, Ints
 KEPT_USERS = 20
 """With fewer users than this, none of them counts as an exception."""
 MAX_NOTED = 10_000
-"""After more changed entries than this, all users are looked at again."""
+"""After more changed entries than this, their users are found by their stamps."""
 
 
 class LatestUsers:
@@ -22,6 +22,8 @@ class LatestUsers:
         """The users, and their times, newest first."""
         self._noted: list[Ints] = []
         self._changes = 0
+        self._scanned_at = 0
+        """The users' revision when their stamps were last read."""
 
     def note(self, owners: Ints) -> None:
         self._changes += len(owners)
@@ -37,15 +39,19 @@ class LatestUsers:
         """The time of each one's newest entry, newest first."""
         noted, changes = self._noted, self._changes  # first, as another reader may reset them
         if changes:
-            users, times = self._latest
-            if changes > MAX_NOTED or (self._newest_of(users) < times).any():
+            scanned_at, (users, times) = self._scanned_at, self._latest
+            if (self._newest_of(users) < times).any():
                 users = self._users.numbers  # anyone may take the place of one who fell back
+            elif changes > MAX_NOTED:
+                may_lead = self._users.stamps > scanned_at
+                may_lead[users] = True
+                users, scanned_at = np.flatnonzero(may_lead), self._users.revision
             else:
                 users = np.unique(np.concatenate((users, *noted)))
             times = self._newest_of(users)
             best = np.argsort(-times)[: min(KEPT_USERS, np.count_nonzero(times > -np.inf))]
             self._latest = users[best], times[best]
-            self._noted, self._changes = [], 0
+            self._noted, self._changes, self._scanned_at = [], 0, scanned_at
         return self._latest[1]
 
     def _newest_of(self, users: Ints) -> Floats:
