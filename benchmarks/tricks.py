@@ -106,6 +106,8 @@ TRICKS = {
     "repair": Trick("engine.statistics.shortlists:MIN_WIDTH", math.inf, "tail-session"),
     "moments": Trick("engine.statistics.build:moments_for", lambda _: None, "predict"),
     "moment-tiles": Trick("engine.statistics.build:tiles_for", lambda *_: [], "centered"),
+    "centered-totals": Trick("engine.statistics.totals:CENTERED", (), "forecasts"),
+    "lanes": Trick("jit.arrays:LANES", 1 << 20, "forecasts", "arrays.*"),
     "threads": Trick("threads:THREADS", 1, "load lists rounds"),
     "lazy": Trick("jit.arrays:lazy", functools.cached_property, "lists predict"),
     "write-buffer": Trick("engine.ratings.write_buffer:MAX_BUFFERED", 1, "singles"),
@@ -204,6 +206,22 @@ def predict(columns: Columns) -> Timed:
     return lambda: [engine.predict(*cell) for cell in cells]
 
 
+def forecasts(columns: Columns) -> Timed:
+    """From 80% of a shuffled set on, turns of 2,000 events in small batches, and a prediction."""
+    columns, begin = shuffled(columns), len(columns[0]) * 4 // 5
+    engine, cell = loaded(columns, begin), (columns[0].item(0), columns[1].item(0))
+    engine.predict(*cell)
+
+    def run() -> None:
+        for start in range(begin, begin + 20_000, 200):
+            engine.rate_many(*(column[start : start + 200] for column in columns))
+            engine.summary()  # which applies them
+            if start // 200 % 10 == 0:
+                engine.predict(*cell)
+
+    return run
+
+
 WORK: dict[str, Callable[[Columns], Timed]] = {
     "load": load,
     "shuffled": lambda columns: load(shuffled(columns)),
@@ -218,6 +236,7 @@ WORK: dict[str, Callable[[Columns], Timed]] = {
     "session": session,
     "top": top,
     "predict": predict,
+    "forecasts": forecasts,
 }
 ALL_WORK = ["start", *WORK, "tail-load", "tail-first", "tail-rounds", "tail-write", "tail-session"]
 """`start` is a new process's first answer. `tail-` is work on the generated long-tail set."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from streamrec.jit.compile import kernel
+from streamrec.jit.compile import bare, kernel
 from streamrec.jit.intrinsics import unsigned
 from streamrec.jit.types import Array, Floats, Ints, Mask
 
@@ -13,6 +13,8 @@ A = TypeVar("A", bound=Array)
 T = TypeVar("T")
 
 EPSILON = float(np.finfo(np.float64).eps)
+LANES = 32
+"""A long range is summed as this many interleaved ones, which SIMD takes at once."""
 
 
 class _Lazy(Generic[T]):
@@ -99,13 +101,32 @@ def _add(total: float, lost: float, value: float) -> tuple[float, float]:
     return after, lost + ((total - (after - taken)) + (value - taken))
 
 
+@bare
+def _add_in_lanes(values: Floats, totals: Floats, losses: Floats) -> tuple[float, float]:
+    """The compensated sum of a multiple of `LANES` values. The other two are scratch."""
+    for lane in range(len(totals)):
+        totals[lane] = losses[lane] = 0
+    for start in range(0, len(values), len(totals)):
+        for lane in range(len(totals)):
+            value = values[unsigned(start + lane)]
+            totals[lane], losses[lane] = _add(totals[lane], losses[lane], value)
+    total, lost = 0.0, 0.0
+    for lane in range(len(totals)):
+        total, lost = _add(total, lost + losses[lane], totals[lane])
+    return total, lost
+
+
 @kernel
 def exact_sums(values: Floats, present: Mask, starts: Ints, sizes: Ints) -> tuple[Floats, Floats]:
     """The sum and the number of the values in each range. An empty `present` means all."""
     sums, counts = np.empty(len(starts)), np.empty(len(starts))
+    totals, losses = np.empty(LANES), np.empty(LANES)
     for k in range(len(starts)):
         total, lost, count = 0.0, 0.0, 0
-        for at in range(starts[k], starts[k] + sizes[k]):
+        if len(present) == 0 and sizes[k] >= 4 * LANES:
+            count = sizes[k] - sizes[k] % LANES
+            total, lost = _add_in_lanes(values[starts[k] : starts[k] + count], totals, losses)
+        for at in range(starts[k] + count, starts[k] + sizes[k]):
             if len(present) == 0 or present[unsigned(at)]:
                 total, lost = _add(total, lost, values[unsigned(at)])
                 count += 1

@@ -4,17 +4,24 @@ from threading import Lock
 
 import numpy as np
 
-from streamrec.engine.ratings.pool import Profiles
+from streamrec.engine.ratings.pool import Pool, Profiles
+from streamrec.engine.statistics.build_moments import less
 from streamrec.engine.statistics.features import REFRESH_SIZE, StoredRatings, Transition, evaluate
 from streamrec.engine.statistics.patch import NEW, OLD
 from streamrec.jit.arrays import EPSILON, chunks, grown
-from streamrec.jit.compile import kernel
+from streamrec.jit.compile import bare, kernel
 from streamrec.jit.intrinsics import unsigned
-from streamrec.plugin import Floats, Ints, Statistic
+from streamrec.plugin import Floats, Ints, Statistic, centered, centered_squared, one
+from streamrec.threads import run_all
 
 MAX_DIAGONALS = 32
 TRUSTED_RATIO = 1e11
 """A total counts as exact while it is this many times its possible rounding error."""
+CENTERED = Statistic(centered, one), Statistic(centered_squared, one)
+"""An event moves all its rater's terms of these, so they have a quick way to be summed afresh."""
+CENTERED_PATCH_COST = 32
+"""Patching them for one entry takes as long as summing this many ratings that way."""
+RATINGS_AT_ONCE = 1 << 20
 
 
 class Diagonal:
@@ -25,8 +32,13 @@ class Diagonal:
         self._sums = np.zeros(len(subjects))
         self._error_bounds = np.full(len(subjects), np.inf)
         self._settled = False
+        self._patch_cost = CENTERED_PATCH_COST if statistic in CENTERED else 1
         self.unread = 0
-        """The entries patched since the last read."""
+        """What patching has cost since the last read, in ratings that are summed afresh."""
+
+    def assume(self, sums: Floats) -> None:
+        """Take on all subjects' totals, as just summed."""
+        self._sums, self._error_bounds = sums, np.zeros(len(sums))
 
     def read(self) -> Floats:
         self._grow()
@@ -44,7 +56,7 @@ class Diagonal:
         right = transition.stacked((self._statistic.right,))
         if _patch(self._sums, self._error_bounds, transition.change.ids, left, right):
             self._settled = False
-        self.unread += len(transition.change.ids)
+        self.unread += self._patch_cost * len(transition.change.ids)
 
     def _grow(self) -> None:
         size = len(self._subjects)
@@ -75,17 +87,39 @@ class Diagonals:
 
     def read(self, statistic: Statistic) -> Floats:
         with self._reading:
+            if statistic in CENTERED and statistic not in self.kept:
+                self._sum_centered()
             diagonal = self.kept.pop(statistic, None)
             diagonal = diagonal or Diagonal(statistic, self._subjects, self._raters)
             sums = diagonal.read()
             self.kept[statistic] = diagonal
-            if len(self.kept) > MAX_DIAGONALS:
+            while len(self.kept) > MAX_DIAGONALS:
                 del self.kept[next(iter(self.kept))]
             return sums
 
     def drop_unread(self, ratings: int) -> None:
         """Let go of those whose patching has cost more than summing `ratings` afresh would."""
         self.kept = {each: kept for each, kept in self.kept.items() if kept.unread <= ratings}
+
+    def _sum_centered(self) -> None:
+        subjects, means = self._subjects, self._raters.means
+        pool, sums = subjects.pool, np.empty((len(CENTERED), len(subjects)))
+        parts = list(chunks(subjects.counts, RATINGS_AT_ONCE))
+        run_all(lambda part: _sum_centered(pool, means, part.start, part.stop, sums), parts)
+        for statistic, own in zip(CENTERED, sums, strict=True):
+            self.kept[statistic] = Diagonal(statistic, subjects, self._raters)
+            self.kept[statistic].assume(own)
+
+
+@bare
+def _sum_centered(pool: Pool, means: Floats, first: int, stop: int, sums: Floats) -> None:
+    """Write these subjects' totals into `sums`, which is by statistic of `CENTERED` and subject."""
+    for j in range(first, stop):
+        total, squares = 0.0, 0.0
+        for at in range(unsigned(pool.start[j]), unsigned(pool.start[j] + pool.length[j])):
+            x = less(pool.values[at], means[unsigned(pool.ids[at])])
+            total, squares = total + x, squares + x * x
+        sums[0, j], sums[1, j] = total, squares
 
 
 @kernel
