@@ -1,6 +1,7 @@
 """The logs that the ranking benchmarks replay, and the stretch of each that is tested."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,25 @@ SHOPS: dict[str, Callable[[Path], Batch]] = {
     "online-retail": online_retail,
     "complete-journey": complete_journey,
     "yoochoose": yoochoose,
+}
+
+
+def as_behavior(kind: str, data: Dataset) -> Dataset:
+    """Ratings as a log in which nobody comes back to an item."""
+    columns = {"user": data.users, "item": data.items, "time": data.times}
+    return Dataset.of([_behavior(kind, pd.DataFrame(columns))])
+
+
+def undated(data: Dataset) -> Dataset:
+    """Purchases that have order ids and no times."""
+    batch = Batch.parse(data.users, data.items, None, np.ones(len(data)), now=0.0)
+    return Dataset.of([batch.as_behavior("purchase", None, BEHAVIORS, orders=data.steps)])
+
+
+RECAST: dict[str, Callable[[Dataset], Dataset]] = {
+    "as clicks": partial(as_behavior, "click"),
+    "as purchases": partial(as_behavior, "purchase"),
+    "undated": undated,
 }
 
 

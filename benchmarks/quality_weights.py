@@ -15,9 +15,10 @@ import quality_sets as sets
 
 from streamrec.builtin import weights as weights_module
 from streamrec.builtin.weights import ALWAYS, Weights
-from streamrec.evaluation import Replay, softmax
+from streamrec.evaluation import softmax
 from streamrec.evaluation.engines import Engines
 from streamrec.evaluation.jobs import silent
+from streamrec.evaluation.protocols import usual_protocol
 from streamrec.evaluation.recording import Recording, record
 
 QUESTIONS = 3000
@@ -40,20 +41,32 @@ OWN = (
     "due",
     "share-of-steps",
     "users-repeats",
+    "logs-repeats",
 )
 SIGNALS = {
-    "ratings": (*SHARED, "like-rate", "rated-after", "similar-users", "similar-users-ever"),
+    "ratings": (*SHARED, "demand-year", "like-rate", "similar-users", "similar-users-ever"),
     "behavior": (
         *SHARED,
         *OWN,
         "disliked",
+        "only-rated",
         "repeat-rate",
         "follows",
         "similar-users-lately",
     ),
 }
-SET_BY_HAND = {"ratings": {"seen": -30.0}, "behavior": {"disliked": -30.0}}
+SET_BY_HAND = {"ratings": {"seen": -30.0}, "behavior": {"disliked": -30.0, "only-rated": -30.0}}
 """What these logs cannot teach: a rating is not repeated, and a dislike is not wanted back."""
+LOGS = {
+    "ratings": dict.fromkeys(sets.RATINGS, 1.0),
+    "behavior": dict.fromkeys(sets.SHOPS, 1.0)
+    | {
+        "ml-100k as clicks": 0.15,
+        "movietweetings as purchases": 0.15,
+        "online-retail undated": 0.15,
+    },
+}
+"""What each log weighs. The recast ones stand for logs without repeats, or without times."""
 PENALTY = 8.0
 """Stronger than in `learn`, as these weights must suit other logs."""
 
@@ -61,9 +74,11 @@ PENALTY = 8.0
 def recorded(root: Path, name: str, kind: str, cache: Path | None) -> Recording:
     if cache and (cache / name).exists():
         return pickle.loads((cache / name).read_bytes())
-    data, fold = sets.load(root, name)
+    source, _, form = name.partition(" ")
+    data, fold = sets.load(root, source)
     earlier, pipeline = data.take(fold.train), "for-you" if kind == "behavior" else "recommend"
-    (fold,) = Replay(test_share=0.3, queries=QUESTIONS).divide(earlier)
+    earlier = sets.RECAST[form](earlier) if form else earlier
+    (fold,) = usual_protocol(earlier)(test_share=0.3, queries=QUESTIONS).divide(earlier)
     found = record(
         earlier, fold, Engines.of(earlier, [], {}), pipeline, None, SIGNALS[kind], silent
     )
@@ -72,12 +87,11 @@ def recorded(root: Path, name: str, kind: str, cache: Path | None) -> Recording:
     return found
 
 
-def fitted(recordings: list[Recording], kind: str) -> Weights:
-    """Each log weighs the same."""
+def fitted(recordings: dict[str, Recording], kind: str) -> Weights:
     examples = []
-    for recording in recordings:
+    for name, recording in recordings.items():
         own = recording.examples(range(len(recording.wanted)))
-        factor = QUESTIONS / sum(each.gains.sum() for each in own)
+        factor = LOGS[kind][name] * QUESTIONS / sum(each.gains.sum() for each in own)
         examples += [each._replace(gains=each.gains * factor) for each in own]
     signals = SIGNALS[kind]
     weights = softmax.fit(examples, Weights(signals, np.zeros((3, 2, len(signals)))), PENALTY)
@@ -91,14 +105,12 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with a subfolder for each set")
     parser.add_argument("--cache", type=Path, help="keep each log's features in this folder")
     args, parts = parser.parse_args(), []
-    for kind, names in ("ratings", sets.RATINGS), ("behavior", sets.SHOPS):
+    for kind, names in LOGS.items():
         logs = {name: recorded(args.data, name, kind, args.cache) for name in names}
-        weights = fitted(list(logs.values()), kind)
+        weights = fitted(logs, kind)
         for name, log in logs.items():
-            without, asked = (
-                fitted([logs[n] for n in logs if n != name], kind),
-                range(len(log.wanted)),
-            )
+            others = {n: each for n, each in logs.items() if n.split()[0] != name.split()[0]}
+            without, asked = fitted(others, kind), range(len(log.wanted))
             ndcg = [
                 log.ndcg(log.ranked_by(each, asked), asked).mean() for each in (weights, without)
             ]

@@ -60,6 +60,7 @@ def streamrec_models() -> list[type[Model]]:
         own_items.Recency,
         own_items.Due,
         history_models.SimilarUsers,
+        history_models.SimilarSequences,
         history_models.PopularityMatch,
     ]
 

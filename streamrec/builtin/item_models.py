@@ -5,6 +5,7 @@ totals that the engine keeps, and does no work for each item.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,14 +41,14 @@ _ADDED: WeakKeyDictionary[Catalog, tuple[int, Floats]] = WeakKeyDictionary()
 """For each catalog, a version of it and its items' `added` times by then."""
 
 
-class _Described:
+class _Described(ABC):
     """A fit whose whole score has one cause, which `words` names."""
 
-    def score(self, profile: Profile, items: Ints) -> Floats:
-        raise NotImplementedError
+    @abstractmethod
+    def score(self, profile: Profile, items: Ints) -> Floats: ...
 
-    def words(self, item: int, score: float) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def words(self, item: int, score: float) -> str: ...
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
         score = float(self.score(profile, np.array([item], np.int32))[0])
@@ -104,6 +105,10 @@ class _Share(_Described):
 class _Repeats(_Share):
     def score(self, profile: Profile, items: Ints) -> Floats:
         return 1 - super().score(profile, items)
+
+    def overall(self) -> float:
+        """The share of repeats among all items' events."""
+        return 1 - float(self.part.sum() / max(self.whole.sum(), 1))
 
     def words(self, item: int, score: float) -> str:
         events, repeats = self.whole[item], self.whole[item] - self.part[item]

@@ -1,5 +1,6 @@
 """Live models that score only the user's own items: how often, how lately, and when again."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -23,7 +24,7 @@ _VERBS = {
 
 
 @dataclass(frozen=True)
-class _OwnItems:
+class _OwnItems(ABC):
     present: float
 
     def now(self, profile: Profile) -> float:
@@ -31,8 +32,8 @@ class _OwnItems:
         times = profile.interactions.times
         return max(self.present, float(times[-1])) if len(times) else self.present
 
-    def score(self, profile: Profile, items: Ints) -> Floats:
-        raise NotImplementedError
+    @abstractmethod
+    def score(self, profile: Profile, items: Ints) -> Floats: ...
 
     def explain(self, profile: Profile, item: int, labels: Labels) -> Iterator[Cause]:
         """Such as "bought 6 times, last 9 days ago": of the strongest type that happened."""
@@ -44,9 +45,14 @@ class _OwnItems:
         times = history.times[rows[np.equal(types, strongest)]]
         verb = _VERBS.get(strongest, f"met ({strongest})")
         when = ago(self.now(profile) - times[-1])
-        text = f"{verb} {counted(len(times), 'time')}, last {when}"
         score = float(self.score(profile, np.array([item], np.int32))[0])
-        yield Cause(score, text if len(times) > 1 else f"{verb} {when}", item)
+        if profile.user < 0:
+            text = "one of the guest's items"
+        elif len(times) > 1:
+            text = f"{verb} {counted(len(times), 'time')}, last {when}"
+        else:
+            text = f"{verb} {when}"
+        yield Cause(score, text, item)
 
 
 @dataclass(frozen=True)

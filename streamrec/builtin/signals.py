@@ -16,6 +16,7 @@ from streamrec.builtin.cooccurrence import Follows
 from streamrec.builtin.history_models import (
     CHOSEN_BY_SIMILAR,
     PopularityMatch,
+    SimilarSequences,
     SimilarUsers,
     latest_items,
 )
@@ -28,7 +29,7 @@ from streamrec.plugin import Cause, Data, Floats, Ints, Labels, Mask, Model, Ran
 T = TypeVar("T")
 
 NEIGHBORS = 100
-LONGEST_HISTORY = 50
+LONGEST_HISTORY = 80
 SESSION_SECONDS = 1800
 EXTRA = "extra "
 """Begins the name of a signal that the ranker's option `signals` adds."""
@@ -207,21 +208,37 @@ def _users_repeats(context: Context) -> Floats:
     return np.where(context.seen, 1 - len(own.items) / events, 0.0)
 
 
+def _logs_repeats(context: Context) -> Floats:
+    """For the user's own items, the share of repeats in the whole log."""
+    share: float = context.kept("repeats", lambda: _REPEAT_RATE.fit(context).overall())
+    return np.where(context.seen, share, 0.0)
+
+
 def _disliked(context: Context) -> Mask:
     own = context.profile
     return context.among(own.items[~context.data.scale.likes(own.ratings, own.stated)])
 
 
+def _only_rated(context: Context) -> Mask:
+    """The items that the user has rated, and never bought or opened."""
+    if not len(rated := context.profile.items[context.profile.stated]):
+        return np.zeros(len(context.items), np.bool_)
+    own = context.profile.interactions
+    return context.among(rated) & ~context.among(own.items[~own.stated])
+
+
 _OWN, _DEMAND = "in the user's history", "recent demand"
-_EVER = FromModel(_OWN, Frequency(decay=1))
+_EVER, _REPEAT_RATE = FromModel(_OWN, Frequency(decay=1)), FromModel("repeats", RepeatRate())
 SIGNALS: dict[str, Any] = {
     "pipeline": Computed("its score from the pipeline, before the ranker", _given_scores),
     "seen": Computed(_OWN, lambda context: context.seen),
     "disliked": Computed("the user did not like it", _disliked),
+    "only-rated": Computed("the user has rated it already", _only_rated),
     "frequency-medium": FromModel(_OWN, Frequency(decay=0.8)),
     "frequency-long": FromModel(_OWN, Frequency(decay=0.95)),
     "share-of-steps": Computed(_OWN, _share_of_steps),
     "users-repeats": Computed(_OWN, _users_repeats),
+    "logs-repeats": Computed(_OWN, _logs_repeats),
     "recency-steps": FromModel(_OWN, Recency()),
     "recency-days": FromModel(_OWN, Recency(unit="days")),
     "due": FromModel(_OWN, Due()),
@@ -229,23 +246,23 @@ SIGNALS: dict[str, Any] = {
     "demand-day": FromModel(_DEMAND, BestSellers(half_life=1)),
     "demand-week": FromModel(_DEMAND, BestSellers(half_life=7)),
     "demand-months": FromModel(_DEMAND, BestSellers(half_life=60)),
-    "users": FromModel("how many users it has had", Popular()),
-    "repeat-rate": FromModel("repeats", RepeatRate()),
+    "demand-year": FromModel(_DEMAND, BestSellers(half_life=365)),
+    "users": FromModel(_DEMAND, Popular()),
+    "repeat-rate": _REPEAT_RATE,
     "like-rate": FromModel("likes", LikeRate()),
     "newness": FromModel("age", Newest(since="first-event")),
     "follows": FromNeighbors("often follows", Follows(), 10, 1.5),
+    # No default has this one, but stored weights may.
     "rated-after": FromNeighbors("often follows", Follows(repeats=False), 10, 1.0),
     "popularity-match": FromModel("popularity", PopularityMatch()),
-    "similar-users": FromSimilarUsers("similar users", SimilarUsers()),
-    "similar-users-lately": FromSimilarUsers(
-        "similar users", SimilarUsers(k=100, history=50, recency=0.5, decay=1, days=10)
-    ),
+    "similar-users": FromSimilarUsers("similar users", SimilarSequences(k=70)),
+    "similar-users-lately": FromSimilarUsers("similar users", SimilarUsers(k=100, days=30)),
     "similar-users-ever": FromSimilarUsers(
-        "similar users", SimilarUsers(k=50, history=30, recency=0.5, decay=1, days=1e6)
+        "similar users", SimilarUsers(history=LONGEST_HISTORY, recency=0.25, days=0)
     ),
 }
-ABSOLUTE = frozenset({"share-of-steps", "users-repeats", "recency-days"})
-"""These run from 0 to 1 as they are, and their level tells users apart."""
+ABSOLUTE = frozenset({"share-of-steps", "users-repeats", "logs-repeats", "recency-days"})
+"""These run from 0 to 1 as they are, and their level tells users and logs apart."""
 
 
 @lru_cache

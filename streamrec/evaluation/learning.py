@@ -209,5 +209,5 @@ def _informative(recording: Recording, questions: Sequence[int]) -> list[str]:
     return [
         name
         for name, kept in zip(recording.signals, has_value, strict=True)
-        if kept or name in ("seen", "disliked")
+        if kept or name in ("seen", "disliked", "only-rated")
     ]

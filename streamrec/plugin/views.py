@@ -390,8 +390,9 @@ class Data(Protocol):
     ) -> Floats:
         """By item, a sum over the k users but `user` who share most of these weighted `items`.
 
-        The model `similar-users` gives the formula. Ages run to `now`, and are never negative.
-        Unlike `by_user`, this works on shards.
+        With a `decay` of 1 the model `similar-users` gives the formula, and with less
+        `similar-sequences` does. An entry weighs half at the age of `seconds`, unless that is 0.
+        Ages run to `now`, and are never negative. Unlike `by_user`, this works on shards.
         """
 
     @property

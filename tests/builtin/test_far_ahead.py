@@ -26,8 +26,8 @@ def scores(engine, user, model):
         "recency:unit=days",
         "due",
         "newest:since=first-event",
-        "similar-users",
-        "similar-users:decay=1,days=1",
+        "similar-sequences",
+        "similar-users:days=1",
     ],
 )
 def test_the_others_keep_their_signals(model):

@@ -58,36 +58,62 @@ def test_a_model_gives_its_formula(engine, model):
     assert {each.item: each.score for each in found} == pytest.approx(MODELS[model], abs=1e-8)
 
 
-@pytest.mark.parametrize("decay", [0.7, 1])
-def test_similar_users_give_their_formula(engine, decay):
-    def entries(user):
-        """By item: its latest time, and how many later times the user's other items have."""
-        latest = {each.item: each.time for each, _ in steps_ago(user)}
-        return {i: (t, len({s for s in latest.values() if s > t})) for i, t in latest.items()}
-
-    rows = {user: entries(user) for user in {each.user for each in EVENTS}}
-    weights = {
-        item: 1 / (1 + ago) / math.sqrt(sum(item in row for row in rows.values()) + 5)
-        for item, (_, ago) in rows["u1"].items()
+def entries(user):
+    """By item: the freshness of its latest time, and how many steps ago that was."""
+    latest = {each.item: each.time for each, _ in steps_ago(user)}
+    return {
+        item: (1 / (1 + (NOW - time) / DAY / 3), len({t for t in latest.values() if t > time}))
+        for item, time in latest.items()
     }
-    weights = {item: weight / max(weights.values()) for item, weight in weights.items()}
+
+
+ROWS = {user: entries(user) for user in {each.user for each in EVENTS}}
+
+
+def four_most_similar(weights, power, rows=ROWS):
     alike = {
-        user: sum(weights.get(item, 0) for item in row) / math.sqrt(len(row) + 20)
+        user: sum(weights.get(item, 0) * math.sqrt(fresh) for item, (fresh, _) in row.items())
+        / (len(row) + 20) ** power
         for user, row in rows.items()
         if user != "u1"
     }
-    expected = Counter()
-    for user in sorted(alike, key=alike.get)[-4:]:
-        for item, (time, ago) in rows[user].items():
-            nearness = sum(
-                weights.get(match, 0) * decay ** abs(since - ago) * (1 if since >= ago else 0.5)
-                for match, (_, since) in rows[user].items()
-            )
-            share = alike[user] if decay == 1 else nearness**2
-            expected[item] += alike[user] * share / (1 + (NOW - time) / DAY / 3)
-    model = f"similar-users:k=4,history=100,days=3,decay={decay}"
+    return dict(sorted(alike.items(), key=lambda each: each[1])[-4:])
+
+
+def scores_by(engine, model):
     found = engine.recommend("u1", 100, model=model, keep_seen=True).items
-    assert {each.item: each.score for each in found} == pytest.approx(dict(expected), abs=1e-8)
+    return {each.item: each.score for each in found}
+
+
+@pytest.mark.parametrize("days", [3, 0])
+def test_similar_users_give_their_formula(engine, days):
+    rows = ROWS if days else {user: dict.fromkeys(row, (1, 0)) for user, row in ROWS.items()}
+    weights = {
+        item: (1 + ago) ** -0.5 / math.sqrt(sum(item in row for row in ROWS.values()) + 5)
+        for item, (_, ago) in ROWS["u1"].items()
+    }
+    weights = {item: weight / max(weights.values()) for item, weight in weights.items()}
+    expected = summed(
+        (item, similarity**2 * fresh)
+        for user, similarity in four_most_similar(weights, 0.5, rows).items()
+        for item, (fresh, _) in rows[user].items()
+    )
+    found = scores_by(engine, f"similar-users:k=4,history=100,days={days}")
+    assert found == pytest.approx(expected, abs=1e-8)
+
+
+def test_similar_sequences_give_their_formula(engine):
+    weights = {item: 1 / (1 + ago) for item, (_, ago) in ROWS["u1"].items()}
+    expected = Counter()
+    for row in map(ROWS.get, four_most_similar(weights, 0.25)):
+        for item, (fresh, ago) in row.items():
+            nearness = sum(
+                weights.get(match, 0) * 0.7 ** abs(since - ago) * (1 if since >= ago else 0.5)
+                for match, (_, since) in row.items()
+            )
+            expected[item] += nearness**3 * fresh / (len(row) + 20) ** 0.25
+    found = scores_by(engine, "similar-sequences:k=4,history=100,days=3,decay=0.7")
+    assert found == pytest.approx(dict(expected), abs=1e-8)
 
 
 def neighbors(engine, similarity):

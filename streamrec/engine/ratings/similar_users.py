@@ -9,7 +9,7 @@ import numpy as np
 
 from streamrec.engine.ratings.pool import Pool
 from streamrec.engine.ratings.two_way import RatingMatrix
-from streamrec.jit.compile import kernel
+from streamrec.jit.compile import inlined, kernel
 from streamrec.jit.intrinsics import unsigned
 from streamrec.plugin import Floats, Ints
 
@@ -25,7 +25,9 @@ class UserSearch(NamedTuple):
     """The id of the user whose history this is."""
     k: int
     decay: float
+    """Below 1, it is a search for sequences: other users' entries count near their matches."""
     seconds: float
+    """The age at which an entry weighs half; 0 if none fades."""
     now: float
 
 
@@ -36,7 +38,7 @@ class SimilarUsers:
         self._ratings, self._search, users = ratings, search, ratings.users
         skipped = -1 if search.skipped is None else users.vocabulary.number(search.skipped)
         self._users, self._similarities = _similarities(
-            ratings.items.pool, users.pool.length, search.items, search.weights, skipped
+            ratings.items.pool, users.pool.length, skipped, *search[:2], *search[4:]
         )
 
     def greatest(self) -> Floats:
@@ -45,9 +47,14 @@ class SimilarUsers:
 
     def sums(self, cut: float) -> Floats:
         """By item, over the users whose similarity is above `cut`."""
-        search, pool, size = self._search, self._ratings.users.pool, len(self._ratings.items)
-        found = self._users, self._similarities
-        return _sums(pool, *found, cut, search.items, search.weights, size, *search[4:])
+        items, weights, _, _, decay, seconds, now = self._search
+        sums = np.zeros(len(self._ratings.items))
+        found = self._ratings.users.pool, self._users, self._similarities, cut
+        if decay < 1:
+            _add_near_matches(sums, *found, items, weights, decay, seconds, now)
+        else:
+            _add_rows(sums, *found, seconds, now)
+        return sums
 
 
 def cut_of(similarities: Floats, k: int) -> float:
@@ -64,16 +71,37 @@ def _greatest(values: Floats, count: int) -> Floats:
     return values[-count:]
 
 
+@inlined
+def _freshness(time: float, seconds: float, now: float) -> float:
+    return seconds / (seconds + max(now - time, 0.0))
+
+
 @kernel
 def _similarities(
-    raters: Pool, lengths: Ints, items: Ints, weights: Floats, skipped: int
+    raters: Pool,
+    lengths: Ints,
+    skipped: int,
+    items: Ints,
+    weights: Floats,
+    decay: float,
+    seconds: float,
+    now: float,
 ) -> tuple[Ints, Floats]:
-    """Σ weight over a user's matches, divided by the root of their damped length."""
+    """Σ weight · √freshness over a user's matches, divided by a root of their damped length."""
     sums, users, found = np.zeros(len(lengths)), np.empty(len(lengths), np.int32), 0
     for k in range(len(items)):
         start, weight = raters.start[items[k]], weights[k]
-        for at in range(unsigned(start), unsigned(start + raters.length[items[k]])):
-            sums[unsigned(raters.ids[at])] += weight
+        row = slice(start, start + raters.length[items[k]])
+        ids, times = raters.ids[row], raters.times[row]
+        if seconds:
+            terms = np.empty(len(ids))
+            for at in range(len(ids)):  # a loop of its own, so that it runs with SIMD
+                terms[at] = weight * np.sqrt(_freshness(times[at], seconds, now))
+            for at in range(len(ids)):
+                sums[unsigned(ids[at])] += terms[at]
+        else:
+            for at in range(len(ids)):
+                sums[unsigned(ids[at])] += weight
     if skipped >= 0:
         sums[skipped] = 0.0
     sizes = np.empty(len(lengths))
@@ -81,57 +109,78 @@ def _similarities(
         to, total = unsigned(found), sums[user]
         users[to], sums[to], sizes[to] = user, total, lengths[user]
         found += int(total > 0)
-    return users[:found], sums[:found] / np.sqrt(sizes[:found] + LENGTH_DAMPING)
+    roots = np.sqrt(sizes[:found] + LENGTH_DAMPING)
+    return users[:found], sums[:found] / (np.sqrt(roots) if decay < 1 else roots)
 
 
 @kernel
-def _sums(
+def _add_rows(
+    sums: Floats,
+    pool: Pool,
+    users: Ints,
+    similarities: Floats,
+    cut: float,
+    seconds: float,
+    now: float,
+) -> None:
+    """Each of a user's items gains their similarity² · its freshness."""
+    for k in range(len(users)):
+        if similarities[k] > cut:
+            start, weight = pool.start[users[k]], similarities[k] ** 2
+            row = slice(start, start + pool.length[users[k]])
+            ids, times = pool.ids[row], pool.times[row]
+            terms = np.empty(len(ids))
+            for at in range(len(ids)):  # a loop of its own, so that it runs with SIMD
+                terms[at] = weight * _freshness(times[at], seconds, now) if seconds else weight
+            for at in range(len(ids)):
+                sums[unsigned(ids[at])] += terms[at]
+
+
+@kernel
+def _add_near_matches(
+    sums: Floats,
     pool: Pool,
     users: Ints,
     similarities: Floats,
     cut: float,
     items: Ints,
     weights: Floats,
-    size: int,
     decay: float,
     seconds: float,
     now: float,
-) -> Floats:
-    """For `size` items. `items` and `weights` are those of the search."""
-    sums, matches = np.zeros(size), np.zeros(size if decay < 1 else 0)
-    if decay < 1:
-        matches[items] = weights
+) -> None:
+    """Each of a user's items gains its nearness³ · freshness / their damped length^¼."""
+    matches = np.zeros(len(sums))
+    matches[items] = weights
     for k in range(len(users)):
-        if similarities[k] <= cut:
-            continue
-        start = pool.start[users[k]]
-        row = slice(start, start + pool.length[users[k]])
-        ids, times, steps = pool.ids[row], pool.times[row], pool.steps[row]
-        terms = np.empty(len(ids))
-        for at in range(len(ids)):  # a loop of its own, so that it divides with SIMD
-            terms[at] = similarities[k] * seconds / (seconds + max(now - times[at], 0.0))
-        if decay < 1:
-            nearness = _nearness(ids, steps, matches, decay)
+        if similarities[k] > cut:
+            start = pool.start[users[k]]
+            row = slice(start, start + pool.length[users[k]])
+            ids, times, steps = pool.ids[row], pool.times[row], pool.steps[row]
+            weight = 1 / np.sqrt(np.sqrt(len(ids) + LENGTH_DAMPING))
+            nearness, when = _by_step(ids, times, steps, matches, decay)
+            for step in range(len(nearness)):
+                fresh = _freshness(when[step], seconds, now) if seconds else 1.0
+                nearness[step] *= nearness[step] * nearness[step] * weight * fresh
             for at in range(len(ids)):
-                sums[unsigned(ids[at])] += terms[at] * nearness[unsigned(steps[at])] ** 2
-        else:
-            for at in range(len(ids)):
-                sums[unsigned(ids[at])] += terms[at] * similarities[k]
-    return sums
+                sums[unsigned(ids[at])] += nearness[unsigned(steps[at])]
 
 
-@kernel
-def _nearness(ids: Ints, steps: Ints, matches: Floats, decay: float) -> Floats:
-    """By step of one user's row, which is walked forwards and back. `matches` is by item."""
-    matched, nearness = np.zeros(steps[-1] + 1), np.zeros(steps[-1] + 1)
+@inlined
+def _by_step(
+    ids: Ints, times: Floats, steps: Ints, matches: Floats, decay: float
+) -> tuple[Floats, Floats]:
+    """The nearness and the time of each step of one user's row. `matches` is by item."""
+    matched, nearness, when = np.zeros((3, steps[-1] + 1))
     for at in range(len(ids)):
+        when[unsigned(steps[at])] = times[at]
         if matches[unsigned(ids[at])] > 0:
             matched[steps[at]] += matches[ids[at]]
     since, until = 0.0, 0.0
-    for step in range(len(matched)):
-        back = len(matched) - 1 - step
+    for step in range(len(matched)):  # forwards and back at once
+        back = unsigned(len(matched) - 1 - step)
         since = since * decay + matched[step]
         nearness[step] += since
         nearness[back] += EARLIER * until
         until = (until + matched[back]) * decay
-    return nearness
+    return nearness, when
