@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -18,8 +18,20 @@ OWN_CANDIDATES, SIMILAR_USERS_CANDIDATES = 60, 60
 BEST_SELLERS = {"demand-day": 40, "demand-week": 60}
 """How many candidates each of these signals adds."""
 DECIMALS = 9
+WIDEST_GAP = 20.0
+"""A candidate this far below the best is ruled out, as a disliked one is. It gets the lowest score
+of the others, so that it cannot shift theirs, on which boosts and diversity depend."""
 USUAL_LENGTH = 16
 """The candidates after so many are sorted only if they are read."""
+
+
+class _Scored(NamedTuple):
+    features: Floats
+    sums: Floats
+    """The weighted sums, which order the candidates."""
+    scores: Floats
+    constant: float
+    """What a score has beyond its sum."""
 
 
 class Ranker(Reranker):
@@ -67,9 +79,9 @@ class Ranker(Reranker):
             yield from enumerate(ranking.given_scores.tolist())
             return
         context = Context(ranking)
-        _, scores = context.once("scored", self._scored)
-        for start, stop in (0, USUAL_LENGTH), (USUAL_LENGTH, len(scores)):
-            order = kernels.in_order(scores, ranking.items, context.data.items.rank, stop)[start:]
+        _, sums, scores, _ = context.once("scored", self._scored)
+        for start, stop in (0, USUAL_LENGTH), (USUAL_LENGTH, len(sums)):
+            order = kernels.in_order(sums, ranking.items, context.data.items.rank, stop)[start:]
             yield from zip(order.tolist(), scores.take(order).tolist(), strict=True)
 
     def explain(self, ranking: Ranking, index: int, labels: Labels) -> Iterator[Cause]:
@@ -77,10 +89,8 @@ class Ranker(Reranker):
             yield Cause(float(ranking.given_scores[index]), SIGNALS["pipeline"].topic)
             return
         context = Context(ranking)
-        weights, (features, scores) = (
-            self.weights_for(context),
-            context.once("scored", self._scored),
-        )
+        weights = self.weights_for(context)
+        features, sums, scores, constant = context.once("scored", self._scored)
         parts = weights.parts(
             features[..., index], context.seen[index], context.is_browsing
         ).tolist()
@@ -93,15 +103,18 @@ class Ranker(Reranker):
             _, strongest = max(found, key=lambda each: (type(each[1]) is not Computed, each[0]))
             cause = strongest.cause(context, index, labels)
             yield cause._replace(weight=sum(part for part, _ in found))
-        yield Cause(float(scores[index]) - sum(parts), "the same for every candidate")
+        yield Cause(constant, "the same for every candidate")
+        if raised := round(float(scores[index] - sums[index]) - constant, DECIMALS - 1):
+            yield Cause(raised, "raised to the lowest score of the other candidates")
 
-    def _scored(self, context: Context) -> tuple[Floats, Floats]:
-        """The features and scores of the first window, the only one that the ranker reorders."""
+    def _scored(self, context: Context) -> _Scored:
+        """The first window, the only one that the ranker reorders."""
         weights, given = self.weights_for(context), context.ranking.given_scores
         features = features_of(context.values(weights.signals))
-        scores = weights.scores(features, context.seen, context.is_browsing)
-        last = max(given[-1], 0.0) if len(given) else 0.0
-        return features, (scores + (last - scores.min())).round(DECIMALS)
+        sums = weights.scores(features, context.seen, context.is_browsing).round(DECIMALS)
+        lowest = float(sums[sums > sums.max() - WIDEST_GAP].min())
+        constant = (max(float(given[-1]), 0.0) if len(given) else 0.0) - lowest
+        return _Scored(features, sums, np.maximum(sums, lowest) + constant, constant)
 
 
 class LearnedRanker(Ranker):
@@ -147,8 +160,10 @@ def _with_added(weights: Weights, added: tuple[str, ...]) -> Weights:
 
 
 def _is_behavior(context: Context) -> bool:
+    """Whether most of the log, or most of this user's history, is not ratings."""
     own = context.profile
-    return context.data.scale.implicit or (own.user >= 0 and not own.stated.all())
+    is_mostly_unrated = own.user >= 0 and 2 * np.count_nonzero(own.stated) < len(own.stated)
+    return bool(context.data.scale.implicit or is_mostly_unrated)
 
 
 def _best_sellers(context: Context) -> Ints:
@@ -161,4 +176,5 @@ def _best_sellers(context: Context) -> Ints:
 
 
 def _best(context: Context, values: Floats, items: Ints, count: int) -> Ints:
-    return kernels.best_of(values, items, count, context.data.items.rank)
+    least = max(np.partition(values, -count)[-count], 0.0) if len(values) > count else 0.0
+    return kernels.best_of(values, items, count, least, context.data.items.rank)

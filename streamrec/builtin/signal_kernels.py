@@ -101,17 +101,13 @@ def history_weights(own: Ints, steps: Floats, recency: float, counts: Floats) ->
 
 
 @kernel
-def best_of(values: Floats, items: Ints, count: int, ranks: Ints) -> Ints:
-    """The `count` items of the highest values above 0, in no set order. Ties go by `ranks`."""
-    highest = np.zeros(count)  # falling
-    for value in values:
-        if value > highest[count - 1]:
-            at = count - 1
-            while at and highest[at - 1] < value:
-                highest[at], at = highest[at - 1], at - 1
-            highest[at] = value
+def best_of(values: Floats, items: Ints, count: int, least: float, ranks: Ints) -> Ints:
+    """The `count` items of the highest values above 0, in no set order. Ties go by `ranks`.
+
+    `least` is the lowest of the `count` highest values, or 0 if there are no more than that.
+    """
     # Equal sums may differ in their last digits, by the order of their terms.
-    low, high = highest[-1] * (1 - 1e-9), highest[-1] * (1 + 1e-9)
+    low, high = least * (1 - 1e-9), least * (1 + 1e-9)
     best, found = np.empty(count, np.int32), 0
     for k in range(len(values)):
         if values[k] > high:

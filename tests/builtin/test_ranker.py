@@ -84,6 +84,68 @@ def test_explanations_add_up_and_lists_fall_past_the_first_window():
             assert not [reason for reason in each.because if "the rest" in reason.text]
 
 
+def test_the_signals_parts_leave_the_same_constant_of_every_score():
+    found = shop.engine(mixed()).recommend("u1", pipeline="for-you", explain=True).items
+    left = [
+        each.score - sum(r.weight for r in each.because if "every candidate" not in r.text)
+        for each in found
+    ]
+    assert left == pytest.approx([left[0]] * 10, abs=1e-6)
+
+
+def test_a_dislike_does_not_shift_the_other_scores():
+    engine = shop.engine(shop.events())
+    engine.set_scale((1, 5))
+    before = engine.recommend("u1", 1000, pipeline="for-you").items
+    engine.rate("u1", before[len(before) // 2].item, 1, shop.START - shop.DAY)
+    after = engine.recommend("u1", 1000, pipeline="for-you", explain=True).items
+    assert after[0].score == pytest.approx(before[0].score, rel=0.1)
+    assert after[-1].item == before[len(before) // 2].item
+    assert sum(reason.weight for reason in after[-1].because) == pytest.approx(after[-1].score)
+
+
+def test_what_was_only_rated_is_no_repeat_but_a_rated_purchase_is():
+    engine = shop.engine(shop.events())
+    engine.set_scale((1, 5))
+    own = {row.item for row in engine.history("u1")}
+    found = [each.item for each in engine.recommend("u1", 1000, pipeline="for-you").items]
+    bought, unmet = found[0], next(item for item in found if item not in own)
+    assert bought in own
+    engine.rate_many(["u1"] * 2, [bought, unmet], [5, 5], [shop.START] * 2)
+    found = [each.item for each in engine.recommend("u1", 1000, pipeline="for-you").items]
+    assert bought in found[:5]
+    assert found[-1] == unmet
+
+
+def test_one_view_leaves_a_user_of_stars_with_unrated_items():
+    rng, engine = random.Random(0), Recommender()
+    for user in range(30):
+        for step, item in enumerate(rng.sample(range(60), 20)):
+            engine.rate(user, item, rng.randint(1, 5), shop.START + 100 * step + user)
+    rated = {row.item for row in engine.history(3)}
+    engine.track(3, "trailer", "view", shop.START)
+    assert rated.isdisjoint(each.item for each in engine.recommend(3, pipeline="for-you").items)
+
+
+def test_for_you_leaves_own_items_out_where_nobody_repeats():
+    rng, engine = random.Random(0), Recommender()
+    for user in range(100):
+        for step, item in enumerate(rng.sample(range(80), 15)):
+            engine.track(user, item, "purchase", shop.START + shop.DAY * step + user)
+    own = {row.item for row in engine.history(3)}
+    assert own.isdisjoint(each.item for each in engine.recommend(3, pipeline="for-you").items)
+
+
+def test_a_ranker_adds_nothing_to_a_list_of_own_items():
+    engine = shop.engine(shop.events())
+    for user in "u1", "nobody":
+        plain, ranked = (
+            {each.item for each in engine.recommend(user, 1000, pipeline="buy-again", **more).items}
+            for more in ({}, {"reranker": "ranker"})
+        )
+        assert ranked == plain
+
+
 @pytest.mark.parametrize("signal", ["jaccard", "popular", "also-bought", "trending:half_life=9"])
 def test_any_component_or_pipeline_can_be_a_signal(signal):
     engine = shop.engine(shop.events())

@@ -109,8 +109,10 @@ class ScoredItems:
 
     def further(self, items: Ints, listed: Ints) -> Ints:
         """Those of `items` that pass and are not `listed`, in order and each once."""
-        ratings, filters = self._store.ratings, self.request.filters
-        new = _unlisted(items, np.concatenate((listed, self.request.seen)), self._store.data.shown)
+        ratings, (pipeline, _, _, filters, _, seen) = self._store.ratings, self.request
+        new = _unlisted(items, np.concatenate((listed, seen)), self._store.data.shown)
+        if pipeline.main == pipeline.fallback:  # such a list holds only what its model scores
+            new = new[~np.isnan(self.merged[new])]
         return new[filters.passing(new, ratings.catalogs["item"], ratings.items.vocabulary)]
 
     @lazy
