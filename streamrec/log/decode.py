@@ -5,7 +5,7 @@ a packed entry is a binary frame of many.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
@@ -56,8 +56,10 @@ class Step:
     refusals: list[Refusal] = field(default_factory=list)
     entries: int = 1
     catalog: list[tuple[EntryId, CatalogEvent]] = field(default_factory=list)
-    repeated: Sequence[CatalogEvent] = ()
-    """Those of a packed entry that was passed over for its key."""
+    retried_changes: list[CatalogEvent] = field(default_factory=list)
+    """The changes to the catalog that were passed over for their keys."""
+    retried_users: set[str] = field(default_factory=set)
+    """The users of the undated events that were."""
 
 
 def decode(
@@ -90,10 +92,7 @@ def decode(
         (source, frame), start = next(unpacked), row + 1
         is_restored = isinstance(frame, frames.Frame) and getattr(frame.header, "restored_at", None)
         is_repeat = not is_restored and _repeats(page.part(row, start), keys)
-        if is_repeat:
-            step = Step(source, repeated=frame.catalog if isinstance(frame, frames.Frame) else ())
-        else:
-            step = _decode_packed(source, frame, rules, place)
+        step = _retry(source, frame) if is_repeat else _decode_packed(source, frame, rules, place)
         if isinstance(step.header, frames.Configuration):
             rules = Rules.of(step.header)
         yield step
@@ -125,6 +124,13 @@ def _unpack(entry: Entry, too_large: bool) -> tuple[EntryId, frames.Frame | Refu
         return source, entries.unwrap(source, given)
     except frames.DamageError as error:
         return source, Refusal(source, given, f"the packed entry is damaged: {error}")
+
+
+def _retry(source: EntryId, frame: frames.Frame | Refusal) -> Step:
+    if isinstance(frame, Refusal):
+        return Step(source)
+    undated = frame.batch.users.take(~frame.batch.dated).names if frame.batch else ()
+    return Step(source, retried_changes=list(frame.catalog), retried_users=set(undated))
 
 
 def _decode_packed(
@@ -172,9 +178,8 @@ def _decode_plain(
     if simple.all() and not repeats:
         return step
     others: dict[int, Event] = {}
-    singly = ~simple
-    simple[repeats] = singly[repeats] = False
-    for row in np.flatnonzero(singly).tolist():
+    simple[repeats], retried = False, set(repeats)
+    for row in np.flatnonzero(~simple).tolist():
         entry, given = run.entry(row)
         source = EntryId.parse(entry)
         try:
@@ -182,14 +187,20 @@ def _decode_plain(
             if fault := place.fault(append.user_of(event)):
                 raise EventError(fault)
         except EventError as error:
-            step.refusals.append(Refusal(source, given, str(error)))
+            if row not in retried:
+                step.refusals.append(Refusal(source, given, str(error)))
             continue
-        if isinstance(event, CatalogEvent):
+        if row in retried:
+            if isinstance(event, CatalogEvent):
+                step.retried_changes.append(event)
+            elif not event.dated or event.kind is Kind.FORGET:
+                step.retried_users.add(event.user)
+        elif isinstance(event, CatalogEvent):
             step.catalog.append((source, event))
-            continue
-        others[row] = event
-        if event.kind is Kind.FORGET:
-            step.forgotten[event.user] = source
+        else:
+            others[row] = event
+            if event.kind is Kind.FORGET:
+                step.forgotten[event.user] = source
     rows = np.where(simple, np.arange(len(run)), -1)
     rows[list(others)] = len(run) + np.arange(len(others))
     step.batch = Batch.join([batch, Batch.of(list(others.values()))]).take(rows[rows >= 0])

@@ -99,6 +99,15 @@ class ControlEntry(Stored):
     keys: bytes = b""
 
 
+class Versions(Stored):
+    """When the records of a snapshot's catalog last changed, which a restore goes by."""
+
+    recent: list[tuple[int, EntryId, EntryId]]
+    """A record's place in the catalog, and the entries that last replaced and last updated it."""
+    others: EntryId
+    """No other record has changed since this entry."""
+
+
 class Manifest(StoredRules):
     """The first chunk of a snapshot."""
 
@@ -108,6 +117,7 @@ class Manifest(StoredRules):
     position: Position
     keys: bytes = b""
     """The latest idempotency keys, as `RecentKeys` stores them."""
+    versions: Versions | None = None
     checksums: list[int]
     """The CRC-32 of each later chunk's payload, which fixes their number and order."""
 

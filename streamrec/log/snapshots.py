@@ -46,6 +46,7 @@ class Capture:
     catalog: Sequence[CatalogEvent]
     keys: bytes = b""
     """Of `RecentKeys`."""
+    versions: frames.Versions | None = None
 
 
 def kept(log: Log) -> list[Snapshot]:
@@ -125,7 +126,11 @@ def sealed(capture: Capture) -> list[bytes]:
         checksums.append(zlib.crc32(payload))
         later.append(frames.seal(payload, frames.VERSION))
     contents = Manifest(
-        position=capture.position, checksums=checksums, keys=capture.keys, **capture.rules._asdict()
+        position=capture.position,
+        checksums=checksums,
+        keys=capture.keys,
+        versions=capture.versions,
+        **capture.rules._asdict(),
     )
     return [frames.seal(frames.serialize(contents), frames.VERSION), *later]
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamrec.catalog import CatalogEvent
 from streamrec.engine import Recommender
@@ -27,8 +28,9 @@ from streamrec.log.reader import Losses
 K = TypeVar("K")
 V = TypeVar("V")
 Target = tuple[str, str, bool]
+Hashes = NDArray[np.int64]
 
-_REMEMBERED, _REMEMBERED_UPDATES = 100_000, 10_000
+_REMEMBERED, _REMEMBERED_UPDATES, _STORED_VERSIONS = 100_000, 10_000, 10_000
 # A step takes as much memory as this many ids.
 _STEP_COST = 4
 
@@ -68,6 +70,7 @@ class RecentChanges:
         self._changed: OrderedDict[Target, EntryId] = OrderedDict()
         self._removals: OrderedDict[Target, tuple[EntryId, CatalogEvent]] = OrderedDict()
         self._updates: deque[tuple[EntryId, CatalogEvent]] = deque(maxlen=_REMEMBERED_UPDATES)
+        self._updated_in_snapshot: dict[Target, EntryId] = {}
         self._touches: deque[_Touch] = deque()
         self._touched_ids = 0
         self._sender_at: EntryId | None = None
@@ -82,6 +85,10 @@ class RecentChanges:
         """The entry of the latest compaction."""
         self.resurfaced: set[str] = set()
         """Forgotten users of whom the log has older events behind the forget."""
+        self.overtaken: set[str] = set()
+        """Users whose forget was repeated without some of their later events, which are held."""
+        self.retries = 0
+        """How many steps have brought a retry while the log lacked entries."""
 
     def screen(self, step: Step, engine: Recommender, losses: Losses) -> None:
         """Note `step`. If it is a restored one, take out of it what comes too late."""
@@ -94,9 +101,8 @@ class RecentChanges:
         if (held_at := getattr(step.header, "restored_at", None)) is None:
             for user, entry in step.forgotten.items():
                 self.note_forget(user, Stamp(entry, entry))
-            # A replica that never read the lost original takes the retry. What is held must win.
-            for event in step.repeated if losses.held_through else ():
-                _remember(self._changed, target(event), step.entry)
+            if losses.held_through and (step.retried_changes or step.retried_users):
+                self._overrule_retries(step, max(losses.held_through))
             for entry, event in step.catalog:
                 if event.action == "update":
                     self._updates.append((entry, event))
@@ -108,13 +114,27 @@ class RecentChanges:
             step.catalog = self._screen_catalog(step, stamp)
             return
         unseen = self._unseen(step, step.batch, held_at, losses)
-        step.batch = self._screen_events(step, step.batch, stamp, unseen)
+        step.batch = self._screen_events(step, step.batch, stamp, unseen, engine)
         if step.batch and losses.held_through:
             # Of two events with one timestamp the last wins, so those that it lacked come again.
             newer = self.touched(held_at, max(losses.held_through))[0] | self.touched(*unseen)[0]
             newer = newer.intersection(step.batch.users.names) - step.forgotten.keys()
             if shared := [u for u in newer if self.forgets.get(u, _NEVER).order <= stamp.order]:
                 step.batch = Batch.join([step.batch, events_of(engine, shared)])
+
+    def _overrule_retries(self, step: Step, held_at: EntryId) -> None:
+        """A replica that never read a lost original takes its retry. What is held here must win."""
+        self.retries += 1
+        for event in step.retried_changes:
+            _remember(self._changed, target(event), step.entry)
+        # Only a forget takes an event back, so the restore sends one with all that the user has.
+        # It stands where the reading ended, and so gives way to a real one that came later.
+        for user in step.retried_users:
+            known, order = self.forgets.get(user, _NEVER), held_at
+            if known.entry > held_at:  # the log has that one, and readers take each only once
+                order = max(held_at, known.order._replace(sequence=known.order.sequence + 1))
+            self.note_forget(user, Stamp(order, max(order, known.entry)))
+            self.resurfaced.add(user)
 
     def _unseen(self, step: Step, batch: Batch, held_at: EntryId, losses: Losses) -> _Span:
         """The lost entries from before `held_at` that the step's sender may not have read."""
@@ -139,7 +159,9 @@ class RecentChanges:
             (step.entry, e) for e in [*admitted, *(u for u in updates if target(u) in replaced)]
         ]
 
-    def _screen_events(self, step: Step, batch: Batch, stamp: Stamp, unseen: _Span) -> Batch:
+    def _screen_events(
+        self, step: Step, batch: Batch, stamp: Stamp, unseen: _Span, engine: Recommender
+    ) -> Batch:
         is_forget = batch.kinds == Kind.FORGET.value
         known = {u: self.forgets[u].order for u in batch.users.names if u in self.forgets}
         gone = [
@@ -158,6 +180,8 @@ class RecentChanges:
                 self.note_forget(user, stamp)
         for user in repeated:
             del step.forgotten[user]
+        if repeated:  # a replica that takes this forget is left with only what the entry has
+            self.overtaken |= _users_with_other_events(events_of(engine, repeated), batch)
         dropped = late | (is_forget & rows_of(batch, repeated))
         return batch.take(~dropped) if dropped.any() else batch
 
@@ -216,16 +240,40 @@ class RecentChanges:
         """The deletions and unhidings that nothing but an update has reversed since."""
         return [event for entry, event in self._removals.values() if entry > after]
 
-    def versions(self, origin: EntryId, lost_through: EntryId) -> Callable[[CatalogEvent], EntryId]:
-        """For a replay that began at `origin`. Later updates are in the log, for all to apply."""
-        updated = {target(event): at for at, event in self._updates if at <= lost_through}
+    def versions(self, lost_through: EntryId) -> Callable[[CatalogEvent], EntryId]:
+        """Later updates are in the log, for all to apply."""
+        updated = self._updated(lost_through)
 
         def version(event: CatalogEvent) -> EntryId:
-            changed = self._changed.get(key := target(event)) or max(origin, self._changes_after)
+            changed = self._changed.get(key := target(event)) or self._changes_after
             forget = self.forgets.get(event.id, _NEVER) if event.subject == "user" else _NEVER
             return max(changed, updated.get(key, START), forget.order)
 
         return version
+
+    def _updated(self, through: EntryId | None = None) -> dict[Target, EntryId]:
+        return self._updated_in_snapshot | {
+            target(event): at for at, event in self._updates if not through or at <= through
+        }
+
+    def stored_versions(self, catalog: Sequence[CatalogEvent]) -> frames.Versions:
+        """For a snapshot. Its position would not do: its writer may have missed a lost change."""
+        changed, updated, others = self._changed, self._updated(), self._changes_after
+        known = [
+            (place, changed.get(key, others), updated.get(key, START))
+            for place, key in enumerate(map(target, catalog))
+            if key in changed or key in updated
+        ]
+        known.sort(key=lambda each: max(each[1:]), reverse=True)
+        if len(known) > _STORED_VERSIONS:
+            others = max(others, *known[_STORED_VERSIONS][1:])
+        return frames.Versions(recent=known[:_STORED_VERSIONS], others=others)
+
+    def load_versions(self, stored: frames.Versions, catalog: Sequence[CatalogEvent]) -> None:
+        self._changes_after = stored.others
+        for place, changed, updated in reversed(stored.recent):
+            self._changed[key := target(catalog[place])] = changed
+            self._updated_in_snapshot[key] = updated
 
     def _is_forgotten(self, event: CatalogEvent, after: EntryId) -> bool:
         return event.subject == "user" and self.forgets.get(event.id, _NEVER).order > after
@@ -236,6 +284,24 @@ def events_of(engine: Recommender, users: Collection[str]) -> Batch:
     with engine.paused() as store:
         found = store.ratings.users.vocabulary.find(Ids.of(sorted(users)))
         return store.ratings.dump(found[found >= 0]).take(slice(None))
+
+
+def pair_hashes(batch: Batch) -> Hashes:
+    """A hash of each event's user and item."""
+    users, items = (
+        np.array([hash(name) for name in ids.names], np.int64)[ids.codes]
+        for ids in (batch.users, batch.items)
+    )
+    return np.asarray(users * 1_000_003 + items)
+
+
+def with_times(pairs: Hashes, batch: Batch) -> Hashes:
+    return pairs ^ batch.times.view(np.int64)
+
+
+def _users_with_other_events(batch: Batch, than: Batch) -> set[str]:
+    ours, theirs = (with_times(pair_hashes(each), each) for each in (batch, than))
+    return set(batch.users.take(~np.isin(ours, theirs)).names)
 
 
 def is_erased(event: CatalogEvent, entry: EntryId, forgotten: Mapping[str, EntryId]) -> bool:

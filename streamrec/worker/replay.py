@@ -96,15 +96,19 @@ class Replay:
         manifest = snapshots.manifest(self._log, snapshot)
         self._reset(Rules.of(manifest), manifest.position.entry)
         waiting: list[Batch] = []
+        catalog: list[CatalogEvent] = []
         for done, frame in enumerate(snapshots.chunks(self._log, snapshot, manifest)):
             self._report("Loading a snapshot", done, len(manifest.checksums))
             self._apply_catalog(frame.catalog, None)
+            catalog += frame.catalog
             waiting += [frame.batch] if frame.batch else []
             if sum(map(len, waiting)) >= _BULK_EVENTS:
                 self._apply(waiting, None)
         self._apply(waiting, None)
         self.reader, self.origin = Reader(self._log, manifest.position), snapshot
         self.keys, self.loaded_events = RecentKeys(manifest.keys), self.events
+        unknown = frames.Versions(recent=[], others=manifest.position.entry)
+        self.recent.load_versions(manifest.versions or unknown, catalog)
 
     def _reset(self, rules: Rules, entry: EntryId) -> None:
         self.rules_history = RulesHistory(entry, rules)
@@ -177,7 +181,8 @@ class Replay:
                 if lowers_cutoff := self._lowers_cutoff(step):
                     self._apply(waiting, pacer)
                     self._expire()
-                if self.losses.held_through and getattr(step.header, "restored_at", None):
+                is_restored = getattr(step.header, "restored_at", None)
+                if is_restored and (self.losses.held_through or step.forgotten):
                     self._apply(waiting, pacer)  # `recent` compares it with what the engine holds
                 self._note(step)
                 if lowers_cutoff:
@@ -298,7 +303,8 @@ class Replay:
         self.keep_rejections()
         self._dumps.add(dump := Dump(self.engine))
         catalog = self.engine.dump_catalog()
-        return snapshots.Capture(self.position, self.rules, dump, catalog, bytes(self.keys))
+        keys, versions = bytes(self.keys), self.recent.stored_versions(catalog)
+        return snapshots.Capture(self.position, self.rules, dump, catalog, keys, versions)
 
     def recovered(self) -> Self | None:
         """A replay without this one's losses, if a snapshot now makes up for them."""

@@ -25,11 +25,10 @@ from streamrec.log.protocol import Log
 from streamrec.log.types import Fields
 from streamrec.settings import Settings
 from streamrec.worker.pacing import Pacer
-from streamrec.worker.recent import Stamp, events_of, target
+from streamrec.worker.recent import Hashes, Stamp, events_of, pair_hashes, target, with_times
 from streamrec.worker.replay import Replay
 
 T = TypeVar("T")
-Hashes = NDArray[np.int64]
 
 _ENTRIES_PER_WRITE = 25
 # Each round repeats the forgets that overtook the one before.
@@ -56,12 +55,23 @@ class Restore:
 
     def run(self, everything: bool = False) -> None:
         """Without `everything`, it leaves out what the log is known to have kept."""
-        losses, recent = self._losses, self._recent
+        losses = self._losses
         self._replay.establish()
         needed_a_person = losses.needs_a_person
         self._catch_up()
         if losses.needs_a_person and not needed_a_person:
             raise LogError("the log was trimmed before it could be restored")
+        retries = self._recent.retries
+        self._append_all(everything)
+        if self._recent.retries != retries:  # some readers took one that came before the keys
+            self._append_all(everything)
+        # A write that the store lost before it was read back would show nowhere else.
+        if any(self._log.latest(entry) != entry for entry in self._written):
+            raise LogError("the log lost entries again while it was being restored")
+        losses.settle(self._replay.position)
+
+    def _append_all(self, everything: bool) -> None:
+        losses, recent = self._losses, self._recent
         after = losses.rolled_back_after or START
         if self._lost:
             self._record_rules()
@@ -76,17 +86,13 @@ class Restore:
         elif self._lost:
             self._append_state(*recent.touched(after, max(self._lost)))
         for _ in range(_ROUNDS):
-            if not recent.resurfaced:
+            if not recent.resurfaced and not recent.overtaken:
                 break
             self._append_state(set(), set())
         # Last, since from then on everyone passes over a producer's retry.
         if self._lost and (keys := bytes(self._replay.keys)):
             self._append(iter([entries.control(frames.ControlEntry(purpose="keys", keys=keys))]))
-        # A write that the store lost before it was read back would show nowhere else.
-        if any(self._log.latest(entry) != entry for entry in self._written):
-            raise LogError("the log lost entries again while it was being restored")
         self._catch_up()
-        losses.settle(self._replay.position)
 
     def _record_rules(self) -> None:
         history, held, losses = self._replay.rules_history, self._replay.rules, self._losses
@@ -148,10 +154,12 @@ class Restore:
             self._forget_again(forgotten)
             # The forgets also hit what these users sent just now. This replay passes over them.
             self._catch_up()
-        wanted = (records or set()) | forgotten | ((users or set()) & recent.forgets.keys())
+        again = forgotten | recent.overtaken
+        wanted = (records or set()) | again | ((users or set()) & recent.forgets.keys())
         catalog = engine.dump_catalog() if wanted or records is None else []
         self._append(self._catalog([e for e in catalog if records is None or e.id in wanted]))
-        self._append(self._events(None if users is None else users | forgotten))
+        self._append(self._events(None if users is None else users | again))
+        recent.overtaken -= again
         self._catch_up()
 
     def _forget_again(self, users: Collection[str]) -> None:
@@ -165,7 +173,10 @@ class Restore:
                 Batch.join([forgets, events_of(self._replay.engine, some)]), order
             )
 
-        self._append(chain.from_iterable(map(packed, groups, groups.values())))
+        # Their records go in the same write, as this worker may not live to make another.
+        dumped = self._replay.engine.dump_catalog()
+        records = self._catalog([e for e in dumped if e.subject == "user" and e.id in users])
+        self._append(chain(*map(packed, groups, groups.values()), records))
 
     def _events(self, users: Collection[str] | None) -> Iterator[Fields]:
         engine, forgets = self._replay.engine, self._recent.forgets
@@ -184,7 +195,7 @@ class Restore:
 
     def _catalog(self, events: Sequence[CatalogEvent]) -> Iterator[Fields]:
         lost_through = max(self._lost, default=self._held_at)
-        groups = _grouped(events, self._recent.versions(self._origin, lost_through))
+        groups = _grouped(events, self._recent.versions(lost_through))
         self.events += len(events)
         return chain.from_iterable(entries.packed_catalog(some, at) for at, some in groups.items())
 
@@ -218,19 +229,19 @@ def _users_with_more(engine: Recommender, than: Recommender) -> set[str]:
     """
     items, interactions, statements = ([np.zeros(1, np.int64)] for _ in range(3))
     for batch in than.dump():
-        pairs, is_behavior = _pairs(batch), batch.kinds == Kind.BEHAVIOR.value
+        pairs, is_behavior = pair_hashes(batch), batch.kinds == Kind.BEHAVIOR.value
         items.append(pairs)
-        interactions.append(_timed(pairs, batch)[is_behavior])
+        interactions.append(with_times(pairs, batch)[is_behavior])
         statements.append(pairs[~is_behavior])
     lacks_item, lacks_interaction, lacks_statement = map(
         _lacking, (items, interactions, statements)
     )
     users: set[str] = set()
     for batch in engine.dump():
-        pairs, lasts = _pairs(batch), batch.kinds == Kind.BEHAVIOR.value
+        pairs, lasts = pair_hashes(batch), batch.kinds == Kind.BEHAVIOR.value
         if batch.types:
             lasts &= (np.array(batch.types.names, object) != IMPRESSION)[batch.types.codes]
-        is_new = lasts & lacks_interaction(_timed(pairs, batch)) & lacks_statement(pairs)
+        is_new = lasts & lacks_interaction(with_times(pairs, batch)) & lacks_statement(pairs)
         is_new |= lacks_item(pairs)
         users.update(batch.users.names[code] for code in np.unique(batch.users.codes[is_new]))
     return users
@@ -240,16 +251,3 @@ def _lacking(parts: list[Hashes]) -> Callable[[Hashes], NDArray[np.bool_]]:
     """A test for the hashes that are in none of `parts`."""
     known = np.sort(np.concatenate(parts))
     return lambda hashes: known.take(known.searchsorted(hashes), mode="clip") != hashes
-
-
-def _timed(pairs: Hashes, batch: Batch) -> Hashes:
-    return pairs ^ batch.times.view(np.int64)
-
-
-def _pairs(batch: Batch) -> Hashes:
-    """A hash of each event's user and item."""
-    users, items = (
-        np.array([hash(name) for name in ids.names], np.int64)[ids.codes]
-        for ids in (batch.users, batch.items)
-    )
-    return np.asarray(users * 1_000_003 + items)

@@ -139,4 +139,4 @@ class SelfRepair:
 
 
 def is_needed(replay: Replay) -> bool:
-    return bool(replay.losses.rollbacks or replay.recent.resurfaced)
+    return bool(replay.losses.rollbacks or replay.recent.resurfaced or replay.recent.overtaken)

@@ -9,16 +9,12 @@ from contextlib import closing
 import pytest
 
 from streamrec import Client
-from streamrec.errors import LogError
 from streamrec.log import append, snapshots
 from streamrec.log import settings as log_settings
 from streamrec.log.records import Rules, heartbeats
 from streamrec.server.run import BackgroundWorker
 from streamrec.settings import load_settings
 from streamrec.worker import maintenance
-from streamrec.worker.pacing import Pacer
-from streamrec.worker.restore import Restore
-from streamrec.worker.self_repair import SelfRepair
 from tests.support.processes import finish, start_command
 from tests.support.servers import until
 from tests.support.site import STREAM
@@ -312,25 +308,3 @@ def test_a_stopping_worker_restores_the_log_or_fails_and_says_why(site, redis_is
     else:
         assert status not in (0, -signal.SIGKILL)
         assert "3 ratings" in output.read_text().splitlines()[-1]
-
-
-def test_an_interrupted_restore_is_finished_though_another_worker_has_made_one(site, monkeypatch):
-    """Its repeated forgets may have hit events that came later, which only it then holds."""
-    site.client.rate("u", "A", 4, timestamp=10)
-    replays = [replayed(site.log, site.settings) for _ in range(2)]
-    first, second = (SelfRepair(site.log, site.settings, name, Pacer()) for name in "ab")
-    site.redis.flushall()
-    for replay in replays:
-        replay.catch_up()
-
-    def interrupted(*_):
-        raise LogError("the log lost entries again while it was being restored")
-
-    with monkeypatch.context() as patch, pytest.raises(LogError):
-        patch.setattr(Restore, "_append_state", interrupted)
-        first.run(replays[0], take_turns=False)
-    assert second.run(replays[1], take_turns=False)
-    replays[0].catch_up()
-    before = site.log.state().added
-    assert first.run(replays[0], take_turns=False)
-    assert site.log.state().added > before

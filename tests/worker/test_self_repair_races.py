@@ -1,20 +1,25 @@
 """Producers write to a store that has lost entries, before the worker has noticed."""
 
 import time
+from functools import partial
 
 import pytest
 
 from streamrec import Client
-from streamrec.log import entries, keys, snapshots
+from streamrec.errors import LogError
+from streamrec.events import Kind
+from streamrec.log import append, entries, keys, snapshots
 from streamrec.log import settings as log_settings
+from streamrec.log.position import START
 from streamrec.log.records import Rules
 from streamrec.server.run import BackgroundWorker
 from streamrec.worker import maintenance
+from streamrec.worker.pacing import Pacer
 from streamrec.worker.restore import Restore
-from streamrec.worker.self_repair import is_needed
+from streamrec.worker.self_repair import SelfRepair, is_needed
 from tests.support.servers import until
 from tests.support.site import STREAM
-from tests.support.stores import replayed, snapshot, state
+from tests.support.stores import entry, replayed, snapshot, state
 from tests.worker.test_self_repair import HARMS, catch_up, settle
 
 
@@ -123,7 +128,33 @@ def test_a_setting_that_is_changed_during_a_restore_stands(site, monkeypatch):
     assert holder.rules[:2] == ((1, 5), {"share": 0.5})
 
 
-@pytest.mark.parametrize("retry_comes_first", [True, False])
+def settled(site, *replicas):
+    """What the replicas and a new process hold, once each has restored what it finds to."""
+    for replica in replicas * 2:
+        replica.catch_up()
+        if is_needed(replica):
+            maintenance.restore(site.log, replica, site.settings)
+    for replica in replicas:
+        replica.catch_up()
+    return [state(each.engine) for each in (*replicas, replayed(site.log, site.settings))]
+
+
+def before_appending(site, monkeypatch, is_wanted, action):
+    """Call `action` once, just before a restore appends a frame that `is_wanted`."""
+    add = site.log.append
+
+    def interposed(some):
+        packed = [entries.unwrap(START, each) for each in some if each[0] == entries.PACKED]
+        if any(map(is_wanted, packed)):
+            monkeypatch.undo()
+            action()
+        return add(some)
+
+    monkeypatch.setattr(site.log, "append", interposed)
+
+
+@pytest.mark.parametrize("by_xadd", [True, False])
+@pytest.mark.parametrize("retry_comes", ["before", "during", "after"])
 @pytest.mark.parametrize(
     "write",
     [
@@ -131,26 +162,147 @@ def test_a_setting_that_is_changed_during_a_restore_stands(site, monkeypatch):
         {"type": "item", "item": "A", "stock": 5},
         {"type": "forget", "user": "u"},
         {"user": "u", "item": "B", "rating": 1},
-        {"type": "purchase", "user": "u", "item": "B"},
+        {"type": "unrate", "user": "u", "item": "B"},
+        {"type": "purchase", "user": "u", "item": "C"},
     ],
     ids=lambda write: write.get("type", "rate"),
 )
-def test_replicas_agree_on_a_retried_write_that_only_one_had_read(site, write, retry_comes_first):
+def test_a_retried_write_that_only_one_replica_had_read_counts_once(
+    site, monkeypatch, write, retry_comes, by_xadd
+):
     site.client.rate("u", "A", 3)
+    site.client.upsert_user("u", age=1)
     site.redis.save()
     behind = replayed(site.log, site.settings)
-    sent = list(keys.keyed(entries.encode([entries.checked(write, time.time(), Rules())])))
+    encoded = entries.encode([entries.checked(write, time.time(), Rules())])
+    sent = list(keys.keyed([entry(**write)] if by_xadd else encoded))
     site.log.append(sent)
     site.client.update_item("A", stock=4)
     site.client.rate("u", "B", 5)
     ahead = replayed(site.log, site.settings)
+    expected = state(ahead.engine)
     site.server.restart()
-    for is_retry in retry_comes_first, not retry_comes_first:
-        ahead.catch_up()
-        site.log.append(sent) if is_retry else maintenance.restore(site.log, ahead)
-    for replica in behind, ahead, behind:
+    retry = partial(site.log.append, sent)
+    if retry_comes == "before":
+        retry()
+    elif retry_comes == "during":
+        before_appending(site, monkeypatch, lambda frame: getattr(frame.header, "keys", 0), retry)
+    ahead.catch_up()
+    maintenance.restore(site.log, ahead)
+    if retry_comes == "after":
+        retry()
+    assert settled(site, behind, ahead) == [expected] * 3
+
+
+def test_a_retry_brings_back_no_user_whom_only_one_replica_knew_to_be_forgotten(site):
+    site.rate("A", "other")
+    site.redis.save()
+    sent = list(keys.keyed([entry(type="purchase", user="u", item="A")]))
+    site.log.append(sent)
+    behind = replayed(site.log, site.settings)
+    site.client.forget("u")
+    ahead = replayed(site.log, site.settings)
+    expected = state(ahead.engine)
+    site.server.restart()
+    site.log.append(sent)
+    assert settled(site, behind, ahead) == [expected] * 3
+
+
+def forgets(frame):
+    return frame.batch is not None and Kind.FORGET.value in frame.batch.kinds
+
+
+def interrupted_after_its_forgets(site, monkeypatch, restore):
+    """An event gets in just before the repeated forget, and the restore's next write fails."""
+
+    def fail():
+        raise LogError("Redis is unreachable")
+
+    def overtake():
+        site.client.rate("back", "B", 5, timestamp=20)
+        before_appending(site, monkeypatch, lambda frame: not forgets(frame), fail)
+
+    before_appending(site, monkeypatch, forgets, overtake)
+    with pytest.raises(LogError):
+        restore()
+
+
+def test_an_interrupted_restore_is_finished_though_another_worker_has_made_one(site, monkeypatch):
+    """The other began from a snapshot, so it takes the repeated forget, which hits a new event."""
+    site.client.forget("back")
+    site.client.rate("back", "A", 4, timestamp=10)
+    old = replayed(site.log, site.settings)
+    snapshot(site.log, site.settings)
+    young = replayed(site.log, site.settings)
+    site.redis.flushall()
+    for replica in old, young:
         replica.catch_up()
-        if is_needed(replica):
-            maintenance.restore(site.log, replica)
-    assert state(behind.engine) == state(ahead.engine)
-    assert state(replayed(site.log, site.settings).engine) == state(ahead.engine)
+    first, second = (SelfRepair(site.log, site.settings, name, Pacer()) for name in "ab")
+    interrupted_after_its_forgets(site, monkeypatch, lambda: first.run(old, take_turns=False))
+    assert second.run(young, take_turns=False)
+    old.catch_up()
+    assert first.run(old, take_turns=False)
+    assert [row[:2] for row in site.afresh()] == [("back", "A"), ("back", "B")]
+
+
+def test_a_replica_puts_back_what_the_forget_of_a_killed_one_has_hit(site, monkeypatch):
+    (read,) = site.rate("C", "back")
+    (outdated,) = replayed(site.log, site.settings).engine.dump()
+    site.client.forget("back")
+    site.client.rate("back", "A", 4, timestamp=10)
+    site.client.upsert_user("back", age=1)
+    killed, survivor = (replayed(site.log, site.settings) for _ in "ab")
+    snapshot(site.log, site.settings)
+    young = replayed(site.log, site.settings)
+    append.append_batch([site.log], outdated, restored_at=read)  # so the forget must be repeated
+    interrupted_after_its_forgets(site, monkeypatch, lambda: maintenance.restore(site.log, killed))
+    for ratings, catalog in settled(site, survivor, young):
+        assert [row[1] for row in ratings] == ["A", "B"]
+        assert [event.id for event in catalog] == ["back"]
+
+
+def test_a_snapshot_of_a_replica_that_missed_a_lost_change_does_not_outdate_it(site):
+    site.client.upsert_item("A", title="old")
+    site.redis.save()
+    site.client.upsert_item("A", title="new")
+    ahead = replayed(site.log, site.settings)
+    site.server.restart()
+    site.rate("B")
+    snapshot(site.log, site.settings)
+    young = replayed(site.log, site.settings)
+    ahead.catch_up()
+    expected = state(ahead.engine)
+    site.redis.flushall()
+    assert settled(site, young, ahead) == [expected] * 3
+
+
+def test_a_replica_that_is_behind_a_snapshot_does_not_undo_its_records(site):
+    site.client.upsert_item("A", title="old")
+    behind = replayed(site.log, site.settings)
+    site.client.upsert_item("A", title="new")
+    snapshot(site.log, site.settings)
+    young = replayed(site.log, site.settings)
+    expected = state(young.engine)
+    site.redis.flushall()
+    assert settled(site, behind, young) == [expected] * 3
+
+
+def test_a_restore_is_repeated_if_its_last_write_is_lost_unread(site, monkeypatch):
+    site.client.rate("u", "A", 3)
+    holder, catch_up = replayed(site.log, site.settings), Restore._catch_up
+    site.redis.flushall()
+    holder.catch_up()
+
+    def crash_and_catch_up(restore):
+        monkeypatch.undo()
+        site.server.restart()
+        catch_up(restore)
+
+    def save():
+        site.redis.save()
+        monkeypatch.setattr(Restore, "_catch_up", crash_and_catch_up)
+
+    before_appending(site, monkeypatch, lambda frame: getattr(frame.header, "keys", 0), save)
+    with pytest.raises(LogError, match="lost entries again"):
+        maintenance.restore(site.log, holder)
+    assert is_needed(holder)
