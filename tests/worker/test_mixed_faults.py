@@ -2,6 +2,7 @@
 
 Two replicas follow a store while events arrive. The next fault does not wait for the repair of the
 last. FAULTS in the environment sets how many there are in all; `make test-faults` uses 1,000.
+SEED chooses another sequence of them.
 """
 
 import logging
@@ -33,6 +34,7 @@ pytestmark = [
 ]
 
 FAULTS = int(os.environ.get("FAULTS", "0"))
+SEED = int(os.environ.get("SEED", "0"))
 CHECK_EVERY = 20
 COSTLY = "/v1/recommend?user=u1&similarity=nearby:window=1000&selector=all&n=10000&explain=true"
 
@@ -67,7 +69,7 @@ class Run:
     """The `keeper` is the replica that has read every acknowledged event before each loss."""
 
     def __init__(self, store, stack):
-        self.rng, self.sent, self.counts = random.Random(0), [], Counter()
+        self.rng, self.sent, self.counts = random.Random(SEED), [], Counter()
         self.settings = load_settings(**store)
         self.logs = partitions.open_logs(self.settings)
         stack.callback(partitions.close, self.logs)
@@ -226,8 +228,10 @@ class RedisRun(Run):
         # That case needs a person.
         written = int(self.primary.info("master_repl_offset"))
         until(lambda: int(self.standby.info("slave_repl_offset")) >= written)
-        self.standby.call("REPLICAOF", "NO", "ONE")
+        # It stays read-only. As a second primary it would keep a worker that has not left it yet.
+        self.standby.call("REPLICAOF", "127.0.0.1", free_port())
         with self.losing():
+            self.standby.call("REPLICAOF", "NO", "ONE")
             self.primary, self.standby = self.standby, self.primary
             self.address.target = self.primary
             self.standby.follow(self.primary)
