@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from streamrec.api import requests
 from streamrec.deadlines import Deadline
 from streamrec.engine.turns import TurnOver
 from streamrec.query import MAX_STALENESS, Request
-from streamrec.server.executors import Executors
+from streamrec.server.executors import Executor, Executors
 from streamrec.server.watchdog import Watchdog
 from streamrec.worker.loop import Follower
 
@@ -46,6 +48,31 @@ def _pause_after(seconds: float) -> Callable[[float], None]:
     return pause
 
 
+class _GaveWay(Enum):
+    """Why an attempt ended without an answer."""
+
+    PAUSED = auto()
+    TURN_OVER = auto()
+
+
+@dataclass(slots=True)
+class _Query(Generic[T]):
+    request: Request
+    finish: Callable[[Any], T]
+    deadline: Deadline
+    arrived: float
+
+    def attempt(self, answer: Callable[[Request, Deadline], Any]) -> T | _GaveWay:
+        try:
+            return self.finish(answer(self.request, self.deadline))
+        except _Paused:
+            return _GaveWay.PAUSED
+        except TurnOver:
+            return _GaveWay.TURN_OVER
+        finally:
+            self.deadline.on_pause = None
+
+
 class QueryRunner:
     """A query that may reuse neighbour lists makes them in turns. Any other runs to its end if it
     is quick. If it is heavy and keeps others waiting, it moves to a copy of the engine."""
@@ -63,44 +90,42 @@ class QueryRunner:
 
         The engine is looked up only in that thread, as a recovery may replace it.
         """
-        watchdog, worker = self._watchdog, self._worker
-        deadline, arrived = watchdog.deadline(), time.monotonic()
+        query = _Query(request, finish, self._watchdog.deadline(), time.monotonic())
+        if self._is_quick(query):
+            outcome = await self._run_at_once(query, executors.quick)
+            if not isinstance(outcome, _GaveWay):
+                return outcome
+        outcome = await self._run_in_turns(query, executors.heavy)
+        if not isinstance(outcome, _GaveWay):
+            return outcome
+        return await self._run_on_a_copy(query, executors.detached)
 
-        def attempt(answer: Callable[[], Any]) -> Callable[[], tuple[T] | _Paused | TurnOver]:
-            def work() -> tuple[T] | _Paused | TurnOver:
-                try:
-                    return (finish(answer()),)
-                except (_Paused, TurnOver) as interruption:
-                    return interruption.with_traceback(None)
-                finally:
-                    deadline.on_pause = None
+    def _is_quick(self, query: _Query[T]) -> bool:
+        slow_until = self._slow_until.get(query.request.values.get("pipeline") or "", 0)
+        return query.arrived >= slow_until and not requests.is_heavy(query.request)
 
-            return work
+    async def _run_at_once(self, query: _Query[T], executor: Executor) -> T | _GaveWay:
+        self._quick, self._quick_at = self._quick + 1, query.arrived
+        try:
+            work = partial(query.attempt, self._answer_at_once)
+            return await self._watchdog.run(executor, work, query.deadline)
+        finally:
+            self._quick, self._quick_at = self._quick - 1, time.monotonic()
 
-        is_slow = arrived < self._slow_until.get(request.values.get("pipeline") or "", 0)
-        if not is_slow and not requests.is_heavy(request):
-            self._quick, self._quick_at = self._quick + 1, arrived
-            try:
-                at_once = attempt(lambda: self._answer_at_once(request, deadline))
-                if isinstance(
-                    outcome := await watchdog.run(executors.quick, at_once, deadline), tuple
-                ):
-                    return outcome[0]
-            finally:
-                self._quick, self._quick_at = self._quick - 1, time.monotonic()
-
+    async def _run_in_turns(self, query: _Query[T], executor: Executor) -> T | _GaveWay:
         for pauses_left in range(_MAX_PAUSES, -1, -1):
-            in_turn = attempt(
-                partial(self._answer_in_turn, request, deadline, arrived, pauses_left)
-            )
-            outcome = await watchdog.run(executors.heavy, in_turn, deadline)
-            if not isinstance(outcome, _Paused):
+            answer = partial(self._answer_in_turn, arrived=query.arrived, pauses_left=pauses_left)
+            work = partial(query.attempt, answer)
+            outcome = await self._watchdog.run(executor, work, query.deadline)
+            if outcome is not _GaveWay.PAUSED:
                 break
-        if isinstance(outcome, tuple):
-            return outcome[0]
-        return await watchdog.run(
-            executors.detached, lambda: finish(worker.engine.detached().answer(request)), deadline
-        )
+        return outcome
+
+    async def _run_on_a_copy(self, query: _Query[T], executor: Executor) -> T:
+        def work() -> T:
+            return query.finish(self._worker.engine.detached().answer(query.request))
+
+        return await self._watchdog.run(executor, work, query.deadline)
 
     def _answer_at_once(self, request: Request, deadline: Deadline) -> Any:
         began, deadline.on_pause = time.monotonic(), _pause_after(_QUICK_SECONDS)
