@@ -1,9 +1,11 @@
 """Rules mined at query time, from the baskets of the user's neighbours."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from streamrec.plugin import (
@@ -23,6 +25,7 @@ from streamrec_rules.rule_arrays import COUNT, HEAD, Heads, Rule, empty_rules, r
 
 WORDS_AT_ONCE = 1 << 26
 """The search compares at most about so many words of bits between two looks at the deadline."""
+MOST_WORDS_A_SECOND = 5e9
 
 
 class Mined(NamedTuple):
@@ -96,11 +99,25 @@ class NeighborRules(Combiner):
             wanted = Heads.of(bits[:, heads], counts[heads], min_counts, min_confidence)
             as_head = np.where(np.isin(parts, heads), heads.searchsorted(parts), len(heads))
             rows = np.ascontiguousarray(bits.T[parts])
+            check_deadline(self._least_words(rows, wanted) / MOST_WORDS_A_SECOND)
             for span in _spans(len(parts), self.max_body, wanted.bits.size):
                 check_deadline()
                 kernels.search(rows, as_head, span, wanted, True, rules)
         rules = renamed(rules[rules[:, COUNT] > 0], heads, parts)
         return Mined(rules, numbers, counts, len(nearest))
+
+    def _least_words(self, parts: NDArray[np.uint64], heads: Heads) -> int:
+        """How many words of bits the search compares at the least.
+
+        No body is pruned whose parts `min_count` neighbours all like. Each is compared with the
+        heads that are frequent enough even for the commonest body.
+        """
+        likes = np.unpackbits(parts.view(np.uint8), axis=1)
+        most_alike = np.argsort(likes.sum(axis=0))[-self.min_count :]
+        shared = int(likes[:, most_alike].all(axis=1).sum())
+        commonest = int(likes.sum(axis=1).max(initial=0))
+        frequent = int(heads.with_at_least[math.ceil(self.confidence * commonest)])
+        return math.comb(shared, self.max_body) * frequent
 
 
 def _spans(parts: int, max_body: int, words: int) -> Iterator[tuple[int, int, int, int]]:

@@ -133,6 +133,14 @@ def test_rules_use_and_predict_dislikes(model):
     assert "B" in scores(engine, 14, model=f"{model}:dislikes=false")
 
 
+def test_a_search_that_cannot_end_in_time_does_not_begin(monkeypatch):
+    engine = engine_of([range(10_000), range(5000)])
+    monkeypatch.setattr(kernels, "search", lambda *_: pytest.fail("the search has begun"))
+    options = AMONG_NEIGHBORS | {"combiner": "neighbor-rules:max_body=3,min_count=1"}
+    with pytest.raises(DeadlineError):
+        Deadline(3600, "late").run(lambda: engine.recommend(1, **options))
+
+
 def test_a_long_search_among_neighbors_stops_at_the_deadline(monkeypatch):
     monkeypatch.setattr("streamrec_rules.neighbors.WORDS_AT_ONCE", 1)
     engine, searches, search = engine_of(["ABCD"] * 5 + ["ABC"]), [], kernels.search
