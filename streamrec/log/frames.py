@@ -100,12 +100,14 @@ class ControlEntry(Stored):
 
 
 class Versions(Stored):
-    """When the records of a snapshot's catalog last changed, which a restore goes by."""
+    """Which of the latest changes a snapshot includes. A restore goes by that."""
 
     recent: list[tuple[int, EntryId, EntryId]]
     """A record's place in the catalog, and the entries that last replaced and last updated it."""
     others: EntryId
     """No other record has changed since this entry."""
+    forgets: list[tuple[EntryId, EntryId]] = Field(default_factory=list)
+    """The first and the latest entry that held each forget. Whose it was is not stored."""
 
 
 class Manifest(StoredRules):

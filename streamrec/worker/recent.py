@@ -71,6 +71,8 @@ class RecentChanges:
         self._removals: OrderedDict[Target, tuple[EntryId, CatalogEvent]] = OrderedDict()
         self._updates: deque[tuple[EntryId, CatalogEvent]] = deque(maxlen=_REMEMBERED_UPDATES)
         self._updated_in_snapshot: dict[Target, EntryId] = {}
+        self._forgets_in_snapshot: dict[EntryId, Stamp] = {}
+        """By their order. A snapshot does not name their users."""
         self._touches: deque[_Touch] = deque()
         self._touched_ids = 0
         self._sender_at: EntryId | None = None
@@ -114,6 +116,7 @@ class RecentChanges:
             step.catalog = self._screen_catalog(step, stamp)
             return
         unseen = self._unseen(step, step.batch, held_at, losses)
+        self._match_snapshot(step, stamp, unseen)
         step.batch = self._screen_events(step, step.batch, stamp, unseen, engine)
         if step.batch and losses.held_through:
             # Of two events with one timestamp the last wins, so those that it lacked come again.
@@ -149,6 +152,20 @@ class RecentChanges:
         if not passed and not step.forgotten:
             self._sender_at = held_at
         return _Span(losses.rolled_back_after or START, max(passed, default=START))
+
+    def _match_snapshot(self, step: Step, stamp: Stamp, unseen: _Span) -> None:
+        """Recognise a forget that the snapshot includes. Taken again, it would hit later events.
+
+        It has to be taken all the same once a restore may have brought back what it had erased.
+        """
+        included = self._forgets_in_snapshot
+        if not step.forgotten:
+            for forget in [f for f in included.values() if _may_have_missed(f, stamp, unseen)]:
+                del included[forget.order]
+        elif stamp.order in included:
+            for user in step.forgotten.keys() - self.forgets.keys():
+                if self._changed.get(("user", user, False), stamp.order) >= stamp.order:
+                    self.note_forget(user, included[stamp.order])
 
     def _screen_catalog(self, step: Step, stamp: Stamp) -> list[tuple[EntryId, CatalogEvent]]:
         """A record that is admitted gets the later updates on top."""
@@ -186,9 +203,7 @@ class RecentChanges:
         return batch.take(~dropped) if dropped.any() else batch
 
     def _hides(self, user: str, stamp: Stamp, unseen: _Span) -> bool:
-        """Whether the user has a forget that the sender of a restored entry may not have known."""
-        forget = self.forgets.get(user, _NEVER)
-        return forget.entry > stamp.order or unseen.has(forget.entry)
+        return _may_have_missed(self.forgets.get(user, _NEVER), stamp, unseen)
 
     def _admits(self, event: CatalogEvent, stamp: Stamp) -> bool:
         if self._is_forgotten(event, stamp.order):
@@ -267,16 +282,25 @@ class RecentChanges:
         known.sort(key=lambda each: max(each[1:]), reverse=True)
         if len(known) > _STORED_VERSIONS:
             others = max(others, *known[_STORED_VERSIONS][1:])
-        return frames.Versions(recent=known[:_STORED_VERSIONS], others=others)
+        forgets = sorted({*self._forgets_in_snapshot.values(), *self.forgets.values()})
+        return frames.Versions(
+            recent=known[:_STORED_VERSIONS], others=others, forgets=[*forgets[-_STORED_VERSIONS:]]
+        )
 
     def load_versions(self, stored: frames.Versions, catalog: Sequence[CatalogEvent]) -> None:
         self._changes_after = stored.others
+        self._forgets_in_snapshot = {order: Stamp(order, entry) for order, entry in stored.forgets}
         for place, changed, updated in reversed(stored.recent):
             self._changed[key := target(catalog[place])] = changed
             self._updated_in_snapshot[key] = updated
 
     def _is_forgotten(self, event: CatalogEvent, after: EntryId) -> bool:
         return event.subject == "user" and self.forgets.get(event.id, _NEVER).order > after
+
+
+def _may_have_missed(forget: Stamp, restored: Stamp, unseen: _Span) -> bool:
+    """Whether the sender of a restored entry may not have known of a forget."""
+    return forget.entry > restored.order or unseen.has(forget.entry)
 
 
 def events_of(engine: Recommender, users: Collection[str]) -> Batch:

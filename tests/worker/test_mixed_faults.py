@@ -140,9 +140,13 @@ class Run:
         assert finish(self.other.process, kill_after=0) == -signal.SIGKILL
         self.other.start()
 
-    def kill_the_keeper(self):
+    def change_the_keeper(self):
+        """So that the one which is behind may be the older, and remember more forgets."""
         self.settle()
         self.keeper, self.other = self.other, self.keeper
+
+    def kill_the_keeper(self):
+        self.change_the_keeper()
         self.kill()
 
     def empty_and_stop_both(self):
@@ -283,7 +287,7 @@ class EmbeddedRun(Run):
 
 
 COMMON = {"empty": 15, "fill": 15, "fork": 15, "costly_query": 15, "kill": 8}
-COMMON |= {"kill_the_keeper": 3, "empty_and_stop_both": 2}
+COMMON |= {"change_the_keeper": 4, "kill_the_keeper": 3, "empty_and_stop_both": 2}
 OF_REDIS = COMMON | {"crash": 12, "fail_over": 10, "empty_while_full": 5}
 
 

@@ -306,3 +306,33 @@ def test_a_restore_is_repeated_if_its_last_write_is_lost_unread(site, monkeypatc
     with pytest.raises(LogError, match="lost entries again"):
         maintenance.restore(site.log, holder)
     assert is_needed(holder)
+
+
+def test_a_forget_that_a_snapshot_includes_erases_nothing_when_it_is_repeated(site):
+    site.client.forget("back")
+    site.rate("A", "back")
+    behind = replayed(site.log, site.settings)
+    site.client.upsert_user("back", age=1)
+    site.rate("B", "back")
+    snapshot(site.log, site.settings)
+    young = replayed(site.log, site.settings)
+    expected = state(young.engine)
+    site.redis.flushall()
+    assert settled(site, behind, young) == [expected] * 3
+
+
+@pytest.mark.parametrize("write", [{"item": "A", "rating": 1}, {"type": "user", "age": 1}])
+def test_a_repeated_forget_erases_what_a_stale_replica_gave_one_from_a_snapshot(site, write):
+    site.rate("A")
+    append.submit([site.log], [write | {"user": "gone"}])
+    stale = replayed(site.log, site.settings)
+    site.client.forget("gone")
+    old = replayed(site.log, site.settings)
+    snapshot(site.log, site.settings)
+    young = replayed(site.log, site.settings)
+    expected, held_at = state(young.engine), stale.position.entry
+    if "item" in write:
+        append.append_batch([site.log], *stale.engine.dump(), restored_at=held_at)
+    else:
+        append.append_catalog([site.log], stale.engine.dump_catalog(), restored_at=held_at)
+    assert settled(site, old, young) == [expected] * 3
