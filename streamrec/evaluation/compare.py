@@ -22,6 +22,8 @@ LONG_REPLAY = 2000
 """A replay of fewer steps is over before further processes have started."""
 MAX_PROCESSES = 64
 
+Result = list[Answers] | StreamrecError
+"""A pipeline's answers by fold, or its failure."""
 Metrics = Literal["all", "ranking", "rating"]
 _TASKS: dict[str, tuple[Task, ...]] = {
     "all": ("recommend", "predict"),
@@ -96,31 +98,33 @@ class Evaluator:
         map: Map | None,
         progress: Progress,
         processes: int = 1,
-    ) -> Iterator[list[Answers] | StreamrecError]:
-        """Each pipeline's answers on every fold, or its first failure. References come last."""
+    ) -> Iterator[Result]:
+        """Each pipeline's answers on every fold, or its first failure, as soon as it is known."""
         is_long = isinstance(self._protocol, Replay) and len(self.folds[0].steps) >= LONG_REPLAY
         parts = processes if is_long and not map else 1
-        # The references keep no statistics, so they can share an engine.
-        groups = [[each] for each in pipelines if each.tasks and not each.reference]
-        groups += filter(None, [[each for each in pipelines if each.tasks and each.reference]])
-        plans = [
-            [self._job(fold, group).cut(parts if group[0].is_live else 1) for fold in self.folds]
-            for group in groups
-        ]
+        groups = _sharing_an_engine(pipelines)
+        plans = [self._plan([pipelines[at] for at in group], parts) for group in groups]
         jobs = [job for plan in plans for of_fold in plan for job in of_fold]
         outcomes = (
             run_in_processes(jobs, parts, progress) if parts > 1 else run_jobs(jobs, map, progress)
         )
-        found: list[list[Answers] | StreamrecError] = []
+        waiting, found = zip(groups, plans, strict=True), dict[int, Result]()
         with closing(outcomes):
-            for pipeline in pipelines:
-                if pipeline.tasks and not found:
-                    plan = plans.pop(0)
-                    found = _by_pipeline(plan, [list(islice(outcomes, len(own))) for own in plan])
-                yield found.pop(0) if pipeline.tasks else []
+            for at, pipeline in enumerate(pipelines):
+                if pipeline.tasks and at not in found:
+                    group, plan = next(waiting)
+                    by_fold = [list(islice(outcomes, len(of_fold))) for of_fold in plan]
+                    found.update(zip(group, _by_pipeline(by_fold, len(group)), strict=True))
+                yield found.pop(at, [])
 
-    def _job(self, fold: Fold, group: Sequence[CheckedPipeline]) -> Job:
-        return Job(self._data, fold, self._engines, group[0], self._n, tuple(group[1:]))
+    def _plan(self, group: Sequence[CheckedPipeline], parts: int) -> list[list[Job]]:
+        """By fold, the jobs for its consecutive parts. A fitted model must see a replay whole."""
+        first, *others = group
+        jobs = (
+            Job(self._data, fold, self._engines, first, self._n, tuple(others))
+            for fold in self.folds
+        )
+        return [job.cut(parts if first.is_live else 1) for job in jobs]
 
     def compare(
         self,
@@ -160,11 +164,23 @@ class Evaluator:
         )
 
 
-def _by_pipeline(
-    jobs: list[list[Job]], outcomes: list[list[Outcome]]
-) -> list[list[Answers] | StreamrecError]:
-    """From jobs and outcomes by fold and part: each of their pipelines' answers by fold."""
-    size = 1 + len(jobs[0][0].others)
+def _sharing_an_engine(pipelines: Sequence[CheckedPipeline]) -> list[list[int]]:
+    """The places of the pipelines to run, in groups. Each compared one has an engine of its own.
+
+    The references come last and keep no statistics, so they can join the first if that is live.
+    """
+    able = [at for at, each in enumerate(pipelines) if each.tasks]
+    groups = [[at] for at in able if not pipelines[at].reference]
+    references = [at for at in able if pipelines[at].reference]
+    if groups and pipelines[groups[0][0]].is_live:
+        groups[0] += references
+    elif references:
+        groups.append(references)
+    return groups
+
+
+def _by_pipeline(outcomes: list[list[Outcome]], size: int) -> list[Result]:
+    """From the outcomes, by fold and part, of jobs for so many pipelines."""
     for outcome in chain.from_iterable(outcomes):
         if isinstance(outcome, StreamrecError):
             return [outcome] * size

@@ -155,8 +155,12 @@ def test_a_replay_that_processes_share_gives_the_same_figures(monkeypatch):
     monkeypatch.setattr(Job, "cut", lambda job, parts: cuts.append(parts) or cut(job, parts))
     rows, protocol = {"live": {}, "fitted": {"model": "mf:epochs=2"}}, Replay(queries=30)
     shared = evaluate(DATA, rows, protocol=protocol, processes=2)
-    assert cuts == [2, 1, 2]
+    assert cuts == [2, 1]
     assert quality(shared) == quality(evaluate(DATA, rows, protocol=protocol))
+    cuts.clear()
+    apart = evaluate(DATA, dict(reversed(rows.items())), protocol=protocol)
+    assert len(cuts) == 3, "the references do not join a fitted model"
+    assert [row.metrics for row in apart.rows[2:]] == [row.metrics for row in shared.rows[2:]]
     with pytest.raises(QueryError, match="processes must be from 1"):
         evaluate(DATA, processes=0)
     with pytest.raises(PluginError, match="cannot be sent to other processes"):
@@ -178,4 +182,4 @@ def test_an_engine_is_freed_before_the_next_one_starts(monkeypatch):
         evaluate(data, ["recommend", "predict", "default"], protocol=Holdout())
     finally:
         gc.enable()
-    assert alive == [0, 0, 0, 0]
+    assert alive == [0, 0, 0]
