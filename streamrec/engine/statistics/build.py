@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrec.engine.statistics import dense
-from streamrec.engine.statistics.build_moment_tiles import tile_sums, tiles_for
+from streamrec.engine.statistics.build_moment_tiles import tile_cost, tile_sums, tiles_for
 from streamrec.engine.statistics.build_moments import Moments, moments_for
 from streamrec.engine.statistics.build_simd import TILE_ROWS, SimdBuilder, heavy_from
 from streamrec.engine.statistics.build_symmetric import SymmetricBuilder, symmetric_cost
@@ -93,6 +93,15 @@ def build_jobs(
     for part in asked.parts(side.effort(costs, raw, prefilter)):
         jobs.append(partial(_term_by_term, side, statistics[0], asked, rows[part]))
     return jobs
+
+
+def tile_shares(side: Side, statistics: CachedStatistics, rows: Ints, costs: Floats) -> Floats:
+    """Each row's share of the cost of its tile of moments, in terms. Infinite if it is in none."""
+    shares = np.full(len(rows), np.inf)
+    if moments := moments_for(statistics):
+        for group in tiles_for(moments, side.subjects, side.raters, rows, costs):
+            shares[group] = tile_cost(moments, side.subjects, side.raters) / len(group)
+    return shares
 
 
 def _from_symmetric(

@@ -36,6 +36,12 @@ AHEAD = 64
 """While one rating is summed, the line is fetched for the one so far ahead."""
 
 
+def tile_cost(moments: Moments, subjects: Profiles, raters: Profiles) -> float:
+    """How many terms take as long as one tile."""
+    cells = ROWS * (len(subjects) * len(moments.planes) + len(raters))
+    return float(RATING_TERMS * subjects.counts.sum() + cells / 4 + SETUP_TERMS)
+
+
 def tiles_for(
     moments: Moments, subjects: Profiles, raters: Profiles, rows: Ints, costs: Floats
 ) -> list[Ints]:
@@ -43,7 +49,7 @@ def tiles_for(
     cells = len(subjects) * len(moments.planes)
     if costs.sum() < SETUP_TERMS or ROWS * cells * 8 > MAX_BYTES or raters.has_repeats:
         return []
-    least = RATING_TERMS * subjects.counts.sum() + ROWS * (cells + len(raters)) / 4 + SETUP_TERMS
+    least = tile_cost(moments, subjects, raters)
     order, means = np.argsort(-costs), moments.means(raters)
     groups = (order[start : start + ROWS] for start in range(0, len(order), ROWS))
     return [

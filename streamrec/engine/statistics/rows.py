@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from streamrec.deadlines import check_deadline
-from streamrec.engine.statistics.build import Block, Job, Request, build_jobs
+from streamrec.engine.statistics.build import Block, Job, Request, build_jobs, tile_shares
 from streamrec.engine.statistics.build_sparse import histogram_dtype
 from streamrec.engine.statistics.cache import CachedStatistics, RowCache
 from streamrec.engine.statistics.features import Transition, look_at_raters
@@ -245,8 +245,10 @@ class Rows:
     def _build_jobs(self, rows: Ints, asked: Request, protected: Ints, is_scan: bool) -> list[Job]:
         side = self._side
         costs = plain_costs(side.subjects.pool, side.raters.pool, rows)
-        is_raw = CO_RATINGS in asked.wanted
-        eligible = np.zeros(len(rows), np.bool_) if is_raw else self._pays_to_cache(rows, costs)
+        if CO_RATINGS in asked.wanted:
+            return build_jobs(side, self.statistics, asked, rows, costs)
+        shares = tile_shares(side, self.statistics, rows, costs)
+        eligible = self._pays_to_cache(rows, np.minimum(costs, shares))
         if is_scan:
             eligible &= self._demand[rows] > 0
         slots = self._admit(rows, eligible, protected)
@@ -258,15 +260,18 @@ class Rows:
 
     def _caching_jobs(self, rows: Ints, costs: Floats, slots: Ints, asked: Request) -> list[Job]:
         """Jobs that build rows whole into their slots, and then yield what is asked of them."""
-        slot_of = dict(zip(rows.tolist(), slots.tolist(), strict=True))
+        place_of = {row: place for place, row in enumerate(rows.tolist())}
+        shares = tile_shares(self._side, self.statistics, rows, costs)
 
         def keep(job: Job) -> Iterator[Block]:
             for block in job():
                 terms = offsets_of(block.columns[self.statistics[0]].astype(np.int64))
                 raters = self._side.subjects.counts[block.rows]
-                own = np.array([slot_of[row] for row in block.rows.tolist()], np.int32)
+                own = [place_of[row] for row in block.rows.tolist()]
                 rebuilding = np.diff(terms[block.offsets]) + RATER_COST * raters
-                self._cache.fill(block.rows, own, *block[1:], rebuilding)
+                self._cache.fill(
+                    block.rows, slots[own], *block[1:], rebuilding.clip(max=shares[own])
+                )
                 yield from self._read(block.rows, asked) if asked.prefilter else [block]
 
         whole = Request(self.statistics, None, BLOCK_PAIRS)

@@ -107,3 +107,21 @@ def test_a_query_offers_no_pause_that_would_waste_part_of_a_tile(monkeypatch):
     choices = {"similarity": "adjusted-cosine", "history": 2 * ROWS, "max_staleness": 60}
     deadline.run(lambda: engine.recommend_for(range(2 * ROWS), **choices))
     assert len(pauses) == 1
+
+
+def test_rows_from_a_tile_are_patched_for_fewer_writes_than_rows_built_alone(monkeypatch):
+    monkeypatch.setattr("streamrec.engine.statistics.cache.BUILD_COST", 0)
+
+    def writes_until_dropped():
+        engine = loaded(matrix([3, 1, 2, 4, 5]))
+        engine.similar_many(range(ROWS), similarity="adjusted-cosine")
+        (table,) = engine._store._caches.tables.values()
+        writes = 0
+        while table.follows_changes and writes < USERS:
+            engine.rate(USERS - (writes := writes + 1), 0, 2.5)
+            engine.summary()
+        return writes
+
+    from_a_tile = writes_until_dropped()
+    monkeypatch.setattr(build, "tiles_for", lambda *_: [])
+    assert 0 < 2 * from_a_tile < writes_until_dropped()
