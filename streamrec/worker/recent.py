@@ -116,7 +116,7 @@ class RecentChanges:
             step.catalog = self._screen_catalog(step, stamp)
             return
         unseen = self._unseen(step, step.batch, held_at, losses)
-        self._match_snapshot(step, stamp, unseen)
+        self._match_snapshot(step, step.batch, stamp, unseen)
         step.batch = self._screen_events(step, step.batch, stamp, unseen, engine)
         if step.batch and losses.held_through:
             # Of two events with one timestamp the last wins, so those that it lacked come again.
@@ -153,19 +153,20 @@ class RecentChanges:
             self._sender_at = held_at
         return _Span(losses.rolled_back_after or START, max(passed, default=START))
 
-    def _match_snapshot(self, step: Step, stamp: Stamp, unseen: _Span) -> None:
+    def _match_snapshot(self, step: Step, batch: Batch, stamp: Stamp, unseen: _Span) -> None:
         """Recognise a forget that the snapshot includes. Taken again, it would hit later events.
 
         It has to be taken all the same once a restore may have brought back what it had erased.
         """
         included = self._forgets_in_snapshot
-        if not step.forgotten:
-            for forget in [f for f in included.values() if _may_have_missed(f, stamp, unseen)]:
-                del included[forget.order]
-        elif stamp.order in included:
+        if stamp.order in included:
             for user in step.forgotten.keys() - self.forgets.keys():
                 if self._changed.get(("user", user, False), stamp.order) >= stamp.order:
                     self.note_forget(user, included[stamp.order])
+        # The events of a user with a known forget are screened, and so bring nothing back.
+        if included and not step.forgotten and not self.forgets.keys() >= set(batch.users.names):
+            for forget in [f for f in included.values() if _may_have_missed(f, stamp, unseen)]:
+                del included[forget.order]
 
     def _screen_catalog(self, step: Step, stamp: Stamp) -> list[tuple[EntryId, CatalogEvent]]:
         """A record that is admitted gets the later updates on top."""

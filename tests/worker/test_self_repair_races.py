@@ -336,3 +336,23 @@ def test_a_repeated_forget_erases_what_a_stale_replica_gave_one_from_a_snapshot(
     else:
         append.append_catalog([site.log], stale.engine.dump_catalog(), restored_at=held_at)
     assert settled(site, old, young) == [expected] * 3
+
+
+def test_a_restore_of_other_users_casts_no_doubt_on_a_forget_in_the_snapshot(site):
+    site.client.forget("back")
+    site.rate("A", "back")
+    old = replayed(site.log, site.settings)
+    snapshot(site.log, site.settings)
+    young = replayed(site.log, site.settings)
+    site.redis.flushall()
+    site.rate("A")
+    for replica in old, young:
+        replica.catch_up()
+    site.client.forget("u")
+    site.rate("A")
+    maintenance.restore(site.log, young)
+    site.rate("B", "back")
+    young.catch_up()
+    expected = state(young.engine)
+    site.redis.flushall()
+    assert settled(site, young, old) == [expected] * 3
