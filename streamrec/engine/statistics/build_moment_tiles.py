@@ -12,7 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 from streamrec.engine.ratings.pool import Pool, Profiles
@@ -29,8 +29,10 @@ from streamrec.threads import run_all
 
 ROWS, LANES = 56, 8
 UNIT, ABSENT = 0.25, -128
-RATING_TERMS, SETUP_TERMS = 5, 50_000
-"""How many terms take as long as a tile's visit to one rating, and as setting about a tile."""
+RATING_TERMS = 5 if "+avx512bw" in codegen.get_host_cpu_features() else 20
+"""How many terms take as long as a tile's visit to one rating. Only AVX-512's registers hold all
+the running sums."""
+SETUP_TERMS = 50_000
 RATINGS_AT_ONCE = 1 << 20
 AHEAD = 64
 """While one rating is summed, the line is fetched for the one so far ahead."""

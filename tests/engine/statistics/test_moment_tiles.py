@@ -18,6 +18,11 @@ KINDS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def same_tiles_on_any_processor(monkeypatch):
+    monkeypatch.setattr(build_moment_tiles, "RATING_TERMS", 5)
+
+
 def matrix(levels):
     """By user and item, with NaN for no rating. The first items are the most popular."""
     rng = np.random.default_rng(0)
