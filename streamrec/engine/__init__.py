@@ -30,6 +30,7 @@ def compile_kernels() -> None:
         recommender.unrate(0, rating)
         recommender.track(3, 2, "purchase", order="1", value=1)
         recommender.recommend(3, pipeline="for-you")
+        recommender.recommend(3, pipeline="recently-viewed")
     # Only a wide catalog has its lists repaired.
     recommender.rate_many([0] * MIN_WIDTH, range(MIN_WIDTH), timestamps=range(MIN_WIDTH))
     for item in (30, 31):
