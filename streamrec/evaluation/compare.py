@@ -13,7 +13,7 @@ from streamrec.evaluation.engines import CheckedPipeline, Compared, Engines, Pip
 from streamrec.evaluation.jobs import Answers, Job, Map, Outcome, joined, run_jobs, silent
 from streamrec.evaluation.list_metrics import DEFAULT_METRICS, ListMetrics
 from streamrec.evaluation.processes import run_in_processes
-from streamrec.evaluation.protocols import Fold, Protocol, Replay, usual_protocol
+from streamrec.evaluation.protocols import Protocol, Replay, usual_protocol
 from streamrec.evaluation.results import Evaluation
 from streamrec.evaluation.scoring import Scorer, score
 from streamrec.query import N
