@@ -59,10 +59,17 @@ def undated(data: Dataset) -> Dataset:
     return Dataset.of([batch.as_behavior("purchase", None, BEHAVIORS, orders=data.steps)])
 
 
+def smaller(times: int, data: Dataset) -> Dataset:
+    """A shop with so many times fewer customers."""
+    return Dataset.of([data.events.take(np.flatnonzero(data.users % times == 0))])
+
+
 RECAST: dict[str, Callable[[Dataset], Dataset]] = {
     "as clicks": partial(as_behavior, "click"),
     "as purchases": partial(as_behavior, "purchase"),
     "undated": undated,
+    "at a fifth": partial(smaller, 5),
+    "at a twentieth": partial(smaller, 20),
 }
 
 

@@ -64,9 +64,11 @@ LOGS = {
         "ml-100k as clicks": 0.15,
         "movietweetings as purchases": 0.15,
         "online-retail undated": 0.15,
+        "online-retail at a fifth": 0.7,
+        "online-retail at a twentieth": 0.3,
     },
 }
-"""What each log weighs. The recast ones stand for logs without repeats, or without times."""
+"""What each log weighs. The recast ones stand for small logs, and ones without repeats or times."""
 PENALTY = 8.0
 """Stronger than in `learn`, as these weights must suit other logs."""
 
