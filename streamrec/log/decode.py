@@ -59,7 +59,13 @@ class Step:
     retried_changes: list[CatalogEvent] = field(default_factory=list)
     """The changes to the catalog that were passed over for their keys."""
     retried_users: set[str] = field(default_factory=set)
-    """The users of the undated events that were."""
+    """The users of the events that were."""
+    retried_undated: set[str] = field(default_factory=set)
+    """Those of them with a forget or an undated event, which would count twice."""
+
+    @property
+    def replaces(self) -> bool:
+        return isinstance(self.header, frames.Events) and self.header.replaces
 
 
 def decode(
@@ -129,8 +135,11 @@ def _unpack(entry: Entry, too_large: bool) -> tuple[EntryId, frames.Frame | Refu
 def _retry(source: EntryId, frame: frames.Frame | Refusal) -> Step:
     if isinstance(frame, Refusal):
         return Step(source)
-    undated = frame.batch.users.take(~frame.batch.dated).names if frame.batch else ()
-    return Step(source, retried_changes=list(frame.catalog), retried_users=set(undated))
+    step = Step(source, retried_changes=list(frame.catalog))
+    if batch := frame.batch:
+        step.retried_users = set(batch.users.names)
+        step.retried_undated = set(batch.users.take(~batch.dated).names)
+    return step
 
 
 def _decode_packed(
@@ -193,8 +202,10 @@ def _decode_plain(
         if row in retried:
             if isinstance(event, CatalogEvent):
                 step.retried_changes.append(event)
-            elif not event.dated or event.kind is Kind.FORGET:
+            else:
                 step.retried_users.add(event.user)
+                if not event.dated or event.kind is Kind.FORGET:
+                    step.retried_undated.add(event.user)
         elif isinstance(event, CatalogEvent):
             step.catalog.append((source, event))
         else:

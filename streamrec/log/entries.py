@@ -88,11 +88,13 @@ def plain(event: Event) -> Fields:
     return [str(part).encode() for field in given.items() for part in field]
 
 
-def packed(batch: Batch, restored_at: EntryId | None = None) -> Iterator[Fields]:
+def packed(
+    batch: Batch, restored_at: EntryId | None = None, replaces: bool = False
+) -> Iterator[Fields]:
     """Entries that hold `batch`, with each user's events in their order."""
 
     def pack(rows: NDArray[np.int64]) -> list[Fields]:
-        payloads = frames.serialize_batch(batch.take(rows), restored_at)
+        payloads = frames.serialize_batch(batch.take(rows), restored_at, replaces)
         return [_wrap(payload, frames.version_of(batch)) for payload in payloads]
 
     order = _by_user(batch.users) if len(batch) > EVENTS_PER_ENTRY else np.arange(len(batch))

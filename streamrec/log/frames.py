@@ -34,7 +34,7 @@ from streamrec.catalog import (
 from streamrec.errors import EventError
 from streamrec.events import COLUMNS, UNTYPED, Batch, Ids, Kind
 from streamrec.log.catalog_rows import Row, as_events, as_row
-from streamrec.log.position import EntryId, Position
+from streamrec.log.position import START, EntryId, Position
 from streamrec.log.protocol import NewerFormatError
 from streamrec.log.records import Rules, Stored, StoredRules
 
@@ -65,6 +65,8 @@ class Events(Stored):
     columns: dict[str, _Type]
     restored_at: EntryId | None = None
     """For ratings that a repair appends again, the entry at which they were held."""
+    replaces: bool = False
+    """Whether its forgets only make room for its other events, and nobody has asked for them."""
 
 
 class Catalog(Stored):
@@ -99,6 +101,14 @@ class ControlEntry(Stored):
     keys: bytes = b""
 
 
+class Forgets(Stored):
+    """The latest forgets that a snapshot includes. No id is stored."""
+
+    salt: str
+    by_hash: dict[str, tuple[EntryId, EntryId, bool]]
+    """The first and the latest entry that held each, and its `Events.replaces`."""
+
+
 class Versions(Stored):
     """Which of the latest changes a snapshot includes. A restore goes by that."""
 
@@ -106,8 +116,11 @@ class Versions(Stored):
     """A record's place in the catalog, and the entries that last replaced and last updated it."""
     others: EntryId
     """No other record has changed since this entry."""
-    forgets: list[tuple[EntryId, EntryId]] = Field(default_factory=list)
-    """The first and the latest entry that held each forget. Whose it was is not stored."""
+    removals: list[EntryId] = Field(default_factory=list)
+    """The catalog begins with a deletion or an unhiding for each of these entries."""
+    forgets: Forgets | None = None
+    compacted: EntryId = START
+    """The entry of the latest compaction."""
 
 
 class Manifest(StoredRules):
@@ -151,7 +164,9 @@ def serialize(header: Header, *columns: NDArray[Any]) -> bytes:
     return b"".join([len(text).to_bytes(4, "little"), text, *(c.tobytes() for c in columns)])
 
 
-def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterator[bytes]:
+def serialize_batch(
+    batch: Batch, restored_at: EntryId | None = None, replaces: bool = False
+) -> Iterator[bytes]:
     """Payloads that hold `batch` between them: one, unless its ids are very long."""
     if not len(batch):
         return
@@ -164,6 +179,7 @@ def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterato
         size=len(batch),
         columns={name: kind for name, (kind, _) in columns.items()},
         restored_at=restored_at,
+        replaces=replaces,
         **tables,
     )
     payload = serialize(header, *(column for _, column in columns.values()))
@@ -172,7 +188,7 @@ def serialize_batch(batch: Batch, restored_at: EntryId | None = None) -> Iterato
         return
     middle = (len(batch) + 1) // 2
     for half in slice(middle), slice(middle, None):
-        yield from serialize_batch(batch.take(half), restored_at)
+        yield from serialize_batch(batch.take(half), restored_at, replaces)
 
 
 def serialize_catalog(

@@ -10,7 +10,7 @@ last repeated the forget. That shows that their sender knew of it.
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,6 +24,7 @@ from streamrec.log.append import rows_of
 from streamrec.log.decode import Step
 from streamrec.log.position import START, EntryId
 from streamrec.log.reader import Losses
+from streamrec.worker.forgets import HashedForgets, Stamp
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -33,13 +34,6 @@ Hashes = NDArray[np.int64]
 _REMEMBERED, _REMEMBERED_UPDATES, _STORED_VERSIONS = 100_000, 10_000, 10_000
 # A step takes as much memory as this many ids.
 _STEP_COST = 4
-
-
-class Stamp(NamedTuple):
-    order: EntryId
-    """Where a change stands among the others: the entry that first brought it."""
-    entry: EntryId
-    """The latest entry that held it, which is another once it has been restored."""
 
 
 _NEVER = Stamp(START, START)
@@ -70,9 +64,9 @@ class RecentChanges:
         self._changed: OrderedDict[Target, EntryId] = OrderedDict()
         self._removals: OrderedDict[Target, tuple[EntryId, CatalogEvent]] = OrderedDict()
         self._updates: deque[tuple[EntryId, CatalogEvent]] = deque(maxlen=_REMEMBERED_UPDATES)
-        self._updated_in_snapshot: dict[Target, EntryId] = {}
-        self._forgets_in_snapshot: dict[EntryId, Stamp] = {}
-        """By their order. A snapshot does not name their users."""
+        self._older_updates: OrderedDict[Target, EntryId] = OrderedDict()
+        """Each record's last update that `_updates` lacks, as it is too old or in the snapshot."""
+        self._forgets_in_snapshot = HashedForgets()
         self._touches: deque[_Touch] = deque()
         self._touched_ids = 0
         self._sender_at: EntryId | None = None
@@ -107,16 +101,16 @@ class RecentChanges:
                 self._overrule_retries(step, max(losses.held_through))
             for entry, event in step.catalog:
                 if event.action == "update":
-                    self._updates.append((entry, event))
+                    self._note_update(entry, event)
                 else:
                     self._note_change(event, Stamp(entry, entry))
             return
-        stamp = Stamp(min(held_at, step.entry), step.entry)
+        stamp = Stamp(min(held_at, step.entry), step.entry, step.replaces)
         if not step.batch:
-            step.catalog = self._screen_catalog(step, stamp)
+            step.catalog = self._screen_catalog(step, stamp, losses)
             return
+        self.recall_forgets(step.batch.users.names)
         unseen = self._unseen(step, step.batch, held_at, losses)
-        self._match_snapshot(step, step.batch, stamp, unseen)
         step.batch = self._screen_events(step, step.batch, stamp, unseen, engine)
         if step.batch and losses.held_through:
             # Of two events with one timestamp the last wins, so those that it lacked come again.
@@ -130,13 +124,15 @@ class RecentChanges:
         self.retries += 1
         for event in step.retried_changes:
             _remember(self._changed, target(event), step.entry)
+        # A dated event counts once however often it comes, unless its user was forgotten between.
+        self.recall_forgets(users := step.retried_users | _users_of(step.retried_changes))
         # Only a forget takes an event back, so the restore sends one with all that the user has.
         # It stands where the reading ended, and so gives way to a real one that came later.
-        for user in step.retried_users:
+        for user in step.retried_undated | (users & self.forgets.keys()):
             known, order = self.forgets.get(user, _NEVER), held_at
             if known.entry > held_at:  # the log has that one, and readers take each only once
                 order = max(held_at, known.order._replace(sequence=known.order.sequence + 1))
-            self.note_forget(user, Stamp(order, max(order, known.entry)))
+            self.note_forget(user, Stamp(order, max(order, known.entry), replaces=True))
             self.resurfaced.add(user)
 
     def _unseen(self, step: Step, batch: Batch, held_at: EntryId, losses: Losses) -> _Span:
@@ -153,25 +149,14 @@ class RecentChanges:
             self._sender_at = held_at
         return _Span(losses.rolled_back_after or START, max(passed, default=START))
 
-    def _match_snapshot(self, step: Step, batch: Batch, stamp: Stamp, unseen: _Span) -> None:
-        """Recognise a forget that the snapshot includes. Taken again, it would hit later events.
-
-        It has to be taken all the same once a restore may have brought back what it had erased.
-        """
-        included = self._forgets_in_snapshot
-        if stamp.order in included:
-            for user in step.forgotten.keys() - self.forgets.keys():
-                if self._changed.get(("user", user, False), stamp.order) >= stamp.order:
-                    self.note_forget(user, included[stamp.order])
-        # The events of a user with a known forget are screened, and so bring nothing back.
-        if included and not step.forgotten and not self.forgets.keys() >= set(batch.users.names):
-            for forget in [f for f in included.values() if _may_have_missed(f, stamp, unseen)]:
-                del included[forget.order]
-
-    def _screen_catalog(self, step: Step, stamp: Stamp) -> list[tuple[EntryId, CatalogEvent]]:
+    def _screen_catalog(
+        self, step: Step, stamp: Stamp, losses: Losses
+    ) -> list[tuple[EntryId, CatalogEvent]]:
         """A record that is admitted gets the later updates on top."""
+        events = [event for _, event in step.catalog]
+        self.recall_forgets(_users_of(events))
         updates = [event for at, event in self._updates if at > stamp.order]
-        admitted = [event for _, event in step.catalog if self._admits(event, stamp)]
+        admitted = [event for event in events if self._admits(event, stamp, losses)]
         replaced = set(map(target, admitted))
         return [
             (step.entry, e) for e in [*admitted, *(u for u in updates if target(u) in replaced)]
@@ -204,14 +189,20 @@ class RecentChanges:
         return batch.take(~dropped) if dropped.any() else batch
 
     def _hides(self, user: str, stamp: Stamp, unseen: _Span) -> bool:
-        return _may_have_missed(self.forgets.get(user, _NEVER), stamp, unseen)
+        """Whether the sender of a restored entry may not have known of this user's forget."""
+        forget = self.forgets.get(user, _NEVER)
+        return forget.entry > stamp.order or unseen.has(forget.entry)
 
-    def _admits(self, event: CatalogEvent, stamp: Stamp) -> bool:
+    def _admits(self, event: CatalogEvent, stamp: Stamp, losses: Losses) -> bool:
         if self._is_forgotten(event, stamp.order):
             if event.record and stamp.order != START:
                 self.resurfaced.add(event.id)
             return False
         if self._changed.get(target(event), START) > stamp.order:
+            return False
+        # An update that the log has lost may be unknown to the sender, and cannot be put on top.
+        updated = self._older_updates.get(target(event), START)
+        if losses.held_through and updated > max(stamp.order, losses.rolled_back_after or START):
             return False
         # A whole catalog must not push out the latest changes.
         if len(self._changed) < _REMEMBERED or target(event) in self._changed or is_removal(event):
@@ -220,8 +211,16 @@ class RecentChanges:
             self._changes_after = max(self._changes_after, stamp.order)
         return True
 
+    def recall_forgets(self, users: Iterable[str]) -> None:
+        """Add those of these users' forgets to `forgets` that only the snapshot had."""
+        unknown = (user for user in users if user not in self.forgets)
+        for user, stamp in self._forgets_in_snapshot.find(unknown).items():
+            self.note_forget(user, stamp)
+
     def note_forget(self, user: str, stamp: Stamp) -> None:
         self.resurfaced.discard(user)
+        if not self.forgets.get(user, stamp).replaces:
+            stamp = stamp._replace(replaces=False)  # it stands for the real one from now on
         if self._changed.get(key := ("user", user, False), START) <= stamp.order:
             self._removals.pop(key, None)  # repeating it would name the user again
         if dropped := _remember(self.forgets, user, stamp):
@@ -236,6 +235,12 @@ class RecentChanges:
             self._removals.pop(key, None)
         elif dropped := _remember(self._removals, key, (stamp.entry, event)):
             self.removals_after = max(self.removals_after, dropped[0])
+
+    def _note_update(self, entry: EntryId, event: CatalogEvent) -> None:
+        if len(self._updates) == _REMEMBERED_UPDATES:
+            at, oldest = self._updates[0]
+            _remember(self._older_updates, target(oldest), at)
+        self._updates.append((entry, event))
 
     def _note_touch(self, step: Step) -> None:
         users = step.batch.users.names if step.batch else ()
@@ -268,12 +273,19 @@ class RecentChanges:
         return version
 
     def _updated(self, through: EntryId | None = None) -> dict[Target, EntryId]:
-        return self._updated_in_snapshot | {
+        return self._older_updates | {
             target(event): at for at, event in self._updates if not through or at <= through
         }
 
-    def stored_versions(self, catalog: Sequence[CatalogEvent]) -> frames.Versions:
-        """For a snapshot. Its position would not do: its writer may have missed a lost change."""
+    def for_snapshot(
+        self, records: Sequence[CatalogEvent]
+    ) -> tuple[list[CatalogEvent], frames.Versions]:
+        """The catalog to store, which begins with the latest removals, and its versions.
+
+        The snapshot's position would not do as a version: its writer may have missed a lost change.
+        """
+        removals = self._removals_to_store()
+        catalog = [*(event for _, event in removals), *records]
         changed, updated, others = self._changed, self._updated(), self._changes_after
         known = [
             (place, changed.get(key, others), updated.get(key, START))
@@ -283,25 +295,39 @@ class RecentChanges:
         known.sort(key=lambda each: max(each[1:]), reverse=True)
         if len(known) > _STORED_VERSIONS:
             others = max(others, *known[_STORED_VERSIONS][1:])
-        forgets = sorted({*self._forgets_in_snapshot.values(), *self.forgets.values()})
-        return frames.Versions(
-            recent=known[:_STORED_VERSIONS], others=others, forgets=[*forgets[-_STORED_VERSIONS:]]
+        return catalog, frames.Versions(
+            recent=known[:_STORED_VERSIONS],
+            others=others,
+            removals=[entry for entry, _ in removals],
+            forgets=self._forgets_in_snapshot.stored_with(self.forgets),
+            compacted=self.compacted,
         )
 
+    def _removals_to_store(self) -> list[tuple[EntryId, CatalogEvent]]:
+        """After a compaction, none may name a forgotten user."""
+        latest = list(self._removals.values())[-_STORED_VERSIONS:]
+        self.recall_forgets(_users_of(event for _, event in latest))
+        return [
+            (entry, event)
+            for entry, event in latest
+            if entry > self.compacted or not self._is_forgotten(event, START)
+        ]
+
     def load_versions(self, stored: frames.Versions, catalog: Sequence[CatalogEvent]) -> None:
-        self._changes_after = stored.others
-        self._forgets_in_snapshot = {order: Stamp(order, entry) for order, entry in stored.forgets}
+        self._changes_after, self.compacted = stored.others, stored.compacted
+        self._forgets_in_snapshot = HashedForgets(stored.forgets)
+        for entry, event in zip(stored.removals, catalog, strict=False):
+            self._removals[target(event)] = entry, event
         for place, changed, updated in reversed(stored.recent):
             self._changed[key := target(catalog[place])] = changed
-            self._updated_in_snapshot[key] = updated
+            self._older_updates[key] = updated
 
     def _is_forgotten(self, event: CatalogEvent, after: EntryId) -> bool:
         return event.subject == "user" and self.forgets.get(event.id, _NEVER).order > after
 
 
-def _may_have_missed(forget: Stamp, restored: Stamp, unseen: _Span) -> bool:
-    """Whether the sender of a restored entry may not have known of a forget."""
-    return forget.entry > restored.order or unseen.has(forget.entry)
+def _users_of(events: Iterable[CatalogEvent]) -> set[str]:
+    return {event.id for event in events if event.subject == "user"}
 
 
 def events_of(engine: Recommender, users: Collection[str]) -> Batch:

@@ -236,7 +236,8 @@ class Replay:
                 self.keys.add_stored(step.header.keys)
             case frames.ControlEntry(purpose="repair"):
                 self.repair_request = step.entry
-        self._unstored_forgets |= step.forgotten
+        if not step.replaces:
+            self._unstored_forgets |= step.forgotten
         self.recent.screen(step, self.engine, self.losses)
         # The engine learns the cutoff only at the end of the turn.
         if step.batch and (cutoff := self.rules.expired_before) > step.batch.times.min():
@@ -302,8 +303,8 @@ class Replay:
         """
         self.keep_rejections()
         self._dumps.add(dump := Dump(self.engine))
-        catalog = self.engine.dump_catalog()
-        keys, versions = bytes(self.keys), self.recent.stored_versions(catalog)
+        catalog, versions = self.recent.for_snapshot(self.engine.dump_catalog())
+        keys = bytes(self.keys)
         return snapshots.Capture(self.position, self.rules, dump, catalog, keys, versions)
 
     def recovered(self) -> Self | None:

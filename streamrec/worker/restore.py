@@ -24,11 +24,13 @@ from streamrec.log.position import START, EntryId
 from streamrec.log.protocol import Log
 from streamrec.log.types import Fields
 from streamrec.settings import Settings
+from streamrec.worker.forgets import Stamp
 from streamrec.worker.pacing import Pacer
-from streamrec.worker.recent import Hashes, Stamp, events_of, pair_hashes, target, with_times
+from streamrec.worker.recent import Hashes, events_of, pair_hashes, target, with_times
 from streamrec.worker.replay import Replay
 
 T = TypeVar("T")
+K = TypeVar("K", EntryId, tuple[EntryId, bool])
 
 _ENTRIES_PER_WRITE = 25
 # Each round repeats the forgets that overtook the one before.
@@ -134,7 +136,10 @@ class Restore:
             theirs.load()
             theirs.catch_up()
             self._catch_up()
-            for user in _users_with_more(theirs.engine, self._replay.engine):
+            self._recent.recall_forgets(
+                gone := _users_with_more(theirs.engine, self._replay.engine)
+            )
+            for user in gone:
                 if (known := self._recent.forgets.get(user)) is None or known.entry <= after:
                     self._recent.note_forget(user, Stamp(after, after))
                 self._recent.resurfaced.add(user)
@@ -164,13 +169,14 @@ class Restore:
 
     def _forget_again(self, users: Collection[str]) -> None:
         """Each in one entry with what its user sent since, so no reader has only the forget."""
-        groups = _grouped(users, lambda user: self._recent.forgets[user].order)
-        self.undid_erasure |= min(groups) < self._recent.compacted
+        known = self._recent.forgets
+        groups = _grouped(users, lambda user: (known[user].order, known[user].replaces))
+        self.undid_erasure |= min(groups)[0] < self._recent.compacted
 
-        def packed(order: EntryId, some: list[str]) -> Iterator[Fields]:
+        def packed(group: tuple[EntryId, bool], some: list[str]) -> Iterator[Fields]:
             forgets = Batch.of([Event.parse({"type": "forget", "user": user}, 0) for user in some])
             return entries.packed(
-                Batch.join([forgets, events_of(self._replay.engine, some)]), order
+                Batch.join([forgets, events_of(self._replay.engine, some)]), *group
             )
 
         # Their records go in the same write, as this worker may not live to make another.
@@ -213,12 +219,12 @@ class Restore:
             raise LogError("the log lost entries again while it was being restored")
 
 
-def _grouped(things: Iterable[T], entry_of: Callable[[T], EntryId]) -> dict[EntryId, list[T]]:
+def _grouped(things: Iterable[T], key_of: Callable[[T], K]) -> dict[K, list[T]]:
     """The earliest entry comes first."""
     groups = defaultdict(list)
     for thing in things:
-        groups[entry_of(thing)].append(thing)
-    return {entry: groups[entry] for entry in sorted(groups)}
+        groups[key_of(thing)].append(thing)
+    return {key: groups[key] for key in sorted(groups)}
 
 
 def _users_with_more(engine: Recommender, than: Recommender) -> set[str]:

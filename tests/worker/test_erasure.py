@@ -57,6 +57,8 @@ def test_nothing_is_left_in_the_files(start_redis, options):
             server.call("SAVE")
         assert traces(log, directory) == set(TRACES)
         client.forget("zebedee")
+        snapshot(log, settings)
+        client.delete_user("zebedee")
         assert client.compact().warnings == []
         until(lambda: not server or len(list(directory.rglob("*.aof"))) <= 1)
         assert (len(held(client)), len(client.rejected())) == (11, 2)

@@ -276,17 +276,6 @@ def test_a_snapshot_of_a_replica_that_missed_a_lost_change_does_not_outdate_it(s
     assert settled(site, young, ahead) == [expected] * 3
 
 
-def test_a_replica_that_is_behind_a_snapshot_does_not_undo_its_records(site):
-    site.client.upsert_item("A", title="old")
-    behind = replayed(site.log, site.settings)
-    site.client.upsert_item("A", title="new")
-    snapshot(site.log, site.settings)
-    young = replayed(site.log, site.settings)
-    expected = state(young.engine)
-    site.redis.flushall()
-    assert settled(site, behind, young) == [expected] * 3
-
-
 def test_a_restore_is_repeated_if_its_last_write_is_lost_unread(site, monkeypatch):
     site.client.rate("u", "A", 3)
     holder, catch_up = replayed(site.log, site.settings), Restore._catch_up
@@ -356,3 +345,90 @@ def test_a_restore_of_other_users_casts_no_doubt_on_a_forget_in_the_snapshot(sit
     expected = state(young.engine)
     site.redis.flushall()
     assert settled(site, young, old) == [expected] * 3
+
+
+CHANGES = {
+    "upsert": lambda client: client.upsert_item("A", title="new"),
+    "update": lambda client: client.update_item("A", stock=0),
+    "delete": lambda client: client.delete_item("A"),
+    "delete a user": lambda client: client.delete_user("gone"),
+    "unhide": lambda client: client.unhide("H"),
+    "forget": lambda client: client.forget("gone"),
+}
+
+
+@pytest.mark.parametrize("harm", ["all flushed", "tail lost"])
+@pytest.mark.parametrize("behind_goes_first", [True, False])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_replica_that_is_behind_a_snapshot_undoes_nothing(site, change, behind_goes_first, harm):
+    site.rate("X")
+    site.redis.save()
+    site.client.upsert_item("A", title="old", stock=5)
+    site.client.hide("H")
+    site.rate("A", "gone")
+    site.client.upsert_user("gone", age=1)
+    behind = replayed(site.log, site.settings)
+    CHANGES[change](site.client)
+    snapshot(site.log, site.settings)
+    site.rate("Y")
+    snapshot(site.log, site.settings)  # which knows of the change only from the first
+    young = replayed(site.log, site.settings)
+    expected = state(young.engine)
+    HARMS[harm](site)
+    replicas = (behind, young) if behind_goes_first else (young, behind)
+    assert settled(site, *replicas) == [expected] * 3
+
+
+def test_a_replica_that_is_far_behind_undoes_no_update(site, monkeypatch):
+    monkeypatch.setattr("streamrec.worker.recent._REMEMBERED_UPDATES", 2)
+    site.client.upsert_item("A", stock=5)
+    behind = replayed(site.log, site.settings)
+    for item in "ABC":
+        site.client.update_item(item, stock=0)
+    ahead = replayed(site.log, site.settings)
+    expected = state(ahead.engine)
+    site.redis.flushall()
+    assert settled(site, behind, ahead) == [expected] * 3
+
+
+@pytest.mark.parametrize("from_a_snapshot", [True, False])
+@pytest.mark.parametrize("retry_comes", ["before", "during"])
+@pytest.mark.parametrize(
+    "write", [{"type": "user", "age": 1}, {"item": "A", "rating": 4, "timestamp": 10}]
+)
+def test_a_dated_retry_or_a_record_brings_back_no_forgotten_user(
+    site, monkeypatch, write, retry_comes, from_a_snapshot
+):
+    site.rate("X")
+    sent = list(keys.keyed([entry(user="gone", **write)]))
+    site.log.append(sent)
+    site.client.forget("gone")
+    if from_a_snapshot:
+        snapshot(site.log, site.settings)
+    holder = replayed(site.log, site.settings)
+    expected = state(holder.engine)
+    site.redis.flushall()
+    retry = partial(site.log.append, sent)
+    if retry_comes == "before":
+        retry()
+    else:
+        before_appending(site, monkeypatch, lambda frame: getattr(frame.header, "keys", 0), retry)
+    assert settled(site, holder) == [expected] * 2
+
+
+@pytest.mark.parametrize("is_forgotten", [True, False])
+def test_taking_back_a_retry_drops_only_a_forgotten_users_rejected_events(site, is_forgotten):
+    site.client.configure((1, 5))
+    site.log.append([entry(type="share", user="u", item="Z")])
+    holder = replayed(site.log, site.settings)
+    site.redis.save()
+    sent = list(keys.keyed([entry(type="view", user="u", item="A")]))
+    site.log.append(sent)
+    if is_forgotten:
+        site.client.forget("u")
+    holder.catch_up()
+    expected = state(holder.engine)
+    site.server.restart()
+    site.log.append(sent)
+    assert settled(site, holder) == [expected] * 2
+    assert len(site.client.rejected()) == (0 if is_forgotten else 1)
