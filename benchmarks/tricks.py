@@ -109,7 +109,6 @@ TRICKS = {
     "centered-totals": Trick("engine.statistics.totals:CENTERED", (), "forecasts"),
     "lanes": Trick("jit.arrays:LANES", 1 << 20, "forecasts", "arrays.*"),
     "threads": Trick("threads:THREADS", 1, "load lists rounds"),
-    "lazy": Trick("jit.arrays:lazy", functools.cached_property, "lists predict"),
     "write-buffer": Trick("engine.ratings.write_buffer:MAX_BUFFERED", 1, "singles"),
     "quick-loading": Trick("jit.compile:QUICK_LOADING", False, "start", "*"),
     "prefetch": Trick("jit.intrinsics:prefetch", no_prefetch, "batches top tail-rounds", "*"),

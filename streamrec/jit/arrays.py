@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 
     lazy = cached_property
 else:
-    # Python 3.11's cached_property holds one lock for all instances, which threads queue on.
+    # Python 3.11's cached_property holds one lock for all instances, so that a long query on a
+    # copy of the engine would hold up the others.
     lazy = _Lazy
 
 

@@ -98,7 +98,8 @@ def build_jobs(
 def tile_shares(side: Side, statistics: CachedStatistics, rows: Ints, costs: Floats) -> Floats:
     """Each row's share of the cost of its tile of moments, in terms. Infinite if it is in none."""
     shares = np.full(len(rows), np.inf)
-    if moments := moments_for(statistics):
+    # Popular rows of plain ratings go to `build_simd` first, and so to no tile of moments.
+    if (moments := moments_for(statistics)) and moments.is_centered:
         for group in tiles_for(moments, side.subjects, side.raters, rows, costs):
             shares[group] = tile_cost(moments, side.subjects, side.raters) / len(group)
     return shares

@@ -29,10 +29,13 @@ from streamrec.threads import run_all
 
 ROWS, LANES = 56, 8
 UNIT, ABSENT = 0.25, -128
-RATING_TERMS = 5 if "+avx512bw" in codegen.get_host_cpu_features() else 20
+_GIVEN_FEATURES = numba.config.CPU_FEATURES  # where kernels are compiled for another CPU
+_FEATURES = codegen.get_host_cpu_features() if _GIVEN_FEATURES is None else _GIVEN_FEATURES
+RATING_TERMS = 5 if "+avx512bw" in _FEATURES else 20
 """How many terms take as long as a tile's visit to one rating. Only AVX-512's registers hold all
 the running sums."""
 SETUP_TERMS = 50_000
+"""How many take as long as setting up a tile."""
 RATINGS_AT_ONCE = 1 << 20
 AHEAD = 64
 """While one rating is summed, the line is fetched for the one so far ahead."""
@@ -119,6 +122,11 @@ def _generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Non
 def _generate_loop(
     builder: Any, arrays: list[Any], span: list[Any], has_sums: bool, has_squares: bool
 ) -> None:
+    """Sum n, xy, x, y, x² and y² over a subject's ratings, for each row that the rater has rated.
+
+    y is the rating less its rater's mean, and x is that rater's rating of the row less the same.
+    The last eight counts come from the bytes of the mean, and are never read.
+    """
     tile, raters, values, to = arrays
     number, double = cgutils.intp_t, ir.DoubleType()
     doubles, places, bytes_ = (
@@ -176,7 +184,15 @@ def _generate_loop(
 
 
 def _type(
-    _: Any, tile: Any, raters: Any, values: Any, to: Any, start: Any, stop: Any, a: Any, b: Any
+    _: Any,
+    tile: Any,
+    raters: Any,
+    values: Any,
+    to: Any,
+    start: Any,
+    stop: Any,
+    has_sums: Any,
+    has_squares: Any,
 ) -> Any:
     span, kind = [numba.intp] * 2, [numba.boolean] * 2
     return numba.void(tile, raters, values, to, *span, *kind), _generate

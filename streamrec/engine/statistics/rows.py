@@ -151,7 +151,10 @@ class Rows:
         return list(chain.from_iterable(run_all(run, jobs, THREADED_BLOCKS)))
 
     def _map_shortlists(self, rows: Ints, asked: Request, work: Callable[[Block], T]) -> list[T]:
-        """As `map`, but from the last query's shortlists where they serve, and keeping these."""
+        """As `map`, but from the last query's shortlists where they serve, and keeping these.
+
+        They are kept only once all are built, so there is no `after_job`.
+        """
 
         def whole(items: Ints) -> Iterator[Block]:
             for job in self._jobs(items, asked._replace(prefilter=None)):

@@ -22,6 +22,8 @@ CENTERED = Statistic(centered, one), Statistic(centered_squared, one)
 CENTERED_PATCH_COST = 32
 """Patching them for one entry takes as long as summing this many ratings that way."""
 RATINGS_AT_ONCE = 1 << 20
+BLOCK = 1024
+"""Long sums are taken in blocks, since one running sum loses digits over millions of terms."""
 
 
 class Diagonal:
@@ -88,7 +90,7 @@ class Diagonals:
     def read(self, statistic: Statistic) -> Floats:
         with self._reading:
             if statistic in CENTERED and statistic not in self.kept:
-                self._sum_centered()
+                self._renew_centered()
             diagonal = self.kept.pop(statistic, None)
             diagonal = diagonal or Diagonal(statistic, self._subjects, self._raters)
             sums = diagonal.read()
@@ -101,7 +103,7 @@ class Diagonals:
         """Let go of those whose patching has cost more than summing `ratings` afresh would."""
         self.kept = {each: kept for each, kept in self.kept.items() if kept.unread <= ratings}
 
-    def _sum_centered(self) -> None:
+    def _renew_centered(self) -> None:
         subjects, means = self._subjects, self._raters.means
         pool, sums = subjects.pool, np.empty((len(CENTERED), len(subjects)))
         parts = list(chunks(subjects.counts, RATINGS_AT_ONCE))
@@ -115,11 +117,15 @@ class Diagonals:
 def _sum_centered(pool: Pool, means: Floats, first: int, stop: int, sums: Floats) -> None:
     """Write these subjects' totals into `sums`, which is by statistic of `CENTERED` and subject."""
     for j in range(first, stop):
-        total, squares = 0.0, 0.0
-        for at in range(unsigned(pool.start[j]), unsigned(pool.start[j] + pool.length[j])):
-            x = less(pool.values[at], means[unsigned(pool.ids[at])])
-            total, squares = total + x, squares + x * x
-        sums[0, j], sums[1, j] = total, squares
+        sums[0, j] = sums[1, j] = 0.0
+        end = pool.start[j] + pool.length[j]
+        for start in range(pool.start[j], end, BLOCK):
+            total, squares = 0.0, 0.0
+            for at in range(unsigned(start), unsigned(min(start + BLOCK, end))):
+                x = less(pool.values[at], means[unsigned(pool.ids[at])])
+                total, squares = total + x, squares + x * x
+            sums[0, j] += total
+            sums[1, j] += squares
 
 
 @kernel
