@@ -31,7 +31,7 @@ ROWS, LANES = 56, 8
 UNIT, ABSENT = 0.25, -128
 _GIVEN_FEATURES = numba.config.CPU_FEATURES  # where kernels are compiled for another CPU
 _FEATURES = codegen.get_host_cpu_features() if _GIVEN_FEATURES is None else _GIVEN_FEATURES
-RATING_TERMS = 5 if "+avx512bw" in _FEATURES else 20
+RATING_TERMS = 5 if "+avx512bw" in _FEATURES else 20 if "+avx2" in _FEATURES else 40
 """How many terms take as long as a tile's visit to one rating. Only AVX-512's registers hold all
 the running sums."""
 SETUP_TERMS = 50_000
