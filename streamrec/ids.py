@@ -18,6 +18,8 @@ from streamrec import fields
 from streamrec.errors import EventError
 
 _MANY_OBJECTS = 20_000
+# Encoding holds the GIL, and a million names at once would stop every other thread for 50 ms.
+_NAMES_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,10 @@ class Ids:
     def of(cls, names: Sequence[str]) -> Ids:
         """Encode ids that are already valid text."""
         code_of = defaultdict[str, int](count().__next__)
-        codes = np.fromiter(map(code_of.__getitem__, names), np.int32, len(names))
+        found, codes = map(code_of.__getitem__, names), np.empty(len(names), np.int32)
+        for start in range(0, len(names), _NAMES_AT_ONCE):
+            part = codes[start : start + _NAMES_AT_ONCE]
+            part[:] = np.fromiter(found, np.int32, len(part))
         return cls(list(code_of), codes)
 
     @classmethod

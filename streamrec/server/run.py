@@ -131,6 +131,7 @@ def serve(
         memory.share_one_heap()
         stack.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(_SWITCH_SECONDS)
+        stack.enter_context(memory.short_collections())
         running = BackgroundWorker(settings, start_shard)
         running.start()
         stack.callback(running.stop)

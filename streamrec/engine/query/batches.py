@@ -32,6 +32,7 @@ Locked = Callable[[], AbstractContextManager[Answers]]
 
 def column(request: Request, name: str) -> Ids:
     """A batch's `users`, `items` or `ids`, checked and encoded."""
+    check_deadline()
     given = request[name]
     return given if isinstance(given, Ids) else Ids.parse(given, name.removesuffix("s"))
 

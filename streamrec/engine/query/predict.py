@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamrec.deadlines import check_deadline
 from streamrec.engine.models.fits import Fits, Fitted
 from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.neighbors.views import Evidence, NeighborView, PairLists
@@ -84,6 +85,7 @@ def _by_neighbors(
     subjects, raters = (cells.items, cells.users) if by == "item" else cells
     known = np.flatnonzero((subjects >= 0) & (raters >= 0))
     order = known[np.argsort(subjects[known], kind="stable")]
+    check_deadline()
     rows, starts, sizes = np.unique(subjects[order], return_index=True, return_counts=True)
     side = store.sides[by]
     pool = side.raters.pool
