@@ -36,12 +36,14 @@ def compile_kernels() -> None:
     for item in (30, 31):
         recommender.rate(3, item, 5)
         recommender.recommend(3)
+    recommender.rate(99, "rare", 4)  # whose row is sparse
+    recommender.predict(3, "rare")
     _use_tiles()
 
 
 def _use_tiles() -> None:
     """Only many dense rows are built as tiles, and all at once only if few neighbours are kept."""
-    recommender, (users, items) = Recommender(), np.divmod(np.arange(64 * 64), 64)
-    recommender.rate_many(users, items, 1 + (users * items + users // 5) % 5)
-    for similarity in "cosine", "adjusted-cosine":
-        recommender.similar_many(range(64), similarity=similarity, selector="top-k:k=1")
+    for width, similarity in (64, "adjusted-cosine"), (64, "cosine"), (512, "cosine"):
+        recommender, (users, items) = Recommender(memory=0), np.divmod(np.arange(64 * width), width)
+        recommender.rate_many(users, items, np.random.default_rng(0).integers(1, 6, len(users)))
+        recommender.similar_many(range(width), similarity=similarity, selector="top-k:k=1")

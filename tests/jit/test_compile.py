@@ -28,6 +28,7 @@ USUAL_WORK = """
 import gc
 from numba.core.registry import CPUDispatcher
 from deploy import precompile
+from streamrec import Recommender
 from streamrec.synthetic import generate
 
 def loaded():
@@ -42,6 +43,11 @@ for pipeline in precompile.BUILT_IN.keys() - {"predict"}:
 shop.apply(large := generate(60_000, users=600, items=300))  # enough for every builder
 for similarity in "cosine", "adjusted-cosine":
     shop.similar_many(large.items.names, similarity=similarity)
+wide = Recommender()
+wide.apply(sparse := generate(200_000, users=2000, items=3000))
+wide.similar_many(sparse.items.names, similarity="cosine", selector="top-k:k=5")
+wide.rate_many(["one", "one"], ["rare", sparse.items.names[0]], [5, 3])
+wide.predict(sparse.users.names[0], "rare")
 assert before and loaded() == before, loaded() - before
 """
 
