@@ -123,6 +123,7 @@ class QueryRunner:
 
     async def _run_on_a_copy(self, query: _Query[T], executor: Executor) -> T:
         def work() -> T:
+            self._await_turn()  # copying holds the engine too
             return query.finish(self._worker.engine.detached().answer(query.request))
 
         return await self._watchdog.run(executor, work, query.deadline)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamrec.deadlines import check_deadline
 from streamrec.engine.ratings.pool import Pool
 from streamrec.engine.statistics.build_simd import (
     TILE_ROWS,
@@ -100,6 +101,7 @@ class SymmetricBuilder:
         )
         buffer = np.empty(lists.pairs.estimates.shape[1] + 1)
         for start in self._starts:
+            check_deadline()
             order, place = self._order[start:], 0
             toggle(tile, pool, order[:TILE_ROWS], packed.units)
             while place < len(order):

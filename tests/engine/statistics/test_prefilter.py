@@ -6,9 +6,10 @@ import pytest
 from streamrec import Recommender
 from streamrec.builtin.selectors import TopK
 from streamrec.builtin.similarities import Cosine
+from streamrec.deadlines import Deadline
 from streamrec.engine.neighbors.select import Stages
 from streamrec.engine.statistics import build, build_simd, build_symmetric, side
-from streamrec.errors import PluginError
+from streamrec.errors import DeadlineError, PluginError
 from streamrec.plugin import COUNT, SUM_XX, SUM_XY, Quotient, Similarity, hookimpl
 
 ITEMS = 400
@@ -121,6 +122,23 @@ def test_lists_equal_those_from_every_pair(levels, memory, symmetric, monkeypatc
         assert expected["id"] or (similarity, levels) == ("pearson", "ties")
         assert lists(engine, **choices) == expected
         assert lists(engine, **choices) == expected, "now from cached rows"
+
+
+def test_summing_each_pair_once_keeps_to_the_deadline(monkeypatch):
+    monkeypatch.setattr(build, "symmetric_cost", lambda *_: 0)
+    monkeypatch.setattr(side, "SIMD_TERMS", 0)
+    engine, deadline, tiles = loaded(LEVELS["stars"], 0), Deadline(600, "gone"), []
+    toggle = build_symmetric.toggle
+
+    def toggle_and_leave(*given):
+        tiles.append(toggle(*given))
+        deadline.abandon()
+
+    monkeypatch.setattr(build_symmetric, "toggle", toggle_and_leave)
+    monkeypatch.setattr(build_symmetric, "THREADS", 1)
+    with pytest.raises(DeadlineError):
+        deadline.run(lambda: lists(engine, similarity="cosine", selector="top-k:k=5"))
+    assert len(tiles) == 2, "one tile is written and cleared"
 
 
 def test_few_pairs_are_scored(monkeypatch):
