@@ -95,7 +95,7 @@ def site_of(layout: Layout) -> Iterator[Site]:
         TemporaryDirectory() as folder,
         chdir(folder),
         closing(RedisCluster(Path(folder))) as redis,
-        closing(Processes(folder)) as processes,
+        closing(Processes(folder, may_fork=False)) as processes,
     ):
         yield Site(layout, redis, processes)
 

@@ -52,7 +52,7 @@ ROWS = {
     "scale": Row(service.scale, "20m 20m* long-tail long-tail*"),
     "centered": Row(service.centered, "20m", limit=420),
     "growth": Row(growth.growth, "20m", header=growth.HEADER),
-    "models": Row(models.models, "ml-100k ml-1m", header=models.HEADER, limit=420),
+    "models": Row(models.models, "ml-100k ml-1m", header=models.HEADER, limit=720),
     "wide": Row(wide.wide, "small large", header=wide.HEADER, limit=420),
     "wide-shop": Row(wide_shop.wide_shop, "small large huge", header=wide.HEADER, limit=420),
 }

@@ -30,7 +30,7 @@ from streamrec.synthetic import TASTES
 _INTERFACES = ("First answer", "Python", "HTTP", "CLI")
 HEADER = ("Set", "Feature", "Gap", *_INTERFACES, "Notes")
 _CALLS = 15
-_SECONDS_EACH = 0.3
+_SECONDS_EACH, _SECONDS_TO_WARM = 0.3, 2.0
 _FIT_SECONDS = 40
 _RESERVED_SECONDS = _FIT_SECONDS + 10
 _UNREACHED = "not reached; raise --limit"
@@ -56,10 +56,16 @@ class Feature:
     seconds: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def time(self, interface: str, work: Callable[[], object], calls: int = 1) -> None:
+    def time(
+        self,
+        interface: str,
+        work: Callable[[], object],
+        calls: int = 1,
+        limit: float = _SECONDS_EACH,
+    ) -> None:
         times: list[float] = []
         try:
-            while len(times) < calls and sum(times) < _SECONDS_EACH:
+            while len(times) < calls and sum(times) < limit:
                 times.append(timed(work)[0])
             self.seconds[interface] = median(times)
         except Exception as error:
@@ -134,8 +140,8 @@ def _timed_query(
 
     feature.time("First answer", first_answer)
     if feature.seconds:
-        for _ in range(2):  # the first pass builds these users' lists
-            feature.time("Python", python, _CALLS)
+        feature.time("Python", python, _CALLS, _SECONDS_TO_WARM)  # builds these users' lists
+        feature.time("Python", python, _CALLS)
         route, words = query, [query, *map(str, subjects[0].values())]
         if query == "recommend_for":  # elsewhere, a guest is `recommend` with items
             upcoming = cycle({"item": each["items"]} for each in subjects)

@@ -49,8 +49,9 @@ def _run(words, out, log, environment):
 
 
 class Processes:
-    def __init__(self, directory):
-        self._directory, self._started = Path(directory), []
+    def __init__(self, directory, may_fork=True):
+        """A fork starts sooner, but shares its memory, which a benchmark wants to measure."""
+        self._directory, self._started, self._may_fork = Path(directory), [], may_fork
 
     def start(self, module, *arguments, forked=False):
         """The process has the attributes `out` and `log`, the files of its two streams."""
@@ -58,7 +59,7 @@ class Processes:
         own = {k: v for k, v in os.environ.items() if not k.startswith(("STREAMREC_", "DASK_"))}
         words = [module, *map(str, arguments)]
         with out.open("w") as stdout, log.open("w") as stderr:
-            if forked:
+            if forked and self._may_fork:
                 process = Forked(words, out, log, own)
             else:
                 command = [sys.executable, "-P", loopback.__file__, *words]
