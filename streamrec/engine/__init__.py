@@ -43,7 +43,7 @@ def compile_kernels() -> None:
 
 def _use_tiles() -> None:
     """Only many dense rows are built as tiles, and all at once only if few neighbours are kept."""
-    for width, similarity in (64, "adjusted-cosine"), (64, "cosine"), (512, "cosine"):
+    for width, similarity in (64, "adjusted-cosine"), (512, "cosine"):
         recommender, (users, items) = Recommender(memory=0), np.divmod(np.arange(64 * width), width)
         recommender.rate_many(users, items, np.random.default_rng(0).integers(1, 6, len(users)))
         recommender.similar_many(range(width), similarity=similarity, selector="top-k:k=1")
