@@ -225,6 +225,7 @@ def test_a_stale_replica_does_not_bring_back_a_user_who_was_erased(site):
     with BackgroundWorker(site.settings) as running:
         site.client.forget("gone")
         site.client.compact()
+        catch_up(running)
         site.redis.flushall()
         settle(running)
         stale.catch_up()
