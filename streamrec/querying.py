@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from streamrec import query
 from streamrec.fields import parse_id
-from streamrec.query import Query, Request
+from streamrec.query.options import MAX_STALENESS, N
+from streamrec.query.request import Query, Request
+from streamrec.query.values import ITEM_IDS
 from streamrec.reports import Report
 
 # A query to a running worker should not wait for numpy to load.
@@ -63,9 +65,9 @@ class Queries(ABC):
         """
         values: dict[str, Any] = {"user": parse_id(user, "user")}
         if n is not None:
-            values["n"] = query.N.parse(n)
+            values["n"] = N.parse(n)
         if max_staleness is not None:
-            values["max_staleness"] = query.MAX_STALENESS.parse(max_staleness)
+            values["max_staleness"] = MAX_STALENESS.parse(max_staleness)
         if options:
             return self._ask(query.RECOMMEND.request(options, values))
         # The usual call takes about 11 µs in all, to which the general check would add a tenth.
@@ -73,7 +75,7 @@ class Queries(ABC):
 
     def recommend_for(self, items: Column, n: int | None = None, **options: Any) -> Recommendations:
         """For a guest who likes these items: "people who bought these also bought"."""
-        items = query.ITEM_IDS.parse(items)  # here a bad id is an EventError, as a bad user is
+        items = ITEM_IDS.parse(items)  # here a bad id is an EventError, as a bad user is
         return self._ask(query.RECOMMEND.request({"items": items, "n": n, **options}))
 
     def trending(self, n: int | None = None, **options: Any) -> Recommendations:

@@ -24,7 +24,8 @@ from pydantic import (
 from streamrec.catalog import CATALOG_TYPES
 from streamrec.errors import SettingsError, unknown
 from streamrec.fields import STATEMENT_TYPES
-from streamrec.query import LIST_OPTIONS, PIPELINE_KEYS, PREDICT, N, Option
+from streamrec.query import PREDICT
+from streamrec.query.options import LIST_OPTIONS, PIPELINE_KEYS, N, Option
 
 ENV_PREFIX = "STREAMREC_"
 FILE_NAME = "streamrec.toml"

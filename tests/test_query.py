@@ -14,6 +14,7 @@ from streamrec.engine.query.answers import SHORT_QUERIES
 from streamrec.engine.query.batches import LONG_QUERIES
 from streamrec.engine.shards.recommender import ShardedRecommender
 from streamrec.errors import QueryError, SettingsError
+from streamrec.query.options import LIST_OPTIONS, N
 from streamrec.settings import load_settings
 
 ARGUMENTS = {
@@ -124,7 +125,7 @@ def test_history_is_pointed_out_where_a_model_answers():
     assert engine.recommend(0, history=20).note is None
 
 
-@pytest.mark.parametrize("option", [query.N, *query.LIST_OPTIONS], ids=lambda option: option.name)
+@pytest.mark.parametrize("option", [N, *LIST_OPTIONS], ids=lambda option: option.name)
 def test_a_pipelines_default_is_the_option_given(engine, option):
     given = {option.name: TELLING[option.name]}
     named, usual, bare = shop({"widget": given}), shop({"recommend": given}), shop({"widget": {}})

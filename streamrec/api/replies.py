@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from streamrec import query
 from streamrec.catalog import Record
 from streamrec.notebook import ResultList
-from streamrec.query import Query, Request
+from streamrec.query.request import Query, Request
 from streamrec.reports import Report
 from streamrec.results import (
     Audience,

@@ -6,7 +6,10 @@ from typing import Any
 
 from streamrec import query
 from streamrec.errors import QueryError, unknown
-from streamrec.query import FLAG, SECONDS, Option, Query, Request, ValueType, whole_number
+from streamrec.query import options
+from streamrec.query.options import Option
+from streamrec.query.request import Query, Request
+from streamrec.query.values import FLAG, SECONDS, ValueType, whole_number
 from streamrec.settings import PipelineSpec
 
 MAX_EVENTS = 10_000
@@ -16,7 +19,7 @@ _ALWAYS_HEAVY = query.DESCRIBE.name, query.REPORT.name, *ABOUT_ALL_USERS
 _SHORT_LIST, _SHORT_WORKED_LIST = 200, 30
 _FEW = {"boost": 4, "max_per": 4, "candidates": 10_000, "exclude": 10_000, "items": 1000}
 # Other `events` need statistics of their own, as another similarity does.
-_PARTS = {option.name for option in (*query.COMPONENTS, query.RERANKER, query.EVENTS)}
+_PARTS = {option.name for option in (*options.COMPONENTS, options.RERANKER, options.EVENTS)}
 _ENTRY = "[0-9]{1,20}-[0-9]{1,20}"
 _POSITION = f"^{_ENTRY}(,{_ENTRY})*$"
 

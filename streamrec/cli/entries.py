@@ -12,14 +12,13 @@ from streamrec.cli.flags import expand_flags
 from streamrec.cli.parsing import UsageError
 from streamrec.cli.query_flags import QueryFlags, takes_several, value_type
 from streamrec.errors import QueryError
-from streamrec.query import Option
+from streamrec.query.options import CHOICES, RERANKER, Option
+from streamrec.query.values import TEXT
 
 Typed = dict[str, Any]
 """One row's flags, as they were typed."""
 
-_COMPARE = Option(
-    "compare", query.TEXT, "One more row, such as '--selector all --by user'.", "FLAGS"
-)
+_COMPARE = Option("compare", TEXT, "One more row, such as '--selector all --by user'.", "FLAGS")
 _ROW = QueryFlags.of(query.EVALUATE)
 _STAGES = ("similarity", "selector", "combiner", "by", "history")
 
@@ -64,7 +63,7 @@ class _EntryFlags(QueryFlags):
             yield from (shared | {"model": model} for model in typed["model"] or [])
 
 
-EntryFlags = Annotated[dict[str, Any], _EntryFlags([*query.CHOICES, query.RERANKER, _COMPARE])]
+EntryFlags = Annotated[dict[str, Any], _EntryFlags([*CHOICES, RERANKER, _COMPARE])]
 
 
 def _parse_flags(text: str) -> Typed:

@@ -9,14 +9,15 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from streamrec import query
 from streamrec.cli import output
 from streamrec.errors import FileError, QueryError
-from streamrec.query import Option, Query
+from streamrec.query.options import CHOICES, FILTERS, MAX_STALENESS, OFFSET, RERANKER, Option
+from streamrec.query.request import Query
+from streamrec.query.values import ITEM_IDS, VARIABLES
 
 _SCALARS = {"integer": int, "number": float, "boolean": bool}
-_PANELS = dict.fromkeys((o.name for o in (*query.CHOICES, query.RERANKER)), "Pipeline")
-_PANELS |= dict.fromkeys((o.name for o in (query.OFFSET, *query.FILTERS)), "List")
+_PANELS = dict.fromkeys((o.name for o in (*CHOICES, RERANKER)), "Pipeline")
+_PANELS |= dict.fromkeys((o.name for o in (OFFSET, *FILTERS)), "List")
 _CANDIDATES_FILE = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Likewise, with an id a line.", rich_help_panel="List"),
@@ -32,7 +33,7 @@ class QueryFlags:
     @classmethod
     def of(cls, kind: Query, *but: str) -> "QueryFlags":
         """The required options are the command's arguments. Commands always get fresh answers."""
-        skipped = {*kind.required, *but, query.MAX_STALENESS.name}
+        skipped = {*kind.required, *but, MAX_STALENESS.name}
         return cls(option for name, option in kind.options.items() if name not in skipped)
 
     def parameters(self) -> Iterator[Parameter]:
@@ -69,7 +70,7 @@ class QueryFlags:
             option = self.options[name]
             if option.type.schema["type"] == "object":
                 given[name] = _pairs(option, given[name])
-            elif option.type is query.ITEM_IDS:
+            elif option.type is ITEM_IDS:
                 _point_out_commas(_dashed(option.alias or name), given[name])
         if path := given.pop("candidates_file", None):
             given["candidates"] = [*given.get("candidates", []), *_read_ids(path)]
@@ -96,7 +97,7 @@ def _pairs(option: Option, typed: list[str]) -> Any:
 
     The word `none` adds nothing.
     """
-    is_variable, found = option.type is query.VARIABLES, dict[str, Any]()
+    is_variable, found = option.type is VARIABLES, dict[str, Any]()
     for pair in typed:
         if pair.lstrip().startswith("{"):
             found |= option.parse(pair)

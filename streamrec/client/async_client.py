@@ -16,7 +16,7 @@ from streamrec.client.async_http import AsyncRemote
 from streamrec.client.client import Client
 from streamrec.client.http import Remote
 from streamrec.client.protocol import WorkerGoneError
-from streamrec.query import Request
+from streamrec.query.request import Request
 from streamrec.querying import Queries
 from streamrec.threads import after_fork
 

@@ -16,7 +16,7 @@ from pydantic_core import from_json, to_json
 from streamrec.api import wire
 from streamrec.api.replies import REPLIES
 from streamrec.errors import LogError, QueryError, StreamrecError
-from streamrec.query import Request
+from streamrec.query.request import Request
 from streamrec.results import Answer
 
 logger = logging.getLogger(__name__)

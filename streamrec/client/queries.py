@@ -20,7 +20,7 @@ from streamrec.client.through_worker import ThroughWorker
 from streamrec.errors import LogError, NoDataError, SettingsError
 from streamrec.log.records import Rules
 from streamrec.log.time_limit import time_limit
-from streamrec.query import Request
+from streamrec.query.request import Request
 from streamrec.querying import Queries
 from streamrec.results import Answer, Plugins
 from streamrec.settings import load_settings

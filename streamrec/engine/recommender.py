@@ -36,7 +36,8 @@ from streamrec.events import Batch, Column, Event
 from streamrec.fields import BEHAVIORS, parse_id
 from streamrec.jit.arrays import chunks
 from streamrec.plugin.registry import Registry
-from streamrec.query import PREDICT_DETAILED, RECOMMEND, REPORT, Request
+from streamrec.query import PREDICT_DETAILED, RECOMMEND, REPORT
+from streamrec.query.request import Request
 from streamrec.querying import Queries, batch_request
 from streamrec.results import Plugins, Summary
 from streamrec.settings import EngineSettings, ExperimentSpec, PipelineSpec, explain

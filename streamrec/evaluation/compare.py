@@ -16,7 +16,7 @@ from streamrec.evaluation.processes import run_in_processes
 from streamrec.evaluation.protocols import Protocol, Replay, usual_protocol
 from streamrec.evaluation.results import Evaluation
 from streamrec.evaluation.scoring import Scorer, score
-from streamrec.query import N
+from streamrec.query.options import N
 
 LONG_REPLAY = 2000
 """A replay of fewer steps is over before further processes have started."""

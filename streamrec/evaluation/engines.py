@@ -14,7 +14,8 @@ from streamrec.errors import QueryError, SettingsError
 from streamrec.evaluation.dataset import Dataset
 from streamrec.plugin import Model
 from streamrec.plugin.registry import Registry
-from streamrec.query import EVALUATE, PREDICT, RERANKER
+from streamrec.query import EVALUATE, PREDICT
+from streamrec.query.options import RERANKER
 from streamrec.settings import Choices, EngineSettings, PipelineSpec, explain, query_defaults
 
 DEFAULT = "default"

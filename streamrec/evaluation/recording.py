@@ -20,7 +20,7 @@ from streamrec.evaluation.jobs import Job, run_job
 from streamrec.evaluation.protocols import Fold
 from streamrec.evaluation.softmax import Example
 from streamrec.plugin import Floats, Ints, Mask, Ranking, Reranker, Totals, hookimpl
-from streamrec.query import COMPONENTS
+from streamrec.query.options import COMPONENTS
 from streamrec.settings import PipelineSpec
 
 N = 10

@@ -18,7 +18,7 @@ from streamrec.evaluation.metrics import Estimate, average
 from streamrec.evaluation.protocols import Holdout, Protocol, usual_protocol
 from streamrec.evaluation.results import ERRORS, METRICS, Evaluation
 from streamrec.evaluation.space import Search, Space
-from streamrec.query import COMPONENTS
+from streamrec.query.options import COMPONENTS
 from streamrec.settings import Choices, PipelineSpec
 
 GOALS: dict[str, Task] = {

@@ -10,7 +10,8 @@ from pydantic import SecretStr
 
 from streamrec.api import requests, wire
 from streamrec.errors import QueryError, SettingsError, StreamrecError
-from streamrec.query import DESCRIBE, REPORT, Request
+from streamrec.query import DESCRIBE, REPORT
+from streamrec.query.request import Request
 from streamrec.server.executors import Executors
 from streamrec.settings import PipelineSpec, Settings
 

@@ -9,7 +9,7 @@ from pydantic_core import SchemaSerializer, to_json
 
 from streamrec.api.replies import ReplyForm
 from streamrec.deadlines import check_deadline
-from streamrec.query import Request
+from streamrec.query.request import Request
 from streamrec.worker.freshness import Staleness
 
 # Encoding holds the GIL, and a million rows at once would stop every other thread for a second.

@@ -18,7 +18,9 @@ from streamrec.log.merge import Merged, merge
 from streamrec.log.position import START
 from streamrec.log.records import Rules
 from streamrec.log.types import Fields
-from streamrec.query import TEXT, Option, Request, one_id
+from streamrec.query.options import Option
+from streamrec.query.request import Request
+from streamrec.query.values import TEXT, one_id
 from streamrec.server.auth import Caller
 from streamrec.settings import Settings
 from streamrec.worker.loop import Follower

@@ -10,7 +10,8 @@ from pydantic.json_schema import JsonSchemaMode
 from streamrec.api import replies, requests
 from streamrec.catalog import CATALOG_TYPES
 from streamrec.fields import BEHAVIORS, STATEMENT_TYPES
-from streamrec.query import Option, Query
+from streamrec.query.options import Option
+from streamrec.query.request import Query
 from streamrec.server.routes import Route
 
 Json = dict[str, Any]

@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeVar
 from streamrec.api import requests
 from streamrec.deadlines import Deadline
 from streamrec.engine.turns import TurnOver
-from streamrec.query import MAX_STALENESS, Request
+from streamrec.query.options import MAX_STALENESS
+from streamrec.query.request import Request
 from streamrec.server.executors import Executor, Executors
 from streamrec.server.watchdog import Watchdog
 from streamrec.worker.loop import Follower

@@ -20,7 +20,10 @@ from streamrec.log import rejected
 from streamrec.log.partitions import describe
 from streamrec.log.position import EntryId
 from streamrec.log.time_limit import time_limit
-from streamrec.query import MAX_STALENESS, QUERIES, USERS, Option, Query, Request, whole_number
+from streamrec.query import QUERIES, USERS
+from streamrec.query.options import MAX_STALENESS, Option
+from streamrec.query.request import Query, Request
+from streamrec.query.values import whole_number
 from streamrec.results import Plugins
 from streamrec.server import log_routes
 from streamrec.server.auth import Caller, RefusedError

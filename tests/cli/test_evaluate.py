@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from streamrec import evaluation, query
+from streamrec import evaluation
 from streamrec.events import Batch
 from streamrec.files import write_ratings
+from streamrec.query.options import CHOICES, RERANKER
 from streamrec.synthetic import generate
 from tests.builtin import shop
 
@@ -82,7 +83,7 @@ def test_any_number_of_pipelines_from_the_settings_or_inline(cli):
 
 def test_every_choice_of_a_query_can_be_compared(cli):
     shown = cli("evaluate", "--help").out
-    assert all(f"--{option.name} " in shown for option in (*query.CHOICES, query.RERANKER))
+    assert all(f"--{option.name} " in shown for option in (*CHOICES, RERANKER))
 
 
 def test_a_row_may_hold_the_options_of_a_list(cli):

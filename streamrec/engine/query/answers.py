@@ -38,7 +38,8 @@ from streamrec.jit.topk import rounded
 from streamrec.jit.types import Array
 from streamrec.notebook import ResultList
 from streamrec.plugin import Cells, Floats, Model, Profile, Scope
-from streamrec.query import Query, Request
+from streamrec.query.options import FIELDS, FILTERS, LIST_OPTIONS, RERANKER, SHAPING, N
+from streamrec.query.request import Query, Request
 from streamrec.results import (
     Answer,
     Audience,
@@ -57,7 +58,7 @@ A = TypeVar("A", bound=Answer)
 
 _NEIGHBOR_PARTS = "similarity", "selector", "combiner", "history"
 _PLAIN = frozenset({"user", "n", "max_staleness", *_NEIGHBOR_PARTS})
-_FILTERS = frozenset(option.name for option in (*query.FILTERS, *query.SHAPING, query.FIELDS))
+_FILTERS = frozenset(option.name for option in (*FILTERS, *SHAPING, FIELDS))
 
 
 class Answers(Recommending):
@@ -130,14 +131,14 @@ class Answers(Recommending):
         values = request.values
         # The usual query, of whose time a microsecond is a tenth.
         if values.keys() <= _PLAIN and (plain := self._plain(request)):
-            user, n = values["user"], values.get("n", query.N.default)
+            user, n = values["user"], values.get("n", N.default)
             max_age = values.get("max_staleness", 0.0)
             if found := self._fused.from_cache(plain, user, n, max_age, NO_FILTERS):
                 return Recommendations(user, found)
         full = self.with_defaults(request)
         values = full.values
         answers = self.for_events(full) if "events" in values or "exclude_seen" in values else self
-        n, max_age = values.get("n", query.N.default), values.get("max_staleness", 0.0)
+        n, max_age = values.get("n", N.default), values.get("max_staleness", 0.0)
         pipeline, filters, basket = self.pipeline(request), Filters.of(values), values.get("items")
         answer = answers.recommend(pipeline, values.get("user"), n, filters, max_age, basket or ())
         if filters.fields:
@@ -200,7 +201,7 @@ class Answers(Recommending):
     def _unused(self, request: Request) -> list[str]:
         """What the pipeline that a request names holds, and its kind of query does not take."""
         spec = self._pipelines.named.get(request.values.get("pipeline", ""))
-        options = (*query.LIST_OPTIONS, query.RERANKER) if spec else ()
+        options = (*LIST_OPTIONS, RERANKER) if spec else ()
         taken = request.query.options
         return [o.name for o in options if o.name not in taken and getattr(spec, o.name)]
 

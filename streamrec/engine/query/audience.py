@@ -10,7 +10,7 @@ from typing import Any
 
 from streamrec import query
 from streamrec.deadlines import check_deadline
-from streamrec.query import Request
+from streamrec.query.request import Request
 from streamrec.results import Audience, Users
 
 USERS_AT_ONCE = 8192

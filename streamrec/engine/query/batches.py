@@ -19,7 +19,7 @@ from streamrec.engine.query.predict import Predicted
 from streamrec.engine.query.recommend import as_columns
 from streamrec.ids import Ids
 from streamrec.jit.types import Array
-from streamrec.query import Query, Request
+from streamrec.query.request import Query, Request
 from streamrec.results import Audience, Description
 
 USERS_AT_ONCE = 8192

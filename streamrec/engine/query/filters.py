@@ -15,7 +15,7 @@ from streamrec.engine.store import Store
 from streamrec.errors import unknown
 from streamrec.jit.arrays import as_numbers
 from streamrec.plugin import Ints, Mask
-from streamrec.query import EVENTS, LIST_OPTIONS
+from streamrec.query.options import EVENTS, LIST_OPTIONS
 
 RECORD_FIELDS = ("title", "categories", "text")
 """What `fields` may name besides attributes."""

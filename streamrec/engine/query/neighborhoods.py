@@ -17,7 +17,8 @@ from streamrec.errors import QueryError
 from streamrec.ids import Ids
 from streamrec.jit.types import Array
 from streamrec.plugin import Ints, Mask, Selector
-from streamrec.query import SHAPING, Request
+from streamrec.query.options import SHAPING
+from streamrec.query.request import Request
 from streamrec.results import Neighbor, Neighborhood
 
 

@@ -19,7 +19,7 @@ from streamrec.engine.plugin_calls import describe, guarded
 from streamrec.errors import QueryError, SettingsError, StreamrecError, unknown
 from streamrec.plugin import Combiner, Model, Reranker, Scale, Selector, Similarity, Usage
 from streamrec.plugin.registry import Registry
-from streamrec.query import COMPONENTS, RERANKER
+from streamrec.query.options import COMPONENTS, RERANKER
 from streamrec.settings import By, Choices, PipelineSpec
 
 MAX_REMEMBERED = 256

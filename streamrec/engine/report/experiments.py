@@ -13,7 +13,7 @@ from streamrec.engine.query.batches import column
 from streamrec.errors import SettingsError, unknown
 from streamrec.jit.arrays import offsets_of, ranges
 from streamrec.jit.types import Array
-from streamrec.query import Request
+from streamrec.query.request import Request
 from streamrec.results import Neighborhood, Recommendations
 from streamrec.settings import ExperimentSpec
 

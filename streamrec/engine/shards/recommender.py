@@ -24,7 +24,7 @@ from streamrec.errors import EventError
 from streamrec.events import Batch
 from streamrec.fields import parse_id
 from streamrec.plugin import Usage
-from streamrec.query import Request
+from streamrec.query.request import Request
 from streamrec.results import Summary
 from streamrec.settings import EngineSettings
 
